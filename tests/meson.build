@@ -1,0 +1,11 @@
+subdir('sim')
+
+criterion = dependency('criterion', required: get_option('tests'))
+if not criterion.found()
+  message('Criterion is not installed or tests are disabled: the tests are left out')
+  subdir_done()
+endif
+
+subdir('pool')
+subdir('unit')
+subdir('integration')
