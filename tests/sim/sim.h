@@ -1,0 +1,184 @@
+/* Control of the simulated CUDA driver (libcuda.so.1), for tests.
+ *
+ * Programs call the ordinary driver API of <cuda.h>; this header adds what a real card does not
+ * offer. Every function is thread-safe. None counts as a driver call or has a fault injected.
+ *
+ * Environment, read at the first call of any function:
+ *   SIM_DEVICES=N           cards, 1 to 8 (1)
+ *   SIM_MEMORY=SIZE         bytes on each card, with an optional K, M, G or T (80G)
+ *   SIM_HOST_MEMORY=SIZE    bytes that host pages and pinned allocations may take (256G)
+ *   SIM_CONTEXT_MEMORY=SIZE bytes that each context takes (0)
+ *   SIM_DRIVER_VERSION=N    12000, say: newer functions are hidden from cuGetProcAddress and
+ *                           return CUDA_ERROR_NOT_SUPPORTED (13000)
+ *   SIM_NO_VMM=0,2          cards without virtual memory management
+ *   SIM_NO_POOLS=1          cards without stream-ordered pools
+ *   CUDA_VISIBLE_DEVICES    card numbers, in the order in which the process sees them
+ *   SIM_SHARED=PATH         processes that name the same file share the cards' capacity; the
+ *                           memory of a process that dies comes back
+ *   SIM_EAGER=1             as sim_set_eager(true)
+ *   SIM_LENIENT=1           as sim_set_lenient(true)
+ *   SIM_FAIL=N[+][:CODE[:FUNCTION]]   as sim_fail(); "+" is from then on; CODE is 2 if left out
+ *
+ * Work. A stream is a queue. Kernels, copies, memsets and host functions are *work*, of three
+ * sorts: ordinary  stays pending until sim_retire*() or a synchronising call needs it. Queries
+ * never run it. Past SIM_QUEUE_DEPTH entries on one stream, the oldest runs by itself. timed
+ * retires by itself `ms` after its launch, or after the timed work before it on its stream, and
+ * takes along the ordinary work that it is ordered behind. parked    the same, but once its gate is
+ * open. Ordinary work behind timed or parked work stays pending after that, unless the driver is
+ * eager. Event records, waits and stream-ordered frees are not work: they retire as soon as all
+ * that they are ordered behind has. Synchronising calls block on timed and parked work. Host
+ * functions run on a thread of the driver's.
+ *
+ * Misuse. The driver prints "sim: " and one of these to stderr, then aborts:
+ *   "unmapped under queued work"   cuMemUnmap of a page that pending work uses through that address
+ *   "freed under queued work"      a free that is not ordered behind pending work on the block
+ *   "reused under queued work"     two pending kernels of different owners, not ordered with each
+ *                                  other, touch the same physical bytes (through any address)
+ *   "illegal address"              a kernel is launched on a range that is not mapped, or that its
+ *                                  device may not access
+ *   "wrong contents"               a SIM_CHECK kernel finds another byte
+ *   "destroyed stream", "destroyed event", "destroyed context"     use of such a handle
+ *
+ * Memory that was never written reads as SIM_DIRTY. Managed and pinned memory is real host memory.
+ * Device addresses are only numbers. */
+#ifndef TESTS_SIM_SIM_H
+#define TESTS_SIM_SIM_H
+
+#include <cuda.h>
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#define SIM_API __attribute__((visibility("default")))
+
+enum {
+  SIM_DIRTY = 0xd7,
+  SIM_GATES = 1024, /* gates are numbered from 1 to SIM_GATES - 1, and start closed */
+  SIM_QUEUE_DEPTH = 16384,
+  SIM_RESIDENT_THREADS = 262144, /* a stack above 1 KiB takes its excess times this many bytes */
+};
+
+/* Kernels */
+
+typedef enum sim_action {
+  SIM_USE,   /* reads the range */
+  SIM_PAINT, /* sets each byte of the range to `value` */
+  SIM_CHECK, /* requires each byte of the range to be `value` */
+  SIM_FAULT, /* leaves a sticky CUDA_ERROR_ILLEGAL_ADDRESS in the context */
+} sim_action;
+
+/* The one parameter of sim_function(). All zero is an ordinary kernel that touches nothing. */
+typedef struct sim_work {
+  sim_action action;
+  CUdeviceptr address;
+  size_t bytes;
+  uint8_t value;
+  uint64_t owner;     /* say, a serial number of the allocation; 0 conflicts with nobody */
+  uint32_t ms;        /* not 0: timed */
+  uint32_t gate;      /* not 0: parked */
+  size_t stack_bytes; /* the context's local memory grows to this at the launch, which can fail */
+} sim_work;
+
+/* Valid in every context, for every launch function. cuModuleGetFunction gives it too. */
+SIM_API CUfunction sim_function(void);
+
+/* These are inline so that the launch comes from the program, where a preload sees it. */
+static inline CUresult sim_launch(CUstream stream, sim_work work) {
+  void *parameters[] = {&work};
+  return cuLaunchKernel(sim_function(), 1, 1, 1, 1, 1, 1, 0, stream, parameters, NULL);
+}
+static inline CUresult sim_kernel(CUstream stream, CUdeviceptr address, size_t bytes) {
+  return sim_launch(stream, (sim_work){.address = address, .bytes = bytes});
+}
+static inline CUresult sim_paint(CUstream stream, CUdeviceptr address, size_t bytes, uint8_t value,
+                                 uint64_t owner) {
+  return sim_launch(
+      stream,
+      (sim_work){
+          .action = SIM_PAINT, .address = address, .bytes = bytes, .value = value, .owner = owner});
+}
+static inline CUresult sim_check(CUstream stream, CUdeviceptr address, size_t bytes, uint8_t value,
+                                 uint64_t owner) {
+  return sim_launch(
+      stream,
+      (sim_work){
+          .action = SIM_CHECK, .address = address, .bytes = bytes, .value = value, .owner = owner});
+}
+static inline CUresult sim_timed(CUstream stream, CUdeviceptr address, size_t bytes, uint32_t ms) {
+  return sim_launch(stream, (sim_work){.address = address, .bytes = bytes, .ms = ms});
+}
+static inline CUresult sim_parked(CUstream stream, CUdeviceptr address, size_t bytes,
+                                  uint32_t gate) {
+  return sim_launch(stream, (sim_work){.address = address, .bytes = bytes, .gate = gate});
+}
+static inline CUresult sim_fault(CUstream stream) {
+  return sim_launch(stream, (sim_work){.action = SIM_FAULT});
+}
+
+/* As the image of cuModuleLoadData* or cuLibraryLoadData, or the path of cuModuleLoad, the text
+ * SIM_IMAGE "64M" takes that much device memory until it is unloaded. Other images take none. */
+#define SIM_IMAGE "sim-image:"
+
+/* Retiring work. None of these waits for timed or parked work. NULL is the legacy stream of the
+ * current context. The counts are of work only. */
+
+/* Runs up to `count` of the stream's oldest, and what they are ordered behind. Returns how many. */
+SIM_API size_t sim_retire(CUstream stream, size_t count);
+/* Runs all that can run, in every context. Returns how many. */
+SIM_API size_t sim_retire_all(void);
+/* Runs one that is ordered behind nothing pending, chosen by `*seed`, which it advances. The choice
+ * depends only on the seed and the calls made so far. False if there is none. */
+SIM_API bool sim_retire_random(uint64_t *seed);
+SIM_API size_t sim_pending(CUstream stream);
+SIM_API size_t sim_pending_all(void);
+/* A gate stays open until it is closed. */
+SIM_API void sim_open(uint32_t gate);
+SIM_API void sim_close(uint32_t gate);
+/* While eager, ordinary work runs as soon as it can, as on a fast card. */
+SIM_API void sim_set_eager(bool eager);
+/* Threads that are now blocked inside a driver call. */
+SIM_API size_t sim_blocked_threads(void);
+
+/* While lenient, misuse does what a card would do: a destroyed handle gives an error code, an
+ * illegal address or wrong contents a sticky fault, and the rest goes unnoticed. */
+SIM_API void sim_set_lenient(bool lenient);
+
+/* Observation. `device` is the ordinal that the process sees. */
+
+/* What cuMemGetInfo gives bare. The idle chunks of the driver's pools are not free. */
+SIM_API size_t sim_free_bytes(int device);
+SIM_API size_t sim_total_bytes(int device);
+/* Host pages and pinned allocations. */
+SIM_API size_t sim_host_bytes(void);
+
+/* Calls so far, failed ones too, or of all functions for NULL. The name has no _v2, _ptsz or other
+ * suffix ("cuMemAlloc") and covers every variant. An unknown name aborts. */
+SIM_API uint64_t sim_calls(const char *function);
+SIM_API void sim_reset_calls(void);
+
+/* What exists now in this process. */
+typedef struct sim_objects {
+  size_t blocks;      /* from cuMemAlloc, cuMemAllocPitch and cuMemAllocManaged */
+  size_t pool_blocks; /* stream-ordered, from the driver's pools and graphs */
+  size_t mappings;
+  size_t handles; /* from cuMemCreate, until both released and unmapped */
+  size_t reservations;
+  size_t events;
+  size_t streams; /* created ones only */
+  size_t pools;   /* created ones only */
+  size_t contexts;
+} sim_objects;
+SIM_API sim_objects sim_count_objects(void);
+
+/* Fault injection. A failed call changes nothing. cuGetProcAddress, cuGetErrorName and
+ * cuGetErrorString are neither failed nor counted towards `nth`. */
+
+/* Fails the `nth` call from now (1 is the next) of `function`, or of any for NULL, with `code`;
+ * with `from_then_on`, all later ones too. Replaces the previous plan; `nth` 0 cancels it. */
+SIM_API void sim_fail(const char *function, uint64_t nth, bool from_then_on, CUresult code);
+/* While paused, calls from any thread are neither failed nor counted towards `nth`. */
+SIM_API void sim_fail_pause(bool paused);
+/* Calls that the current plan has failed. */
+SIM_API uint64_t sim_failures(void);
+
+#endif
