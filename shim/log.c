@@ -1,0 +1,157 @@
+#include "shim/log.h"
+
+#include "shim/paths.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <pthread.h>
+#include <signal.h>
+#include <stdarg.h>
+#include <stdatomic.h>
+#include <stdio.h>
+#include <string.h>
+#include <time.h>
+#include <unistd.h>
+
+struct line {
+  char text[LOG_LINE_MAX];
+  size_t length;
+};
+
+static enum log_level threshold = LOG_LEVEL_WARN;
+
+static struct {
+  atomic_bool in_use;
+  char pattern[PATH_PATTERN_MAX + 1];
+  char folder[PATH_MAX]; /* where a relative path starts, even after chdir; ends in '/' */
+} file;
+
+static void add(struct line *line, const char *text) {
+  size_t length = strlen(text);
+  memcpy(line->text + line->length, text, length);
+  line->length += length;
+}
+
+static void add_escaped(struct line *line, unsigned char c) {
+  char text[8] = {(char)c};
+  if (c == '\n' || c == '\r' || c == '\t')
+    (void)snprintf(text, sizeof text, "\\%c", c == '\n' ? 'n' : c == '\r' ? 'r' : 't');
+  else if (c < ' ' || c == 0x7f)
+    (void)snprintf(text, sizeof text, "\\x%02x", c);
+  add(line, text);
+}
+
+static void compose(struct line *line, const char *message) {
+  line->length = 0;
+  add(line, "gpushim: ");
+  while (*message && line->length <= sizeof line->text - strlen("\\x00...\n"))
+    add_escaped(line, (unsigned char)*message++);
+  add(line, *message ? "...\n" : "\n");
+}
+
+/* Returns zero or the errno. A closed pipe and a file size limit each raise a signal that ends the
+ * program by default, so they are blocked meanwhile and ours is taken before they are unblocked. */
+static int write_line(int descriptor, const struct line *line) {
+  sigset_t signals;
+  sigset_t mask;
+  sigset_t pending;
+  sigemptyset(&signals);
+  sigaddset(&signals, SIGPIPE);
+  sigaddset(&signals, SIGXFSZ);
+  sigprocmask(SIG_BLOCK, &signals, &mask);
+  sigpending(&pending);
+
+  int error = 0;
+  for (size_t done = 0; done < line->length && !error;) {
+    ssize_t count = write(descriptor, line->text + done, line->length - done);
+    if (count > 0)
+      done += (size_t)count;
+    else if (count == 0)
+      error = EIO;
+    else if (errno != EINTR)
+      error = errno;
+  }
+
+  int raised = error == EPIPE ? SIGPIPE : SIGXFSZ;
+  if ((error == EPIPE || error == EFBIG) && !sigismember(&pending, raised)) {
+    sigemptyset(&signals);
+    sigaddset(&signals, raised);
+    sigtimedwait(&signals, NULL, &(struct timespec){0});
+  }
+  sigprocmask(SIG_SETMASK, &mask, NULL);
+  return error;
+}
+
+/* Returns null or the cause. Opening the file for each line gives a forked child its own %p, and
+ * leaves no descriptor that the program could close and then reuse for its data. */
+static const char *append_to_file(const struct line *line) {
+  char path[PATH_MAX];
+  size_t folder_length = strlen(file.folder);
+  memcpy(path, file.folder, folder_length);
+  char *name = path + folder_length;
+  const char *cause = path_expand(file.pattern, name, sizeof path - folder_length);
+  if (cause) return cause;
+
+  /* O_NONBLOCK: a FIFO without a reader must not stop the program. */
+  int descriptor = open(*name == '/' ? name : path,
+                        O_WRONLY | O_APPEND | O_CREAT | O_CLOEXEC | O_NOCTTY | O_NONBLOCK, 0666);
+  if (descriptor < 0) return strerror(errno);
+  int error = write_line(descriptor, line);
+  close(descriptor);
+  return error ? strerror(error) : NULL;
+}
+
+static void give_up_file(const char *cause) {
+  if (!atomic_exchange(&file.in_use, false)) return;
+  char message[LOG_LINE_MAX];
+  (void)snprintf(message, sizeof message,
+                 "cannot write to GPUSHIM_LOG_FILE=\"%.512s\": %s; logging to stderr", file.pattern,
+                 cause);
+  struct line line;
+  compose(&line, message);
+  write_line(STDERR_FILENO, &line);
+}
+
+static void deliver(const struct line *line) {
+  if (atomic_load(&file.in_use)) {
+    const char *cause = append_to_file(line);
+    if (!cause) return;
+    give_up_file(cause);
+  }
+  write_line(STDERR_FILENO, line);
+}
+
+void log_configure(enum log_level level, const char *pattern) {
+  int saved_errno = errno;
+  threshold = level;
+  (void)snprintf(file.pattern, sizeof file.pattern, "%s", pattern);
+  if (*pattern && getcwd(file.folder, sizeof file.folder - 1))
+    memcpy(file.folder + strlen(file.folder), "/", 2);
+  else
+    file.folder[0] = '\0';
+  atomic_store(&file.in_use, *pattern != '\0');
+  errno = saved_errno;
+}
+
+bool log_enabled(enum log_level level) { return level != LOG_LEVEL_OFF && level <= threshold; }
+
+void log_line(enum log_level level, const char *format, ...) {
+  if (!log_enabled(level)) return;
+  int saved_errno = errno;
+
+  char message[LOG_LINE_MAX];
+  va_list arguments;
+  va_start(arguments, format);
+  if (vsnprintf(message, sizeof message, format, arguments) < 0) message[0] = '\0';
+  va_end(arguments);
+  struct line line;
+  compose(&line, message);
+
+  /* open and write are cancellation points, and the caller may hold a lock. */
+  int cancel_state = 0;
+  pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
+  deliver(&line);
+  pthread_setcancelstate(cancel_state, &cancel_state);
+  errno = saved_errno;
+}
