@@ -111,12 +111,13 @@ bool option_parse(const struct option_row *row, const char *value, struct option
   return false;
 }
 
+enum { MISSING = 1, WRONG = 3 };
+
 static size_t least(size_t a, size_t b) { return a < b ? a : b; }
 
 /* Levenshtein's distance, except that letters missing from the typed name cost less than
  * wrong letters: GPUSHIM_TIMEOUT and GPUSHIM_DRAIN are both nearest to GPUSHIM_DRAIN_TIMEOUT. */
 static size_t distance(struct span typed, const char *name) {
-  enum { MISSING = 1, WRONG = 3 };
   size_t length = least(typed.length, SHOWN_MAX);
   size_t costs[SHOWN_MAX + 1];
   for (size_t i = 0; i <= length; i++) costs[i] = i * WRONG;
@@ -133,11 +134,18 @@ static size_t distance(struct span typed, const char *name) {
   return costs[length];
 }
 
+/* A real name with words added, such as GPUSHIM_LOG_LEVEL, ranks just behind a single slip. */
+static size_t rank(struct span typed, const char *name) {
+  struct span start = {typed.start, strlen(name)};
+  if (start.length < typed.length && typed.start[start.length] == '_' && !distance(start, name))
+    return WRONG + MISSING;
+  return distance(typed, name);
+}
+
 const struct option_row *option_nearest(struct span name) {
   const struct option_row *nearest = option_table;
   for (size_t i = 1; i < option_count; i++)
-    if (distance(name, option_table[i].name) < distance(name, nearest->name))
-      nearest = &option_table[i];
+    if (rank(name, option_table[i].name) < rank(name, nearest->name)) nearest = &option_table[i];
   return nearest;
 }
 
