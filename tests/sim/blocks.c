@@ -1,5 +1,5 @@
 /* Plain, managed and pinned allocations, and the two ways to free any block. Plain blocks of up to
- * 1 MiB share 2 MiB chunks; larger ones take whole pages. */
+ * a page share pages, and never cross from one to the next; larger ones take whole pages. */
 #include "tests/sim/driver.h"
 #include <sys/mman.h>
 
@@ -8,7 +8,34 @@ enum { HOST_PAGE = 4096 };
 /* Plain blocks whose stream-ordered free has retired. The next synchronise gives them back. */
 static LIST_HEAD(, Owned) awaiting_synchronize;
 
-static bool is_small(uint64_t size) { return size <= MIB; }
+static bool is_small(uint64_t size) { return size <= PAGE; }
+
+static CUresult take_pages(int device, uint64_t size, uint64_t span, uint64_t *address) {
+  TRY(card_charge(device, size));
+  *address = addresses_take(span, PAGE);
+  if (*address) return CUDA_SUCCESS;
+  card_refund(device, size);
+  return CUDA_ERROR_OUT_OF_MEMORY;
+}
+
+/* A shared page takes two pages of addresses, so that its free ranges merge with no other's. */
+static CUresult take_small(int device, uint64_t size, uint64_t *address) {
+  Node **space = &devices[device].small_space;
+  *address = space_take(space, size);
+  if (*address) return CUDA_SUCCESS;
+  TRY(take_pages(device, PAGE, 2 * PAGE, address));
+  space_give(space, *address + size, PAGE - size);
+  return CUDA_SUCCESS;
+}
+
+static void give_small(int device, uint64_t start, uint64_t size) {
+  Node **space = &devices[device].small_space;
+  space_give(space, start, size);
+  uint64_t page = space_take(space, PAGE);
+  if (!page) return;
+  addresses_give(page, 2 * PAGE);
+  card_refund(device, PAGE);
+}
 
 static void give_back(Region *region) {
   uint64_t start = region->range.start;
@@ -20,8 +47,7 @@ static void give_back(Region *region) {
     region->memory->host = NULL;
     if (region->kind == PINNED) card_refund(HOST, round_up(size, HOST_PAGE));
   } else if (region->kind == PLAIN && is_small(size)) {
-    heap_give(&devices[region->device].small_blocks, start, round_up(size, BLOCK_ALIGNMENT));
-    heap_trim(&devices[region->device].small_blocks, 0);
+    give_small(region->device, start, round_up(size, BLOCK_ALIGNMENT));
   } else if (region->kind != GRAPH_OWNED) {
     addresses_give(start, round_up(size, PAGE));
     if (region->kind == PLAIN) card_refund(region->device, round_up(size, PAGE));
@@ -70,6 +96,7 @@ void release_at_synchronize(void) {
     next = LIST_NEXT(next, link);
     give_back(region);
   }
+  heaps_observe_frees();
   pools_trim_to_thresholds();
 }
 
@@ -81,24 +108,17 @@ Region *block_new(RegionKind kind, uint64_t address, uint64_t size, Context *con
   return region;
 }
 
-static CUresult take_pages(int device, uint64_t size, uint64_t *address) {
-  TRY(card_charge(device, size));
-  *address = addresses_take(size, PAGE);
-  if (*address) return CUDA_SUCCESS;
-  card_refund(device, size);
-  return CUDA_ERROR_OUT_OF_MEMORY;
-}
-
 static CUresult allocate_plain(CUdeviceptr *address, uint64_t size) {
   Context *context = NULL;
   TRY(context_usable(NULL, &context));
   REQUIRE(address && size);
   TRY(capture_check_unsafe());
   uint64_t start = 0;
+  *address = 0;
   if (is_small(size))
-    TRY(heap_take(&devices[context->device].small_blocks, round_up(size, BLOCK_ALIGNMENT), &start));
+    TRY(take_small(context->device, round_up(size, BLOCK_ALIGNMENT), &start));
   else
-    TRY(take_pages(context->device, round_up(size, PAGE), &start));
+    TRY(take_pages(context->device, round_up(size, PAGE), round_up(size, PAGE), &start));
   block_new(PLAIN, start, size, context);
   *address = start;
   return CUDA_SUCCESS;
@@ -110,8 +130,7 @@ SIM_API CUresult cuMemAlloc_v2(CUdeviceptr *address, size_t size) {
 }
 
 /* The 32-bit ABI, which no 64-bit context serves. */
-SIM_API CUresult cuMemAlloc(CUdeviceptr_v1 *address,
-                            unsigned size) { // NOLINT(readability-non-const-parameter)
+SIM_API CUresult cuMemAlloc(CUdeviceptr_v1 *address, unsigned size) {
   ENTER(cuMemAlloc);
   REQUIRE(address && size);
   return CUDA_ERROR_INVALID_CONTEXT;
@@ -136,7 +155,7 @@ static CUresult allocate_on_host(RegionKind kind, void **pointer, uint64_t size)
   TRY(card_charge(HOST, charge));
   void *host =
       mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
-  if (host == MAP_FAILED) { // NOLINT(performance-no-int-to-ptr)
+  if (host == MAP_FAILED) {
     card_refund(HOST, charge);
     return CUDA_ERROR_OUT_OF_MEMORY;
   }
@@ -201,13 +220,17 @@ CUresult block_free_waiting(Region *region) {
 
 SIM_API CUresult cuMemFree_v2(CUdeviceptr address) {
   ENTER(cuMemFree);
+  const Context *current = context_current();
+  if (current && current->alive) TRY(current->root->fault);
   if (!address) return CUDA_SUCCESS;
   Region *region = tree_at(regions, address);
   REQUIRE(region);
   if (region->kind == PLAIN || region->kind == MANAGED) return block_free_waiting(region);
   REQUIRE(region->kind == POOLED || region->kind == GRAPH_OWNED);
   TRY(capture_check_unsafe());
+  Pool *pool = region->pool;
   block_free(region);
+  if (pool) pool_trim_to_threshold(pool);
   return CUDA_SUCCESS;
 }
 

@@ -107,10 +107,9 @@ void wait_for_change(bool poll) {
     until.tv_nsec %= SECOND_NS;
     pthread_cond_timedwait(&changed, &mutex, &until);
   } else {
-    pthread_cond_wait(
-        &changed,
-        &mutex); // NOLINT(bugprone-spuriously-wake-up-functions,cert-con36-c,cert-con54-cpp):
-                 // callers loop
+    /* Callers loop. */
+    // NOLINTNEXTLINE(bugprone-spuriously-wake-up-functions,cert-con36-c,cert-con54-cpp)
+    pthread_cond_wait(&changed, &mutex);
   }
   waiting--;
   queues_tick();

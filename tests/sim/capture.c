@@ -101,8 +101,7 @@ void capture_leave(Stream *stream) {
 static CUresult begin(CUstream stream, CUstreamCaptureMode mode, CUgraph graph) {
   static uint64_t capture_count;
   REQUIRE(mode <= CU_STREAM_CAPTURE_MODE_RELAXED);
-  TRY(stream_find(stream, &stream));
-  TRY(stream->context->root->fault);
+  TRY(stream_healthy(stream, &stream));
   if (stream == stream->context->legacy) return CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
   if (stream->capture) return CUDA_ERROR_ILLEGAL_STATE;
   Capture *capture = NEW(Capture);
@@ -160,7 +159,7 @@ SIM_API CUresult cuStreamEndCapture(CUstream stream, CUgraph *graph) {
 SIM_API CUresult cuStreamIsCapturing(CUstream stream, CUstreamCaptureStatus *status) {
   ENTER(cuStreamIsCapturing);
   REQUIRE(status);
-  TRY(stream_find(stream, &stream));
+  TRY(stream_healthy(stream, &stream));
   const Capture *capture = NULL;
   LIST_FOREACH(capture, &captures, link) {
     if (stream == stream->context->legacy && involves(capture, stream->context, true))

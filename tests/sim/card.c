@@ -9,6 +9,7 @@
 Device devices[MAX_DEVICES];
 static uint64_t host_used;
 static Node *addresses;
+static uint64_t synchronizes;
 
 CUresult check_device(int device) {
   return device >= 0 && device < config.device_count ? CUDA_SUCCESS : CUDA_ERROR_INVALID_DEVICE;
@@ -83,26 +84,27 @@ static bool heap_open(Heap *heap) {
   heap->span = round_up(2 * config.card_bytes, heap->chunk);
   heap->base = addresses_take(heap->span, heap->chunk);
   if (!heap->base) return false;
-  heap->users = allocate(heap->span / heap->chunk, sizeof *heap->users);
+  heap->chunks = allocate(heap->span / heap->chunk, sizeof *heap->chunks);
   space_give(&heap->space, heap->base, heap->span);
   return true;
 }
 
 void heap_close(Heap *heap) {
-  if (!heap->users) return;
-  heap_trim(heap, 0);
+  if (!heap->chunks) return;
+  card_refund(heap->device, heap->reserved);
+  heap->reserved = heap->idle = heap->top = 0;
   space_take(&heap->space, heap->span);
   addresses_give(heap->base, heap->span);
-  free(heap->users);
-  heap->users = NULL;
+  free(heap->chunks);
+  heap->chunks = NULL;
 }
 
 static CUresult charge_chunks(Heap *heap, size_t first, size_t end) {
   uint64_t missing = 0;
   for (size_t i = first; i < end; i++) {
-    if (!heap->users[i])
+    if (!heap->chunks[i].users)
       missing += heap->chunk;
-    else if (heap->users[i]++ == 1)
+    else if (heap->chunks[i].users++ == 1)
       heap->idle -= heap->chunk;
   }
   /* The chunks that are there have their new user already, so no trim takes them. */
@@ -111,8 +113,8 @@ static CUresult charge_chunks(Heap *heap, size_t first, size_t end) {
                         ? CUDA_ERROR_OUT_OF_MEMORY
                         : card_charge(heap->device, missing);
   for (size_t i = first; i < end; i++) {
-    if (result == CUDA_SUCCESS && !heap->users[i]) heap->users[i] = 2;
-    if (result != CUDA_SUCCESS && heap->users[i] && --heap->users[i] == 1)
+    if (result == CUDA_SUCCESS && !heap->chunks[i].users) heap->chunks[i].users = 2;
+    if (result != CUDA_SUCCESS && heap->chunks[i].users && --heap->chunks[i].users == 1)
       heap->idle += heap->chunk;
   }
   TRY(result);
@@ -122,7 +124,7 @@ static CUresult charge_chunks(Heap *heap, size_t first, size_t end) {
 }
 
 CUresult heap_take(Heap *heap, uint64_t size, uint64_t *address) {
-  if (!heap->users && !heap_open(heap)) return CUDA_ERROR_OUT_OF_MEMORY;
+  if (!heap->chunks && !heap_open(heap)) return CUDA_ERROR_OUT_OF_MEMORY;
   uint64_t start = space_take(&heap->space, size);
   if (!start) return CUDA_ERROR_OUT_OF_MEMORY;
   uint64_t offset = start - heap->base;
@@ -135,22 +137,26 @@ CUresult heap_take(Heap *heap, uint64_t size, uint64_t *address) {
   return result;
 }
 
-void heap_give(Heap *heap, uint64_t address, uint64_t size) {
+void heaps_observe_frees(void) { synchronizes++; }
+
+void heap_give(Heap *heap, uint64_t address, uint64_t size, bool in_stream_order) {
   uint64_t offset = address - heap->base;
-  for (size_t i = offset / heap->chunk; i <= (offset + size - 1) / heap->chunk; i++)
-    if (--heap->users[i] == 1) heap->idle += heap->chunk;
+  for (size_t i = offset / heap->chunk; i <= (offset + size - 1) / heap->chunk; i++) {
+    if (--heap->chunks[i].users == 1) heap->idle += heap->chunk;
+    if (in_stream_order) heap->chunks[i].freed_in = synchronizes + 1;
+  }
   space_give(&heap->space, address, size);
 }
 
 void heap_trim(Heap *heap, uint64_t keep) {
   uint64_t before = heap->reserved;
   for (size_t i = heap->top; i-- > 0 && heap->idle && heap->reserved - heap->chunk >= keep;) {
-    if (heap->users[i] != 1) continue;
-    heap->users[i] = 0;
+    if (heap->chunks[i].users != 1 || heap->chunks[i].freed_in > synchronizes) continue;
+    heap->chunks[i].users = 0;
     heap->idle -= heap->chunk;
     heap->reserved -= heap->chunk;
   }
-  while (heap->top && !heap->users[heap->top - 1]) heap->top--;
+  while (heap->top && !heap->chunks[heap->top - 1].users) heap->top--;
   card_refund(heap->device, before - heap->reserved);
 }
 

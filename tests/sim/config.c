@@ -82,6 +82,5 @@ void configure(void) {
   for (int i = 0; i < config.device_count; i++)
     devices[i] = (Device){.card = cards[i],
                           .has_vmm = !lists_card("SIM_NO_VMM", cards[i]),
-                          .has_pools = !lists_card("SIM_NO_POOLS", cards[i]),
-                          .small_blocks = {.device = i, .chunk = PAGE}};
+                          .has_pools = !lists_card("SIM_NO_POOLS", cards[i])};
 }

@@ -43,7 +43,6 @@ CUresult context_finish(Context *context) {
   Marks marks = {0};
   marks_add_context(&marks, context, false);
   marks_finish(&marks);
-  release_at_synchronize();
   return context->root->fault;
 }
 
@@ -105,10 +104,12 @@ static bool has_work(const Context *context) {
   return marks.count != 0;
 }
 
-/* Waits. */
+/* Waits, except for a green context, whose work goes on as its primary context's. */
 static void deactivate(Context *context) {
-  do context_finish(context);
-  while (has_work(context));
+  if (context->root == context) {
+    while (has_work(context)) context_finish(context);
+    release_at_synchronize();
+  }
   if (!context->alive) return;
   context->alive = false;
   while (!LIST_EMPTY(&context->owned))
@@ -280,7 +281,7 @@ SIM_API CUresult cuCtxGetDevice_v2(CUdevice *device, CUcontext context) {
 SIM_API CUresult cuCtxGetId(CUcontext context, unsigned long long *id) {
   ENTER(cuCtxGetId);
   REQUIRE(id);
-  TRY(context_find(context, &context));
+  TRY(context_usable(context, &context));
   *id = context->id;
   return CUDA_SUCCESS;
 }
@@ -290,7 +291,9 @@ static CUresult synchronize(CUcontext context, int version) {
   if (config.version < version) return CUDA_ERROR_NOT_SUPPORTED;
   TRY(context_find(context, &context));
   TRY(capture_check_context(context));
-  return context_finish(context);
+  CUresult result = context_finish(context);
+  release_at_synchronize();
+  return result;
 }
 
 SIM_API CUresult cuCtxSynchronize(void) { return synchronize(NULL, 2000); }
@@ -391,7 +394,7 @@ SIM_API CUresult cuStreamGetGreenCtx(CUstream handle, struct CUgreenCtx_st **gre
   ENTER(cuStreamGetGreenCtx);
   Stream *stream = NULL;
   REQUIRE(green);
-  TRY(stream_find(handle, &stream));
+  TRY(stream_healthy(handle, &stream));
   *green =
       stream->context->root == stream->context ? NULL : (struct CUgreenCtx_st *)stream->context;
   return CUDA_SUCCESS;

@@ -15,6 +15,7 @@
 
 #define MIB ((uint64_t)1 << 20)
 #define PAGE (2 * MIB)
+#define POOL_CHUNK (32 * MIB)
 enum { MAX_DEVICES = 8, MAX_FORKS = 32, MAX_CONTEXT_DEPTH = 64, BLOCK_ALIGNMENT = 512, HOST = -1 };
 /* Values that the CUDA 12.0 headers lack. */
 enum { LOCATION_HOST = 2, LOCATION_HOST_NUMA = 3 };
@@ -104,13 +105,19 @@ uint64_t parse_size(const char *what, const char *text);
 
 /* card.c: capacity and addresses. `device` may be HOST for charges. */
 
-/* Blocks cut from chunks. A chunk is charged from its first user until it is trimmed. */
+/* Blocks cut from chunks. A chunk is charged from its first user until it is trimmed, and
+ * cannot be trimmed between a stream-ordered free in it and the next synchronise. */
+typedef struct Chunk {
+  uint32_t users;    /* 0 if not charged, else one more than its blocks */
+  uint64_t freed_in; /* the number of the synchronise that will observe its last free */
+} Chunk;
+
 typedef struct Heap {
   int device;
   uint64_t chunk, base, span, reserved, idle;
-  uint64_t cap;    /* on `reserved`; 0 for none */
-  size_t top;      /* no chunk from here on is charged */
-  uint32_t *users; /* per chunk: 0 if not charged, else one more than its blocks */
+  uint64_t cap; /* on `reserved`; 0 for none */
+  size_t top;   /* no chunk from here on is charged */
+  Chunk *chunks;
   Node *space;
 } Heap;
 
@@ -118,7 +125,7 @@ typedef struct Device {
   int card;
   bool has_vmm, has_pools;
   uint64_t used;
-  Heap small_blocks;
+  Node *small_space; /* free ranges in the pages that small plain blocks share */
   Context *primary;
   Pool *default_pool, *current_pool;
   uint64_t graph_held, graph_used, graph_frees_pending;
@@ -135,7 +142,8 @@ uint64_t addresses_take(uint64_t size, uint64_t alignment);
 void addresses_give(uint64_t start, uint64_t size);
 bool is_device_address(uint64_t address);
 CUresult heap_take(Heap *heap, uint64_t size, uint64_t *address);
-void heap_give(Heap *heap, uint64_t address, uint64_t size);
+void heap_give(Heap *heap, uint64_t address, uint64_t size, bool in_stream_order);
+void heaps_observe_frees(void);
 void heap_trim(Heap *heap, uint64_t keep);
 void heap_close(Heap *heap);
 
@@ -326,7 +334,7 @@ CUresult context_usable(CUcontext handle, Context **context);
 Context *context_current(void);
 void context_own(Context *context, Owned *owned, void *object, void (*destroy)(void *));
 CUresult context_grow_stack(Context *context, uint64_t stack_bytes);
-/* Waits for all the context's work. */
+/* Waits for all the context's work, and gives nothing back. */
 CUresult context_finish(Context *context);
 
 /* stream.c */
@@ -350,8 +358,9 @@ struct CUstream_st {
 
 Stream *stream_new_legacy(Context *context);
 CUresult stream_create(Context *context, unsigned flags, CUstream *stream);
-/* stream_usable() also gives the sticky fault, and applies the rules of capture. */
+/* stream_healthy() also gives the sticky fault; stream_usable() adds the rules of capture. */
 CUresult stream_find(CUstream handle, Stream **stream);
+CUresult stream_healthy(CUstream handle, Stream **stream);
 CUresult stream_usable(CUstream handle, Stream **stream);
 /* What a new operation on the stream must follow, besides the stream's own. */
 Marks stream_dependencies(const Stream *stream);
@@ -411,6 +420,7 @@ void release_at_synchronize(void);
 void pool_note_free(Region *region, const Operation *operation);
 void pool_give(Region *region);
 void pools_trim(int device);
+void pool_trim_to_threshold(Pool *pool);
 void pools_trim_to_thresholds(void);
 CUmemAccess_flags pool_access(const Pool *pool, int device);
 CUmemAllocationHandleType pool_handle_types(const Pool *pool);

@@ -129,6 +129,7 @@
   FUNCTION(cuMemPoolTrimTo, , 11020) \
   FUNCTION(cuMemPoolSetAccess, , 11020) \
   FUNCTION(cuMemPoolGetAccess, , 11030) \
+  FUNCTION(cuMemPoolExportPointer, , 11020) \
   FUNCTION(cuDeviceGetDefaultMemPool, , 11020) \
   FUNCTION(cuDeviceGetMemPool, , 11020) \
   FUNCTION(cuDeviceSetMemPool, , 11020) \

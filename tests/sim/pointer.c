@@ -3,19 +3,22 @@
 #include "tests/sim/driver.h"
 #include <unistd.h>
 
+enum { ATTRIBUTE_CAN_DECOMPRESS = 21 }; /* from CUDA 12.8 on */
+
 SIM_API CUresult cuMemGetAddressRange_v2(CUdeviceptr *base, size_t *size, CUdeviceptr address) {
   ENTER(cuMemGetAddressRange);
   Context *context = NULL;
   TRY(context_find(NULL, &context));
-  const Node *range = tree_containing(regions, address);
-  if (!range) return CUDA_ERROR_NOT_FOUND;
-  if (base) *base = range->start;
-  if (size) *size = range->size;
+  const Region *region = tree_containing(regions, address);
+  if (!region) return CUDA_ERROR_NOT_FOUND;
+  /* The real driver gives no base for a host page. */
+  if (base) *base = region->kind == MAPPING && region->on_host ? 0 : region->range.start;
+  if (size) *size = region->range.size;
   return CUDA_SUCCESS;
 }
 
 static size_t width_of(CUpointer_attribute attribute) {
-  switch (attribute) {
+  switch ((int)attribute) {
   case CU_POINTER_ATTRIBUTE_MEMORY_TYPE:
   case CU_POINTER_ATTRIBUTE_SYNC_MEMOPS:
   case CU_POINTER_ATTRIBUTE_IS_MANAGED:
@@ -24,6 +27,7 @@ static size_t width_of(CUpointer_attribute attribute) {
   case CU_POINTER_ATTRIBUTE_MAPPED:
   case CU_POINTER_ATTRIBUTE_IS_GPU_DIRECT_RDMA_CAPABLE:
   case CU_POINTER_ATTRIBUTE_ACCESS_FLAGS:
+  case ATTRIBUTE_CAN_DECOMPRESS:
     return sizeof(uint32_t);
   default:
     return sizeof(uint64_t);
@@ -39,8 +43,9 @@ static uint64_t attribute_of(const Region *region, CUpointer_attribute attribute
                              CUdeviceptr address) {
   const Node *range =
       region->kind == MAPPING ? tree_containing(reservations, address) : &region->range;
-  uint64_t first_page = region->range.start / PAGE * PAGE;
-  switch (attribute) {
+  uint64_t unit = region->kind == POOLED ? POOL_CHUNK : PAGE;
+  uint64_t first_page = region->range.start / unit * unit;
+  switch ((int)attribute) {
   case CU_POINTER_ATTRIBUTE_CONTEXT:
     return (uintptr_t)region->context;
   case CU_POINTER_ATTRIBUTE_MEMORY_TYPE:
@@ -60,6 +65,7 @@ static uint64_t attribute_of(const Region *region, CUpointer_attribute attribute
     return (uint64_t)region->device;
   case CU_POINTER_ATTRIBUTE_IS_LEGACY_CUDA_IPC_CAPABLE:
   case CU_POINTER_ATTRIBUTE_IS_GPU_DIRECT_RDMA_CAPABLE:
+  case ATTRIBUTE_CAN_DECOMPRESS:
     return region->kind == PLAIN;
   case CU_POINTER_ATTRIBUTE_RANGE_START_ADDR:
     return range->start;
@@ -76,14 +82,16 @@ static uint64_t attribute_of(const Region *region, CUpointer_attribute attribute
   case CU_POINTER_ATTRIBUTE_MAPPING_BASE_ADDR:
     return first_page;
   case CU_POINTER_ATTRIBUTE_MAPPING_SIZE:
-    return round_up(region->range.start + region->range.size, PAGE) - first_page;
+    return round_up(region->range.start + region->range.size, unit) - first_page;
   default:
     return 0;
   }
 }
 
 static CUresult answer(void *out, CUpointer_attribute attribute, uint64_t value) {
-  REQUIRE(out && attribute > 0 && attribute <= CU_POINTER_ATTRIBUTE_MEMORY_BLOCK_ID &&
+  int last =
+      config.version >= 12080 ? ATTRIBUTE_CAN_DECOMPRESS : CU_POINTER_ATTRIBUTE_MEMORY_BLOCK_ID;
+  REQUIRE(out && attribute > 0 && (int)attribute <= last &&
           attribute != CU_POINTER_ATTRIBUTE_P2P_TOKENS);
   uint32_t narrow = (uint32_t)value;
   if (width_of(attribute) == sizeof narrow)
@@ -97,22 +105,37 @@ SIM_API CUresult cuPointerGetAttribute(void *out, CUpointer_attribute attribute,
                                        CUdeviceptr address) {
   ENTER(cuPointerGetAttribute);
   const Region *region = tree_containing(regions, address);
-  REQUIRE(region && (attribute != CU_POINTER_ATTRIBUTE_HOST_POINTER || region->memory->host));
-  return answer(out, attribute, attribute_of(region, attribute, address));
+  REQUIRE(region);
+  TRY(answer(out, attribute, attribute_of(region, attribute, address)));
+  REQUIRE(attribute != CU_POINTER_ATTRIBUTE_HOST_POINTER || region->memory->host);
+  return CUDA_SUCCESS;
 }
 
-/* Unlike the single query, this one gives defaults for an unknown address. */
+/* An unknown address passes for pageable memory. Only a reservation gives it a range. */
+static CUresult answer_unknown(void *out, CUpointer_attribute attribute, CUdeviceptr address) {
+  const Node *range = tree_containing(reservations, address);
+  switch (attribute) {
+  case CU_POINTER_ATTRIBUTE_HOST_POINTER:
+    return answer(out, attribute, address);
+  case CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL:
+    return answer(out, attribute, (uint64_t)CU_DEVICE_INVALID);
+  case CU_POINTER_ATTRIBUTE_RANGE_START_ADDR:
+    return range ? answer(out, attribute, range->start) : CUDA_SUCCESS;
+  case CU_POINTER_ATTRIBUTE_RANGE_SIZE:
+    return range ? answer(out, attribute, range->size) : CUDA_SUCCESS;
+  default:
+    return answer(out, attribute, 0);
+  }
+}
+
 SIM_API CUresult cuPointerGetAttributes(unsigned count, CUpointer_attribute *attributes, void **out,
                                         CUdeviceptr address) {
   ENTER(cuPointerGetAttributes);
   REQUIRE(count && attributes && out);
   const Region *region = tree_containing(regions, address);
-  for (unsigned i = 0; i < count; i++) {
-    uint64_t fallback =
-        attributes[i] == CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL ? (uint64_t)CU_DEVICE_INVALID : 0;
-    TRY(answer(out[i], attributes[i],
-               region ? attribute_of(region, attributes[i], address) : fallback));
-  }
+  for (unsigned i = 0; i < count; i++)
+    TRY(region ? answer(out[i], attributes[i], attribute_of(region, attributes[i], address))
+               : answer_unknown(out[i], attributes[i], address));
   return CUDA_SUCCESS;
 }
 

@@ -3,7 +3,6 @@
  * until their frees retire. */
 #include "tests/sim/driver.h"
 
-#define CHUNK (32 * MIB)
 /* How far back a request that could get new memory looks for a pending block. */
 enum { RECENT_FREES = 64 };
 
@@ -26,7 +25,7 @@ static LIST_HEAD(, CUmemPoolHandle_st) pools; /* those that may hold memory */
 static Pool *pool_new(int device) {
   Pool *pool = NEW(Pool);
   uint32_t own = device == HOST ? 0 : device_bit(device);
-  *pool = (Pool){.heap = {.device = device, .chunk = CHUNK},
+  *pool = (Pool){.heap = {.device = device, .chunk = POOL_CHUNK},
                  .reuse = {0, 1, 1, 1},
                  .readers = own,
                  .writers = own};
@@ -46,7 +45,7 @@ static void close_if_done(Pool *pool) {
 }
 
 void pool_note_free(Region *region, const Operation *operation) {
-  region->pool->used -= round_up(region->range.size, BLOCK_ALIGNMENT);
+  region->pool->used -= region->range.size;
   if (operation) region->freed_at = operation->mark;
   region->owned.object = region;
   LIST_INSERT_HEAD(&region->pool->pending, &region->owned, link);
@@ -56,7 +55,7 @@ void pool_give(Region *region) {
   Pool *pool = region->pool;
   if (!region->taken) return; /* its bytes went to another block */
   LIST_REMOVE(&region->owned, link);
-  heap_give(&pool->heap, region->range.start, region->taken);
+  heap_give(&pool->heap, region->range.start, region->taken, region->freed_at.queue != NULL);
   pool->blocks--;
   close_if_done(pool);
 }
@@ -68,9 +67,11 @@ void pools_trim(int device) {
   }
 }
 
+void pool_trim_to_threshold(Pool *pool) { heap_trim(&pool->heap, pool->threshold); }
+
 void pools_trim_to_thresholds(void) {
   Pool *pool = NULL;
-  LIST_FOREACH(pool, &pools, link) { heap_trim(&pool->heap, pool->threshold); }
+  LIST_FOREACH(pool, &pools, link) { pool_trim_to_threshold(pool); }
 }
 
 CUmemAccess_flags pool_access(const Pool *pool, int device) {
@@ -104,10 +105,8 @@ static Region *tightest_free(const Pool *pool, const Stream *stream, uint64_t si
 
 static CUresult allocate_from(Pool *pool, Stream *stream, CUdeviceptr *address, uint64_t size) {
   REQUIRE(address);
-  if (!size) {
-    *address = 0;
-    return CUDA_SUCCESS;
-  }
+  *address = 0;
+  if (!size) return CUDA_SUCCESS;
   if (stream->capture) return graph_capture_allocation(stream, size, address);
   TRY(capture_check_unsafe());
   uint64_t taken = round_up(size, BLOCK_ALIGNMENT);
@@ -117,7 +116,7 @@ static CUresult allocate_from(Pool *pool, Stream *stream, CUdeviceptr *address, 
     pending = tightest_free(pool, stream, taken);
     if (!pending) return CUDA_ERROR_OUT_OF_MEMORY;
   }
-  pool->used += taken;
+  pool->used += size;
   if (pending) {
     start = pending->range.start;
     taken = pending->taken;
@@ -195,7 +194,7 @@ static uint64_t cap_of(const CUmemPoolProps *properties) {
          (const char *)properties + offsetof(CUmemPoolProps, win32SecurityAttributes) +
              sizeof(void *),
          sizeof cap);
-  return round_up(cap, CHUNK);
+  return round_up(cap, POOL_CHUNK);
 }
 
 SIM_API CUresult cuMemPoolCreate(CUmemoryPool *pool, const CUmemPoolProps *properties) {
@@ -299,5 +298,14 @@ SIM_API CUresult cuMemPoolGetAccess(CUmemAccess_flags *flags, CUmemoryPool pool,
   TRY(locate(location, &device));
   REQUIRE(device != HOST);
   *flags = pool_access(pool, device);
+  return CUDA_SUCCESS;
+}
+
+SIM_API CUresult cuMemPoolExportPointer(CUmemPoolPtrExportData *data, CUdeviceptr address) {
+  ENTER(cuMemPoolExportPointer);
+  const Region *region = tree_containing(regions, address);
+  REQUIRE(data && region && region->pool && region->pool->handle_types);
+  *data = (CUmemPoolPtrExportData){{0}};
+  memcpy(data->reserved, &region->buffer_id, sizeof region->buffer_id);
   return CUDA_SUCCESS;
 }

@@ -19,15 +19,18 @@
  *   SIM_LENIENT=1           as sim_set_lenient(true)
  *   SIM_FAIL=N[+][:CODE[:FUNCTION]]   as sim_fail(); "+" is from then on; CODE is 2 if left out
  *
- * Work. A stream is a queue. Kernels, copies, memsets and host functions are *work*, of three
- * sorts: ordinary  stays pending until sim_retire*() or a synchronising call needs it. Queries
- * never run it. Past SIM_QUEUE_DEPTH entries on one stream, the oldest runs by itself. timed
- * retires by itself `ms` after its launch, or after the timed work before it on its stream, and
- * takes along the ordinary work that it is ordered behind. parked    the same, but once its gate is
- * open. Ordinary work behind timed or parked work stays pending after that, unless the driver is
- * eager. Event records, waits and stream-ordered frees are not work: they retire as soon as all
- * that they are ordered behind has. Synchronising calls block on timed and parked work. Host
- * functions run on a thread of the driver's.
+ * Work. A stream is a queue. Kernels, copies, memsets and host functions are *work*:
+ * - Ordinary work stays pending until sim_retire*() or a synchronising call needs it. Queries never
+ *   run it. Past SIM_QUEUE_DEPTH entries on one stream, the oldest runs by itself.
+ * - Timed work retires by itself `ms` after its launch, or after the timed work before it on its
+ *   stream, and takes along the ordinary work that it is ordered behind.
+ * - Parked work does the same, but once its gate is open.
+ *
+ * Ordinary work behind timed or parked work stays pending after that, unless the driver is eager.
+ * Event records, waits and stream-ordered frees are not work: they retire as soon as all that they
+ * are ordered behind has. The memory of a retired free leaves its pool, or returns to the card,
+ * only after a stream, event or context synchronise. Synchronising calls block on timed and parked
+ * work. Host functions run on a thread of the driver's.
  *
  * Misuse. The driver prints "sim: " and one of these to stderr, then aborts:
  *   "unmapped under queued work"   cuMemUnmap of a page that pending work uses through that address

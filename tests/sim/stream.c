@@ -65,10 +65,14 @@ CUresult stream_find(CUstream handle, Stream **stream) {
   return CUDA_ERROR_INVALID_HANDLE;
 }
 
-CUresult stream_usable(CUstream handle, Stream **stream) {
+CUresult stream_healthy(CUstream handle, Stream **stream) {
   TRY(stream_find(handle, stream));
+  return (*stream)->context->root->fault;
+}
+
+CUresult stream_usable(CUstream handle, Stream **stream) {
+  TRY(stream_healthy(handle, stream));
   const Stream *found = *stream;
-  TRY(found->context->root->fault);
   if (found == found->context->legacy) return capture_check_legacy(found->context);
   return found->capture && found->capture->invalid ? CUDA_ERROR_STREAM_CAPTURE_INVALIDATED
                                                    : CUDA_SUCCESS;
@@ -174,7 +178,9 @@ SIM_API CUresult cuStreamSynchronize(CUstream stream) {
 SIM_API CUresult cuStreamGetId(CUstream stream, unsigned long long *id) {
   ENTER(cuStreamGetId);
   REQUIRE(id);
-  TRY(stream_find(stream, &stream));
+  TRY(stream_usable(stream, &stream));
+  if (stream->capture)
+    return capture_refuse(stream->capture, CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED);
   *id = stream->id;
   return CUDA_SUCCESS;
 }
@@ -182,7 +188,7 @@ SIM_API CUresult cuStreamGetId(CUstream stream, unsigned long long *id) {
 SIM_API CUresult cuStreamGetCtx(CUstream stream, CUcontext *context) {
   ENTER(cuStreamGetCtx);
   REQUIRE(context);
-  TRY(stream_find(stream, &stream));
+  TRY(stream_healthy(stream, &stream));
   *context = stream->context;
   return CUDA_SUCCESS;
 }
@@ -190,7 +196,7 @@ SIM_API CUresult cuStreamGetCtx(CUstream stream, CUcontext *context) {
 SIM_API CUresult cuStreamGetFlags(CUstream stream, unsigned *flags) {
   ENTER(cuStreamGetFlags);
   REQUIRE(flags);
-  TRY(stream_find(stream, &stream));
+  TRY(stream_healthy(stream, &stream));
   *flags = stream->queue->blocking ? CU_STREAM_DEFAULT : CU_STREAM_NON_BLOCKING;
   return CUDA_SUCCESS;
 }
