@@ -1,4 +1,6 @@
 subdir('sim')
+subdir('demo')
+subdir('differential')
 
 criterion = dependency('criterion', required: get_option('tests'))
 if not criterion.found()
@@ -6,6 +8,7 @@ if not criterion.found()
   subdir_done()
 endif
 
+subdir('sim/test')
 subdir('pool')
 subdir('unit')
 subdir('integration')

@@ -1,0 +1,65 @@
+#!/usr/bin/env python3
+"""Tests of the comparison itself. Usage: test_run.py PROGRAM WRONG_PRELOAD"""
+
+import os
+import subprocess
+import sys
+import tempfile
+import unittest
+from pathlib import Path
+
+RUN = Path(__file__).resolve().parent.parent / "run"
+PROGRAM, WRONG_PRELOAD = sys.argv[1:]
+
+
+class Comparison(unittest.TestCase):
+    def setUp(self):
+        folder = tempfile.TemporaryDirectory()
+        self.addCleanup(folder.cleanup)
+        self.log = Path(folder.name) / "log"
+
+    def run_with(self, status, *arguments, **variables):
+        command = [sys.executable, RUN, "--program", PROGRAM, *arguments]
+        done = subprocess.run(
+            command, env=os.environ | variables, capture_output=True, text=True, check=False
+        )
+        self.assertEqual(done.returncode, status, done.stdout + done.stderr)
+        return done.stdout + done.stderr
+
+    def record(self):
+        self.run_with(0, "--operations", "5000", "--seed", "7", "--record", self.log)
+
+    def test_answers_do_not_depend_on_timing(self):
+        self.record()
+        self.assertNotIn("unexpected=", self.log.read_text())
+        output = self.run_with(0, "--against", self.log, SIM_EAGER="1")
+        self.assertIn("0 unlisted differences in 5000 operations, seed 7", output)
+
+    def test_a_wrong_answer_is_reported_and_a_kept_one_is_named(self):
+        output = self.run_with(1, "--operations", "5000", "--library", WRONG_PRELOAD)
+        self.assertRegex(output, r"\d+ share:default_pool ipc\n.*ipc=e1.*\n.*ipc=ok")
+        self.assertIn("kept on purpose: a memset or copy past", output)
+        self.assertNotIn("overrun:", output)
+
+    def test_a_recorded_difference_is_reported(self):
+        self.record()
+        self.log.write_text(self.log.read_text().replace(" checksum=", " checksum=f", 1))
+        self.assertIn("\n1 unlisted", self.run_with(1, "--against", self.log))
+
+    def test_a_short_record_is_refused(self):
+        self.record()
+        self.log.write_text("\n".join(self.log.read_text().splitlines()[:11]))
+        self.assertIn("10 of its 5000", self.run_with(2, "--against", self.log))
+
+    def test_a_library_that_does_not_load_is_no_pass(self):
+        self.log.write_text("not a library")
+        output = self.run_with(2, "--operations", "10", "--library", self.log)
+        self.assertIn("did not load the library", output)
+
+    def test_a_run_that_fails_is_no_pass(self):
+        output = self.run_with(2, "--operations", "10", CUDA_VISIBLE_DEVICES="")
+        self.assertIn("cuInit(0) failed", output)
+
+
+if __name__ == "__main__":
+    unittest.main(argv=sys.argv[:1])
