@@ -1,0 +1,10 @@
+# The parts of shim/ that need no driver.
+unit_tests = executable('unit-tests',
+  'log_test.c', 'options_test.c', 'paths_test.c', 'sizes_test.c', 'values_test.c', 'capture.c',
+  '../../shim/log.c', '../../shim/options.c', '../../shim/paths.c', '../../shim/sizes.c',
+  '../../shim/values.c',
+  include_directories: root_include,
+  dependencies: [criterion, threads])
+
+test('unit', unit_tests, suite: 'unit', protocol: 'tap', args: ['--tap=-'],
+  env: {'SOURCE_ROOT': meson.project_source_root()})
