@@ -1,0 +1,66 @@
+# Black-box cases: see harness/case.h. To run some of them: tests/integration/cases TEXT...
+fs = import('fs')
+guest_settings = {'include_directories': root_include, 'dependencies': [cuda_headers, libdl]}
+
+guests = [
+  shared_library('chain-a', 'guests/chain.c', kwargs: guest_settings),
+  shared_library('chain-b', 'guests/chain.c', kwargs: guest_settings),
+  shared_library('plugin', 'guests/plugin.c', dependencies: sim_dep),
+]
+
+shared_runtime = ''
+static_runtime = ''
+foreach folder : [cuda_include / '../lib64', cuda_include / '../lib']
+  if static_runtime == '' and fs.exists(folder / 'libcudart_static.a')
+    shared_runtime = folder / 'libcudart.so'
+    runtime_guest = shared_library('runtime', 'guests/runtime.c', kwargs: guest_settings,
+      link_args: [folder / 'libcudart_static.a', '-pthread', '-lrt'],
+      override_options: ['b_sanitize=none'])
+    static_runtime = runtime_guest.full_path()
+    guests += runtime_guest
+  endif
+endforeach
+
+locations = configuration_data()
+locations.set_quoted('LIBRARY_FOLDERS', ':'.join(
+  fs.parent(libgpushim.full_path()), fs.parent(sim_driver.full_path()), meson.current_build_dir()))
+locations.set_quoted('SHARED_RUNTIME', shared_runtime)
+locations.set_quoted('STATIC_RUNTIME', static_runtime)
+configure_file(output: 'locations.h', configuration: locations)
+
+runner = static_library('runner', 'harness/case.c', 'harness/runner.c',
+  include_directories: root_include)
+runner_dep = declare_dependency(link_whole: runner, include_directories: root_include,
+  dependencies: [cuda_headers, threads, libdl])
+
+case_programs = {
+  'integration': executable('cases', 'harness/program.c',
+    'arena.c',
+    'cache.c',
+    'devices.c',
+    'edges.c',
+    'fill.c',
+    'free.c',
+    'graphs.c',
+    'hoarding.c',
+    'ladder.c',
+    'lookup.c',
+    'options.c',
+    'pools.c',
+    'process.c',
+    'sharing.c',
+    'sizing.c',
+    'streams.c',
+    dependencies: [runner_dep, sim_dep]),
+  'unlinked': executable('unlinked-cases', 'unlinked.c', dependencies: runner_dep),
+}
+
+foreach name, program : case_programs
+  test(name, program, suite: 'integration', protocol: 'tap', timeout: 300,
+    depends: [libgpushim, sim_driver, guests])
+endforeach
+
+# A sanitized library needs the sanitizers' own.
+if get_option('b_sanitize') == 'none'
+  test('linkage', find_program('linkage'), args: libgpushim, suite: 'integration', protocol: 'tap')
+endif
