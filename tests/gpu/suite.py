@@ -3,7 +3,7 @@
 A case in a .cu file takes these tags:
 
   alone            fills the card or measures it, so nothing else runs meanwhile
-  beyond           belongs to that group, not to `core`
+  beyond           belongs to that group, not to `core`; implies needs_library and logs
   needs_library    tests the library itself, and is skipped bare
   contrast         checks, when run bare, that the driver refuses what the library grants
   logs             may make the library print; other cases that share the card must be silent
@@ -22,7 +22,14 @@ from functools import partial
 from pathlib import Path
 
 from tests.gpu.binaries import HERE, SUPPORT, Program, find_tool, toolkit_folder
-from tests.gpu.processes import TORCH_ALLOCATORS, Command, Failed, Skipped, execute, python_program
+from tests.gpu.processes import (
+    TORCH_ALLOCATORS,
+    Command,
+    Failed,
+    Skipped,
+    execute,
+    python_program,
+)
 
 CUBLAS = HERE / "cublas.cu"
 VARIANTS = {"shared", "per_thread"}
@@ -80,7 +87,7 @@ def compiled_cases() -> list[Case]:
     cases = []
     for source in sorted(HERE.glob("*.cu")):
         for name, text in re.findall(r'CASE\((\w+),\s*"([^"]*)"\)', source.read_text()):
-            words = text.split()
+            words = text.replace("beyond", "beyond needs_library logs").split()
             tags = frozenset(word for word in words if "=" not in word)
             if tags - TAGS:
                 raise ValueError(f"{source.name}: {name} has unknown tags {sorted(tags - TAGS)}")
@@ -155,6 +162,11 @@ def torch_losses(variables: dict[str, str], setup: Setup) -> None:
         raise Failed(f"losses bare: {bare}\nlosses under test: {tested}")
 
 
+def flush(setup: Setup) -> None:
+    command = python_program("tests.gpu.flush_program", ["torch", "cupy", "numba"])
+    execute(command, setup.library, {"GPUSHIM_FLUSH": "on"})
+
+
 def all_cases() -> list[Case]:
     """Slow cases come first, so that the quick ones run beside them."""
     return [
@@ -175,5 +187,8 @@ def all_cases() -> list[Case]:
             None,
             partial(torch_program, "empty_cache"),
             frozenset({"alone"}),
+        ),
+        Case(
+            "flush_between_frameworks", None, flush, frozenset({"alone", "beyond", "needs_library"})
         ),
     ]
