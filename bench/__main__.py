@@ -1,0 +1,168 @@
+"""Time ordinary CUDA programs bare and with gpushim preloaded, and print a Markdown table.
+
+It needs an idle GPU, and fills it. The exit status is 1 if a row could not be measured; a missed
+target is only reported.
+"""
+
+import argparse
+import importlib.util
+import json
+import subprocess
+import sys
+import tempfile
+import textwrap
+import time
+from collections import Counter
+from dataclasses import asdict
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import Any
+
+from bench import call_rows, process_rows, torch_rows
+from bench.results import PARITY, Result, table_head, table_row
+from bench.workers import Bench, Row
+from tests.gpu.binaries import ROOT, BuildError, Program, add_build_options, build
+from tests.gpu.processes import Failed, Skipped, card_name, checked_library
+
+# The rows of a section share their workers.
+SECTIONS = [call_rows.ROWS, process_rows.ROWS, torch_rows.ROWS]
+NAMES = [name for section in SECTIONS for name in section]
+LEGEND = f"""\
+Cells are medians ± half the distance between the quartiles. A speed-up is the median over
+alternating slices ± its 95% interval, and a target of 1x is met from {PARITY}x. The tuned pool is
+the driver's, with its release threshold at the maximum. Only `cudaFree` waits for the device."""
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(prog="scripts/bench", description=__doc__)
+    add = parser.add_argument
+    add("library", nargs="?", metavar="LIBRARY", help="by default, build/libgpushim.so is built")
+    add("rows", nargs="*", metavar="ROW", help="a name, the part before its colon, or a pattern")
+    add_build_options(parser)
+    add("--json", type=Path, metavar="FILE", help="also write the figures here")
+    add("--list", action="store_true", help="name the rows")
+    add("--deadline", type=float, default=240, metavar="S", help="start no row after (240)")
+    arguments = parser.parse_intermixed_args()
+    if arguments.library and "/" not in arguments.library and ".so" not in arguments.library:
+        arguments.rows.insert(0, arguments.library)
+        arguments.library = None
+    if arguments.json and not arguments.json.parent.is_dir():
+        parser.error(f"--json: there is no folder '{arguments.json.parent}'")
+    return arguments
+
+
+def choose(patterns: list[str]) -> set[str]:
+    chosen: set[str] = set()
+    for pattern in patterns or ["*"]:
+        found = {n for n in NAMES if fnmatchcase(n, pattern) or n.startswith(f"{pattern}:")}
+        if not found:
+            sys.exit(f"no row matches '{pattern}'; --list names them")
+        chosen |= found
+    return chosen
+
+
+def sources(*without: str) -> tuple[Path, ...]:
+    return tuple(path for path in sorted(ROOT.glob("bench/*.cu")) if path.stem not in without)
+
+
+def rmm_program() -> Program | None:
+    """A program of its own, since RMM brings another version of CUB."""
+    includes: list[str] = []
+    links = ["-cudart=shared"]
+    for package, library in (("librmm", "rmm"), ("rapids_logger", "rapids_logger")):
+        found = importlib.util.find_spec(package)
+        if not (found and found.origin):
+            return None
+        home = Path(found.origin).parent
+        includes += [f"-I{home}/include/rapids", f"-I{home}/include"]
+        links += [f"-L{home}/lib64", f"-Xlinker=-rpath={home}/lib64", f"-l{library}"]
+    return Program("bench_rmm", sources("cub"), tuple(includes), tuple(links))
+
+
+def build_programs(folder: Path, architectures: list[str]) -> set[str]:
+    try:
+        built = build([Program("bench", sources("rmm"))], folder, architectures)
+    except BuildError as error:
+        sys.exit(str(error))
+    if not built:
+        sys.exit("the benchmark needs nvcc, which is not installed")
+    if rmm := rmm_program():
+        try:
+            built |= build([rmm], folder, architectures)
+        except BuildError as error:
+            print(f"{error}\nRMM is left out, since this version did not build", file=sys.stderr)
+    return built
+
+
+def build_library() -> Path:
+    script = 'source scripts/tools.sh; need_build_tools; configure build && compile build "$1"'
+    command = ["bash", "-c", script, "bench", "libgpushim.so"]
+    if subprocess.run(command, cwd=ROOT, check=False).returncode:
+        sys.exit("the library did not build")
+    return ROOT / "build/libgpushim.so"
+
+
+def run_row(name: str, row: Row, bench: Bench, deadline: float) -> list[Result]:
+    try:
+        if time.monotonic() > deadline:
+            raise Failed("not started before the deadline")
+        return row(bench)
+    except Skipped as reason:
+        return [Result(name, outcome=str(reason), verdict="skipped")]
+    except Failed as failure:
+        lines = str(failure).splitlines()
+        print(f"{name}:\n" + textwrap.indent("\n".join(lines[-20:]), "    "), file=sys.stderr)
+        # The others may be halfway through a request.
+        bench.finish_workers()
+        return [Result(name, outcome=lines[-1][:100], verdict="failed")]
+
+
+def run_rows(bench: Bench, deadline: float) -> list[dict[str, Any]]:
+    records = []
+    for section in SECTIONS:
+        try:
+            for name in [name for name in section if name in bench.chosen]:
+                start = time.monotonic()
+                results = run_row(name, section[name], bench, deadline)
+                bench.chosen.remove(name)
+                seconds = round(time.monotonic() - start, 2)
+                for result in results:
+                    print(table_row(result), flush=True)
+                    records.append({"row": name, "row_seconds": seconds, **asdict(result)})
+        finally:
+            bench.finish_workers()
+    return records
+
+
+def main() -> int:
+    arguments = parse_arguments()
+    if arguments.list:
+        print("\n".join(NAMES))
+        return 0
+    chosen = choose(arguments.rows)
+    build_dir = arguments.build_dir.resolve()
+    if arguments.build_only:
+        built = build_programs(build_dir, arguments.arch)
+        print(f"built in {build_dir}: {', '.join(sorted(built))}")
+        return 0
+    if not (card := card_name()):
+        sys.exit("the benchmark needs a GPU, and there is none; --build-only compiles it")
+    library = checked_library(Path(arguments.library) if arguments.library else build_library())
+    built = build_programs(build_dir, arguments.arch)
+
+    start = time.monotonic()
+    print(f"Measured on {card}.\n\n{table_head()}", flush=True)
+    with tempfile.TemporaryDirectory() as scratch:
+        bench = Bench(library, build_dir, built, Path(scratch), chosen)
+        records = run_rows(bench, start + arguments.deadline)
+    counts = Counter(record["verdict"].split(",")[0].split(":")[0] for record in records)
+    summary = ", ".join(f"{counts[word]} {word}" for word in ("met", "missed", "failed", "skipped"))
+    print(f"\n{LEGEND}" + ("" if "bench_rmm" in built else " RMM is not installed."))
+    print(f"\n{summary}, in {time.monotonic() - start:.0f} s")
+    if arguments.json:
+        arguments.json.write_text(json.dumps({"card": card, "results": records}, indent=1) + "\n")
+    return 1 if counts["failed"] else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

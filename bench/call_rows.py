@@ -1,0 +1,76 @@
+"""Rows that time CUDA calls, in slices that alternate between the allocators."""
+
+from dataclasses import dataclass
+from functools import partial
+
+from bench.results import Result, alternate, number, ratio, speed_up
+from bench.workers import ALL_CORES, FEW_CORES, Bench, Row
+
+KIB, MIB, GIB = 1 << 10, 1 << 20, 1 << 30
+SLICE_S = 0.01
+
+
+@dataclass(frozen=True)
+class Calls:
+    """With `against_pool`, the baseline is the tuned pool and gpushim must also beat CUB."""
+
+    title: str
+    work: str
+    size: int
+    allocator: str
+    target: float
+    against_pool: bool = False
+    warm_up_s: float = 0.02
+
+    def __call__(self, bench: Bench) -> list[Result]:
+        variants = {"bare": ("bare", self.allocator), "gpushim": ("gpushim", self.allocator)}
+        if self.work != "launch":
+            variants |= {"tuned": ("bare", "tuned"), "cub": ("bare", "cub")}
+            variants |= {"rmm": ("rmm", "rmm")} if "bench_rmm" in bench.built else {}
+        workers = {}
+        for key, _ in variants.values():
+            program = bench.build_dir / ("bench_rmm" if key == "rmm" else "bench")
+            workers[key] = bench.worker(key, [program, "serve"], key == "gpushim", {})
+
+        def one_slice(name: str, seconds: float) -> float:
+            key, allocator = variants[name]
+            return float(workers[key].ask(f"{self.work} {self.size} {allocator} {seconds}"))
+
+        for worker in workers.values():
+            worker.ask("clear")
+            worker.run_on(ALL_CORES if self.work == "threads" else FEW_CORES)
+        for name in variants:
+            one_slice(name, self.warm_up_s)
+        slices = {name: partial(one_slice, name, SLICE_S) for name in variants}
+        samples = alternate(slices, rounds=60 if self.target == 1 else 12, seconds=2)
+
+        baseline = "tuned" if self.against_pool else "bare"
+        result = speed_up(f"{self.title}, us", samples, baseline, self.target)
+        if self.against_pool:
+            lead = ratio(samples["cub"], samples["gpushim"])
+            result.outcome += f" on the tuned pool, {number(lead.median)}x on CUB"
+            result.target += ", and ahead of CUB"
+            result.verdict = lead.at_least(1) if result.verdict == "met" else result.verdict
+        return [result]
+
+
+SIZES = {"4k": (4 * KIB, "4 KiB"), "4m": (4 * MIB, "4 MiB"), "1g": (GIB, "1 GiB")}
+CHURN = "churn of 500 blocks, 256 B to 64 MiB"
+
+ROWS: dict[str, Row] = {
+    **{
+        f"plain:{name}": Calls(f"`cudaMalloc` + `cudaFree`, {text}", "pair", size, "plain", target)
+        for (name, (size, text)), target in zip(SIZES.items(), (5, 100, 2000), strict=True)
+    },
+    "plain:launch": Calls("Allocate 16 MiB, launch, free", "temporary", 16 * MIB, "plain", 10),
+    "plain:churn": Calls(f"`cudaMalloc` {CHURN}", "churn", 500, "plain", 25, warm_up_s=0.3),
+    **{
+        f"ordered:{name}": Calls(f"Stream-ordered pair, {text}", "pair", size, "ordered", 2, True)
+        for name, (size, text) in SIZES.items()
+    },
+    "ordered:churn": Calls(f"Stream-ordered {CHURN}", "churn", 500, "ordered", 4, warm_up_s=0.2),
+    "ordered:threads": Calls("Stream-ordered pair, 8 threads", "threads", MIB, "ordered", 2),
+    "thrust:1m": Calls("Thrust sort, scan and reduce, 1M", "thrust", MIB, "plain", 2),
+    "thrust:16m": Calls("Thrust sort, scan and reduce, 16M", "thrust", 16 * MIB, "plain", 1.8),
+    "launch": Calls("A kernel launch", "launch", KIB, "plain", 1),
+}
