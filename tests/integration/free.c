@@ -121,7 +121,7 @@ CASE(without_context_events_a_free_waits, ASYNC, .talks = true,
   EQUAL(sim_pending_all(), 0);
 }
 
-CASE(an_unmap_finishes_the_postponed_wait, ALWAYS) {
+CASE(an_unmap_finishes_the_postponed_wait, ALWAYS, .env = {"SIM_EAGER=1"}) {
   CUdeviceptr range = 0;
   CUmemGenericAllocationHandle page = 0;
   CUmemAllocationProp properties = device_pages();
@@ -138,7 +138,7 @@ CASE(an_unmap_finishes_the_postponed_wait, ALWAYS) {
   EQUAL(sim_pending_all(), 1);
 }
 
-CASE(a_free_that_does_not_wait_finishes_the_postponed_wait, ALWAYS,
+CASE(a_free_that_does_not_wait_finishes_the_postponed_wait, ALWAYS, .env = {"SIM_EAGER=1"},
      .each = {"POOL=default", "POOL=shareable"}) {
   start();
   CUstream stream = new_stream();
@@ -154,7 +154,7 @@ CASE(a_free_that_does_not_wait_finishes_the_postponed_wait, ALWAYS,
 
 static void expect_no_work(void) { EQUAL(sim_pending_all(), 0); }
 
-CASE(exit_finishes_the_postponed_wait, ALWAYS) {
+CASE(exit_finishes_the_postponed_wait, ALWAYS, .env = {"SIM_EAGER=1"}) {
   EXPECT(atexit(expect_no_work) == 0);
   start();
   postpone_a_wait(new_stream(), 0);

@@ -58,7 +58,7 @@ void case_register(struct test_case *test);
 #define QUOTE(text) #text
 #define QUOTE_VALUE(macro) QUOTE(macro)
 #define HERE __FILE__ ":" QUOTE_VALUE(__LINE__)
-#define COUNT(array) (sizeof(array) / sizeof *(array))
+#define COUNT(array) (sizeof(array) / sizeof *(array)) // NOLINT(bugprone-sizeof-expression)
 #define KIB ((size_t)1 << 10)
 #define MIB ((size_t)1 << 20)
 #define GIB ((size_t)1 << 30)
