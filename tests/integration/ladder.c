@@ -144,6 +144,14 @@ CASE(a_new_context_is_rescued, ALWAYS, .env = {"SIM_CONTEXT_MEMORY=3G"}, .says =
   OK(cuCtxSynchronize());
 }
 
+CASE(a_primary_context_is_rescued, ALWAYS, .env = {"SIM_CONTEXT_MEMORY=3G"}, .says = "rescued") {
+  CUcontext context = NULL;
+  OK(cuInit(0));
+  OK(context_create(&context, 0, 0));
+  crowd_with_pending_frees(new_stream());
+  RESCUED(cuDevicePrimaryCtxRetain(&context, 0));
+}
+
 CASE(frees_that_the_driver_took_are_drained, ALWAYS, .says = "rescued") {
   CUdeviceptr block = 0;
   start();
