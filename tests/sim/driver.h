@@ -162,6 +162,7 @@ typedef struct Memory {
   Node *extents;
   uint8_t *host; /* if set, the bytes are here and not in `extents` */
   LIST_HEAD(, Use) uses;
+  Node *claims; /* the uses with an owner, which a later owner must be ordered behind */
 } Memory;
 
 Memory *memory_new(void);
@@ -209,6 +210,7 @@ typedef struct Region {
 } Region;
 
 struct Use {
+  Node claim; /* in its memory's claims while its size is not 0 */
   LIST_ENTRY(Use) link;
   Operation *operation;
   Region *region;

@@ -60,24 +60,53 @@ bool range_is_usable(uint64_t address, uint64_t bytes, const Context *context, b
   return true;
 }
 
-static void check_owners(const Use *use) {
-  uint64_t owner = use->operation->command.work.owner;
-  if (!owner) return;
-  const Use *other = NULL;
-  LIST_FOREACH(other, &use->region->memory->uses, link) {
+/* A claim's key is its offset, then a number that tells apart the claims at that offset. */
+enum { CLAIM_BITS = 20 };
+
+static void drop_claim(Use *use) {
+  if (use->claim.size) tree_remove(&use->region->memory->claims, &use->claim);
+  use->claim.size = 0;
+}
+
+/* The overlapping claim with the lowest key from `key` on. */
+static Use *next_overlap(Node *node, uint64_t key, const Use *use) { // NOLINT(misc-no-recursion)
+  while (node) {
+    uint64_t offset = node->start >> CLAIM_BITS;
+    if (node->start >= key && offset + node->longest > use->offset) {
+      Use *found = next_overlap(node->left, key, use);
+      if (found || offset >= use->offset + use->bytes) return found;
+      if (offset + node->size > use->offset) return (Use *)node;
+    }
+    node = node->right;
+  }
+  return NULL;
+}
+
+/* A claim replaces those that it covers and is ordered behind, so that reuse does not pile up. */
+static void claim(Use *use) {
+  static uint64_t serial;
+  const Operation *operation = use->operation;
+  uint64_t owner = operation->command.work.owner;
+  Node **claims = &use->region->memory->claims;
+  for (Use *other = next_overlap(*claims, 0, use); other;
+       other = next_overlap(*claims, other->claim.start + 1, use)) {
     uint64_t other_owner = other->operation->command.work.owner;
-    if (!other_owner || other_owner == owner) continue;
-    if (other->offset >= use->offset + use->bytes || use->offset >= other->offset + other->bytes)
-      continue;
-    if (!ordered_behind(use->operation, other->operation))
+    if (other_owner == owner && other->operation->mark.queue != operation->mark.queue) continue;
+    if (!ordered_behind(operation, other->operation))
       MISUSE("%#lx reused under queued work: owner %lu is not ordered behind owner %lu at %#lx",
              use->region->range.start + use->offset, owner, other_owner,
              other->region->range.start + other->offset);
+    if (other->offset >= use->offset && other->offset + other->bytes <= use->offset + use->bytes)
+      drop_claim(other);
   }
+  do use->claim.start = use->offset << CLAIM_BITS | serial++ % (1U << CLAIM_BITS);
+  while (tree_at(*claims, use->claim.start));
+  use->claim.size = use->bytes;
+  tree_insert(claims, &use->claim);
 }
 
 static void attach(Use *use) {
-  check_owners(use);
+  if (use->operation->command.work.owner) claim(use);
   use->region->references++;
   LIST_INSERT_HEAD(&use->region->memory->uses, use, link);
 }
@@ -118,6 +147,7 @@ Uses uses_of_host(Operation *operation, uint64_t address, uint64_t bytes, bool s
 
 void uses_release(Uses *uses) {
   for (size_t i = 0; i < uses->count; i++) {
+    drop_claim(&uses->items[i]);
     LIST_REMOVE(&uses->items[i], link);
     region_release(uses->items[i].region);
   }

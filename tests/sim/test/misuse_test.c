@@ -70,6 +70,16 @@ MISUSE(reuse_through_another_address, "reused under queued work") {
   sim_paint(new_stream(), base + PAGE, 64, 2, 2);
 }
 
+MISUSE(reuse_among_many_owners, "owner 5000 is not ordered behind owner 4000") {
+  CUdeviceptr block = plain(MIB);
+  CUstream stream = new_stream();
+  sim_paint(stream, block + 100000, 50000, 1, 4000);
+  for (uint64_t i = 0; i < 2000; i++) sim_paint(stream, block + i * 100, 50, 1, i + 1);
+  sim_paint(new_stream(), block + 99999, 1, 2, 4500);
+  sim_paint(new_stream(), block + 150050, 50, 2, 4600);
+  sim_paint(new_stream(), block + 149999, 1, 2, 5000);
+}
+
 MISUSE(kernel_past_the_end, "illegal address") { sim_kernel(NULL, plain(64), 65); }
 
 MISUSE(kernel_on_a_page_without_access, "illegal address") {
