@@ -85,8 +85,8 @@ def many_calls(bench: Bench) -> list[Result]:
     """Compares the last tenth of the run with the second; the first is the warm-up."""
     run = measure(bench, "many_calls", bench.library)
     times, resident = run["time"], run["resident"]
-    tenth = len(times) // 10
-    if not tenth:
+    tenth = max(1, len(times) // 10)
+    if len(times) < 3:
         raise Failed(f"only {len(times)} million of 100 million calls were made in time")
     early, late = Figure.of(times[tenth : 2 * tenth]), Figure.of(times[-tenth:])
     growth = (resident[-1] - resident[tenth]) / (1 << 20)

@@ -187,7 +187,7 @@ CASE(drain_is_skipped_when_it_cannot_help, "alone") {
 }
 
 // A fence must stand where the free was. One recorded later would stand behind the gate.
-CASE(memory_freed_before_a_parked_kernel_is_obtainable, "alone") {
+CASE(memory_freed_before_a_parked_kernel_is_obtainable, "alone needs_library") {
   cudaStream_t stream = new_stream(), other = new_stream();
   if (free_bytes() < 2 * REQUEST) skip("needs 16 GiB of free device memory");
   for (Store store : {Store::plain, Store::ordered}) {

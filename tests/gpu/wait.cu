@@ -87,7 +87,10 @@ COLD_CASE(one_of_two_deadlocked_workers_fails, "beyond alone GPUSHIM_WAIT=10m") 
   auto hold_and_ask = [&] {
     PLAIN(share(45));
     holding.meet(2);
-    return work_with(Store::plain, 20, 0);
+    int status = work_with(Store::plain, 20, 0);
+    // The one that is refused lingers, so the other finishes only if it goes on waiting.
+    if (status == REFUSED) sleep_ms(300);
+    return status;
   };
   int first = start_worker(hold_and_ask), second = start_worker(hold_and_ask);
   int one = wait_for_child(first), other = wait_for_child(second);
