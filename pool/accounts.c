@@ -1,0 +1,63 @@
+#include "pool/arena_private.h"
+
+void arena_add_account(struct arena *arena, struct account *account) {
+  lock(&arena->lock);
+  account->next = arena->accounts;
+  arena->accounts = account;
+  unlock(&arena->lock);
+}
+
+/* `used` includes the shelves and never passes a mark, so a block from a shelf cannot raise one.
+ * Before a mark is raised, this thread's shelves are emptied to keep it exact. Other threads'
+ * shelves are left alone, or busy threads would empty each other's for ever. */
+void account_charge(struct arena *arena, const struct order *order) {
+  struct account *account = order->account;
+  account->used += order->bytes;
+  if (account->used <= lesser(account->high[MARK_USED], account->high[MARK_RESERVED])) return;
+  for (struct lane *lane = arena->lanes; lane; lane = lane->next)
+    if (atomic_load_explicit(&lane->thread, memory_order_relaxed) == order->thread)
+      arena_empty_shelf(arena, lane);
+  for (int mark = 0; mark < MARKS; mark++)
+    account->high[mark] = greater(account->high[mark], account->used);
+}
+
+uint64_t arena_account_used(struct arena *arena, struct account *account, uint64_t high[MARKS]) {
+  lock(&arena->lock);
+  arena_empty_shelves(arena);
+  uint64_t used = account->used;
+  for (int mark = 0; high && mark < MARKS; mark++) high[mark] = account->high[mark];
+  unlock(&arena->lock);
+  return used;
+}
+
+void arena_reset_mark(struct arena *arena, struct account *account, int mark) {
+  lock(&arena->lock);
+  arena_empty_shelves(arena);
+  account->high[mark] = account->used;
+  unlock(&arena->lock);
+}
+
+/* Spilled blocks are the only ones that are freed like this, so only their zone is searched. */
+void arena_empty_account(struct arena *arena, struct account *account) {
+  lock(&arena->lock);
+  for (struct range *range = arena->ranges.zones[ZONE_SPILL].first; range && account->used;) {
+    uint64_t address = range->address;
+    if (range->state == RANGE_TAKEN && range->account == account &&
+        atomic_exchange(&range->key, 0)) {
+      arena->frees++;
+      arena_put(arena, range);
+      range = ranges_find(&arena->ranges, address);
+    }
+    range = range->after;
+  }
+  unlock(&arena->lock);
+}
+
+uint64_t arena_kept(struct arena *arena) {
+  uint64_t kept = 0;
+  lock(&arena->lock);
+  for (const struct account *account = arena->accounts; account; account = account->next)
+    kept = plus(kept, minus(gauge_read(&account->threshold), account->used));
+  unlock(&arena->lock);
+  return kept;
+}

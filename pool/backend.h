@@ -1,0 +1,62 @@
+/* All that the pool needs from the outside: blocks, pages, fences and time.
+ *
+ * `device`, `context` and `stream` are the caller's own tokens, which the pool only passes back. A
+ * call that fails changes nothing. Only context_wait and block_free may wait for the device. */
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+
+/* Any other positive value is an error code of the backend, which the pool hands on. */
+enum status {
+  STATUS_OK = 0,
+  STATUS_INVALID = 1,   /* the address is the pool's, but no live block starts there */
+  STATUS_FULL = 2,      /* out of memory */
+  STATUS_DECLINED = -1, /* nothing was done: leave the call to the driver */
+  STATUS_BUSY = -2,     /* the fence has not retired */
+};
+
+/* Where work is queued: one stream or, with a null stream, a whole context. */
+struct queue {
+  void *context;
+  void *stream;
+};
+
+struct backend {
+  int (*block_create)(void *context, uint64_t bytes, uint64_t *address);
+  /* The program's own free, in stream order if the queue names a stream. */
+  int (*block_free)(struct queue queue, uint64_t address);
+  /* Gives an idle block back. The card has it once blocks_settle has said so. */
+  int (*block_return)(void *context, uint64_t address);
+  bool (*blocks_settle)(void *context);
+  /* Waits for all queued work, or declines if that is not safe now. */
+  int (*context_wait)(void *context);
+
+  int (*reserve)(void *device, uint64_t bytes, uint64_t *base);
+  int (*page_create)(void *device, uint64_t bytes, bool on_host, uint64_t *page);
+  int (*page_release)(void *device, uint64_t page);
+  int (*map)(void *device, uint64_t address, uint64_t bytes, uint64_t page);
+  /* These two take any run of whole, mapped pages. */
+  int (*grant)(void *device, uint64_t address, uint64_t bytes);
+  int (*unmap)(void *device, uint64_t address, uint64_t bytes);
+
+  int (*event_create)(struct queue queue, void **event);
+  void (*event_destroy)(struct queue queue, void *event);
+  /* On a whole context, also orders the context's later work behind the event; may decline. */
+  int (*event_record)(struct queue queue, void *event);
+  int (*event_query)(struct queue queue, void *event);
+  /* Tells the driver that the event has retired, so that it finishes the frees before it. */
+  void (*event_settle)(struct queue queue, void *event);
+  /* Orders the waiter's later work behind an event of `queue`. */
+  int (*event_await)(struct queue waiter, struct queue queue, void *event);
+
+  /* Free bytes on the card. False if there is no way to ask now. */
+  bool (*room)(void *device, uint64_t *bytes);
+  /* Bytes that host pages may still take. */
+  uint64_t (*host_room)(void *device);
+  /* Makes the driver give up what its own pools and graphs keep. */
+  void (*trim)(void *device);
+
+  uint64_t (*now)(void *device); /* ns */
+  void (*sleep)(void *device, uint64_t ns);
+};

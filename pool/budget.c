@@ -1,0 +1,62 @@
+#include "pool/budget.h"
+
+/* Asking costs 6 us, which is little beside taking this much. */
+#define SAMPLE_BYTES (64 * MIB)
+
+void budget_init(struct budget *budget, const struct backend *backend, void *device, uint64_t total,
+                 uint64_t limit, uint64_t spill_limit) {
+  *budget = (struct budget){.backend = backend,
+                            .device = device,
+                            .total = total,
+                            .limit = limit,
+                            .spill_limit = spill_limit,
+                            .room = total,
+                            .unsampled = SAMPLE_BYTES,
+                            .time = (uint32_t)(backend->now(device) / MILLISECOND)};
+}
+
+uint64_t budget_card_room(struct budget *budget) {
+  uint64_t room = 0;
+  if (!budget->backend->room(budget->device, &room))
+    return minus(budget->total, gauge_read(&budget->held));
+  gauge_set(&budget->room, room);
+  gauge_set(&budget->unsampled, 0);
+  return room;
+}
+
+uint64_t budget_room(struct budget *budget, uint64_t headroom) {
+  return lesser(minus(budget_card_room(budget), headroom),
+                minus(budget->limit, gauge_read(&budget->held)));
+}
+
+uint64_t budget_spill_room(struct budget *budget) {
+  uint64_t left = minus(budget->spill_limit, gauge_read(&budget->spilled));
+  return left ? lesser(left, budget->backend->host_room(budget->device)) : 0;
+}
+
+bool budget_charge(struct budget *budget, uint64_t bytes, uint64_t headroom) {
+  if (headroom && budget_card_room(budget) < plus(bytes, headroom)) return false;
+  uint64_t held = gauge_read(&budget->held);
+  do {
+    if (bytes > minus(budget->limit, held)) return false;
+  } while (!atomic_compare_exchange_weak(&budget->held, &held, held + bytes));
+  return true;
+}
+
+void budget_confirm(struct budget *budget, uint64_t bytes) {
+  gauge_raise(&budget->peak_held, lesser(gauge_read(&budget->held), budget->total));
+  atomic_fetch_add(&budget->taken, bytes);
+  /* An estimate: an update that another thread overwrites is made good by the next sample. */
+  gauge_set(&budget->room, minus(gauge_read(&budget->room), bytes));
+  if (atomic_fetch_add(&budget->unsampled, bytes) + bytes >= SAMPLE_BYTES)
+    (void)budget_card_room(budget);
+}
+
+void budget_refund(struct budget *budget, uint64_t bytes) {
+  atomic_fetch_sub(&budget->held, bytes);
+}
+
+void budget_note_return(struct budget *budget, uint64_t bytes) {
+  atomic_fetch_add(&budget->returned, bytes);
+  atomic_fetch_add(&budget->room, bytes);
+}

@@ -1,0 +1,51 @@
+/* What this process holds of one card and of the host, against its limits. Thread-safe.
+ *
+ * Memory is charged before it is asked for, so that two threads cannot both pass the limit. The
+ * charge is then confirmed, or refunded if the driver refused. */
+#pragma once
+
+#include "pool/backend.h"
+#include "pool/units.h"
+
+struct budget {
+  const struct backend *backend;
+  void *device;
+  uint64_t total;       /* the card */
+  uint64_t limit;       /* or UINT64_MAX */
+  uint64_t spill_limit; /* host bytes */
+
+  gauge held, peak_held;
+  gauge spilled, peak_spilled;
+  gauge taken, returned; /* since the start */
+  gauge room;            /* the card's free bytes when last asked, less what was taken since */
+  gauge unsampled;       /* bytes taken since then */
+  _Atomic uint32_t time; /* ms, moved on by each tick: a clock that costs nothing to read */
+};
+
+void budget_init(struct budget *budget, const struct backend *backend, void *device, uint64_t total,
+                 uint64_t limit, uint64_t spill_limit);
+
+/* Asks the driver for the card's free bytes. */
+uint64_t budget_card_room(struct budget *budget);
+/* What the card and the limit allow now, with `headroom` bytes of the card left free. */
+uint64_t budget_room(struct budget *budget, uint64_t headroom);
+/* What the spill budget and the host allow now. */
+uint64_t budget_spill_room(struct budget *budget);
+
+/* Whether the card was nearly full when last seen. Makes no driver call. */
+static inline bool budget_is_crowded(const struct budget *budget) {
+  return gauge_read(&budget->room) < budget->total / 50;
+}
+
+/* False if the bytes would pass the limit, or leave less than a non-zero `headroom` on the card. */
+bool budget_charge(struct budget *budget, uint64_t bytes, uint64_t headroom);
+void budget_confirm(struct budget *budget, uint64_t bytes);
+void budget_refund(struct budget *budget, uint64_t bytes);
+
+/* Notes that refunded bytes had been held for good, and are new room for whoever waits. */
+void budget_note_return(struct budget *budget, uint64_t bytes);
+
+static inline void budget_return(struct budget *budget, uint64_t bytes) {
+  budget_refund(budget, bytes);
+  budget_note_return(budget, bytes);
+}

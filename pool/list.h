@@ -1,0 +1,30 @@
+/* Circular, doubly linked lists whose links sit inside their members. */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+
+struct link {
+  struct link *previous, *next;
+};
+
+#define OWNER(pointer, type, member) ((type *)(void *)((char *)(pointer)-offsetof(type, member)))
+
+static inline void list_init(struct link *head) { head->previous = head->next = head; }
+static inline bool list_is_empty(const struct link *head) { return head->next == head; }
+
+static inline void list_insert_after(struct link *place, struct link *link) {
+  link->previous = place;
+  link->next = place->next;
+  place->next->previous = link;
+  place->next = link;
+}
+
+static inline void list_append(struct link *head, struct link *link) {
+  list_insert_after(head->previous, link);
+}
+
+static inline void list_remove(struct link *link) {
+  link->previous->next = link->next;
+  link->next->previous = link->previous;
+}

@@ -1,0 +1,154 @@
+#include "pool/pool.h"
+
+/* On a nearly full card, even memory that a threshold asks for goes until this much is free. */
+#define LAST_ROOM (256 * MIB)
+
+void pool_init(struct pool *pool, const struct backend *backend, void *device,
+               struct pool_settings settings) {
+  pool->settings = settings;
+  pool->stopping = false;
+  budget_init(&pool->budget, backend, device, settings.total, settings.limit, settings.spill);
+  allowance_init(&pool->allowance, &pool->budget, settings.idle);
+  cache_init(&pool->cache, &pool->budget);
+  arena_init(&pool->arena, &pool->budget, settings.idle);
+  ledger_init(&pool->ledger, &pool->budget);
+}
+
+void pool_destroy(struct pool *pool) {
+  cache_destroy(&pool->cache);
+  arena_destroy(&pool->arena);
+  ledger_destroy(&pool->ledger);
+}
+
+int pool_allocate(struct pool *pool, struct home *home, const struct order *order,
+                  uint64_t *address) {
+  int status =
+      cache_allocate(&pool->cache, home, order->bytes, order->tag, order->headroom, address);
+  if (status != STATUS_FULL || order->effort != EFFORT_SPILL) return status;
+  return arena_allocate(&pool->arena, order, address) == STATUS_OK ? STATUS_OK : STATUS_FULL;
+}
+
+struct totals pool_totals(struct pool *pool) {
+  struct totals totals = {0};
+  cache_count(&pool->cache, &totals);
+  arena_count(&pool->arena, &totals);
+  ledger_count(&pool->ledger, &totals);
+  return totals;
+}
+
+void pool_count_tags(struct pool *pool, uint64_t live[BLOCK_TAGS]) {
+  cache_count_tags(&pool->cache, live);
+  arena_count_tags(&pool->arena, live);
+  ledger_count_tags(&pool->ledger, live);
+}
+
+uint64_t pool_progress(const struct pool *pool) {
+  return gauge_read(&pool->budget.returned) + gauge_read(&pool->cache.retired) +
+         gauge_read(&pool->arena.freed);
+}
+
+void pool_collect(struct pool *pool) {
+  cache_collect(&pool->cache);
+  arena_collect(&pool->arena);
+}
+
+static uint64_t release_pages(struct pool *pool, uint64_t bytes, uint32_t age) {
+  uint64_t released = 0;
+  for (uint64_t batch = 1; batch && released < bytes && !pool->stopping; released += batch)
+    batch = arena_release(&pool->arena, bytes - released, age);
+  return released;
+}
+
+uint64_t pool_release(struct pool *pool, uint64_t bytes) {
+  uint64_t released = cache_release(&pool->cache, bytes, 0);
+  return released + release_pages(pool, minus(bytes, released), 0);
+}
+
+/* An upper bound: spare pages may be pending, and idle ranges may share a page with a block. */
+static uint64_t idle_pages(const struct pool *pool) {
+  return lesser(gauge_read(&pool->arena.pages.spare), gauge_read(&pool->arena.ranges.idle));
+}
+
+/* Idle pages beyond what the program's pools ask to keep. */
+static uint64_t unasked_pages(struct pool *pool) {
+  uint64_t idle = idle_pages(pool);
+  return idle ? minus(idle, arena_kept(&pool->arena)) : 0;
+}
+
+uint64_t pool_trim_arena(struct pool *pool, uint64_t keep) {
+  arena_collect(&pool->arena);
+  return release_pages(pool, keep ? minus(idle_pages(pool), keep) : UINT64_MAX, 0);
+}
+
+static void enforce_allowance(struct pool *pool, uint64_t allowed) {
+  uint64_t blocks = gauge_read(&pool->cache.idle);
+  allowance_note_idle(&pool->allowance, blocks + idle_pages(pool));
+  if (blocks + idle_pages(pool) <= allowed) return;
+  uint64_t pages = unasked_pages(pool);
+  uint64_t excess = minus(blocks + pages, allowed);
+  if (!excess) return;
+  /* The store that has more gives first. */
+  uint64_t released = pages > blocks ? release_pages(pool, lesser(excess, pages), 0) : 0;
+  released += cache_release(&pool->cache, minus(excess, released), 0);
+  if (pages <= blocks) released += release_pages(pool, lesser(minus(excess, released), pages), 0);
+  if (released) allowance_note_given(&pool->allowance, released);
+}
+
+int pool_free(struct pool *pool, uint64_t address, void *stream, bool postpone,
+              struct block_facts *facts) {
+  struct disposal how = {stream, postpone, allowance_bytes(&pool->allowance)};
+  struct disposed result;
+  int status = cache_free(&pool->cache, address, how, &result);
+  if (status != STATUS_OK) return status;
+  *facts = result.facts;
+  if (result.too_long) allowance_note_given(&pool->allowance, result.too_long);
+  if (!stream) enforce_allowance(pool, how.keep);
+  return STATUS_OK;
+}
+
+bool pool_has_surplus(struct pool *pool) {
+  if (gauge_read(&pool->arena.ranges.leaving)) return true;
+  uint64_t pages = gauge_read(&pool->arena.pages.spare);
+  if (!pages) return false;
+  uint64_t blocks = gauge_read(&pool->cache.idle);
+  uint64_t allowed = allowance_bytes(&pool->allowance);
+  allowance_note_idle(&pool->allowance, pages + blocks);
+  return pages + blocks > allowed && pages > arena_kept(&pool->arena);
+}
+
+void pool_shed(struct pool *pool) {
+  pool_collect(pool);
+  enforce_allowance(pool, allowance_bytes(&pool->allowance));
+}
+
+uint64_t pool_tick_interval(uint64_t idle) {
+  return greater(5 * MILLISECOND, lesser(idle / 8, 100 * MILLISECOND));
+}
+
+static void release_old(struct pool *pool) {
+  uint64_t idle = pool->settings.idle;
+  /* The time of a free is the tick before it. Ages wrap after 49 days. */
+  uint64_t age = plus(idle, idle ? pool_tick_interval(idle) : 0) / MILLISECOND;
+  if (age > INT32_MAX) return;
+  (void)cache_release(&pool->cache, UINT64_MAX, (uint32_t)age);
+  (void)release_pages(pool, unasked_pages(pool), (uint32_t)age);
+}
+
+void pool_tick(struct pool *pool) {
+  struct budget *budget = &pool->budget;
+  uint64_t now = budget->backend->now(budget->device);
+  budget->time = (uint32_t)(now / MILLISECOND);
+  uint64_t retired = gauge_read(&pool->cache.retired);
+  pool_collect(pool);
+  allowance_tick(&pool->allowance, now);
+  release_old(pool);
+  if (!budget_is_crowded(budget) && !gauge_read(&pool->cache.idle) && !idle_pages(pool)) return;
+
+  uint64_t room = budget_card_room(budget);
+  /* A free that did not wait had no moment of its own to give back what it should. */
+  if (budget_is_crowded(budget) || retired != gauge_read(&pool->cache.retired))
+    enforce_allowance(pool, allowance_bytes(&pool->allowance));
+  uint64_t last_room = lesser(LAST_ROOM, budget->total / 64);
+  if (room < last_room && idle_pages(pool) > SLOT_BYTES)
+    (void)release_pages(pool, minus(last_room, gauge_read(&budget->room)), 0);
+}
