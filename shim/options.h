@@ -22,8 +22,16 @@ struct options {
   uint64_t drain_timeout; /* ns */
   uint64_t idle;          /* ns, or DURATION_NEVER */
   enum fill fill;
+  enum toggle flush;
+  struct amount limit;
+  uint64_t wait; /* ns */
+  struct amount spill;
   enum log_level log;
   char log_file[PATH_PATTERN_MAX + 1]; /* not yet expanded; empty for stderr */
+  char stats[PATH_PATTERN_MAX + 1];    /* empty for none */
+  char trace[PATH_PATTERN_MAX + 1];    /* empty for none */
+  struct amount trace_max;
+  char dir[PATH_PATTERN_MAX + 1]; /* empty for the user's runtime folder */
 };
 
 /* With the type of the field that each fills. */
