@@ -17,4 +17,5 @@ cuda_headers = declare_dependency(compile_args: ['-isystem', cuda_include])
 
 subdir('pool')
 subdir('shim')
+subdir('cli')
 subdir('tests')
