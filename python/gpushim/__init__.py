@@ -1,0 +1,1 @@
+"""The parts of gpushim that are written in Python: see `gpushim.report`."""

@@ -1,0 +1,18 @@
+/* Tells the user why a call ran out of memory, who holds the card and which option would have
+ * helped, in at most EXPLAIN_LINES_MAX lines at the error level.
+ *
+ * A failure like one that was just explained is only counted, so that a search for a batch size
+ * does not flood the log. All calls are thread-safe and keep errno. */
+#pragma once
+
+#include "shim/observe/failure.h"
+
+enum { EXPLAIN_LINES_MAX = 12 };
+
+/* May load NVML: hold no lock. */
+void explain_failure(const struct failure *failure);
+
+/* At exit: explains the last failure if it was only counted, since it may have ended the job. */
+void explain_finish(void);
+
+void explain_after_fork(void);

@@ -1,0 +1,53 @@
+/* Everything that is known about a call that ran out of memory. Sizes are in bytes, as they stood
+ * after the last step of the ladder. Strings are static. What is not known stays zero. */
+#pragma once
+
+#include "shim/callers.h"
+#include "shim/counters.h"
+
+#include <stdbool.h>
+#include <stdint.h>
+
+enum failure_step {
+  FAILURE_REUSE,
+  FAILURE_RELEASE,
+  FAILURE_DRAIN,
+  FAILURE_FLUSH,
+  FAILURE_WAIT,
+  FAILURE_SPILL,
+  FAILURE_STEPS
+};
+
+enum step_outcome {
+  OUTCOME_SKIPPED, /* it could not have helped */
+  OUTCOME_RAN,
+  OUTCOME_TIMED_OUT,
+  OUTCOME_OFF, /* by its option */
+};
+
+struct step_result {
+  enum step_outcome outcome;
+  uint64_t recovered;
+  uint64_t ns;
+};
+
+struct failure {
+  const char *function;  /* the driver's, such as "cuMemAlloc" */
+  uint64_t asked;        /* 0 if unknown, as for a launch */
+  uint64_t shortfall;    /* how much more room it needed */
+  uint8_t library;       /* that asked */
+  const char *framework; /* such as "PyTorch" if that caching allocator asked, or null */
+  bool over_limit;       /* GPUSHIM_LIMIT refused, not the card */
+  bool can_spill;        /* this kind of call could take host pages, were GPUSHIM_SPILL set */
+
+  struct card card;
+  struct counters counters;
+  uint64_t free;       /* on the card, as the driver says, whatever the limit */
+  uint64_t forwarded;  /* ours on the card but not in counters.held, such as cuMemCreate pages */
+  uint64_t neighbours; /* held by other gpushim processes, from the shared records */
+  uint64_t flushable;  /* live in frameworks that the flush step asks, or would if it were on */
+  uint64_t host_available; /* host memory that a spill could still take; 0 if unknown */
+  uint64_t live_by_library[LIBRARIES_MAX];
+
+  struct step_result steps[FAILURE_STEPS];
+};

@@ -1,0 +1,34 @@
+/* Who uses a card, according to NVIDIA's management library, which is loaded at run time if it is
+ * there. Each call starts and stops NVML, which can take a second: call with no lock held.
+ *
+ * In a container the process ids may be the host's, and the list may be partial or empty. */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+enum { NVML_PROCESSES_MAX = 128 };
+
+struct nvml_process {
+  uint32_t pid;
+  uint64_t bytes; /* 0 if NVML does not say */
+};
+
+struct nvml_processes {
+  size_t count;
+  struct nvml_process list[NVML_PROCESSES_MAX]; /* largest first */
+};
+
+struct uuid_text {
+  char text[48];
+};
+
+/* "GPU-01234567-89ab-...", as nvidia-smi -L prints it. */
+struct uuid_text uuid_text(const uint8_t uuid[16]);
+
+/* False, with an empty list, if NVML is missing, fails or does not know the card. */
+bool nvml_processes(const uint8_t uuid[16], struct nvml_processes *processes);
+
+/* Such as "580.178.04". False if NVML is missing or fails. */
+bool nvml_driver_version(char *version, size_t size);

@@ -1,0 +1,60 @@
+/* GPUSHIM_TRACE: a stream of events that Perfetto and `gpushim report` read (docs/formats.md).
+ *
+ * An event is queued in memory and reaches the file at the next trace_flush. None is dropped: the
+ * thread that finds the queue full writes it out. At the size cap, or after a write error, one
+ * warning is logged and tracing ends.
+ *
+ * Every call is thread-safe, keeps errno and does nothing while tracing is off. None takes a lock
+ * of the pool or of the loader, so events may be recorded under the pool's locks. Names must be
+ * static strings, and times come from clock_now. */
+#pragma once
+
+#include "shim/counters.h"
+
+#include <stdatomic.h>
+#include <stdbool.h>
+#include <stdint.h>
+
+enum { TRACE_VERSION = 1 };
+
+enum trace_kind {
+  TRACE_PLAIN,   /* cuMemAlloc */
+  TRACE_ORDERED, /* cuMemAllocAsync */
+  TRACE_MAPPED,  /* cuMemCreate; the address is the handle */
+};
+
+extern atomic_bool trace_is_on;
+
+static inline bool trace_enabled(void) {
+  return atomic_load_explicit(&trace_is_on, memory_order_relaxed);
+}
+
+/* Call at the first use of CUDA. Later calls do nothing. */
+void trace_open(void);
+
+/* Names a card and gives its size. Call once for each, when the process first uses it. */
+void trace_device(const struct card *card);
+
+/* Readers sum these two to get live bytes. So a free repeats the bytes and the library of its
+ * allocation, and a block that dies with its context needs a free too. */
+void trace_allocate(int device, uint64_t address, uint64_t bytes, enum trace_kind kind,
+                    uint8_t library);
+void trace_free(int device, uint64_t address, uint64_t bytes, uint8_t library);
+
+/* A sample that equals the device's last one is left out. */
+void trace_counters(int device, const struct counters *counters);
+
+void trace_step(int device, const char *step, uint64_t start_ns, uint64_t end_ns,
+                uint64_t recovered);
+
+/* `function` is the driver's, and `bytes` is 0 if unknown. A failure is flushed at once. */
+void trace_rescue(int device, const char *function, uint64_t bytes, uint8_t library);
+void trace_failure(int device, const char *function, uint64_t bytes, uint8_t library);
+
+/* Makes no system call when nothing is queued. */
+void trace_flush(void);
+
+void trace_close(void);
+
+/* In the child: leaves the parent's file alone. Tracing is off until the child's trace_open. */
+void trace_after_fork(void);
