@@ -1,0 +1,80 @@
+/* What this user's processes tell each other about a card, through records in GPUSHIM_DIR.
+ *
+ * There is no daemon and no shared lock, so no call waits for another process. A record counts for
+ * as long as its writer holds a file lock on it. When the folder or its records are unusable, a
+ * process that waits gets one warning and plain polling; any other process says nothing.
+ *
+ * Call after options_load. Every call is thread-safe, keeps errno and is no cancellation point.
+ * The module's one lock is innermost: nothing but the log is called while it is held. */
+#pragma once
+
+#include "shim/counters.h"
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+/* Set by `gpushim run`: the folder in which each process leaves its counters for the summary. */
+#define SUMMARY_VARIABLE "_GPUSHIM_SUMMARY"
+
+/* Call at the first use of CUDA. */
+void neighbours_note_cuda(void);
+
+/* Call about ten times a second for each card in use. */
+void neighbours_publish(const struct card *card, const struct counters *counters);
+
+/* Call at exit, after a last publish. Removes the records; later publishing is ignored. */
+void neighbours_finish(void);
+
+/* In the child: forgets the parent's records and turns, and leaves them in place. */
+void neighbours_after_fork(void);
+
+/* Whether another process is waiting for memory on the card. Reads the folder. */
+bool neighbours_waiting(const struct card *card);
+
+/* The same, from an answer up to 2 ms old: cheap enough to ask before each driver allocation. If
+ * true, a process that has GPUSHIM_WAIT set takes a turn before it asks the driver. */
+bool neighbours_queue_ahead(const struct card *card);
+
+/* One thread's place in the queue for a card. */
+struct turn {
+  uint64_t wanted; /* bytes that must be free on the card; may be changed between polls */
+  uint64_t holds;  /* bytes that the process keeps on the card while it waits; likewise */
+  uint64_t serial; /* private */
+};
+
+enum verdict {
+  VERDICT_TRY,   /* ask the driver: that takes nothing from an earlier waiter */
+  VERDICT_HOLD,  /* an earlier waiter goes first. At the deadline, ask the driver all the same */
+  VERDICT_YIELD, /* waiting cannot help unless a waiter fails, and this is the one: stop waiting */
+};
+
+void neighbours_join(struct turn *turn, const struct card *card, uint64_t wanted, uint64_t holds);
+
+/* Call every few ms, with the driver's own count of free bytes. Others pass over a turn that has
+ * not polled for a second, until it polls again. */
+enum verdict neighbours_poll(struct turn *turn, uint64_t free_bytes);
+
+/* Call after the allocation or after giving up, whatever the last verdict. */
+void neighbours_leave(struct turn *turn);
+
+/* Another live process on one card. Its text may hold any bytes, and ends in a null. */
+struct neighbour {
+  uint64_t process; /* tells processes apart where ids repeat */
+  int pid;          /* as this process sees it, or else as that one does */
+  char command[32];
+  struct card card; /* with the ordinal that it has in that process */
+  struct counters counters;
+  uint64_t wanted;     /* bytes that its threads are waiting for, or 0 */
+  uint64_t waiting_ns; /* how long the first of them has waited */
+};
+
+struct neighbours_problem {
+  char text[512];
+};
+
+/* Fills `list` with up to `capacity` neighbours on `card`, or on all cards for null, in no order,
+ * and returns how many. `problem` may be null; it is left empty, or says what could not be read.
+ * Logs nothing and creates nothing. */
+size_t neighbours_list(const struct card *card, struct neighbour *list, size_t capacity,
+                       struct neighbours_problem *problem);
