@@ -1,0 +1,86 @@
+/* Which library made a driver call. The answer is the first frame that is not a wrapper: gpushim,
+ * the driver, the CUDA runtime, and Python's bindings to them (CuPy's, cuda-python, ctypes, cffi).
+ *
+ * Stacks are walked by libgcc's unwinder, loaded at first use. Without it the answer is the library
+ * of the return address, or none. Everything here keeps errno. */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+enum { LIBRARIES_MAX = 64, LIBRARY_NAME_SIZE = 48 };
+
+enum framework { FRAMEWORK_NONE, FRAMEWORK_TORCH, FRAMEWORK_CUPY, FRAMEWORK_NUMBA };
+
+#define FRAMEWORK_BIT(framework) (1U << (framework))
+
+struct asker {
+  char library[LIBRARY_NAME_SIZE]; /* "PyTorch", "libcublas", a program's name, or "unknown" */
+  enum framework framework;        /* whose own allocator made the call */
+  /* That allocator empties its cache and tries again. A stack does not show which driver call was
+   * made, so this holds only for cuMemAlloc, cuMemAllocManaged and cuMemCreate. */
+  bool retries;
+  unsigned allocators; /* FRAMEWORK_BITs: allocators anywhere on the stack, which may hold locks */
+  bool from_binding;   /* only wrappers lie between the call and the interpreter or CuPy */
+};
+
+/* For the slow path only, with no lock held: to tell Numba's and CuPy's allocators from other
+ * Python code it asks the interpreter, for at most 0.25 s, unless GPUSHIM_FLUSH is off. Defined in
+ * flush/asker.c. */
+struct asker asker_find(void);
+
+/* Valid for the life of the process. "unknown" for 0 and for an id that was never given out. */
+const char *library_name(uint8_t id);
+
+void callers_after_fork(void);
+
+/* What follows, down to library_of_caller, is a thread's cache and is private to this module. */
+
+enum { CALLER_CACHE_BITS = 7 };
+
+struct caller_cache {
+  /* Return addresses that are not in a wrapper. */
+  struct caller_site {
+    const void *address;
+    uint8_t library;
+  } sites[1 << CALLER_CACHE_BITS];
+  /* Calls through wrappers, with the stack slot that holds the first return address beyond them.
+   * The slot is read on every hit, since two libraries may call at the same depth. */
+  struct caller_route {
+    const void *address, *frame;
+    const void *const *slot;
+  } routes[1 << CALLER_CACHE_BITS];
+};
+
+extern _Thread_local struct caller_cache *caller_cache __attribute__((tls_model("initial-exec")));
+
+uint8_t caller_cache_miss(const void *return_address, const void *frame);
+
+static inline size_t caller_index(const void *address, const void *frame) {
+  uint64_t key = (uintptr_t)address + (uintptr_t)frame;
+  return (size_t)(key * UINT64_C(0x9e3779b97f4a7c15) >> (64 - CALLER_CACHE_BITS));
+}
+
+/* The return address beyond the wrappers if this route is known, or else the one given. */
+__attribute__((no_sanitize_address)) static inline const void *
+caller_follow(const struct caller_cache *cache, const void *return_address, const void *frame) {
+  const struct caller_route *route = &cache->routes[caller_index(return_address, frame)];
+  return route->address == return_address && route->frame == frame ? *route->slot : return_address;
+}
+
+/* An id below LIBRARIES_MAX, 0 for unknown. Pass the hook's own __builtin_return_address(0) and
+ * __builtin_frame_address(0), with no lock held.
+ *
+ * A hit is a few loads. A miss walks the stack, but after the first 10 ms walks get 1% of the time;
+ * beyond that, the answer is the library of the return address. Python code counts as the
+ * interpreter, and a library loaded where an unloaded one was inherits its name. */
+static inline uint8_t library_of_caller(const void *return_address, const void *frame) {
+  const struct caller_cache *cache = caller_cache;
+  if (cache) {
+    const void *address = caller_follow(cache, return_address, frame);
+    const struct caller_site *site = &cache->sites[caller_index(address, NULL)];
+    if (address && site->address == address) return site->library;
+  }
+  return caller_cache_miss(return_address, frame);
+}
