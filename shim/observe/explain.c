@@ -1,0 +1,72 @@
+#include "shim/observe/explain.h"
+
+#include "shim/clock.h"
+#include "shim/observe/explanation.h"
+#include "shim/observe/repeats.h"
+#include "shim/observe/turn.h"
+
+#include <inttypes.h>
+
+/* Also keeps the lines of two threads apart. Not held while NVML loads: a thread that fails inside
+ * a library's constructor holds the loader's lock. */
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+
+static struct {
+  struct repeats repeats;
+  uint64_t unexplained; /* since the last explanation */
+  struct failure last;  /* valid if there are any */
+} state;
+
+static const struct nvml_processes no_processes;
+
+static bool deserves_explanation(const struct failure *failure) {
+  /* NVML is too slow to ask about every repeat. */
+  struct holders holders = find_holders(failure, &no_processes, 0);
+  struct failure_kind kind = {failure->function, failure->card.ordinal, failure->library,
+                              failure->over_limit, advise(failure, &holders, &options).cure};
+  struct turn turn = turn_begin(&lock);
+  enum verdict verdict = repeats_judge(&state.repeats, &kind, clock_now());
+  if (verdict != VERDICT_EXPLAIN) {
+    state.unexplained++;
+    state.last = *failure;
+  }
+  if (verdict == VERDICT_MENTION)
+    log_line(LOG_LEVEL_ERROR, "another failure of the same kind; for now, these are only counted");
+  turn_end(turn);
+  return verdict == VERDICT_EXPLAIN;
+}
+
+/* Holds the lock. */
+static void explain(const struct failure *failure, const struct nvml_processes *processes) {
+  explanation_log(failure, processes);
+  if (state.unexplained)
+    log_line(LOG_LEVEL_ERROR, "  earlier: %" PRIu64 " more failed since the last explanation",
+             state.unexplained);
+  state.unexplained = 0;
+}
+
+void explain_failure(const struct failure *failure) {
+  if (!log_enabled(LOG_LEVEL_ERROR) || !deserves_explanation(failure)) return;
+  struct nvml_processes processes;
+  nvml_processes(failure->card.uuid, &processes);
+  struct turn turn = turn_begin(&lock);
+  explain(failure, &processes);
+  turn_end(turn);
+}
+
+void explain_finish(void) {
+  struct turn turn = turn_begin(&lock);
+  if (state.unexplained) {
+    state.unexplained--;
+    log_line(LOG_LEVEL_ERROR, "the last failure before this process ended:");
+    /* What NVML says now is no longer what held the card then. */
+    explain(&state.last, &no_processes);
+  }
+  turn_end(turn);
+}
+
+void explain_after_fork(void) {
+  pthread_mutex_init(&lock, NULL);
+  state.repeats = (struct repeats){0};
+  state.unexplained = 0;
+}

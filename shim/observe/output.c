@@ -1,0 +1,272 @@
+#include "shim/observe/output.h"
+
+#include "shim/clock.h"
+#include "shim/log.h"
+#include "shim/paths.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/file.h>
+#include <unistd.h>
+
+enum { NAMES_MAX = 1000, HEAD_SIZE = 512 };
+
+/* What claiming a name returns if a sibling has it. Otherwise: zero or an errno. */
+enum { TAKEN = -1 };
+
+static bool same_file(const struct stat *a, const struct stat *b) {
+  return a->st_dev == b->st_dev && a->st_ino == b->st_ino;
+}
+
+static uint64_t modified(const struct stat *file) {
+  return (uint64_t)file->st_mtim.tv_sec * CLOCK_SECOND + (uint64_t)file->st_mtim.tv_nsec;
+}
+
+/* A program may close descriptors that it did not open, and get the number again for its data. */
+static bool descriptor_is_ours(const struct output *output) {
+  struct stat now;
+  return output->is_open && fstat(output->descriptor, &now) == 0 && same_file(&now, &output->file);
+}
+
+/* The kernel's own time stamps lag by milliseconds, which could make a sibling's file look old. */
+static void stamp(const struct output *output) {
+  struct timespec times[2] = {{.tv_nsec = UTIME_OMIT}};
+  if (S_ISREG(output->file.st_mode) && clock_gettime(CLOCK_REALTIME, &times[1]) == 0)
+    (void)futimens(output->descriptor, times);
+}
+
+static void release(struct output *output) {
+  if (descriptor_is_ours(output)) close(output->descriptor);
+  output->is_open = false;
+}
+
+bool output_fail(struct output *output, const char *cause) {
+  if (!output->failed)
+    log_line(LOG_LEVEL_WARN, "cannot write to %s=\"%.512s\": %s; going on without it",
+             output->variable, output->pattern, cause);
+  output->failed = true;
+  release(output);
+  if (*output->temporary) unlink(output->temporary);
+  *output->temporary = '\0';
+  return false;
+}
+
+void output_configure(struct output *output, const char *variable, const char *pattern) {
+  if (output->variable) return;
+  output->variable = variable;
+  output->pattern = pattern;
+  output->run = process_run(variable);
+  if (getcwd(output->folder, sizeof output->folder - 1))
+    memcpy(output->folder + strlen(output->folder), "/", 2);
+  else
+    *output->folder = '\0';
+}
+
+static bool starts_with(const char *text, const char *start) {
+  return strncmp(text, start, strlen(start)) == 0;
+}
+
+/* Returns null or the cause. Follows a link, so that its target is replaced and not the link. */
+static const char *resolve(struct output *output, bool *is_stream) {
+  char path[PATH_MAX];
+  const char *cause = path_expand(output->pattern, path, sizeof path);
+  if (cause) return cause;
+  if (snprintf(output->wanted, sizeof output->wanted, "%s%s", *path == '/' ? "" : output->folder,
+               path) >= PATH_MAX)
+    return strerror(ENAMETOOLONG);
+
+  struct stat file;
+  if (stat(output->wanted, &file) != 0) return errno == ENOENT ? NULL : strerror(errno);
+  *is_stream = !S_ISREG(file.st_mode) || starts_with(path, "/dev/std") ||
+               starts_with(path, "/dev/fd/") || starts_with(path, "/proc/");
+  if (!*is_stream && realpath(output->wanted, path)) memcpy(output->wanted, path, strlen(path) + 1);
+  return NULL;
+}
+
+static const char *base_name(const char *path) {
+  const char *slash = strrchr(path, '/');
+  return slash ? slash + 1 : path;
+}
+
+bool output_create(struct output *output) {
+  if (output->failed) return false;
+  bool is_stream = false;
+  const char *cause = resolve(output, &is_stream);
+  if (cause) return output_fail(output, cause);
+
+  char temporary[sizeof output->temporary] = "";
+  if (is_stream) {
+    /* O_NONBLOCK: a pipe that nobody reads must not stop the program. */
+    output->descriptor =
+        open(output->wanted, O_WRONLY | O_APPEND | O_CLOEXEC | O_NOCTTY | O_NONBLOCK);
+  } else {
+    (void)snprintf(temporary, sizeof temporary, "%.*s.gpushim-%ld-%" PRIx64,
+                   (int)(base_name(output->wanted) - output->wanted), output->wanted,
+                   (long)getpid(), clock_now());
+    output->descriptor = open(temporary, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
+  }
+  if (output->descriptor < 0) return output_fail(output, strerror(errno));
+  memcpy(output->temporary, temporary, sizeof temporary);
+  if (fstat(output->descriptor, &output->file) != 0) {
+    close(output->descriptor);
+    return output_fail(output, strerror(errno));
+  }
+  /* The lock says "still being written". Some network file systems have none. */
+  if (!is_stream) (void)flock(output->descriptor, LOCK_EX | LOCK_NB);
+  output->is_open = true;
+  output->size = 0;
+  return true;
+}
+
+static int write_all(int descriptor, const char *text, size_t length) {
+  while (length) {
+    ssize_t count = write(descriptor, text, length);
+    if (count < 0 && errno == EINTR) continue;
+    if (count <= 0) return count ? errno : EIO;
+    text += count;
+    length -= (size_t)count;
+  }
+  return 0;
+}
+
+/* A closed pipe and a file size limit each raise a signal that would end the program. */
+static int write_quietly(int descriptor, const char *text, size_t length) {
+  sigset_t signals;
+  sigset_t mask;
+  sigset_t pending;
+  sigemptyset(&signals);
+  sigaddset(&signals, SIGPIPE);
+  sigaddset(&signals, SIGXFSZ);
+  sigprocmask(SIG_BLOCK, &signals, &mask);
+  sigpending(&pending);
+
+  int error = write_all(descriptor, text, length);
+
+  int raised = error == EPIPE ? SIGPIPE : SIGXFSZ;
+  if ((error == EPIPE || error == EFBIG) && !sigismember(&pending, raised)) {
+    sigemptyset(&signals);
+    sigaddset(&signals, raised);
+    sigtimedwait(&signals, NULL, &(struct timespec){0});
+  }
+  sigprocmask(SIG_SETMASK, &mask, NULL);
+  return error;
+}
+
+bool output_write(struct output *output, const char *text, size_t length) {
+  if (output->failed) return false;
+  if (!descriptor_is_ours(output)) return output_fail(output, "the program closed the file");
+  int error = write_quietly(output->descriptor, text, length);
+  if (!error) {
+    output->size += length;
+    return true;
+  }
+  if (*output->path && ftruncate(output->descriptor, (off_t)output->size) != 0)
+    log_line(LOG_LEVEL_DEBUG, "%s ends in a partial line", output->path);
+  return output_fail(output, strerror(error));
+}
+
+int output_sink(void *output, const char *text, size_t length) {
+  return output_write(output, text, length) ? 0 : EIO;
+}
+
+void output_identify(const struct output *output, struct json *json, const char *format,
+                     unsigned version) {
+  json_string(json, "format", format);
+  json_number(json, "version", version);
+  json_string(json, "gpushim", GPUSHIM_VERSION);
+  json_string(json, "run", output->run.id);
+}
+
+/* True if nobody is writing the file, and it is empty or from before this run. The lock that this
+ * takes lasts until the descriptor is closed, so that one process alone replaces the file. */
+static bool is_left_over(const struct output *output, int descriptor, const char *path) {
+  if (flock(descriptor, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) return false;
+  struct stat file;
+  struct stat named;
+  if (fstat(descriptor, &file) != 0 || lstat(path, &named) != 0 || !same_file(&file, &named) ||
+      !S_ISREG(file.st_mode))
+    return false;
+  char head[HEAD_SIZE];
+  ssize_t length = read(descriptor, head, sizeof head);
+  return length == 0 || (length > 0 && modified(&file) < output->run.start_unix_ns &&
+                         !memmem(head, (size_t)length, output->run.id, strlen(output->run.id)));
+}
+
+static int claim(const struct output *output, const char *path) {
+  if (link(output->temporary, path) == 0) {
+    unlink(output->temporary);
+    return 0;
+  }
+  /* O_CREAT serves file systems without hard links. NFS locks only what is open for writing. */
+  int descriptor =
+      open(path, O_RDWR | O_CREAT | O_CLOEXEC | O_NOCTTY | O_NONBLOCK | O_NOFOLLOW, 0666);
+  if (descriptor < 0) return errno == EACCES || errno == ELOOP || errno == EISDIR ? TAKEN : errno;
+  int result = TAKEN;
+  if (is_left_over(output, descriptor, path))
+    result = rename(output->temporary, path) == 0 ? 0 : errno;
+  close(descriptor);
+  return result;
+}
+
+/* trace.json, trace.PID.json, trace.PID-2.json and so on; trace.rank3.json leads for a rank. */
+static void choose_name(const struct output *output, unsigned attempt, char *path, size_t size) {
+  char tag[48] = "";
+  uint64_t rank = 0;
+  if (attempt > 1)
+    (void)snprintf(tag, sizeof tag, ".%ld-%u", (long)getpid(), attempt);
+  else if (attempt == 1)
+    (void)snprintf(tag, sizeof tag, ".%ld", (long)getpid());
+  else if (!strstr(output->pattern, "%p") && !strstr(output->pattern, "RANK}") &&
+           !strstr(output->pattern, "PROCID}") && process_rank(&rank) && rank)
+    (void)snprintf(tag, sizeof tag, ".rank%" PRIu64, rank);
+
+  const char *name = base_name(output->wanted);
+  const char *dot = strrchr(name, '.');
+  if (!dot || dot == name) dot = name + strlen(name);
+  (void)snprintf(path, size, "%.*s%s%s", (int)(dot - output->wanted), output->wanted, tag, dot);
+}
+
+static bool published_file_is_ours(const struct output *output) {
+  struct stat now;
+  return *output->path && lstat(output->path, &now) == 0 && same_file(&now, &output->published) &&
+         modified(&now) == modified(&output->published);
+}
+
+bool output_publish(struct output *output) {
+  if (output->failed) return false;
+  if (!*output->temporary) return true;
+  stamp(output);
+  int result = TAKEN;
+  if (published_file_is_ours(output))
+    result = rename(output->temporary, output->path) == 0 ? 0 : errno;
+  /* A forked child leaves the plain name to its parent, which may not have written yet. */
+  unsigned first = output->is_forked && !strstr(output->pattern, "%p");
+  for (unsigned attempt = first; result == TAKEN && attempt < NAMES_MAX; attempt++) {
+    choose_name(output, attempt, output->path, sizeof output->path);
+    result = claim(output, output->path);
+  }
+  if (result) return output_fail(output, strerror(result == TAKEN ? EEXIST : result));
+  *output->temporary = '\0';
+  return true;
+}
+
+void output_close(struct output *output) {
+  if (*output->path && descriptor_is_ours(output)) {
+    stamp(output);
+    (void)fstat(output->descriptor, &output->published);
+  }
+  release(output);
+}
+
+void output_after_fork(struct output *output) {
+  release(output);
+  output->is_forked = output->variable != NULL;
+  output->failed = false;
+  *output->temporary = '\0';
+  *output->path = '\0';
+}

@@ -1,0 +1,74 @@
+#include "shim/observe/stats.h"
+
+#include "shim/counters.h"
+#include "shim/observe/nvml.h"
+#include "shim/observe/output.h"
+#include "shim/observe/turn.h"
+#include "shim/options.h"
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static struct output output;
+
+static void add_device(struct json *json, const struct card *card,
+                       const struct counters *counters) {
+  json_object(json, NULL);
+  json_number(json, "ordinal", (uint64_t)card->ordinal);
+  json_string(json, "name", card->name);
+  json_string(json, "uuid", uuid_text(card->uuid).text);
+  json_number(json, "total", card->total);
+  json_number(json, "limit", card->limit);
+#define X(name, unit, help) json_number(json, #name, counters->name);
+  COUNTERS(X)
+#undef X
+  json_object_end(json);
+}
+
+static void write_document(enum stats_reason reason) {
+  char buffer[4096];
+  struct json json = {.buffer = buffer,
+                      .size = sizeof buffer,
+                      .sink = output_sink,
+                      .context = &output,
+                      .indent = true};
+  json_object(&json, NULL);
+  output_identify(&output, &json, "gpushim-stats", STATS_VERSION);
+  json_string(&json, "reason", reason == STATS_EXIT ? "exit" : "out_of_memory");
+  json_number(&json, "unix_ms", unix_now() / 1000000);
+  process_describe(&json);
+  json_array(&json, "devices");
+  for (int ordinal = 0; ordinal < DEVICES_MAX; ordinal++) {
+    struct card card;
+    struct counters counters;
+    if (device_describe(ordinal, &card, &counters)) add_device(&json, &card, &counters);
+  }
+  json_array_end(&json);
+  json_object_end(&json);
+  json_finish(&json);
+}
+
+void stats_open(void) {
+  if (!*options.stats) return;
+  struct turn turn = turn_begin(&lock);
+  output_configure(&output, "GPUSHIM_STATS", options.stats);
+  turn_end(turn);
+}
+
+void stats_write(enum stats_reason reason) {
+  if (!*options.stats) return;
+  stats_open();
+  struct turn turn = turn_begin(&lock);
+  if (output_create(&output)) {
+    write_document(reason);
+    output_publish(&output);
+    output_close(&output);
+  }
+  turn_end(turn);
+}
+
+void stats_after_fork(void) {
+  if (!*options.stats) return;
+  int saved_errno = errno;
+  pthread_mutex_init(&lock, NULL);
+  output_after_fork(&output);
+  errno = saved_errno;
+}

@@ -1,0 +1,245 @@
+/* Two buffers: threads fill one while the other is written. Lock order: writer, then queue. */
+#include "shim/observe/trace.h"
+
+#include "shim/clock.h"
+#include "shim/observe/nvml.h"
+#include "shim/observe/trace_file.h"
+#include "shim/observe/turn.h"
+#include "shim/options.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+/* At ten flushes a second, a program's threads write nothing below 600,000 events a second. */
+enum { QUEUE_RECORDS = 65536 };
+
+atomic_bool trace_is_on;
+
+static struct {
+  pthread_mutex_t lock;
+  struct trace_record *records;
+  size_t count;
+  struct counters last_sample[DEVICES_MAX];
+} queue = {.lock = PTHREAD_MUTEX_INITIALIZER};
+
+static struct {
+  pthread_mutex_t lock;
+  bool was_opened;
+  struct trace_record *buffers; /* both */
+  struct trace_record *records;
+} writer = {.lock = PTHREAD_MUTEX_INITIALIZER};
+
+/* A rare event on its way to the queue. */
+struct event {
+  struct json json;
+  char text[TRACE_LINE_MAX];
+};
+
+/* Unlike trace_enabled, this orders the caller after trace_open. */
+static bool is_traced(int device) {
+  return atomic_load_explicit(&trace_is_on, memory_order_acquire) && device >= 0 &&
+         device < DEVICES_MAX;
+}
+
+/* Holds the writer's lock. */
+static void write_queue(void) {
+  if (!trace_enabled()) return;
+  pthread_mutex_lock(&queue.lock);
+  struct trace_record *full = queue.records;
+  size_t count = queue.count;
+  if (count) {
+    queue.records = writer.records;
+    queue.count = 0;
+    writer.records = full;
+  }
+  pthread_mutex_unlock(&queue.lock);
+  if (!trace_file_write(full, count)) atomic_store(&trace_is_on, false);
+}
+
+void trace_flush(void) {
+  if (!trace_enabled()) return;
+  struct turn turn = turn_begin(&writer.lock);
+  write_queue();
+  turn_end(turn);
+}
+
+/* Returns `count` records with the queue locked, or null if tracing has ended. */
+static inline struct trace_record *reserve(size_t count) {
+  pthread_mutex_lock(&queue.lock);
+  while (queue.count + count > QUEUE_RECORDS) {
+    pthread_mutex_unlock(&queue.lock);
+    trace_flush();
+    if (!trace_enabled()) return NULL;
+    pthread_mutex_lock(&queue.lock);
+  }
+  queue.count += count;
+  return &queue.records[queue.count - count];
+}
+
+static inline void add_block_event(enum record_type type, int device, uint64_t address,
+                                   uint64_t bytes, enum trace_kind kind, uint8_t library) {
+  if (!is_traced(device)) return;
+  uint64_t now = clock_now();
+  struct trace_record *record = reserve(1);
+  if (!record) return;
+  *record = (struct trace_record){now,           address, bytes, (uint8_t)type, (uint8_t)device,
+                                  (uint8_t)kind, library};
+  pthread_mutex_unlock(&queue.lock);
+}
+
+void trace_allocate(int device, uint64_t address, uint64_t bytes, enum trace_kind kind,
+                    uint8_t library) {
+  add_block_event(RECORD_ALLOCATE, device, address, bytes, kind, library);
+}
+
+void trace_free(int device, uint64_t address, uint64_t bytes, uint8_t library) {
+  add_block_event(RECORD_FREE, device, address, bytes, TRACE_PLAIN, library);
+}
+
+static struct json *begin(struct event *event, const char *name, const char *phase, int device,
+                          uint64_t ns) {
+  event->json = (struct json){.buffer = event->text, .size = sizeof event->text};
+  trace_begin_event(&event->json, name, phase, device, ns);
+  return &event->json;
+}
+
+/* Closes "args" and the event. */
+static void submit(struct event *event) {
+  json_object_end(&event->json);
+  json_object_end(&event->json);
+  if (json_finish(&event->json) != 0) return;
+  size_t length = event->json.length;
+  struct trace_record *records = reserve(1 + records_for_text(length));
+  if (!records) return;
+  records[0] = (struct trace_record){.type = RECORD_TEXT, .bytes = length};
+  memcpy(&records[1], event->text, length);
+  pthread_mutex_unlock(&queue.lock);
+}
+
+struct track_name {
+  char text[16];
+};
+
+static struct track_name track_name(int device) {
+  struct track_name name;
+  (void)snprintf(name.text, sizeof name.text, "GPU %d", device);
+  return name;
+}
+
+static void name_track(const char *event_name, int device, const char *name) {
+  struct event event;
+  struct json *json = begin(&event, event_name, "M", device, 0);
+  json_object(json, "args");
+  json_string(json, "name", name);
+  submit(&event);
+}
+
+void trace_device(const struct card *card) {
+  if (!is_traced(card->ordinal)) return;
+  name_track("thread_name", card->ordinal, track_name(card->ordinal).text);
+  struct event event;
+  struct json *json = begin(&event, "device", "i", card->ordinal, clock_now());
+  json_object(json, "args");
+  json_string(json, "name", card->name);
+  json_string(json, "uuid", uuid_text(card->uuid).text);
+  json_number(json, "total", card->total);
+  json_number(json, "limit", card->limit);
+  submit(&event);
+}
+
+static bool is_new_sample(int device, const struct counters *counters) {
+  pthread_mutex_lock(&queue.lock);
+  bool is_new = memcmp(&queue.last_sample[device], counters, sizeof *counters) != 0;
+  queue.last_sample[device] = *counters;
+  pthread_mutex_unlock(&queue.lock);
+  return is_new;
+}
+
+void trace_counters(int device, const struct counters *counters) {
+  if (!is_traced(device) || !is_new_sample(device, counters)) return;
+  struct event event;
+  struct json *json = begin(&event, track_name(device).text, "C", device, clock_now());
+  json_object(json, "args");
+#define X(name, unit, help) json_number(json, #name, counters->name);
+  COUNTERS(X)
+#undef X
+  submit(&event);
+}
+
+void trace_step(int device, const char *step, uint64_t start_ns, uint64_t end_ns,
+                uint64_t recovered) {
+  if (!is_traced(device)) return;
+  struct event event;
+  struct json *json = begin(&event, step, "X", device, start_ns);
+  json_thousandths(json, "dur", end_ns > start_ns ? end_ns - start_ns : 0);
+  json_object(json, "args");
+  json_number(json, "recovered", recovered);
+  submit(&event);
+}
+
+static void add_outcome(const char *name, int device, const char *function, uint64_t bytes,
+                        uint8_t library) {
+  if (!is_traced(device)) return;
+  struct event event;
+  struct json *json = begin(&event, name, "i", device, clock_now());
+  json_object(json, "args");
+  json_number(json, "bytes", bytes);
+  trace_add_library(json, "library", library);
+  json_string(json, "function", function);
+  submit(&event);
+}
+
+void trace_rescue(int device, const char *function, uint64_t bytes, uint8_t library) {
+  add_outcome("rescue", device, function, bytes, library);
+}
+
+void trace_failure(int device, const char *function, uint64_t bytes, uint8_t library) {
+  add_outcome("failure", device, function, bytes, library);
+  trace_flush();
+}
+
+/* The buffers are never freed: a thread may be about to use one when tracing ends. */
+static bool make_buffers(void) {
+  if (!writer.buffers && !(writer.buffers = malloc(sizeof *writer.buffers * 2 * QUEUE_RECORDS))) {
+    log_line(LOG_LEVEL_WARN, "no host memory for GPUSHIM_TRACE; going on without it");
+    return false;
+  }
+  writer.records = writer.buffers;
+  queue.records = writer.buffers + QUEUE_RECORDS;
+  return true;
+}
+
+void trace_open(void) {
+  if (!*options.trace) return;
+  struct turn turn = turn_begin(&writer.lock);
+  bool opened = !writer.was_opened && make_buffers() && trace_file_open();
+  writer.was_opened = true;
+  if (opened) atomic_store(&trace_is_on, true);
+  turn_end(turn);
+  if (!opened) return;
+  char name[64];
+  (void)snprintf(name, sizeof name, "%s", program_invocation_short_name);
+  name_track("process_name", -1, name);
+}
+
+void trace_close(void) {
+  if (!trace_enabled()) return;
+  struct turn turn = turn_begin(&writer.lock);
+  write_queue();
+  if (atomic_exchange(&trace_is_on, false)) trace_file_close();
+  turn_end(turn);
+}
+
+void trace_after_fork(void) {
+  if (!*options.trace) return;
+  int saved_errno = errno;
+  atomic_store(&trace_is_on, false);
+  pthread_mutex_init(&queue.lock, NULL);
+  pthread_mutex_init(&writer.lock, NULL);
+  queue.count = 0;
+  memset(queue.last_sample, 0, sizeof queue.last_sample);
+  writer.was_opened = false;
+  trace_file_after_fork();
+  errno = saved_errno;
+}

@@ -1,0 +1,41 @@
+/* Turns queued records into the lines of the trace file, up to its size cap. The caller serialises
+ * calls. One that returns false has closed the file and logged the reason. */
+#pragma once
+
+#include "shim/observe/json.h"
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+/* The longest event, in bytes, apart from the first. */
+enum { TRACE_LINE_MAX = 1024 };
+
+enum record_type { RECORD_ALLOCATE, RECORD_FREE, RECORD_TEXT };
+
+/* Allocations and frees are queued in this form, which costs the program's threads least. Rarer
+ * events are queued as `bytes` of JSON, which fills the records after theirs. */
+struct trace_record {
+  uint64_t ns;
+  uint64_t address;
+  uint64_t bytes;
+  uint8_t type;
+  uint8_t device;
+  uint8_t kind;
+  uint8_t library;
+};
+
+static inline size_t records_for_text(size_t bytes) {
+  return (bytes + sizeof(struct trace_record) - 1) / sizeof(struct trace_record);
+}
+
+bool trace_file_open(void);
+bool trace_file_write(const struct trace_record *records, size_t count);
+void trace_file_close(void);
+void trace_file_after_fork(void);
+
+/* These two may be called from any thread once the file is open. The first leaves the event's
+ * object open; `device` is -1 for an event of the whole process. */
+void trace_begin_event(struct json *json, const char *name, const char *phase, int device,
+                       uint64_t ns);
+void trace_add_library(struct json *json, const char *key, uint8_t library);
