@@ -1,0 +1,89 @@
+#include "shim/flush/flush.h"
+
+#include "shim/clock.h"
+#include "shim/flush/callbacks.h"
+#include "shim/flush/errands.h"
+#include "shim/flush/objects.h"
+#include "shim/flush/python.h"
+#include "shim/log.h"
+
+#include <errno.h>
+
+#define PATIENCE (2 * CLOCK_SECOND)
+
+_Static_assert(LANE_TORCH == (int)FRAMEWORK_TORCH && LANE_CUPY == (int)FRAMEWORK_CUPY &&
+                   LANE_NUMBA == (int)FRAMEWORK_NUMBA,
+               "a framework is its own lane");
+
+static const struct {
+  const char *name;
+  const char *function; /* in python_script */
+} caches[] = {
+    [LANE_CALLBACKS] = {"a reclaim callback", NULL},
+    [LANE_TORCH] = {"PyTorch", "empty_torch"},
+    [LANE_CUPY] = {"CuPy", "empty_cupy"},
+    [LANE_NUMBA] = {"Numba", "empty_numba"},
+};
+
+static unsigned empty_cache(enum lane lane, const struct errand *errand) {
+  bool asked = lane == LANE_CALLBACKS ? callbacks_run(errand->device, errand->bytes)
+                                      : python_call(caches[lane].function, (uint64_t)errand->device,
+                                                    errand->asker_holds_locks);
+  return asked ? LANE_BIT(lane) : 0;
+}
+
+static void report(const struct outcome *outcome) {
+  for (size_t lane = 0; lane < sizeof caches / sizeof *caches; lane++) {
+    if (outcome->results & LANE_BIT(lane))
+      log_line(LOG_LEVEL_DEBUG, "flush: asked %s to free memory", caches[lane].name);
+    if (outcome->late & LANE_BIT(lane))
+      log_line(LOG_LEVEL_INFO, "flush: %s did not finish in time", caches[lane].name);
+  }
+}
+
+static bool flush(const struct asker *asker, struct errand *errand) {
+  unsigned frameworks =
+      objects_frameworks() & ~asker->allocators & ~FRAMEWORK_BIT(asker->framework);
+  unsigned lanes = callbacks_exist() ? LANE_BIT(LANE_CALLBACKS) : 0;
+  if (!frameworks && !lanes) return false;
+
+  enum gil gil = python_gil(asker->from_binding);
+  if (gil == GIL_LENDABLE && !errand->bytes) gil = GIL_KEPT;
+  if (gil == GIL_NOT_HELD || gil == GIL_LENDABLE) lanes |= frameworks;
+  if (gil == GIL_KEPT && frameworks)
+    log_line(LOG_LEVEL_INFO, "flush: no framework was asked, because %s holds the GIL",
+             asker->library);
+
+  /* A tensor's finaliser takes the lock that PyTorch's allocator holds while it asks. */
+  errand->asker_holds_locks =
+      gil == GIL_LENDABLE || asker->allocators & FRAMEWORK_BIT(FRAMEWORK_TORCH);
+  void *loan = gil == GIL_LENDABLE ? python_lend() : NULL;
+  struct outcome outcome = errands_run(lanes, errand);
+  if (loan) python_take_back(loan);
+  report(&outcome);
+  return outcome.results || outcome.progressed;
+}
+
+bool flush_caches(const struct asker *asker, int device, uint64_t bytes, void (*enter)(void *),
+                  void *argument) {
+  if (errand_is_this_thread()) return false;
+  int saved_errno = errno;
+  struct errand errand = {.run = empty_cache,
+                          .patience = PATIENCE,
+                          .device = device,
+                          .bytes = bytes,
+                          .enter = enter,
+                          .argument = argument};
+  bool asked = flush(asker, &errand);
+  errno = saved_errno;
+  return asked;
+}
+
+void flush_progress(void) { errand_progress(); }
+
+bool flush_is_this_thread(void) { return errand_is_this_thread(); }
+
+void flush_after_fork(void) {
+  errands_after_fork();
+  callbacks_after_fork();
+}

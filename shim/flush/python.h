@@ -1,0 +1,41 @@
+/* The process's Python interpreter, 3.8 or later, found at run time. Python code runs only on
+ * helpers, with thread states of their own, so the asker's exception state is never touched.
+ *
+ * An asker that holds the GIL has to lend it to the helpers. Any thread may then take it, and the
+ * asker's wait to get it back has no deadline. That deadlocks if the taker blocks on a lock of the
+ * asker's, and it breaks native code that counts on the GIL to keep other threads out. Running the
+ * frameworks in place is no better, since they release the GIL themselves. So it is lent only:
+ *
+ * - to get out of a binding. Python code called it, which could have lost the GIL one instruction
+ *   earlier, and a binding holds no lock and keeps no state across the call; or
+ * - when the interpreter has no other thread. Only helpers take it, and they run neither the
+ *   program's code nor an allocator that is on the asker's stack. */
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+
+enum gil {
+  GIL_ABSENT,   /* no interpreter, or one that is starting or finalising */
+  GIL_NOT_HELD, /* by this thread */
+  GIL_LENDABLE,
+  GIL_KEPT, /* held, and not safe to lend */
+};
+
+/* For the asker, and before any other function here. */
+enum gil python_gil(bool from_binding);
+
+/* Only for GIL_LENDABLE. The result goes to python_take_back. */
+void *python_lend(void);
+void python_take_back(void *loan);
+
+/* For a helper. Calls a function of python_script and returns its result; or 0 if it raised, the
+ * interpreter is finalising or the asker left while the helper waited for the GIL.
+ *
+ * `pause_collector` keeps the garbage collector from running the program's finalisers meanwhile. */
+unsigned python_call(const char *function, uint64_t argument, bool pause_collector);
+
+/* What `inspect` in the script finds out about a thread. */
+enum { SEEN_CUPY_WITHOUT_POOL = 1, SEEN_NUMBA = 2, SEEN_NUMBA_ALLOCATOR = 4 };
+
+extern const char python_script[];
