@@ -1,0 +1,299 @@
+"""Flush and attribution in this interpreter: frameworks.py [CASE]. Each case has a process."""
+
+import ctypes
+import gc
+import os
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import fakes
+from fakes import C10, CUBLAS, CUDART, CUPY, NONE, NUMBA, TORCH, asker, chain, hooks
+
+CASES = {}
+
+
+def case(function):
+    CASES[function.__name__] = function
+
+
+def idle_thread():
+    threading.Thread(target=threading.Event().wait, daemon=True).start()
+
+
+@case
+def no_framework_starts_no_thread():
+    assert not chain(CUBLAS)(200)
+    assert asker() == ("libcublas", NONE, False)
+    assert hooks.hook_helpers_started() == 0
+
+
+@case
+def torch_starves_cupy():
+    torch, cupy = fakes.torch(), fakes.cupy()
+    torch.keep(90)
+    modules = set(sys.modules)
+    assert cupy.malloc(50)
+    assert asker() == ("CuPy", CUPY, True)
+    assert (torch.flushes, cupy.flushes) == (1, 0)
+    assert set(sys.modules) == modules and threading.active_count() == 1
+
+
+@case
+def cupy_starves_torch():
+    torch, cupy = fakes.torch(), fakes.cupy()
+    cupy.keep(90)
+    assert torch.malloc(50)
+    assert asker() == ("PyTorch", TORCH, True)
+    assert (torch.flushes, cupy.flushes) == (0, 1) and gc.isenabled()
+
+
+@case
+def torch_starves_cublas():
+    torch = fakes.torch()
+    torch.keep(90)
+    assert chain("torch/lib/libtorch_cuda.so", CUBLAS)(50)
+    assert asker() == ("libcublas", NONE, False)
+
+
+@case
+def allocator_deeper_on_the_stack_is_not_called():
+    fakes.torch()
+    assert not chain(C10, "libnccl.so.2")(200)
+    assert asker() == ("libnccl", NONE, False)
+    assert hooks.hook_helpers_started() == 0
+
+
+@case
+def torch_backends():
+    torch = fakes.torch()
+    for name, value, retries in [
+        ("PYTORCH_CUDA_ALLOC_CONF", "max_split_size_mb:64, backend: cudaMallocAsync", False),
+        ("PYTORCH_ALLOC_CONF", "backend:cudaMallocAsync", False),
+        ("PYTORCH_CUDA_ALLOC_CONF", "expandable_segments:True", True),
+        ("PYTORCH_NO_CUDA_MEMORY_CACHING", "1", False),
+        ("PYTORCH_NO_CUDA_MEMORY_CACHING", "0", True),
+    ]:
+        os.environ[name] = value
+        assert not torch.ask(200)
+        assert asker() == ("PyTorch", TORCH, retries), (name, value)
+        del os.environ[name]
+
+
+@case
+def frameworks_that_have_not_started_are_left_alone():
+    torch = fakes.torch(initialized=False)
+    fakes.numba(has_context=False)
+    fakes.load(fakes.CUPY_MEMORY)
+    assert not chain(CUBLAS)(200)
+    assert not hooks.hook_last_asked() and torch.flushes == 0 and "cupy" not in sys.modules
+
+
+@case
+def cupy_with_another_allocator():
+    default, own = fakes.cupy(), fakes.Cache(CUDART)
+    default.keep(40)
+    own.keep(40)
+    sys.modules["cupy"].cuda.get_allocator = lambda: own.malloc
+    assert chain(CUBLAS)(100)
+    sys.modules["cupy"].cuda.get_allocator = lambda: fakes.driver_call
+    assert not default.ask(1)
+    assert asker() == ("CuPy", CUPY, False)
+
+
+@case
+def cupy_on_another_device_is_left_alone():
+    cupy = fakes.cupy()
+    hooks.hook_configure(0, 1, True)
+    assert not chain(CUBLAS)(1) and cupy.flushes == 0
+
+
+@case
+def numba_is_flushed_and_recognised():
+    pending, allocate, other_call = fakes.numba()
+    pending.append(50)
+    assert not allocate(150) and pending
+    assert asker() == ("Numba", NUMBA, True)
+    assert other_call(150) and not pending
+    assert asker() == ("Numba", NONE, False)
+    assert not chain(fakes.BINDINGS)(1)
+    assert "python" in asker()[0] and asker()[1:] == (NONE, False)
+
+
+@case
+def flush_off_runs_no_python():
+    cupy = fakes.cupy()
+    sys.modules["cupy"].cuda.get_allocator = os.abort
+    hooks.hook_configure(0, 0, False)
+    assert not cupy.ask(1)
+    assert asker() == ("CuPy", CUPY, True)
+
+
+@case
+def a_framework_that_raises_spoils_nothing():
+    fakes.torch()
+    sys.modules["torch.cuda"].empty_cache = sys.exit
+    fakes.cupy().keep(90)
+    try:
+        raise KeyError("the program's")
+    except KeyError as error:
+        assert chain(CUDART, hold_gil=True)(50)
+        assert sys.exc_info()[1] is error and error.__context__ is None
+
+
+@case
+def gil_is_lent_from_a_binding():
+    idle_thread()
+    torch, cupy = fakes.torch(), fakes.cupy(hold_gil=True)
+    for ask in cupy.ask, chain(CUDART, hold_gil=True), chain(fakes.BINDINGS, hold_gil=True):
+        hooks.hook_configure(100, 0, True)
+        torch.keep(90)
+        assert ask(50)
+
+
+@case
+def gil_is_lent_from_unknown_code_only_by_a_lone_thread():
+    torch, extension = fakes.torch(), chain("extension" + fakes.TAG, CUDART, hold_gil=True)
+    torch.keep(60)
+    assert extension(50)
+    assert asker() == ("extension", NONE, False)
+    torch.keep(50)
+    idle_thread()
+    assert not extension(50) and hooks.hook_helpers_started() == 1
+
+
+@case
+def gil_is_lent_only_for_allocations():
+    fakes.torch().keep(90)
+    assert not chain(CUDART, hook="hook_load_module", hold_gil=True)(50)
+    assert chain(CUDART, hook="hook_load_module")(50)
+
+
+@case
+def no_finaliser_runs_while_torch_holds_its_lock():
+    torch, cupy = fakes.torch(hold_gil=True), fakes.cupy()
+    cupy.keep(90)
+    collected_on = set()
+    gc.callbacks.append(lambda *_: collected_on.add(threading.get_ident()))
+    gc.set_threshold(1)
+    assert torch.malloc(50) and gc.isenabled()
+    assert collected_on <= {threading.get_ident()}
+    gc.disable()
+    assert not torch.malloc(200) and not gc.isenabled()
+
+
+@case
+def a_held_allocator_lock_delays_once_and_spares_the_others():
+    torch, cupy = fakes.torch(), fakes.cupy()
+    torch.keep(40)
+    cupy.keep(40)
+    cublas = chain(CUBLAS)
+    with torch.lock:
+        assert cublas(50)
+        assert not any(cublas(50) for _ in range(100))
+    while torch.cached:
+        time.sleep(0.01)
+    assert cublas(50)
+
+
+@case
+def another_thread_keeps_the_gil():
+    """This thread holds it until a thread of C code has given up on its allocation."""
+    torch = fakes.torch()
+    torch.keep(90)
+    assert ctypes.PyDLL(os.environ["TEST_RELAY"]).relay_on_a_thread(hooks.hook_allocate, 50) == 0
+    time.sleep(0.3)
+    assert torch.flushes == 0, "a helper whose asker has left empties nothing"
+    assert chain(CUBLAS)(50)
+
+
+@case
+def a_python_callback_gets_the_gil():
+    kind = ctypes.CFUNCTYPE(None, ctypes.c_int, ctypes.c_uint64, ctypes.c_void_p)
+    callback = kind(lambda _device, size, _user: hooks.hook_free(size))
+    assert hooks.gpushim_v1_add_reclaim_callback(callback, None)
+    assert chain(CUDART, hold_gil=True)(500)
+
+
+@case
+def askers_on_many_threads():
+    torch, cupy = fakes.torch(), fakes.cupy(hold_gil=True)
+    asks = [torch.ask, cupy.ask, chain(CUBLAS), chain(CUDART, hold_gil=True)]
+    with ThreadPoolExecutor(4) as threads:
+        assert not any(threads.map(lambda ask: ask(200), asks * 25))
+    assert torch.flushes == cupy.flushes == 75 and gc.isenabled()
+
+
+@case
+def nothing_runs_during_finalisation():
+    class Late:
+        def __del__(self, ask=chain(CUBLAS), hooks=hooks, leave=os._exit):  # noqa: B008
+            leave(ask(50) + hooks.hook_helpers_started())
+
+    fakes.torch().keep(90)
+    fakes.module("late", late=Late())
+    sys.exit(9)  # the finaliser's status takes its place
+
+
+@case
+def exit_waits_for_a_late_helper():
+    def empty_cache():
+        failed.wait()
+        time.sleep(0.2)
+        os._exit(0)
+
+    failed = threading.Event()
+    fakes.torch()
+    sys.modules["torch.cuda"].empty_cache = empty_cache
+    assert not chain(CUBLAS)(200)
+    failed.set()
+    sys.exit(9)
+
+
+def library(ask):
+    return hooks.hook_library_name(ask(0)).decode()
+
+
+@case
+def callers_at_the_same_depth_are_told_apart():
+    names = {
+        "libfirst.so": "libfirst",
+        "libsecond.so.1.2": "libsecond",
+        C10: "PyTorch",
+        fakes.CUPY_MEMORY: "CuPy",
+        "x" * 100 + ".so": "x" * 47,
+    }
+    for wrappers in [], [CUDART], [fakes.CUPY_RUNTIME, "libcudart-1a2b.so.12", "libcuda.so.1"]:
+        asks = {name: chain(file, *wrappers, hook="hook_library") for file, name in names.items()}
+        for _ in range(2000):
+            for name, ask in asks.items():
+                assert library(ask) == name, (wrappers, name, library(ask))
+    assert "python" in library(chain(CUDART, hook="hook_library"))
+
+
+@case
+def libraries_beyond_the_table_are_unknown():
+    seen = []
+    for number in range(70):
+        seen.append(library(chain(f"lib{number}.so", hook="hook_library")))
+        time.sleep(0.02)
+    assert seen == [f"lib{number}" for number in range(63)] + ["unknown"] * 7, seen
+    assert hooks.hook_library_name(255) == b"unknown"
+
+
+def run(name):
+    with tempfile.TemporaryDirectory() as site:
+        command, env = [sys.executable, "-B", __file__, name], {**os.environ, "TEST_SITE": site}
+        status = subprocess.run(command, env=env, timeout=60, check=False).returncode
+    print("ok" if status == 0 else f"FAILED ({status})", name, flush=True)
+    return status == 0
+
+
+if __name__ == "__main__":
+    if "TEST_SITE" not in os.environ:
+        sys.exit(sum(not run(name) for name in sys.argv[1:] or CASES))
+    hooks.hook_configure(100, 0, True)
+    CASES[sys.argv[1]]()

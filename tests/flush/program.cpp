@@ -1,0 +1,1 @@
+#include "tests/flush/program.c" // NOLINT(bugprone-suspicious-include)
