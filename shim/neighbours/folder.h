@@ -1,0 +1,56 @@
+/* Records as files. No link is followed, nothing blocks, and only files with a record's name are
+ * ever opened or removed.
+ *
+ * Liveness is a POSIX record lock, the kind that a forked child does not inherit. Its price is that
+ * closing any descriptor of a file drops the lock, so a process never opens its own records. */
+#pragma once
+
+#include "shim/neighbours/record.h"
+
+#include <limits.h>
+#include <sys/types.h>
+
+/* A scan reads no more names than this. */
+enum { FOLDER_ENTRIES_MAX = 65536 };
+
+struct folder {
+  char path[PATH_MAX]; /* absolute, unless there is a refusal */
+  const char *refusal; /* why the pattern gives no path, or null */
+};
+
+/* `pattern` is as in GPUSHIM_DIR; empty gives the user's runtime folder. */
+void folder_locate(struct folder *folder, const char *pattern);
+
+/* Makes the folder if it is missing. Returns null, or why records cannot be kept there. */
+const char *folder_prepare(const struct folder *folder);
+
+/* A record that this process writes. All zero is closed. */
+struct record_file {
+  bool is_open;
+  int descriptor;
+  dev_t device; /* with the inode, to notice that the program has closed and reused the number */
+  ino_t inode;
+};
+
+/* Seals and writes the record, first creating the file if it is not, or is no longer, there. The
+ * folder must exist. Returns null or the cause. */
+const char *folder_write(const struct folder *folder, const struct record_key *key,
+                         struct record_file *file, struct record *record);
+
+void folder_remove(const struct folder *folder, const struct record_key *key);
+void folder_close(struct record_file *file);
+
+struct scan {
+  const uint8_t *uuid; /* only this card; null for all */
+  bool only_turns;
+  bool keep_dead;      /* visit the records of dead processes, instead of removing them */
+  bool remove_damaged; /* those that no process holds */
+  uint64_t self;       /* the process whose records are left alone */
+  void (*visit)(void *context, const struct record_key *key, const struct record *record);
+  void *context;
+  size_t damaged; /* counted by the scan */
+};
+
+/* Returns null, or why the folder cannot be read. A missing folder is an empty one. Records of
+ * another version are passed over, like processes without gpushim. */
+const char *folder_scan(const struct folder *folder, struct scan *scan);

@@ -1,0 +1,58 @@
+/* The records of the folder, joined into one entry for each process and card. */
+#include "shim/clock.h"
+#include "shim/neighbours/neighbours.h"
+#include "shim/neighbours/self.h"
+
+#include <stdio.h>
+#include <string.h>
+
+struct listing {
+  struct neighbour *entries;
+  size_t count;
+  size_t capacity;
+};
+
+static struct neighbour *entry_for(struct listing *listing, const struct record_key *key,
+                                   const struct record *record) {
+  struct neighbour *entry = listing->entries;
+  for (; entry < listing->entries + listing->count; entry++)
+    if (entry->process == key->process && !memcmp(entry->card.uuid, key->uuid, sizeof key->uuid))
+      return entry;
+  if (listing->count == listing->capacity) return NULL;
+  listing->count++;
+  *entry = (struct neighbour){
+      .process = key->process,
+      .pid = record->pid,
+      .card = {.ordinal = record->ordinal, .total = record->total, .limit = record->limit},
+      .counters = record->counters};
+  memcpy(entry->command, record->command, sizeof entry->command);
+  memcpy(entry->card.name, record->card_name, sizeof entry->card.name);
+  memcpy(entry->card.uuid, key->uuid, sizeof entry->card.uuid);
+  return entry;
+}
+
+static void add(void *listing, const struct record_key *key, const struct record *record) {
+  struct neighbour *entry = entry_for(listing, key, record);
+  if (!entry) return;
+  if (key->kind == RECORD_USE) entry->counters = record->counters;
+  if (key->kind != RECORD_WAIT) return;
+  uint64_t now = clock_now();
+  entry->wanted += record->wanted;
+  if (record->joined_at < now && now - record->joined_at > entry->waiting_ns)
+    entry->waiting_ns = now - record->joined_at;
+}
+
+size_t neighbours_list(const struct card *card, struct neighbour *list, size_t capacity,
+                       struct neighbours_problem *problem) {
+  const struct self *self = self_lock();
+  struct listing listing = {.entries = list, .capacity = capacity};
+  struct scan scan = {
+      .uuid = card ? card->uuid : NULL, .self = self->process, .visit = add, .context = &listing};
+  const char *cause = folder_scan(&self->shared, &scan);
+  if (!cause && scan.damaged) cause = "it holds damaged records";
+  if (problem) *problem->text = '\0';
+  if (problem && cause)
+    (void)snprintf(problem->text, sizeof problem->text, "\"%.400s\": %s", self->shared.path, cause);
+  self_unlock();
+  return listing.count;
+}

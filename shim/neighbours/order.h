@@ -1,0 +1,28 @@
+/* Who may allocate next, and who must fail. A pure function of the records, so that processes
+ * which see the same records agree without talking. */
+#pragma once
+
+#include "shim/neighbours/neighbours.h"
+
+/* A waiting thread, or a process that uses the card. Amounts are at most RECORD_BYTES_MAX. */
+struct party {
+  uint64_t process;
+  uint64_t holds; /* by its process */
+  bool is_waiting;
+  uint64_t wanted; /* this and the rest only if it is waiting */
+  uint64_t joined_at;
+  uint64_t serial;
+};
+
+struct queue {
+  const struct party *parties; /* in any order; a process may be there more than once */
+  size_t count;
+  uint64_t total;
+  uint64_t free;
+};
+
+/* False if the request does not fit even with every other process gone. */
+bool order_is_possible(uint64_t total, const struct party *waiter);
+
+/* `waiter` is one of the queue's parties. At most one possible request gets VERDICT_YIELD. */
+enum verdict order_verdict(const struct queue *queue, const struct party *waiter);

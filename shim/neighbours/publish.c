@@ -1,0 +1,105 @@
+/* This process's counters: one record for each card in the shared folder, which goes at exit, and
+ * a copy in the summary's folder, which stays. */
+#include "shim/clock.h"
+#include "shim/neighbours/neighbours.h"
+#include "shim/neighbours/self.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+/* Unchanged counters are written this often, to bring back a record that was lost. */
+#define REFRESH_NS CLOCK_SECOND
+
+struct publication {
+  struct record_key key; /* its process is 0 until the first publish */
+  struct record record;
+  struct record_file shared;
+  struct record_file summary;
+  uint64_t written_at;
+};
+
+static struct publication publications[DEVICES_MAX];
+static bool is_finished;
+static bool is_noted;
+
+/* Null unless `gpushim run` started the program. */
+static const struct folder *summary_folder(void) {
+  static struct folder folder;
+  static bool is_known;
+  if (!is_known) {
+    const char *path = getenv(SUMMARY_VARIABLE);
+    if (path && *path == '/' && strlen(path) < sizeof folder.path)
+      memcpy(folder.path, path, strlen(path) + 1);
+    is_known = true;
+  }
+  return *folder.path ? &folder : NULL;
+}
+
+static void write_summary(struct publication *publication) {
+  if (summary_folder())
+    folder_write(summary_folder(), &publication->key, &publication->summary, &publication->record);
+}
+
+void neighbours_note_cuda(void) {
+  self_lock();
+  if (!is_noted && summary_folder()) {
+    struct publication note = {0};
+    self_describe(RECORD_SEEN, NULL, &note.key, &note.record);
+    write_summary(&note);
+    folder_close(&note.summary);
+  }
+  is_noted = true;
+  self_unlock();
+}
+
+static void publish(const struct self *self, const struct card *card,
+                    const struct counters *counters) {
+  struct publication *publication = &publications[card->ordinal];
+  uint64_t now = clock_now();
+  if (!publication->key.process) {
+    self_describe(RECORD_USE, card, &publication->key, &publication->record);
+    /* Each newcomer clears away the records of the dead. */
+    folder_scan(&self->shared, &(struct scan){.self = self->process});
+  } else if (now - publication->written_at < REFRESH_NS &&
+             memcmp(counters, &publication->record.counters, sizeof *counters) == 0) {
+    return;
+  }
+  publication->record.counters = *counters;
+  publication->written_at = now;
+  if (publication->shared.is_open || !folder_prepare(&self->shared))
+    folder_write(&self->shared, &publication->key, &publication->shared, &publication->record);
+  write_summary(publication);
+}
+
+void neighbours_publish(const struct card *card, const struct counters *counters) {
+  if (card->ordinal < 0 || card->ordinal >= DEVICES_MAX) return;
+  const struct self *self = self_lock();
+  if (!is_finished) publish(self, card, counters);
+  self_unlock();
+}
+
+static void forget(struct publication *publication) {
+  folder_close(&publication->shared);
+  folder_close(&publication->summary);
+  *publication = (struct publication){0};
+}
+
+void neighbours_finish(void) {
+  const struct self *self = self_lock();
+  for (size_t i = 0; i < DEVICES_MAX; i++) {
+    struct publication *publication = &publications[i];
+    if (!publication->key.process) continue;
+    publication->record.finished = 1;
+    write_summary(publication);
+    folder_remove(&self->shared, &publication->key);
+    forget(publication);
+  }
+  is_finished = true;
+  self_unlock();
+}
+
+void publish_after_fork(void) {
+  for (size_t i = 0; i < DEVICES_MAX; i++)
+    if (publications[i].key.process) forget(&publications[i]);
+  is_finished = is_noted = false;
+}

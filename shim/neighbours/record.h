@@ -1,0 +1,62 @@
+/* The format of a record and of its file name. A file holds one record and nothing else.
+ *
+ * Readers take no lock, so a record carries a checksum: a torn or damaged one is never used. */
+#pragma once
+
+#include "shim/counters.h"
+
+#include <stddef.h>
+
+/* Raise this with any change to struct record or to the list of counters. */
+enum { RECORD_VERSION = 1 };
+
+/* No amount in a record is larger, so sums over a folder cannot overflow. */
+#define RECORD_BYTES_MAX (UINT64_C(1) << 48)
+
+enum record_kind {
+  RECORD_USE,  /* a process's counters for a card */
+  RECORD_WAIT, /* a thread's turn */
+  RECORD_SEEN, /* a process has used CUDA; only in the summary's folder */
+};
+
+struct record_key {
+  uint8_t uuid[16];
+  uint64_t process;
+  uint64_t serial; /* within the process */
+  enum record_kind kind;
+};
+
+/* Has no padding, and is the same on every 64-bit machine of one byte order. */
+struct record {
+  char magic[8];
+  uint64_t version; /* magic and version stay first in every version */
+  uint64_t checksum;
+  int32_t pid;
+  int32_t ordinal;
+  char command[32];
+  char card_name[96];
+  uint64_t total;
+  uint64_t limit;
+  struct counters counters;
+  uint64_t finished;  /* not 0: these are the counters at exit */
+  uint64_t wanted;    /* a turn only, as are the two below */
+  uint64_t joined_at; /* clock_now */
+  uint64_t polled_at;
+};
+
+enum record_state { RECORD_GOOD, RECORD_OTHER_VERSION, RECORD_DAMAGED };
+
+struct record_name {
+  char text[80];
+};
+
+struct record_name record_name(const struct record_key *key);
+
+/* False for any name that record_name does not give. */
+bool record_parse_name(const char *name, struct record_key *key);
+
+/* Fills in the magic, the version and the checksum. */
+void record_seal(struct record *record);
+
+/* `record` is valid only for RECORD_GOOD. Reads at most sizeof *record bytes. */
+enum record_state record_parse(const void *bytes, size_t size, struct record *record);
