@@ -1,0 +1,73 @@
+"""The numbers behind one panel's chart. page.js hands them to Plotly."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from html import escape
+from itertools import groupby
+
+from gpushim.timeline import LEVELS, Peak, Timeline, thin
+from gpushim.trace import Device, Outcome
+from gpushim.units import size_text
+
+PAGE_POINTS = 48_000
+"""Shared by all panels, to keep the page under 10 MB: Plotly itself takes about 5."""
+PANEL_POINTS = 2400
+POINTS_PER_MARK = 20
+NAME_SHOWN = 64
+
+
+@dataclass
+class Axis:
+    """The stretch of time that a chart shows, in microseconds."""
+
+    offset: float
+    """Where the trace's own time begins."""
+    length: float
+
+    def seconds(self, time: float) -> float:
+        return round((time + self.offset) / 1e6, 7)
+
+
+def describe_call(outcome: Outcome) -> str:
+    size = f" of {size_text(outcome.size)}" if outcome.size else ""
+    return f"{outcome.function[:NAME_SHOWN]}{size} from {outcome.library[:NAME_SHOWN]}"
+
+
+def _marks(outcomes: list[Outcome], axis: Axis, most: int) -> dict[str, object]:
+    """Outcomes that would be drawn on top of each other share the mark of the largest."""
+    times, labels = [], []
+    for _, near in groupby(sorted(outcomes), lambda o: int(o.time / (axis.length or 1) * most)):
+        group = list(near)
+        largest = max(group, key=lambda outcome: outcome.size)
+        more = f", and {len(group) - 1:,} more" if len(group) > 1 else ""
+        times.append(axis.seconds(largest.time))
+        # Plotly reads tags in labels.
+        labels.append(escape(describe_call(largest), quote=False) + more)
+    return {"times": times, "labels": labels}
+
+
+def _reclaiming(device: Device, axis: Axis, most: int) -> list[list[float]]:
+    """The longest ladder steps, if they are wide enough to see."""
+    wide = [step for step in device.steps if step.duration > axis.length / 1000]
+    wide.sort(key=lambda step: -step.duration)
+    return [[axis.seconds(s.time), axis.seconds(s.time + s.duration)] for s in wide[:most]]
+
+
+def chart_data(
+    device: Device, timeline: Timeline, peak: Peak, axis: Axis, panels: int
+) -> dict[str, object]:
+    """`panels` is how many the page has."""
+    points = max(POINTS_PER_MARK, min(PANEL_POINTS, PAGE_POINTS // panels))
+    marks = points // POINTS_PER_MARK
+    drawn = thin(timeline, points)
+    return {
+        "length": axis.length / 1e6,
+        "times": [axis.seconds(time) for time in drawn.times.tolist()],
+        **{name: [int(size) for size in drawn.level(name)] for name in LEVELS},
+        "peak": {"time": axis.seconds(peak.time), "live": peak.live},
+        "ceiling": {"name": "limit" if device.limit else "card", "size": device.limit or device.total},
+        "rescues": _marks(device.rescues, axis, marks),
+        "failures": _marks(device.failures, axis, marks),
+        "reclaiming": _reclaiming(device, axis, marks),
+    }

@@ -1,0 +1,115 @@
+// Draws each .chart from the JSON element after it, which chart.py wrote.
+"use strict";
+
+const UNITS = ["B", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB"];
+const INK = "#1d2430";
+const GREY = "#5b6575";
+const GRID = "#eceef2";
+
+function unitOf(size) {
+  const power = Math.min(UNITS.length - 1, Math.floor(Math.log2(Math.max(size, 1)) / 10));
+  return { name: UNITS[power], size: 1024 ** power };
+}
+
+function sizeText(size) {
+  const unit = unitOf(size);
+  return `${(size / unit.size).toFixed(unit.size > 1 ? 1 : 0)} ${unit.name}`;
+}
+
+function levelTraces(data, unit) {
+  const level = (name, tops, color, style) => ({
+    name,
+    x: data.times,
+    y: tops.map((size) => size / unit.size),
+    text: data[name].map(sizeText),
+    hovertemplate: "%{text}",
+    mode: "lines",
+    line: { shape: "hv", color, width: style.fill ? 0 : 2, simplify: false },
+    fillcolor: color,
+    ...style,
+  });
+  const withPending = data.live.map((live, i) => Math.min(live + data.pending[i], data.total[i]));
+  // Each area reaches down to zero and covers the one before, so no seam shows between them.
+  return [
+    level("idle", data.total, "#c3d9ec", { fill: "tozeroy", legendrank: 3 }),
+    level("pending", withPending, "#f0b03f", { fill: "tozeroy", legendrank: 2 }),
+    level("live", data.live, "#2f7ab9", { fill: "tozeroy", legendrank: 1 }),
+    {
+      ...level("spilled", data.spilled, "#8e24aa", { legendrank: 4 }),
+      visible: data.spilled.some(Boolean) || "legendonly",
+    },
+  ];
+}
+
+function markTrace(name, marks, height, marker) {
+  return {
+    name,
+    x: marks.times,
+    y: marks.times.map(() => height),
+    text: marks.labels,
+    hovertemplate: "%{text}",
+    mode: "markers",
+    marker: { size: 10, ...marker },
+    yaxis: "y2",
+    cliponaxis: false,
+  };
+}
+
+function layoutOf(data, unit, top, showsCeiling) {
+  const shapes = data.reclaiming.map(([x0, x1]) => ({
+    type: "rect", x0, x1, yref: "paper", y0: 0, y1: 1,
+    fillcolor: "rgba(29, 36, 48, 0.07)", line: { width: 0 },
+  }));
+  const annotations = [];
+  if (data.peak.live) {
+    annotations.push({
+      text: "peak", x: data.peak.time, y: data.peak.live / unit.size,
+      ax: data.peak.time < data.length / 2 ? 28 : -28, ay: -14, arrowhead: 6, arrowcolor: INK,
+      arrowwidth: 1, font: { color: INK, size: 11 },
+    });
+  }
+  if (showsCeiling) {
+    const y = data.ceiling.size / unit.size;
+    shapes.push({
+      type: "line", xref: "paper", x0: 0, x1: 1, y0: y, y1: y,
+      line: { color: GREY, width: 1, dash: "dot" },
+    });
+    annotations.push({
+      text: data.ceiling.name, xref: "paper", x: 1, xanchor: "left", y, showarrow: false,
+    });
+  }
+  return {
+    shapes,
+    annotations,
+    margin: { l: 62, r: 36, t: 34, b: 32 },
+    font: { family: "system-ui, sans-serif", size: 12, color: GREY },
+    hovermode: "x unified",
+    hoverdistance: 8,
+    legend: { orientation: "h", x: 0, y: 1, yanchor: "bottom" },
+    xaxis: { range: [0, data.length || 1], ticksuffix: " s", gridcolor: GRID, zeroline: false },
+    yaxis: {
+      domain: [0, 0.9], range: [0, (1.08 * top) / unit.size], ticksuffix: ` ${unit.name} `,
+      gridcolor: GRID, zerolinecolor: GREY,
+    },
+    yaxis2: { domain: [0.9, 1], range: [0, 1], visible: false, fixedrange: true },
+  };
+}
+
+for (const chart of document.querySelectorAll(".chart")) {
+  const data = JSON.parse(chart.nextElementSibling.textContent);
+  const highest = Math.max(1, ...data.total, ...data.spilled);
+  // A card that is mostly empty would flatten the picture.
+  const showsCeiling = data.ceiling.size > 0 && highest > data.ceiling.size / 2;
+  const top = showsCeiling ? Math.max(highest, data.ceiling.size) : highest;
+  const unit = unitOf(top);
+  const traces = [
+    ...levelTraces(data, unit),
+    markTrace("rescue", data.rescues, 0.3, { symbol: "triangle-down", color: "#00875a" }),
+    markTrace("failure", data.failures, 0.7, { symbol: "x", color: "#c62828" }),
+  ];
+  Plotly.newPlot(chart, traces, layoutOf(data, unit, top, showsCeiling), {
+    responsive: true,
+    displaylogo: false,
+    modeBarButtons: [["zoom2d", "pan2d", "resetScale2d", "toImage"]],
+  });
+}
