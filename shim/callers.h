@@ -1,5 +1,6 @@
 /* Which library made a driver call. The answer is the first frame that is not a wrapper: gpushim,
- * the driver, the CUDA runtime, and Python's bindings to them (CuPy's, cuda-python, ctypes, cffi).
+ * the driver, the CUDA runtime, libc, and Python's bindings to them (CuPy's, cuda-python, ctypes,
+ * cffi).
  *
  * Stacks are walked by libgcc's unwinder, loaded at first use. Without it the answer is the library
  * of the return address, or none. Everything here keeps errno. */

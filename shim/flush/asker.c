@@ -16,7 +16,7 @@
 struct reading {
   struct asker asker;
   struct object object; /* of the latest frame */
-  bool named, passed_binding, from_interpreter;
+  bool named, passed_binding, passed_libc, from_interpreter;
 };
 
 static bool read_frame(const void *address, const void *stack, void *state) {
@@ -30,13 +30,15 @@ static bool read_frame(const void *address, const void *stack, void *state) {
   if (reading->named) return true;
 
   if (object->role == ROLE_BINDING) reading->passed_binding = true;
+  if (object->role == ROLE_LIBC) reading->passed_libc = true;
   if (object_wraps(object)) return true;
   reading->named = true;
   memcpy(asker->library, object->name, sizeof asker->library);
   if (object->role == ROLE_ALLOCATOR) asker->framework = object->framework;
   reading->from_interpreter = object->role == ROLE_INTERPRETER;
-  asker->from_binding =
-      reading->passed_binding && (reading->from_interpreter || object->framework == FRAMEWORK_CUPY);
+  /* Inside pthread_once, the runtime does hold a lock. */
+  asker->from_binding = reading->passed_binding && !reading->passed_libc &&
+                        (reading->from_interpreter || object->framework == FRAMEWORK_CUPY);
   return true;
 }
 

@@ -23,6 +23,8 @@ static const struct known_file {
     {"libcuda.so*", ROLE_WRAPPER, FRAMEWORK_NONE},
     {"libcudart[.-]*", ROLE_WRAPPER, FRAMEWORK_NONE},
     {"libffi[.-]*", ROLE_WRAPPER, FRAMEWORK_NONE},
+    {"libc.so*", ROLE_LIBC, FRAMEWORK_NONE},
+    {"libpthread.so*", ROLE_LIBC, FRAMEWORK_NONE},
     {"_ctypes.*", ROLE_BINDING, FRAMEWORK_NONE},
     {"_cffi_backend.*", ROLE_BINDING, FRAMEWORK_NONE},
     {"*/cupy_backends/cuda/api/*", ROLE_BINDING, FRAMEWORK_CUPY},

@@ -10,6 +10,7 @@
 enum role {
   ROLE_OTHER,
   ROLE_WRAPPER,     /* gpushim, the driver, the runtime */
+  ROLE_LIBC,        /* whose pthread_once shows up amid the runtime's frames */
   ROLE_BINDING,     /* a wrapper for Python */
   ROLE_INTERPRETER, /* Python */
   ROLE_ALLOCATOR,   /* a framework's own */
@@ -23,7 +24,7 @@ struct object {
 };
 
 static inline bool object_wraps(const struct object *object) {
-  return object->role == ROLE_WRAPPER || object->role == ROLE_BINDING;
+  return object->role == ROLE_WRAPPER || object->role == ROLE_LIBC || object->role == ROLE_BINDING;
 }
 
 static inline bool object_holds(const struct object *object, const void *address) {

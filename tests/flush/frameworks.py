@@ -166,6 +166,14 @@ def gil_is_lent_from_unknown_code_only_by_a_lone_thread():
 
 
 @case
+def gil_is_not_lent_while_the_runtime_starts():
+    idle_thread()
+    fakes.torch().keep(90)
+    assert not chain(fakes.BINDINGS, "once/libpthread.so.9", CUDART, hold_gil=True)(50)
+    assert "python" in asker()[0]
+
+
+@case
 def gil_is_lent_only_for_allocations():
     fakes.torch().keep(90)
     assert not chain(CUDART, hook="hook_load_module", hold_gil=True)(50)
@@ -180,7 +188,8 @@ def no_finaliser_runs_while_torch_holds_its_lock():
     gc.callbacks.append(lambda *_: collected_on.add(threading.get_ident()))
     gc.set_threshold(1)
     assert torch.malloc(50) and gc.isenabled()
-    assert collected_on <= {threading.get_ident()}
+    if not (3, 12, 0) <= sys.version_info < (3, 12, 3):  # these finish a collection that was due
+        assert collected_on <= {threading.get_ident()}
     gc.disable()
     assert not torch.malloc(200) and not gc.isenabled()
 
