@@ -66,7 +66,10 @@ def chart_data(
         "times": [axis.seconds(time) for time in drawn.times.tolist()],
         **{name: [int(size) for size in drawn.level(name)] for name in LEVELS},
         "peak": {"time": axis.seconds(peak.time), "live": peak.live},
-        "ceiling": {"name": "limit" if device.limit else "card", "size": device.limit or device.total},
+        "ceiling": {
+            "name": "limit" if device.limit else "card",
+            "size": device.limit or device.total,
+        },
         "rescues": _marks(device.rescues, axis, marks),
         "failures": _marks(device.failures, axis, marks),
         "reclaiming": _reclaiming(device, axis, marks),

@@ -29,13 +29,15 @@ function levelTraces(data, unit) {
     ...style,
   });
   const withPending = data.live.map((live, i) => Math.min(live + data.pending[i], data.total[i]));
+  // The line is left out while nothing is spilled, where it would only cover the axis.
+  const spilled = data.spilled.map((size, i, all) => (size || all[i - 1] || all[i + 1] ? size : NaN));
   // Each area reaches down to zero and covers the one before, so no seam shows between them.
   return [
     level("idle", data.total, "#c3d9ec", { fill: "tozeroy", legendrank: 3 }),
     level("pending", withPending, "#f0b03f", { fill: "tozeroy", legendrank: 2 }),
     level("live", data.live, "#2f7ab9", { fill: "tozeroy", legendrank: 1 }),
     {
-      ...level("spilled", data.spilled, "#8e24aa", { legendrank: 4 }),
+      ...level("spilled", spilled, "#ff5fb0", { legendrank: 4 }),
       visible: data.spilled.some(Boolean) || "legendonly",
     },
   ];
@@ -86,7 +88,10 @@ function layoutOf(data, unit, top, showsCeiling) {
     hovermode: "x unified",
     hoverdistance: 8,
     legend: { orientation: "h", x: 0, y: 1, yanchor: "bottom" },
-    xaxis: { range: [0, data.length || 1], ticksuffix: " s", gridcolor: GRID, zeroline: false },
+    xaxis: {
+      range: [0, data.length || 1], ticks: "outside", ticksuffix: " s", exponentformat: "none",
+      gridcolor: GRID, zeroline: false,
+    },
     yaxis: {
       domain: [0, 0.9], range: [0, (1.08 * top) / unit.size], ticksuffix: ` ${unit.name} `,
       gridcolor: GRID, zerolinecolor: GREY,

@@ -17,7 +17,9 @@ from gpushim.units import size_text, time_text
 
 ROWS_SHOWN = 6
 COMMAND_SHOWN = 1000
-POLICY = "default-src 'none'; script-src 'unsafe-inline'; style-src 'unsafe-inline'; img-src data: blob:"
+POLICY = (
+    "default-src 'none'; script-src 'unsafe-inline'; style-src 'unsafe-inline'; img-src data: blob:"
+)
 WORDS = (
     "<b>Live</b>: allocated and not freed, which includes a framework's own cache. "
     "<b>Pending</b>: freed, while queued work may still use it. "

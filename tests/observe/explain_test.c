@@ -1,0 +1,150 @@
+#include "shim/clock.h"
+#include "shim/observe/explain.h"
+#include "shim/observe/nvml.h"
+#include "shim/options.h"
+#include "tests/observe/failures.h"
+
+#include <criterion/criterion.h>
+#include <dlfcn.h>
+#include <errno.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+static char log_path[] = "/tmp/gpushim-explain-XXXXXX";
+
+static void start(void) {
+  cr_assert(close(mkstemp(log_path)) == 0);
+  options.flush = TOGGLE_ON;
+  log_configure(LOG_LEVEL_ERROR, log_path);
+}
+
+static void stop(void) { unlink(log_path); }
+
+TestSuite(explain, .init = start, .fini = stop);
+
+static const char *logged(void) {
+  static char text[1 << 14];
+  FILE *file = fopen(log_path, "r");
+  cr_assert(file);
+  text[fread(text, 1, sizeof text - 1, file)] = '\0';
+  fclose(file);
+  return text;
+}
+
+static size_t count(const char *part) {
+  size_t found = 0;
+  for (const char *at = logged(); (at = strstr(at, part)); at++) found++;
+  return found;
+}
+
+static void expect_once(const char *part) {
+  cr_expect_eq(count(part), 1, "\"%s\" in:\n%s", part, logged());
+}
+
+Test(explain, a_full_card) {
+  struct failure failure = full_card();
+  errno = EDOM;
+  explain_failure(&failure);
+  cr_expect_eq(errno, EDOM);
+  char expected[2048];
+  snprintf(expected, sizeof expected,
+           "gpushim: out of memory on GPU 0: 2.0 GiB asked (2147483648 bytes); "
+           "14.0 GiB live, 0 B pending, 0 B idle\n"
+           "gpushim:   call:    cuMemAlloc from PyTorch in process %d, 512.0 MiB short\n"
+           "gpushim:   card:    Test Card, 1.5 GiB free of 16.0 GiB\n"
+           "gpushim:   tried:   reuse got 0 B, release got 1.0 GiB in 3 ms, drain skipped,\n"
+           "gpushim:            flush skipped, wait off, spill off\n"
+           "gpushim:   ours:    14.0 GiB; live in PyTorch 13.0 GiB, libcublas 1.0 GiB\n"
+           "gpushim:   others:  512.0 MiB in other processes and the driver (contexts, code)\n"
+           "gpushim:   cure:    GPUSHIM_SPILL=16G "
+           "(what does not fit then goes to host memory, which is much slower)\n",
+           getpid());
+  cr_expect_str_eq(logged(), expected);
+}
+
+Test(explain, neighbours_come_from_nvml) {
+  struct failure failure = crowded_card();
+  failure.card.uuid[0] = 0xab;
+  failure.free = GIB / 2;
+  explain_failure(&failure);
+  expect_once("ours:    6.0 GiB");
+  expect_once("9.5 GiB in other processes; NVML lists pid 5000001 with 9.0 GiB, "
+              "pid 5000002 with 512.0 MiB, pid 5000003\n");
+  expect_once("GPUSHIM_WAIT=10m");
+}
+
+Test(explain, neighbours_are_derived_when_nvml_fails) {
+  setenv("TEST_NVML", "broken", 1);
+  struct failure failure = crowded_card();
+  failure.card.uuid[0] = 0xab;
+  explain_failure(&failure);
+  expect_once("9.5 GiB in other processes and the driver (contexts, code)\n");
+  expect_once("GPUSHIM_WAIT=10m");
+  cr_expect_null(dlerror());
+}
+
+Test(explain, the_longest_is_short_and_names_one_option) {
+  struct failure failure = full_card();
+  failure.framework = "PyTorch";
+  failure.over_limit = true;
+  failure.card.limit = 15 * GIB;
+  failure.steps[FAILURE_DRAIN] = (struct step_result){OUTCOME_TIMED_OUT, 0, 30 * CLOCK_SECOND};
+  for (size_t id = 0; id < LIBRARIES_MAX; id++) failure.live_by_library[id] = 1024;
+  failure.live_by_library[6] = GIB;
+  explain_failure(&failure);
+  cr_expect_leq(count("\n"), EXPLAIN_LINES_MAX);
+  expect_once("GPUSHIM_");
+  expect_once("the limit of 15.0 GiB refused the call");
+  expect_once("drain got 0 B and timed out after 30.0 s");
+  expect_once("other libraries 60.0 KiB");
+  expect_once("cannot see inside PyTorch's cache");
+}
+
+Test(explain, a_launch_has_no_size_and_may_have_no_cure) {
+  struct failure failure = full_card();
+  failure.asked = failure.shortfall = 0;
+  failure.can_spill = false;
+  explain_failure(&failure);
+  expect_once("unknown size asked");
+  expect_once("no option would help");
+}
+
+Test(explain, a_search_is_explained_once_and_another_failure_again) {
+  struct failure failure = full_card();
+  for (int i = 0; i < 1000; i++, failure.asked--) explain_failure(&failure);
+  expect_once("out of memory");
+  expect_once("only counted");
+  failure.library = 2;
+  explain_failure(&failure);
+  explain_finish();
+  cr_expect_eq(count("out of memory"), 2);
+  expect_once("999 more failed");
+}
+
+Test(explain, a_last_failure_that_was_only_counted_is_explained_at_exit) {
+  struct failure failure = full_card();
+  explain_failure(&failure);
+  failure.asked = 3 * GIB;
+  explain_failure(&failure);
+  cr_expect_eq(count("3.0 GiB asked"), 0);
+  explain_finish();
+  explain_finish();
+  expect_once("3.0 GiB asked");
+}
+
+Test(explain, a_child_does_not_explain_its_parents_failures) {
+  struct failure failure = full_card();
+  explain_failure(&failure);
+  explain_failure(&failure);
+  explain_after_fork();
+  explain_finish();
+  expect_once("out of memory");
+}
+
+Test(nvml, gives_the_drivers_version) {
+  char version[32];
+  cr_assert(nvml_driver_version(version, sizeof version));
+  cr_expect_str_eq(version, "580.1.2");
+}

@@ -1,0 +1,59 @@
+/* Built as libnvidia-ml.so.1. It knows the card whose UUID is ab, then zeros. TEST_NVML is
+ * "broken" to make it fail to start. */
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+enum { SUCCESS, UNINITIALIZED, NOT_FOUND = 6, INSUFFICIENT_SIZE, DRIVER_NOT_LOADED = 9 };
+
+struct record {
+  unsigned pid;
+  unsigned long long bytes;
+};
+
+static int users;
+
+static int list(const struct record *from, unsigned length, unsigned *count, struct record *to) {
+  if (!users) return UNINITIALIZED;
+  unsigned room = *count;
+  *count = length;
+  if (room < length) return INSUFFICIENT_SIZE;
+  memcpy(to, from, length * sizeof *from);
+  return SUCCESS;
+}
+
+int nvmlInit_v2(void) {
+  const char *mode = getenv("TEST_NVML");
+  if (mode && strcmp(mode, "broken") == 0) return DRIVER_NOT_LOADED;
+  users++;
+  return SUCCESS;
+}
+
+int nvmlShutdown(void) {
+  if (users-- == 0) abort();
+  return SUCCESS;
+}
+
+int nvmlSystemGetDriverVersion(char *version, unsigned size) {
+  snprintf(version, size, "580.1.2");
+  return users ? SUCCESS : UNINITIALIZED;
+}
+
+int nvmlDeviceGetHandleByUUID(const char *uuid, void **device) {
+  *device = &users;
+  return strcmp(uuid, "GPU-ab000000-0000-0000-0000-000000000000") == 0 ? SUCCESS : NOT_FOUND;
+}
+
+int nvmlDeviceGetComputeRunningProcesses(void *device, unsigned *count, struct record *records) {
+  (void)device;
+  const struct record all[] = {
+      {(unsigned)getpid(), 6ULL << 30}, {5000001, 9ULL << 30}, {5000002, 1ULL << 29}};
+  return list(all, 3, count, records);
+}
+
+int nvmlDeviceGetGraphicsRunningProcesses(void *device, unsigned *count, struct record *records) {
+  (void)device;
+  const struct record all[] = {{5000003, ~0ULL}, {5000002, 1ULL << 29}};
+  return list(all, 2, count, records);
+}
