@@ -11,11 +11,37 @@ root_include = include_directories('.')
 threads = dependency('threads')
 libdl = cc.find_library('dl', required: false)
 
+wheel = get_option('wheel')
+driver_headers = get_option('driver_headers')
+if wheel
+  python = import('python').find_installation(pure: true)
+  python_home = python.get_install_dir()
+  if driver_headers == ''
+    # pyproject.toml has NVIDIA's package installed for the build. Without it, search as usual.
+    driver_headers = run_command(python, '-c',
+      'import nvidia.cuda_runtime as package; print(*list(package.__path__)[:1])',
+      check: false).stdout().strip()
+  endif
+else
+  python_home = get_option('datadir') / 'gpushim'
+endif
+
 # Headers only: Meson's own CUDA dependency would link the runtime.
-cuda_include = run_command('scripts/cuda-headers', get_option('driver_headers'), check: true).stdout().strip()
+cuda_include = run_command('scripts/cuda-headers', driver_headers, check: true).stdout().strip()
 cuda_headers = declare_dependency(compile_args: ['-isystem', cuda_include])
 
+subdir('include')
 subdir('pool')
 subdir('shim')
 subdir('cli')
-subdir('tests')
+
+install_subdir('python/gpushim', install_dir: python_home, exclude_directories: '__pycache__')
+
+if not wheel
+  # A program that uses gpushim.h finds the library at run time, and must not link it.
+  import('pkgconfig').generate(name: 'gpushim',
+    description: 'Reclaim callbacks and counters of the gpushim CUDA allocator',
+    libraries: '-ldl',
+    variables: 'preload=' + '${prefix}' / get_option('libdir') / 'libgpushim.so')
+  subdir('tests')
+endif

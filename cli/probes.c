@@ -1,0 +1,162 @@
+#include "cli/probes.h"
+
+#include "cli/findings.h"
+#include "shim/observe/nvml.h"
+#include "shim/sizes.h"
+
+#include <cuda.h>
+#include <dlfcn.h>
+#include <limits.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define DRIVER_NAME "libcuda.so.1"
+
+enum { OLDEST_DRIVER = 12000 };
+
+#define FUNCTIONS(X)                                                                               \
+  X(cuInit)                                                                                        \
+  X(cuDriverGetVersion)                                                                            \
+  X(cuGetErrorName)                                                                                \
+  X(cuDeviceGetCount)                                                                              \
+  X(cuDeviceGet)                                                                                   \
+  X(cuDeviceGetName)                                                                               \
+  X(cuDeviceTotalMem_v2)                                                                           \
+  X(cuDeviceGetAttribute)
+
+static struct {
+#define X(name) __typeof__(name) *(name);
+  FUNCTIONS(X)
+#undef X
+} driver;
+
+/* ISO C has no cast from dlsym's result to a function pointer. */
+static bool import(void *handle, const char *name, void *pointer) {
+  void *address = dlsym(handle, name);
+  memcpy(pointer, &address, sizeof address);
+  return address;
+}
+
+static const char *error_name(CUresult result) {
+  const char *name = NULL;
+  return driver.cuGetErrorName(result, &name) == CUDA_SUCCESS && name ? name : "an unknown error";
+}
+
+static bool load_driver(void) {
+  void *handle = dlopen(DRIVER_NAME, RTLD_NOW);
+  if (!handle) {
+    finding(FINDING_PROBLEM, "driver", "no GPU can be used here: there is no NVIDIA driver (%s)",
+            dlerror());
+    advice("Run this on the machine with the GPU. If this is it, install the driver;");
+    advice("in Docker, pass --gpus all.");
+    return false;
+  }
+  bool is_whole = true;
+#define X(name) is_whole &= import(handle, #name, &driver.name);
+  FUNCTIONS(X)
+#undef X
+  if (is_whole) return true;
+  finding(FINDING_PROBLEM, "driver", DRIVER_NAME " lacks basic functions");
+  advice("Look for a stray copy of it on LD_LIBRARY_PATH.");
+  return false;
+}
+
+static void check_version(void) {
+  int version = 0;
+  char release[96];
+  if (driver.cuDriverGetVersion(&version) != CUDA_SUCCESS) return; /* cuInit will say why */
+  bool has_release = nvml_driver_version(release, sizeof release);
+  finding(version < OLDEST_DRIVER ? FINDING_PROBLEM : FINDING_OK, "driver", "CUDA %d.%d%s%s",
+          version / 1000, version % 1000 / 10, has_release ? ", release " : "",
+          has_release ? release : "");
+  if (version < OLDEST_DRIVER) advice("gpushim needs a driver for CUDA 12.0 or later: upgrade it.");
+  if (!has_release)
+    finding(FINDING_NOTE, "driver",
+            "NVML is not available, so an OOM cannot name processes that run without gpushim");
+}
+
+static void report_no_device(CUresult result) {
+  const char *visible = getenv("CUDA_VISIBLE_DEVICES");
+  if (result == CUDA_ERROR_STUB_LIBRARY) {
+    finding(FINDING_PROBLEM, "devices",
+            "no GPU can be used: " DRIVER_NAME " is the toolkit's stub");
+    advice("Take the stubs folder off LD_LIBRARY_PATH.");
+  } else if (result != CUDA_SUCCESS && result != CUDA_ERROR_NO_DEVICE) {
+    finding(FINDING_PROBLEM, "devices", "no GPU can be used: the driver gives %s",
+            error_name(result));
+    advice("See what nvidia-smi says. After a driver upgrade, restart the machine.");
+  } else if (visible) {
+    finding(FINDING_PROBLEM, "devices", "no GPU is visible with CUDA_VISIBLE_DEVICES=\"%s\"",
+            visible);
+    advice("Unset it, or name a card that nvidia-smi -L lists.");
+  } else {
+    finding(FINDING_PROBLEM, "devices", "no GPU was found");
+    advice("In Docker, pass --gpus all; under Slurm, ask for one with --gpus 1.");
+  }
+}
+
+static bool supports(CUdevice device, CUdevice_attribute attribute) {
+  int value = 0;
+  return driver.cuDeviceGetAttribute(&value, attribute, device) == CUDA_SUCCESS && value;
+}
+
+static void check_device(int ordinal) {
+  CUdevice device = 0;
+  char name[96] = "";
+  size_t total = 0;
+  CUresult result = driver.cuDeviceGet(&device, ordinal);
+  if (result == CUDA_SUCCESS) result = driver.cuDeviceGetName(name, sizeof name - 1, device);
+  if (result == CUDA_SUCCESS) result = driver.cuDeviceTotalMem_v2(&total, device);
+  if (result != CUDA_SUCCESS) {
+    finding(FINDING_PROBLEM, "devices", "%d: the driver gives %s", ordinal, error_name(result));
+    advice("See what nvidia-smi says, or hide the card with CUDA_VISIBLE_DEVICES.");
+    return;
+  }
+  finding(FINDING_OK, "devices", "%d: %s, %s", ordinal, name, size_text(total).text);
+  if (!supports(device, CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED))
+    finding(FINDING_NOTE, "devices",
+            "%d has no virtual memory management: no spilling, and the driver serves "
+            "cudaMallocAsync",
+            ordinal);
+}
+
+void probe_driver(void) {
+  if (!load_driver()) return;
+  check_version();
+  int count = 0;
+  CUresult result = driver.cuInit(0);
+  if (result == CUDA_SUCCESS) result = driver.cuDeviceGetCount(&count);
+  if (result != CUDA_SUCCESS || !count) report_no_device(result);
+  for (int ordinal = 0; ordinal < count; ordinal++) check_device(ordinal);
+}
+
+static bool leads_to(const char *library, const char *way, void *address) {
+  Dl_info object;
+  char path[PATH_MAX];
+  bool is_known = address && dladdr(address, &object) && realpath(object.dli_fname, path);
+  if (is_known && strcmp(path, library) == 0) return true;
+  finding(FINDING_PROBLEM, "hooks", "%s leads to %s, not to gpushim", way,
+          is_known ? path : "nothing");
+  advice("If another preload hooks the driver, run without it. If not, install gpushim again.");
+  return false;
+}
+
+/* As the CUDA runtime does it. */
+static void *resolve_allocator(void *handle) {
+  __typeof__(cuGetProcAddress_v2) *resolver = NULL;
+  void *address = NULL;
+  if (import(handle, "cuGetProcAddress_v2", &resolver))
+    resolver("cuMemAlloc", &address, OLDEST_DRIVER, CU_GET_PROC_ADDRESS_DEFAULT, NULL);
+  return address;
+}
+
+void probe_hooks(const char *library) {
+  if (!leads_to(library, "a linked call", dlsym(RTLD_DEFAULT, "cuMemAlloc_v2"))) return;
+  void *handle = dlopen(DRIVER_NAME, RTLD_NOW);
+  if (!handle)
+    finding(FINDING_NOTE, "hooks",
+            "the library loads; the rest cannot be checked without a driver");
+  else if (leads_to(library, "dlsym", dlsym(handle, "cuMemAlloc_v2")) &&
+           leads_to(library, "cuGetProcAddress", resolve_allocator(handle)))
+    finding(FINDING_OK, "hooks", "linked calls, dlsym and cuGetProcAddress all lead to gpushim");
+}

@@ -1,0 +1,111 @@
+/* gpushim run: flags become variables, and the command runs with the library preloaded. */
+#include "cli/child.h"
+#include "cli/commands.h"
+#include "cli/installation.h"
+#include "cli/preload.h"
+#include "cli/scratch.h"
+#include "cli/settings.h"
+#include "cli/summary.h"
+#include "cli/text.h"
+#include "shim/neighbours/neighbours.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define USAGE "gpushim run [FLAG...] [--] COMMAND [ARGUMENT...]"
+
+void print_run_flags(void) {
+  for (const struct option_row *row = option_table; row < option_table + option_count; row++) {
+    printf("  %-16s %s\n  %-16s Takes %s", flag_of(row).text, row->help, "",
+           option_forms(row).text);
+    if (*row->default_value) printf(" (default: %s)", row->default_value);
+    putchar('\n');
+  }
+}
+
+static int print_help(void) {
+  puts("Usage: " USAGE "\n\n"
+       "Runs COMMAND with gpushim preloaded, then prints a summary on stderr.\n"
+       "Each flag sets a variable: --drain-timeout 5s is GPUSHIM_DRAIN_TIMEOUT=5s.\n");
+  print_run_flags();
+  return EXIT_SUCCESS;
+}
+
+static const struct option_row *find_flag(const char *argument, size_t length) {
+  for (const struct option_row *row = option_table; row < option_table + option_count; row++) {
+    struct flag_text flag = flag_of(row);
+    if (strlen(flag.text) == length && memcmp(flag.text, argument, length) == 0) return row;
+  }
+  size_t dashes = strspn(argument, "-");
+  char *name = format(OPTION_PREFIX "%.*s", (int)(length - dashes), argument + dashes);
+  for (char *dash = name; (dash = strchr(dash, '-'));) *dash = '_';
+  say("\"%.*s\" is not a flag of run; did you mean %s?", (int)length, argument,
+      flag_of(option_nearest((struct span){name, strlen(name)})).text);
+  free(name);
+  return NULL;
+}
+
+/* Returns the arguments after the flag and its value, or null once it has said what is wrong. */
+static char **take_flag(char **arguments) {
+  const char *argument = *arguments++;
+  size_t length = strcspn(argument, "=");
+  const struct option_row *row = find_flag(argument, length);
+  if (!row) return NULL;
+  if (!argument[length] && (!*arguments || strncmp(*arguments, "--", 2) == 0)) {
+    say("%s needs a value: %s", argument, option_forms(row).text);
+    return NULL;
+  }
+  const char *value = argument[length] ? argument + length + 1 : *arguments++;
+  struct option_text complaint;
+  if (!option_parse(row, value, &options, &complaint)) {
+    say("%s %s", flag_of(row).text, complaint.text);
+    return NULL;
+  }
+  setenv(row->name, value, 1);
+  return arguments;
+}
+
+static void summarise(const char *scratch) {
+  if (options.mode == MODE_OFF)
+    say("no summary: the mode is off");
+  else if (!scratch)
+    say("no summary: set TMPDIR to a folder that you can write to");
+  else
+    summary_print(scratch);
+}
+
+static int run(char **command) {
+  struct installation installation;
+  if (!installation_find(&installation)) return EXIT_FAILURE;
+  char *scratch = scratch_create();
+  if (!preload_add(installation.library, scratch)) {
+    scratch_remove(scratch);
+    return EXIT_FAILURE;
+  }
+  const char *inherited = getenv(SUMMARY_VARIABLE);
+  char *enclosing = format("%s", inherited ? inherited : "");
+  if (scratch) setenv(SUMMARY_VARIABLE, scratch, 1);
+
+  int status = 0;
+  if (child_run(command, &status)) summarise(scratch);
+  if (scratch && *enclosing) summary_hand_over(scratch, enclosing);
+  free(enclosing);
+  scratch_remove(scratch);
+  child_end_alike(status);
+}
+
+int command_run(char **arguments) {
+  settings_load();
+  while (*arguments && **arguments == '-') {
+    if (is_help(*arguments)) return print_help();
+    if (strcmp(*arguments, "--") == 0) {
+      arguments++;
+      break;
+    }
+    if (!(arguments = take_flag(arguments))) return EXIT_USAGE;
+  }
+  if (*arguments) return run(arguments);
+  say("there is no command to run; usage: " USAGE);
+  return EXIT_USAGE;
+}

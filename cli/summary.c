@@ -1,0 +1,82 @@
+#include "cli/summary.h"
+
+#include "cli/text.h"
+#include "shim/neighbours/folder.h"
+#include "shim/sizes.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+struct totals {
+  uint64_t processes;
+  uint64_t uses;       /* one for each process and card */
+  uint64_t unfinished; /* of those */
+  struct counters counters;
+};
+
+/* Peaks of different processes may not coincide, so amounts take the largest and do not add up. */
+static uint64_t combine(enum unit unit, uint64_t a, uint64_t b) {
+  if (unit != UNIT_BYTES) return a + b;
+  return a > b ? a : b;
+}
+
+static void add(void *context, const struct record_key *key, const struct record *record) {
+  struct totals *totals = context;
+  if (key->kind == RECORD_SEEN) totals->processes++;
+  if (key->kind != RECORD_USE) return;
+  totals->uses++;
+  totals->unfinished += !record->finished;
+#define X(name, unit, help)                                                                        \
+  totals->counters.name = combine(unit, totals->counters.name, record->counters.name);
+  COUNTERS(X)
+#undef X
+}
+
+static const char *scan_all(const char *path, struct scan *scan) {
+  struct folder folder = {0};
+  (void)snprintf(folder.path, sizeof folder.path, "%s", path);
+  scan->keep_dead = true;
+  return folder_scan(&folder, scan);
+}
+
+static void print_totals(const struct totals *totals) {
+  const struct counters *counters = &totals->counters;
+  say("peak %s, %" PRIu64 " rescue%s, %" PRIu64 " failure%s, waited %s, spilled %s",
+      size_text(counters->peak_held).text, counters->rescues, plural(counters->rescues),
+      counters->failures, plural(counters->failures), time_text(counters->waited_ns).text,
+      size_text(counters->peak_spilled).text);
+  if (totals->uses > 1)
+    say("%" PRIu64 " process%s used CUDA; the sizes are the most that one had on one card",
+        totals->processes, totals->processes == 1 ? "" : "es");
+  if (totals->unfinished)
+    say("a process ended abruptly or is still running, so its last 0.1 s may be missing");
+}
+
+void summary_print(const char *folder) {
+  struct totals totals = {0};
+  const char *cause = scan_all(folder, &(struct scan){.visit = add, .context = &totals});
+  if (cause)
+    say("no summary: cannot read \"%s\": %s", folder, cause);
+  else if (totals.uses)
+    print_totals(&totals);
+  else if (totals.processes)
+    say("CUDA was used, but no allocation was recorded");
+  else
+    say("no CUDA call was seen; if the command uses a GPU, run: gpushim doctor");
+}
+
+static void move(void *context, const struct record_key *key, const struct record *record) {
+  (void)record;
+  const char *const *folders = context;
+  char *from = format("%s/%s", folders[0], record_name(key).text);
+  char *to = format("%s/%s", folders[1], record_name(key).text);
+  (void)rename(from, to);
+  free(to);
+  free(from);
+}
+
+void summary_hand_over(const char *folder, const char *enclosing) {
+  const char *folders[] = {folder, enclosing};
+  scan_all(folder, &(struct scan){.visit = move, .context = folders});
+}
