@@ -50,7 +50,7 @@ class Case(unittest.TestCase):
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
             text=True,
-            preexec_fn=limit if size_limit else None,
+            preexec_fn=limit if size_limit else None,  # noqa: PLW1509 (no threads here)
         )
 
     def finish(self, process, status=0, warnings=0):
