@@ -43,5 +43,6 @@ if not wheel
     description: 'Reclaim callbacks and counters of the gpushim CUDA allocator',
     libraries: '-ldl',
     variables: 'preload=' + '${prefix}' / get_option('libdir') / 'libgpushim.so')
+  meson.add_install_script('scripts/refresh-loader', get_option('prefix') / get_option('libdir'))
   subdir('tests')
 endif

@@ -1,0 +1,78 @@
+import ctypes
+import shutil
+import unittest
+from pathlib import Path
+
+from support import DRIVER_FOLDER, STAND_IN, CommandTest
+
+
+def has_driver():
+    try:
+        return bool(ctypes.CDLL("libcuda.so.1"))
+    except OSError:
+        return False
+
+
+class Doctor(CommandTest):
+    def doctor(self, problems, **variables):
+        variables = {"LD_LIBRARY_PATH": DRIVER_FOLDER, **variables}
+        out, _ = self.gpushim("doctor", status=int(problems > 0), env=variables)
+        self.assertEqual(out.count("\nproblem "), problems, out)
+        self.assertIn(f"\n{problems or 'No'} problem", out)
+        return out
+
+    def test_a_healthy_machine(self):
+        out = self.doctor(0, SIM_DEVICES="2", SIM_NO_VMM="1", GPUSHIM_LIMIT="50%")
+        self.assertRegex(out, r"ok +driver +CUDA 13\.0")
+        self.assertRegex(out, r"ok +devices +0: .*80\.0 GiB\nok +devices +1: ")
+        self.assertRegex(out, r"note +devices +1 has no virtual memory")
+        self.assertRegex(out, r"ok +hooks")
+        self.assertRegex(out, r"ok +options +GPUSHIM_LIMIT=50%")
+
+    @unittest.skipIf(has_driver(), "this machine has a driver")
+    def test_no_driver(self):
+        self.assertIn("no GPU can be used here", self.doctor(1, LD_LIBRARY_PATH=""))
+
+    def test_a_file_that_is_no_driver(self):
+        shutil.copy(STAND_IN, self.folder / "libcuda.so.1")
+        self.assertIn("lacks basic functions", self.doctor(1, LD_LIBRARY_PATH=str(self.folder)))
+
+    def test_hidden_devices(self):
+        out = self.doctor(1, CUDA_VISIBLE_DEVICES="")
+        self.assertIn('no GPU is visible with CUDA_VISIBLE_DEVICES=""', out)
+
+    def test_a_driver_that_does_not_start(self):
+        self.assertIn("CUDA_ERROR_UNKNOWN", self.doctor(1, SIM_FAIL="1+:999:cuInit"))
+
+    def test_a_way_past_the_hooks(self):
+        driver = Path(DRIVER_FOLDER, "libcuda.so.1").resolve()
+        for way in "dlsym", "cuGetProcAddress":
+            self.assertIn(f"{way} leads to {driver}", self.doctor(1, STAND_IN_LEAK=way))
+
+    def test_a_library_that_crashes_or_does_not_load(self):
+        self.assertIn("the check crashed", self.doctor(1, STAND_IN_LEAK="crash"))
+        self.library.write_text("not a library")
+        self.assertIn("a linked call leads to nothing", self.doctor(1))
+
+    def test_bad_options(self):
+        out = self.doctor(
+            5,
+            GPUSHIM_LIMIT="8\x1b",
+            GPUSHIM_SPIL="1G",
+            GPUSHIM_MODE="off",
+            GPUSHIM_TRACE="missing/%p.json",
+            GPUSHIM_STATS="%q{RANK}.json",
+            GPUSHIM_DIR="/dev/null",
+        )
+        self.assertIn('GPUSHIM_LIMIT="8?" is not valid', out)
+        self.assertIn("did you mean GPUSHIM_SPILL?", out)
+        self.assertIn("gpushim does nothing", out)
+        self.assertIn('GPUSHIM_TRACE cannot be written in "missing"', out)
+        self.assertIn('cannot use "/dev/null"', out)
+
+    def test_other_preloads(self):
+        (self.folder / "libgpushim.so").write_text("")
+        out = self.doctor(2, LD_PRELOAD=f"libm.so.6 /gone.so {self.folder}/libgpushim.so")
+        self.assertIn("also loads libm.so.6", out)
+        self.assertIn('names "/gone.so"', out)
+        self.assertIn("another copy of gpushim", out)

@@ -1,0 +1,38 @@
+/* A library for the doctor to examine. STAND_IN_LEAK names a way to the driver that it misses. */
+#include <dlfcn.h>
+#include <stdbool.h>
+#include <stdint.h>
+#include <stdlib.h>
+#include <string.h>
+
+int cuMemAlloc_v2(uint64_t *address, size_t size) {
+  (void)address, (void)size;
+  return 2;
+}
+
+static void *real_dlsym(void *handle, const char *name) {
+  void *address = dlvsym(RTLD_NEXT, "dlsym", "GLIBC_2.2.5");
+  if (!address) address = dlvsym(RTLD_NEXT, "dlsym", "GLIBC_2.17");
+  void *(*function)(void *, const char *) = NULL;
+  memcpy(&function, &address, sizeof address);
+  return function ? function(handle, name) : NULL;
+}
+
+static bool leaks(const char *way) {
+  const char *leak = getenv("STAND_IN_LEAK");
+  return leak && strcmp(leak, way) == 0;
+}
+
+int cuGetProcAddress_v2(const char *name, void **address, int version, uint64_t flags,
+                        void *status) {
+  (void)name, (void)version, (void)flags, (void)status;
+  *address = real_dlsym(RTLD_DEFAULT, "cuMemAlloc_v2");
+  return 0;
+}
+
+void *dlsym(void *handle, const char *name) {
+  if (leaks("crash") && strcmp(name, "cuMemAlloc_v2") == 0) abort();
+  bool is_hooked = (strcmp(name, "cuMemAlloc_v2") == 0 && !leaks("dlsym")) ||
+                   (strcmp(name, "cuGetProcAddress_v2") == 0 && !leaks("cuGetProcAddress"));
+  return real_dlsym(is_hooked ? RTLD_DEFAULT : handle, name);
+}
