@@ -24,6 +24,11 @@ _LINE = re.compile(
     rb'"args":\{"bytes":(\d{1,20}),"library":("[^"\\\n]*(?:\\.[^"\\\n]*)*"),"address"[^\n]*\n'
     rb"|([^\n]*)\n"
 )
+# The same for samples, which a long job is full of. One in another form takes the slow way.
+_SAMPLE = re.compile(
+    rb'\{"name":"GPU \d+","ph":"C","ts":(\d{1,17}\.\d{3}),"pid":\d+,"tid":(\d{1,2}),"args":\{'
+    + rb'(?:"\w+":\d+,)*?'.join(rb'"%b":(\d{1,20}),' % name.encode() for name in SAMPLED)
+)
 
 
 class TraceError(Exception):
@@ -165,6 +170,15 @@ def _add_event(trace: Trace, event: Any) -> None:
     trace.last_time = max(trace.last_time, time)
 
 
+def _add_line(trace: Trace, line: bytes) -> None:
+    if sample := _SAMPLE.match(line):
+        time, track, *sizes = map(float, sample.groups())
+        trace.devices[_ordinal(int(track))].samples.extend([time, *sizes])
+        trace.last_time = max(trace.last_time, time)
+    else:
+        _add_event(trace, _parse(line))
+
+
 def _whole_lines(file: BinaryIO, progress: Callable[[int], None]) -> Iterator[bytes]:
     """Yields parts that end in a newline. A cut-off last line is left out."""
     while part := file.read(LINE_MAX) + file.readline(LINE_MAX):
@@ -179,7 +193,7 @@ def _read_events(trace: Trace, file: BinaryIO, progress: Callable[[int], None]) 
         for is_allocation, time, track, size, library, other in _LINE.findall(part):
             try:
                 if not time:
-                    _add_event(trace, _parse(other))
+                    _add_line(trace, other)
                     continue
                 if library not in libraries:
                     trace.libraries.append(_parse(library))

@@ -44,6 +44,15 @@ def test_lines_survive_the_seams_between_parts(tmp_path, monkeypatch):
     assert read_trace(path) == whole
 
 
+def test_a_sample_is_the_same_in_any_order_of_its_counters(tmp_path):
+    counters = {name: i + 1 for i, name in enumerate(Writer().zero_counters)}
+    writer = Writer()
+    writer.event(9, "GPU 0", "C", **counters)
+    writer.event(9, "GPU 0", "C", **dict(reversed(counters.items())))
+    samples = read_trace(writer.save(tmp_path / "t.json")).devices[0].samples
+    assert list(samples) == 2 * [9, *(counters[name] for name in trace_module.SAMPLED)]
+
+
 def test_a_damaged_line_is_counted_and_left_out(tmp_path):
     writer = Writer()
     writer.block(1, 10)
