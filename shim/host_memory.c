@@ -37,8 +37,8 @@ static uint64_t minus(uint64_t a, uint64_t b) { return a > b ? a - b : 0; }
 static bool open_lines(struct lines *lines, const char *folder, const char *name) {
   char path[PATH_MAX];
   if (snprintf(path, sizeof path, "%s/%s", folder, name) >= (int)sizeof path) return false;
-  lines->left = HOST_FILE_MAX;
-  return (lines->file = fopen(path, "re"));
+  *lines = (struct lines){.file = fopen(path, "re"), .left = HOST_FILE_MAX};
+  return lines->file;
 }
 
 /* Null at the end. Passes over lines that are too long, such as a container's overlay mount. */

@@ -5,7 +5,7 @@ cli_job = executable('job', 'job.c', shim_base, neighbours_sources,
 # Preloaded into the system's own programs, which have no sanitizer runtime.
 cli_stand_in = shared_module('stand-in', 'stand_in.c',
   dependencies: libdl,
-  override_options: ['b_sanitize=none'])
+  override_options: ['b_sanitize=none', 'optimization=2'])
 
 if not meson.is_cross_build()
   test('cli', find_program('python3'), args: ['-B', files('tap.py')],

@@ -11,11 +11,12 @@ int cuMemAlloc_v2(uint64_t *address, size_t size) {
 }
 
 static void *real_dlsym(void *handle, const char *name) {
-  void *address = dlvsym(RTLD_NEXT, "dlsym", "GLIBC_2.2.5");
-  if (!address) address = dlvsym(RTLD_NEXT, "dlsym", "GLIBC_2.17");
-  void *(*function)(void *, const char *) = NULL;
-  memcpy(&function, &address, sizeof address);
-  return function ? function(handle, name) : NULL;
+  union {
+    void *address;
+    void *(*function)(void *, const char *);
+  } real = {dlvsym(RTLD_NEXT, "dlsym", "GLIBC_2.2.5")};
+  if (!real.address) real.address = dlvsym(RTLD_NEXT, "dlsym", "GLIBC_2.17");
+  return real.address ? real.function(handle, name) : NULL;
 }
 
 static bool leaks(const char *way) {
@@ -31,6 +32,8 @@ int cuGetProcAddress_v2(const char *name, void **address, int version, uint64_t 
 }
 
 void *dlsym(void *handle, const char *name) {
+  /* A sanitizer starts up through this. It needs a tail call, so the file is always optimised. */
+  if (handle == RTLD_NEXT) return real_dlsym(handle, name);
   if (leaks("crash") && strcmp(name, "cuMemAlloc_v2") == 0) abort();
   bool is_hooked = (strcmp(name, "cuMemAlloc_v2") == 0 && !leaks("dlsym")) ||
                    (strcmp(name, "cuGetProcAddress_v2") == 0 && !leaks("cuGetProcAddress"));
