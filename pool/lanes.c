@@ -7,6 +7,14 @@ struct lane *arena_find_lane(struct arena *arena, uint64_t id) {
   return lane;
 }
 
+struct lane *arena_find_stream(struct arena *arena, const void *stream) {
+  lock(&arena->lock);
+  struct lane *lane = arena->lanes;
+  while (lane && !(lane->id && lane->stream == stream)) lane = lane->next;
+  unlock(&arena->lock);
+  return lane;
+}
+
 /* A closed lane can serve again once all of its tickets have retired. Lazy ones go first. */
 static struct lane *find_unused(struct arena *arena) {
   struct lane *unused = NULL;

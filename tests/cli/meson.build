@@ -10,7 +10,7 @@ cli_stand_in = shared_module('stand-in', 'stand_in.c',
 if not meson.is_cross_build()
   test('cli', find_program('python3'), args: ['-B', files('tap.py')],
     suite: 'cli', protocol: 'tap', timeout: 300,
-    depends: [gpushim_command, cli_job, cli_stand_in, get_variable('sim_driver', [])],
+    depends: [gpushim_command, cli_job, cli_stand_in, sim_driver],
     env: {
       'COMMAND': gpushim_command.full_path(),
       'JOB': cli_job.full_path(),

@@ -1,0 +1,120 @@
+/* Contexts come and go here. One takes hundreds of MiB, and takes its blocks along when it goes. */
+#include "shim/context.h"
+#include "shim/rescue.h"
+
+/* A context counts as its device's primary one unless it was seen being created. */
+static CUresult note_created(CUresult result, const CUcontext *handle) {
+  struct context *context =
+      result == CUDA_SUCCESS && shim_is_active() ? context_get(*handle, NULL) : NULL;
+  if (context) context->primary = false;
+  return result;
+}
+
+static CUresult create_v2(CUcontext *handle, unsigned flags, CUdevice ordinal) {
+  RETURN_WITH_RESCUE(cuCtxCreate_v2, ON_DEVICE(ordinal), handle, flags, ordinal);
+}
+
+static CUresult create_v3(CUcontext *handle, void *affinities, int count, unsigned flags,
+                          CUdevice ordinal) {
+  RETURN_WITH_RESCUE(cuCtxCreate_v3, ON_DEVICE(ordinal), handle, affinities, count, flags, ordinal);
+}
+
+static CUresult create_v4(CUcontext *handle, void *parameters, unsigned flags, CUdevice ordinal) {
+  RETURN_WITH_RESCUE(cuCtxCreate_v4, ON_DEVICE(ordinal), handle, parameters, flags, ordinal);
+}
+
+CUresult hook_cuCtxCreate_v2(CUcontext *handle, unsigned flags, CUdevice ordinal) {
+  return note_created(create_v2(handle, flags, ordinal), handle);
+}
+
+CUresult hook_cuCtxCreate_v3(CUcontext *handle, void *affinities, int count, unsigned flags,
+                             CUdevice ordinal) {
+  return note_created(create_v3(handle, affinities, count, flags, ordinal), handle);
+}
+
+CUresult hook_cuCtxCreate_v4(CUcontext *handle, void *parameters, unsigned flags,
+                             CUdevice ordinal) {
+  return note_created(create_v4(handle, parameters, flags, ordinal), handle);
+}
+
+CUresult hook_cuGreenCtxCreate(void *handle, void *resources, CUdevice ordinal, unsigned flags) {
+  RETURN_WITH_RESCUE(cuGreenCtxCreate, ON_DEVICE(ordinal), handle, resources, ordinal, flags);
+}
+
+CUresult hook_cuDevicePrimaryCtxRetain(CUcontext *handle, CUdevice ordinal) {
+  RETURN_WITH_RESCUE(cuDevicePrimaryCtxRetain, ON_DEVICE(ordinal), handle, ordinal);
+}
+
+static bool primary_is_gone(CUdevice ordinal) {
+  unsigned flags = 0;
+  int active = 1;
+  return driver()->cuDevicePrimaryCtxGetState(ordinal, &flags, &active) == CUDA_SUCCESS && !active;
+}
+
+static CUresult end_primary(CUresult (*call)(CUdevice), CUdevice ordinal, bool resets) {
+  struct context *context = shim_is_active() ? context_primary(ordinal) : NULL;
+  if (!context) return call(ordinal);
+  context_begin_teardown(context);
+  CUresult result = call(ordinal);
+  context_end_teardown(context, result == CUDA_SUCCESS && (resets || primary_is_gone(ordinal)));
+  return result;
+}
+
+CUresult hook_cuDevicePrimaryCtxRelease(CUdevice ordinal) {
+  return end_primary(driver()->cuDevicePrimaryCtxRelease, ordinal, false);
+}
+
+CUresult hook_cuDevicePrimaryCtxRelease_v2(CUdevice ordinal) {
+  return end_primary(driver()->cuDevicePrimaryCtxRelease_v2, ordinal, false);
+}
+
+CUresult hook_cuDevicePrimaryCtxReset(CUdevice ordinal) {
+  return end_primary(driver()->cuDevicePrimaryCtxReset, ordinal, true);
+}
+
+CUresult hook_cuDevicePrimaryCtxReset_v2(CUdevice ordinal) {
+  return end_primary(driver()->cuDevicePrimaryCtxReset_v2, ordinal, true);
+}
+
+static CUresult destroy(CUresult (*call)(CUcontext), CUcontext handle) {
+  struct context *context = shim_is_active() ? context_find(handle) : NULL;
+  if (!context) return call(handle);
+  context_begin_teardown(context);
+  CUresult result = call(handle);
+  context_end_teardown(context, result == CUDA_SUCCESS);
+  return result;
+}
+
+CUresult hook_cuCtxDestroy(CUcontext handle) { return destroy(driver()->cuCtxDestroy, handle); }
+
+CUresult hook_cuCtxDestroy_v2(CUcontext handle) {
+  return destroy(driver()->cuCtxDestroy_v2, handle);
+}
+
+/* Detaching needs the context current, and pops it only if that destroyed it. */
+CUresult hook_cuCtxDetach(CUcontext handle) {
+  struct context *context = shim_is_active() ? context_find(handle) : NULL;
+  if (!context) return driver()->cuCtxDetach(handle);
+  context_begin_teardown(context);
+  CUresult result = driver()->cuCtxDetach(handle);
+  CUcontext current = NULL;
+  (void)driver()->cuCtxGetCurrent(&current);
+  context_end_teardown(context, result == CUDA_SUCCESS && current != handle);
+  return result;
+}
+
+static CUresult enable_peer(CUcontext peer, unsigned flags) {
+  RETURN_WITH_RESCUE(cuCtxEnablePeerAccess, IN_CONTEXT, peer, flags);
+}
+
+/* The driver's free waits for the peers' work as well, which ours does not. */
+CUresult hook_cuCtxEnablePeerAccess(CUcontext peer, unsigned flags) {
+  CUresult result = enable_peer(peer, flags);
+  struct context *owner =
+      result == CUDA_SUCCESS && shim_is_active() ? context_get(peer, NULL) : NULL;
+  if (!owner) return result;
+  owner->home.shared = true;
+  const struct context *user = owner->device->pool.settings.spill ? context_current(NULL) : NULL;
+  if (user) (void)device_add_peer(owner->device, user->device->card.ordinal);
+  return result;
+}

@@ -1,0 +1,127 @@
+/* Blocks come back here. Either call takes a block of either store, or one of the driver's. */
+#include "shim/backend.h"
+#include "shim/capture.h"
+#include "shim/holdings.h"
+#include "shim/stream.h"
+
+/* The driver does not know the arena's blocks. To learn which error it has for a call, apart from
+ * the address, it is given one at which no block can start. */
+static CUdeviceptr unfreeable(CUdeviceptr address) { return address | 1; }
+
+/* During a capture, the driver's own free is the one context-wide wait that is allowed. */
+static CUresult wait_as_a_free_does(struct context *context) {
+  int status = cuda_backend.context_wait(context);
+  if (status != STATUS_DECLINED) return (CUresult)status;
+  bool pushed = false;
+  CUdeviceptr token = 0;
+  CUresult result = context_push(context, &pushed);
+  if (result == CUDA_SUCCESS) result = driver()->cuMemAlloc_v2(&token, 1);
+  if (result == CUDA_SUCCESS) result = driver()->cuMemFree_v2(token);
+  if (pushed) context_pop();
+  return result;
+}
+
+/* As bare, the free of a stream-ordered block does not wait. That of a spilled plain one does. */
+static CUresult before_arena_free(struct device *device, CUdeviceptr address) {
+  CUresult result = CUDA_ERROR_INVALID_VALUE;
+  if (capture_may_forbid() || !context_current(NULL))
+    result = driver()->cuMemFree_v2(unfreeable(address));
+  if (result != CUDA_ERROR_INVALID_VALUE && result != CUDA_ERROR_INVALID_CONTEXT) return result;
+  contexts_finish_postponed();
+  struct block_facts block;
+  if (!device->pool.settings.spill ||
+      arena_describe(&device->pool.arena, address, &block_serials, &block) != STATUS_OK)
+    return CUDA_SUCCESS;
+  struct context *context = memory_pool_of(block.account)->context;
+  return context && block.address == address ? wait_as_a_free_does(context) : CUDA_SUCCESS;
+}
+
+static CUresult free_in_arena(struct device *device, CUdeviceptr address) {
+  struct block_facts block;
+  CUresult result = before_arena_free(device, address);
+  if (result == CUDA_SUCCESS)
+    result = (CUresult)arena_free(&device->pool.arena, NULL, this_thread(), address, &block);
+  if (result != CUDA_SUCCESS) return result;
+  note_free(device, &block);
+  /* Some programs free a block that kernels still use. Its pages stay while any may be running. */
+  struct context *context = pool_has_surplus(&device->pool) ? context_on(device) : NULL;
+  if (context && backend_context_is_idle(context)) pool_shed(&device->pool);
+  return result;
+}
+
+/* Declines a block that no cache has. */
+static int free_in_cache(CUdeviceptr address, CUstream stream, struct device **device,
+                         struct block_facts *block) {
+  bool postpone = !stream && options.free == FREE_ASYNC;
+  if (postpone) devices_seal_all();
+  for (*device = devices(); *device; *device = (*device)->next) {
+    int status = pool_free(&(*device)->pool, address, stream, postpone, block);
+    if (status == STATUS_OK) note_free(*device, block);
+    if (status != STATUS_DECLINED) return status;
+  }
+  return STATUS_DECLINED;
+}
+
+CUresult hook_cuMemFree_v2(CUdeviceptr address) {
+  if (!address || !shim_is_active()) return driver()->cuMemFree_v2(address);
+  flush_progress();
+  struct device *device = device_of_arena_address(address);
+  if (device) return free_in_arena(device, address);
+  struct block_facts block;
+  int status = free_in_cache(address, NULL, &device, &block);
+  /* The driver has that block, but the program has freed it already. */
+  if (status == STATUS_INVALID) return driver()->cuMemFree_v2(unfreeable(address));
+  if (status != STATUS_DECLINED) return (CUresult)status;
+  contexts_finish_postponed();
+  struct departure departure = holding_before_free(HOLDING_BLOCK, address);
+  return holding_after_free(&departure, driver()->cuMemFree_v2(address));
+}
+
+static CUresult free_in_arena_ordered(struct device *device, CUdeviceptr address, CUstream stream) {
+  uint64_t id = stream_identify(stream);
+  if (!id || capture_may_forbid()) {
+    CUresult verdict = driver()->cuMemFreeAsync(unfreeable(address), stream);
+    if (!id || verdict != CUDA_ERROR_INVALID_VALUE) return verdict;
+  }
+  struct lane *lane = NULL;
+  struct block_facts block;
+  CUresult result = stream_lane(stream, id, &device, &lane);
+  if (result == CUDA_SUCCESS)
+    result = (CUresult)arena_free(&device->pool.arena, lane, this_thread(), address, &block);
+  if (result == CUDA_SUCCESS) note_free(device, &block);
+  return result;
+}
+
+/* A free that the driver makes in stream order gets a fence too, so that it can be drained. */
+static void fence_forwarded(struct device *device, CUstream stream, uint64_t bytes) {
+  uint64_t id = stream_identify(stream);
+  struct lane *lane = NULL;
+  if (id && stream_lane(stream, id, &device, &lane) == CUDA_SUCCESS)
+    arena_note_forwarded(lane, bytes);
+}
+
+static CUresult free_ordered(CUdeviceptr address, CUstream stream) {
+  struct device *device = device_of_arena_address(address);
+  if (device) return free_in_arena_ordered(device, address, stream);
+  struct block_facts block;
+  int status = free_in_cache(address, stream, &device, &block);
+  if (status == STATUS_INVALID) return driver()->cuMemFreeAsync(unfreeable(address), stream);
+  if (status == STATUS_DECLINED) {
+    struct departure departure = holding_before_free(HOLDING_BLOCK, address);
+    status = (int)holding_after_free(&departure, driver()->cuMemFreeAsync(address, stream));
+    device = departure.device;
+    block = departure.block;
+  }
+  if (status == STATUS_OK && device) fence_forwarded(device, stream, block.bytes);
+  return (CUresult)status;
+}
+
+CUresult hook_cuMemFreeAsync(CUdeviceptr address, CUstream stream) {
+  if (!address || !shim_is_active()) return driver()->cuMemFreeAsync(address, stream);
+  return free_ordered(address, or_legacy(stream));
+}
+
+CUresult hook_cuMemFreeAsync_ptsz(CUdeviceptr address, CUstream stream) {
+  if (!address || !shim_is_active()) return driver()->cuMemFreeAsync_ptsz(address, stream);
+  return free_ordered(address, or_per_thread(stream));
+}

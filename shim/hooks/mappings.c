@@ -1,0 +1,76 @@
+/* Pages that the program creates and maps by hand. They count until both released and unmapped. */
+#include "shim/context.h"
+#include "shim/holdings.h"
+#include "shim/rescue.h"
+
+CUresult hook_cuMemCreate(CUmemGenericAllocationHandle *handle, size_t bytes,
+                          const CUmemAllocationProp *properties, unsigned long long flags) {
+  bool on_device = handle && bytes && properties && shim_is_active() &&
+                   properties->location.type == CU_MEM_LOCATION_TYPE_DEVICE;
+  struct device *device = on_device ? device_get(properties->location.id) : NULL;
+  if (!device) return driver()->cuMemCreate(handle, bytes, properties, flags);
+  (void)context_current(NULL); /* the ladder asks for the card's room through a context */
+  struct holding holding = {.bytes = bytes, .charged = bytes, .tag = CALLING_LIBRARY()};
+
+  struct rescue rescue;
+  rescue_begin(&rescue, (struct call){.function = "cuMemCreate",
+                                      .device = device,
+                                      .bytes = bytes,
+                                      .library = holding.tag,
+                                      .cached_by_frameworks = true});
+  CUresult result = CUDA_SUCCESS;
+  do {
+    result = CUDA_ERROR_OUT_OF_MEMORY;
+    if (!holding_charge(device, bytes)) continue;
+    result = driver()->cuMemCreate(handle, bytes, properties, flags);
+    holding.key = *handle;
+    (void)holding_enter(device, HOLDING_PAGES, holding, result);
+  } while (rescue_again(&rescue, result));
+  if (result == CUDA_SUCCESS) note_allocation(device, TRACE_MAPPED, *handle, bytes, holding.tag);
+  return result;
+}
+
+CUresult hook_cuMemRelease(CUmemGenericAllocationHandle handle) {
+  struct departure departure = holding_before_free(HOLDING_PAGES, handle);
+  return holding_after_free(&departure, driver()->cuMemRelease(handle));
+}
+
+/* Page tables take device memory too. */
+static CUresult map(CUdeviceptr address, size_t bytes, size_t offset,
+                    CUmemGenericAllocationHandle handle, unsigned long long flags) {
+  RETURN_WITH_RESCUE(cuMemMap, IN_CONTEXT, address, bytes, offset, handle, flags);
+}
+
+/* The arena's pages are not the program's to change: bare, its blocks are a pool's. */
+CUresult hook_cuMemMap(CUdeviceptr address, size_t bytes, size_t offset,
+                       CUmemGenericAllocationHandle handle, unsigned long long flags) {
+  if (device_of_arena_address(address)) return CUDA_ERROR_INVALID_VALUE;
+  CUresult result = map(address, bytes, offset, handle, flags);
+  for (struct device *device = devices(); device && result == CUDA_SUCCESS; device = device->next)
+    ledger_map(&device->pool.ledger, address, bytes, handle);
+  return result;
+}
+
+CUresult hook_cuMemSetAccess(CUdeviceptr address, size_t bytes, const CUmemAccessDesc *access,
+                             size_t count) {
+  if (device_of_arena_address(address)) return CUDA_ERROR_INVALID_VALUE;
+  RETURN_WITH_RESCUE(cuMemSetAccess, IN_CONTEXT, address, bytes, access, count);
+}
+
+CUresult hook_cuMemUnmap(CUdeviceptr address, size_t bytes) {
+  if (device_of_arena_address(address)) return CUDA_ERROR_INVALID_VALUE;
+  if (shim_is_active()) contexts_finish_postponed();
+  CUresult result = driver()->cuMemUnmap(address, bytes);
+  for (struct device *device = devices(); device && result == CUDA_SUCCESS; device = device->next)
+    ledger_unmap(&device->pool.ledger, address, bytes);
+  flush_progress();
+  return result;
+}
+
+CUresult hook_cuMemRetainAllocationHandle(CUmemGenericAllocationHandle *handle, void *address) {
+  if (device_of_arena_address((uintptr_t)address)) return CUDA_ERROR_INVALID_VALUE;
+  CUresult result = driver()->cuMemRetainAllocationHandle(handle, address);
+  for (struct device *device = devices(); device && result == CUDA_SUCCESS; device = device->next)
+    ledger_retain(&device->pool.ledger, (uintptr_t)address, *handle);
+  return result;
+}

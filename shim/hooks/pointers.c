@@ -1,0 +1,130 @@
+/* Queries about a pointer describe the program's block, not our pages or our rounding. */
+#include "shim/memory_pool.h"
+
+#include <string.h>
+
+/* Never memory. The driver's answers about it are those about a block that was freed. */
+#define NOWHERE ((CUdeviceptr)8)
+
+struct pointee {
+  enum { POINTS_ELSEWHERE, POINTS_NOWHERE, POINTS_TO_CACHE, POINTS_TO_ARENA } kind;
+  struct device *device;
+  struct block_facts block;
+};
+
+static struct pointee locate_in_caches(CUdeviceptr address) {
+  struct pointee pointee = {POINTS_ELSEWHERE};
+  CUpointer_attribute attribute = CU_POINTER_ATTRIBUTE_RANGE_START_ADDR;
+  CUdeviceptr start = 0;
+  void *value = &start;
+  /* The plural call has no error for a pointer that the driver does not know. */
+  if (!devices() || driver()->cuPointerGetAttributes(1, &attribute, &value, address) || !start)
+    return pointee;
+  for (pointee.device = devices(); pointee.device; pointee.device = pointee.device->next) {
+    int status = cache_describe(&pointee.device->pool.cache, start, &block_serials, &pointee.block);
+    if (status == STATUS_DECLINED) continue;
+    bool inside = status == STATUS_OK && address - start < pointee.block.bytes;
+    pointee.kind = inside ? POINTS_TO_CACHE : POINTS_NOWHERE;
+    break;
+  }
+  return pointee;
+}
+
+static struct pointee locate(CUdeviceptr address) {
+  struct pointee pointee = {.device = device_of_arena_address(address)};
+  if (!pointee.device) return locate_in_caches(address);
+  int status = arena_describe(&pointee.device->pool.arena, address, &block_serials, &pointee.block);
+  pointee.kind = status == STATUS_OK ? POINTS_TO_ARENA : POINTS_NOWHERE;
+  return pointee;
+}
+
+static CUdeviceptr to_ask(const struct pointee *pointee, CUdeviceptr address) {
+  return pointee->kind == POINTS_NOWHERE ? NOWHERE : address;
+}
+
+/* Whoever gets a handle may go on using the memory, or keep state about it, after the free. */
+static void note_export(const struct pointee *pointee) {
+  if (pointee->kind == POINTS_TO_CACHE)
+    cache_mark_exported(&pointee->device->pool.cache, pointee->block.address);
+}
+
+static void put32(void *value, uint32_t number) { memcpy(value, &number, sizeof number); }
+static void put64(void *value, uint64_t number) { memcpy(value, &number, sizeof number); }
+
+static void correct_for_arena(const struct block_facts *block, CUpointer_attribute attribute,
+                              void *value) {
+  if (attribute == CU_POINTER_ATTRIBUTE_MEMORY_TYPE) put32(value, CU_MEMORYTYPE_DEVICE);
+  if (attribute == CU_POINTER_ATTRIBUTE_SYNC_MEMOPS) put32(value, block->marked);
+  if (attribute == CU_POINTER_ATTRIBUTE_MEMPOOL_HANDLE)
+    put64(value, (uintptr_t)memory_pool_of(block->account)->handle);
+}
+
+static void correct(const struct pointee *pointee, CUdeviceptr address,
+                    CUpointer_attribute attribute, void *value) {
+  if (!value || pointee->kind == POINTS_ELSEWHERE) return;
+  if (pointee->kind == POINTS_NOWHERE) {
+    if (attribute == CU_POINTER_ATTRIBUTE_HOST_POINTER) put64(value, address);
+    return;
+  }
+  if (attribute == CU_POINTER_ATTRIBUTE_RANGE_START_ADDR) put64(value, pointee->block.address);
+  if (attribute == CU_POINTER_ATTRIBUTE_RANGE_SIZE) put64(value, pointee->block.bytes);
+  if (attribute == CU_POINTER_ATTRIBUTE_BUFFER_ID) put64(value, pointee->block.serial);
+  if (attribute == CU_POINTER_ATTRIBUTE_P2P_TOKENS) note_export(pointee);
+  if (pointee->kind == POINTS_TO_ARENA) correct_for_arena(&pointee->block, attribute, value);
+}
+
+CUresult hook_cuMemGetAddressRange_v2(CUdeviceptr *start, size_t *bytes, CUdeviceptr address) {
+  struct pointee pointee = locate(address);
+  CUresult result = driver()->cuMemGetAddressRange_v2(start, bytes, to_ask(&pointee, address));
+  if (result != CUDA_SUCCESS) return result;
+  correct(&pointee, address, CU_POINTER_ATTRIBUTE_RANGE_START_ADDR, start);
+  correct(&pointee, address, CU_POINTER_ATTRIBUTE_RANGE_SIZE, bytes);
+  return result;
+}
+
+CUresult hook_cuPointerGetAttribute(void *value, CUpointer_attribute attribute,
+                                    CUdeviceptr address) {
+  struct pointee pointee = locate(address);
+  CUresult result = driver()->cuPointerGetAttribute(value, attribute, to_ask(&pointee, address));
+  if (result == CUDA_SUCCESS) correct(&pointee, address, attribute, value);
+  return result;
+}
+
+CUresult hook_cuPointerGetAttributes(unsigned count, CUpointer_attribute *attributes, void **values,
+                                     CUdeviceptr address) {
+  struct pointee pointee = locate(address);
+  CUresult result =
+      driver()->cuPointerGetAttributes(count, attributes, values, to_ask(&pointee, address));
+  for (unsigned i = 0; result == CUDA_SUCCESS && i < count; i++)
+    correct(&pointee, address, attributes[i], values[i]);
+  return result;
+}
+
+/* The flag would stay on a cached block. Mapped pages refuse it, which pool blocks do not. */
+CUresult hook_cuPointerSetAttribute(const void *value, CUpointer_attribute attribute,
+                                    CUdeviceptr address) {
+  struct pointee pointee = locate(address);
+  note_export(&pointee);
+  CUresult result = driver()->cuPointerSetAttribute(value, attribute, to_ask(&pointee, address));
+  if (pointee.kind != POINTS_TO_ARENA || attribute != CU_POINTER_ATTRIBUTE_SYNC_MEMOPS || !value ||
+      result != CUDA_ERROR_NOT_SUPPORTED)
+    return result;
+  uint32_t flag = 0;
+  memcpy(&flag, value, sizeof flag);
+  arena_mark(&pointee.device->pool.arena, address, flag);
+  return CUDA_SUCCESS;
+}
+
+CUresult hook_cuIpcGetMemHandle(CUipcMemHandle *handle, CUdeviceptr address) {
+  struct pointee pointee = locate(address);
+  note_export(&pointee);
+  return driver()->cuIpcGetMemHandle(handle, to_ask(&pointee, address));
+}
+
+CUresult hook_cuMemGetHandleForAddressRange(void *handle, CUdeviceptr address, size_t bytes,
+                                            int type, unsigned long long flags) {
+  struct pointee pointee = locate(address);
+  note_export(&pointee);
+  return driver()->cuMemGetHandleForAddressRange(handle, to_ask(&pointee, address), bytes, type,
+                                                 flags);
+}

@@ -1,0 +1,112 @@
+/* The program's memory pools. The driver answers first, and the arena's share is added. */
+#include "shim/memory_pool.h"
+
+#include <string.h>
+
+/* Whatever later versions put after the fields of CUDA 12.0, such as a cap, must be unset. */
+static bool is_plain(const CUmemPoolProps *properties) {
+  const unsigned char *bytes = (const unsigned char *)properties;
+  for (size_t i = offsetof(CUmemPoolProps, win32SecurityAttributes); i < sizeof *properties; i++)
+    if (bytes[i]) return false;
+  return properties->handleTypes == CU_MEM_HANDLE_TYPE_NONE;
+}
+
+CUresult hook_cuMemPoolCreate(CUmemoryPool *handle, const CUmemPoolProps *properties) {
+  CUresult result = driver()->cuMemPoolCreate(handle, properties);
+  if (result != CUDA_SUCCESS || !shim_is_active() ||
+      properties->allocType != CU_MEM_ALLOCATION_TYPE_PINNED ||
+      properties->location.type != CU_MEM_LOCATION_TYPE_DEVICE)
+    return result;
+  struct device *device = device_get(properties->location.id);
+  if (device) memory_pool_add(device, *handle, is_plain(properties));
+  return result;
+}
+
+CUresult hook_cuMemPoolDestroy(CUmemoryPool handle) {
+  return shim_is_active() ? memory_pool_destroy(handle) : driver()->cuMemPoolDestroy(handle);
+}
+
+/* The pool's record, if the driver has accepted the call. */
+static struct memory_pool *accepted(CUresult result, CUmemoryPool handle) {
+  return result == CUDA_SUCCESS && shim_is_active() ? memory_pool_find(handle) : NULL;
+}
+
+/* Which high-water mark an attribute is, or -1. */
+static int mark_of(CUmemPool_attribute attribute) {
+  if (attribute == CU_MEMPOOL_ATTR_USED_MEM_HIGH) return MARK_USED;
+  return attribute == CU_MEMPOOL_ATTR_RESERVED_MEM_HIGH ? MARK_RESERVED : -1;
+}
+
+/* The arena reserves only what is used: cuMemGetInfo has counted the rest as free. */
+CUresult hook_cuMemPoolGetAttribute(CUmemoryPool handle, CUmemPool_attribute attribute,
+                                    void *value) {
+  CUresult result = driver()->cuMemPoolGetAttribute(handle, attribute, value);
+  struct memory_pool *pool = accepted(result, handle);
+  int mark = mark_of(attribute);
+  if (!pool || (mark < 0 && attribute != CU_MEMPOOL_ATTR_USED_MEM_CURRENT &&
+                attribute != CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT))
+    return result;
+  uint64_t high[MARKS];
+  uint64_t used = arena_account_used(&pool->device->pool.arena, &pool->account, high);
+  cuuint64_t bytes = 0;
+  memcpy(&bytes, value, sizeof bytes);
+  bytes += mark < 0 ? used : high[mark];
+  memcpy(value, &bytes, sizeof bytes);
+  return result;
+}
+
+CUresult hook_cuMemPoolSetAttribute(CUmemoryPool handle, CUmemPool_attribute attribute,
+                                    void *value) {
+  CUresult result = driver()->cuMemPoolSetAttribute(handle, attribute, value);
+  struct memory_pool *pool = accepted(result, handle);
+  if (!pool) return result;
+  if (attribute == CU_MEMPOOL_ATTR_RELEASE_THRESHOLD && pool->served) {
+    cuuint64_t threshold = 0;
+    memcpy(&threshold, value, sizeof threshold);
+    pool->account.threshold = threshold;
+  } else if (attribute == CU_MEMPOOL_ATTR_REUSE_ALLOW_INTERNAL_DEPENDENCIES) {
+    int allowed = 0;
+    memcpy(&allowed, value, sizeof allowed);
+    pool->account.may_await = allowed;
+  } else if (mark_of(attribute) >= 0) {
+    arena_reset_mark(&pool->device->pool.arena, &pool->account, mark_of(attribute));
+  }
+  return result;
+}
+
+CUresult hook_cuMemPoolSetAccess(CUmemoryPool handle, const CUmemAccessDesc *access, size_t count) {
+  CUresult result = driver()->cuMemPoolSetAccess(handle, access, count);
+  struct memory_pool *pool = accepted(result, handle);
+  for (size_t i = 0; pool && pool->served && result == CUDA_SUCCESS && i < count; i++) {
+    if (access[i].flags == CU_MEM_ACCESS_FLAGS_PROT_NONE) continue;
+    if (access[i].location.type == CU_MEM_LOCATION_TYPE_DEVICE)
+      result = device_add_peer(pool->device, access[i].location.id);
+    else
+      pool->served = false;
+  }
+  return result;
+}
+
+CUresult hook_cuMemPoolTrimTo(CUmemoryPool handle, size_t keep) {
+  CUresult result = driver()->cuMemPoolTrimTo(handle, keep);
+  struct memory_pool *pool = accepted(result, handle);
+  if (!pool || !pool->served) return result;
+  struct pool *ours = &pool->device->pool;
+  (void)pool_trim_arena(ours, minus(keep, arena_account_used(&ours->arena, &pool->account, NULL)));
+  return result;
+}
+
+static CUresult note_new_current_pool(CUresult result) {
+  for (struct device *device = devices(); device; device = device->next)
+    memory_pools_refresh(device);
+  return result;
+}
+
+CUresult hook_cuDeviceSetMemPool(CUdevice ordinal, CUmemoryPool handle) {
+  return note_new_current_pool(driver()->cuDeviceSetMemPool(ordinal, handle));
+}
+
+CUresult hook_cuMemSetMemPool(CUmemLocation *location, CUmemAllocationType type,
+                              CUmemoryPool handle) {
+  return note_new_current_pool(driver()->cuMemSetMemPool(location, type, handle));
+}

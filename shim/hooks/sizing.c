@@ -1,0 +1,33 @@
+/* What a program sizes itself from: idle and pending bytes count as free, and a limit is the card.
+ */
+#include "shim/context.h"
+
+CUresult hook_cuMemGetInfo_v2(size_t *free_bytes, size_t *total) {
+  struct context *context = shim_is_active() ? context_current(NULL) : NULL;
+  if (!context) return driver()->cuMemGetInfo_v2(free_bytes, total);
+  struct pool *pool = &context->device->pool;
+  /* Memory that goes back between the two readings would be missed, so they are made again. */
+  uint64_t reclaimable = 0;
+  uint64_t in_use = 0;
+  size_t card_free = 0;
+  size_t card_total = 0;
+  for (int tries = 0; tries < 8; tries++) {
+    uint64_t returned = gauge_read(&pool->budget.returned);
+    CUresult result = driver()->cuMemGetInfo_v2(&card_free, &card_total);
+    if (result != CUDA_SUCCESS) return result;
+    reclaimable = pool_totals(pool).reclaimable;
+    in_use = minus(gauge_read(&pool->budget.held), reclaimable);
+    if (returned == gauge_read(&pool->budget.returned)) break;
+  }
+  uint64_t limit = pool->settings.limit;
+  if (total) *total = lesser(card_total, limit);
+  if (free_bytes)
+    *free_bytes = lesser(lesser(card_free + reclaimable, card_total), minus(limit, in_use));
+  return CUDA_SUCCESS;
+}
+
+CUresult hook_cuDeviceTotalMem_v2(size_t *total, CUdevice ordinal) {
+  CUresult result = driver()->cuDeviceTotalMem_v2(total, ordinal);
+  if (result == CUDA_SUCCESS && shim_is_active()) *total = lesser(*total, device_limit(*total));
+  return result;
+}

@@ -1,0 +1,48 @@
+/* The driver's pools give memory back when the program waits, and so does the arena. */
+#include "shim/device.h"
+
+/* A bit for each device that may have something to give. Its fences are queued ahead of the wait.
+ */
+static uint64_t before_wait(void) {
+  uint64_t surplus = 0;
+  for (struct device *device = devices(); device; device = device->next) {
+    if (!pool_has_surplus(&device->pool)) continue;
+    arena_seal(&device->pool.arena, NULL);
+    surplus |= UINT64_C(1) << device->card.ordinal;
+  }
+  return surplus;
+}
+
+static CUresult after_wait(uint64_t surplus, CUresult result) {
+  for (; surplus && result == CUDA_SUCCESS; surplus &= surplus - 1) {
+    struct device *device = device_find(__builtin_ctzll(surplus));
+    pool_shed(&device->pool);
+    if (pool_has_surplus(&device->pool)) device->shed_owed = true;
+  }
+  return result;
+}
+
+CUresult hook_cuCtxSynchronize(void) {
+  uint64_t surplus = before_wait();
+  return after_wait(surplus, driver()->cuCtxSynchronize());
+}
+
+CUresult hook_cuCtxSynchronize_v2(CUcontext context) {
+  uint64_t surplus = before_wait();
+  return after_wait(surplus, driver()->cuCtxSynchronize_v2(context));
+}
+
+CUresult hook_cuStreamSynchronize(CUstream stream) {
+  uint64_t surplus = before_wait();
+  return after_wait(surplus, driver()->cuStreamSynchronize(stream));
+}
+
+CUresult hook_cuStreamSynchronize_ptsz(CUstream stream) {
+  uint64_t surplus = before_wait();
+  return after_wait(surplus, driver()->cuStreamSynchronize_ptsz(stream));
+}
+
+CUresult hook_cuEventSynchronize(CUevent event) {
+  uint64_t surplus = before_wait();
+  return after_wait(surplus, driver()->cuEventSynchronize(event));
+}

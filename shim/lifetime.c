@@ -1,0 +1,99 @@
+#include "shim/lifetime.h"
+
+#include "shim/callers.h"
+#include "shim/clock.h"
+#include "shim/context.h"
+#include "shim/flush/flush.h"
+#include "shim/neighbours/neighbours.h"
+#include "shim/observe/explain.h"
+#include "shim/observe/stats.h"
+#include "shim/observe/trace.h"
+#include "shim/options.h"
+#include "shim/thread.h"
+
+#include <stdlib.h>
+
+#define PUBLISH_INTERVAL (80 * MILLISECOND)
+/* A tick is short, unless the driver keeps it waiting behind a call of the program's. */
+#define EXIT_PATIENCE (500 * MILLISECOND)
+
+static atomic_bool has_thread, has_exit_handler, exiting, ticking;
+
+static void publish(struct device *device) {
+  struct counters counters = device_counters(device);
+  neighbours_publish(&device->card, &counters);
+  trace_counters(device->card.ordinal, &counters);
+}
+
+static void tick(struct device *device, bool publishing) {
+  struct pool *pool = &device->pool;
+  if (atomic_exchange(&device->shed_owed, false)) pool_shed(pool);
+  pool_tick(pool);
+  if (!publishing) return;
+  bool has_spare = gauge_read(&pool->cache.idle) || gauge_read(&pool->arena.pages.spare);
+  if (has_spare && neighbours_waiting(&device->card)) (void)pool_release(pool, UINT64_MAX);
+  publish(device);
+}
+
+static void *tick_until_exit(void *unused) {
+  uint64_t published = 0;
+  while (true) {
+    clock_sleep(pool_tick_interval(options.idle));
+    ticking = true;
+    if (exiting) break;
+    bool publishing = clock_now() - published >= PUBLISH_INTERVAL;
+    if (publishing) published = clock_now();
+    for (struct device *device = devices(); device; device = device->next) tick(device, publishing);
+    trace_flush();
+    ticking = false;
+  }
+  ticking = false;
+  return unused;
+}
+
+/* Registered after the driver has started, so it runs while the driver still works. */
+static void at_exit(void) {
+  if (!shim_is_active()) return;
+  exiting = true;
+  for (struct device *device = devices(); device; device = device->next)
+    device->pool.stopping = true;
+  contexts_finish_postponed();
+  for (uint64_t deadline = clock_now() + EXIT_PATIENCE; ticking && clock_now() < deadline;)
+    clock_sleep(100 * MICROSECOND);
+  explain_finish();
+  /* A tick that is stuck may hold the locks that the counters need. */
+  if (!ticking) {
+    for (struct device *device = devices(); device; device = device->next) publish(device);
+    stats_write(STATS_EXIT);
+  }
+  neighbours_finish();
+  trace_close();
+}
+
+/* CUDA does not work in the child of a process that has used it, so the child only forwards, and
+ * never touches a lock that another thread held at the fork. */
+static void in_child(void) {
+  if (devices_after_fork()) shim_state = SHIM_PASSIVE;
+  callers_after_fork();
+  flush_after_fork();
+  neighbours_after_fork();
+  explain_after_fork();
+  stats_after_fork();
+  trace_after_fork();
+}
+
+bool lifetime_begin(void) {
+  if (pthread_atfork(NULL, NULL, in_child) != 0) return false;
+  neighbours_note_cuda();
+  stats_open();
+  return true;
+}
+
+void lifetime_watch(void) {
+  if (!atomic_exchange(&has_exit_handler, true) && atexit(at_exit) != 0) has_exit_handler = false;
+  /* Without the handler, nothing would keep the thread out of a driver that is shutting down. */
+  if (!has_exit_handler || atomic_exchange(&has_thread, true)) return;
+  if (thread_start("gpushim", tick_until_exit, NULL)) return;
+  has_thread = false;
+  log_line(LOG_LEVEL_INFO, "no background thread: idle memory goes back only when it is needed");
+}

@@ -1,0 +1,13 @@
+/* What the user hears of a climb of the ladder: the log, the counters, the trace and the
+ * statistics. */
+#pragma once
+
+#include "shim/rescue.h"
+
+void outcome_note_start(const struct rescue *rescue);
+
+/* Says once for each process what it waits for. */
+void outcome_announce_wait(const struct rescue *rescue, uint64_t room);
+
+/* After the last attempt. Hold no lock. */
+void outcome_report(struct rescue *rescue, CUresult result);
