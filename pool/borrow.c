@@ -152,8 +152,8 @@ static int stitch(struct loan *loan, uint64_t bytes, uint64_t headroom, struct r
 
 int borrow(struct arena *arena, const struct order *order, uint64_t bytes, struct range **range) {
   struct loan loan = {.arena = arena, .lane = order->lane};
-  bool others =
-      order->account->may_await && gauge_read(&arena->ranges.pending) > order->lane->backlog.bytes;
+  uint64_t pending = gauge_read(&arena->ranges.pending) + gauge_read(&arena->ranges.leaving);
+  bool others = order->account->may_await && pending > order->lane->backlog.bytes;
   int status = STATUS_FULL;
   for (int reach = REACH_OWN; status == STATUS_FULL && reach <= (others ? REACH_ALL : REACH_OWN);
        reach++) {

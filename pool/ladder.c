@@ -78,9 +78,11 @@ static uint64_t recoverable(const struct ladder *ladder, const struct totals *to
 
 static bool could_fit(struct ladder *ladder, const struct totals *totals) {
   uint64_t gain = recoverable(ladder, totals);
-  if (ladder->phase == PHASE_SPILL && gain) gain += budget_spill_room(&ladder->pool->budget);
+  struct budget *budget = &ladder->pool->budget;
   /* The totals were read first, so memory on its way to the card counts at least once. */
-  return ladder->request.bytes <= gain + room(ladder);
+  if (ladder->phase != PHASE_SPILL || !gain) return ladder->request.bytes <= gain + room(ladder);
+  /* The attempts that follow this drain may use the host, and the card's headroom too. */
+  return ladder->request.bytes <= plus(gain + budget_room(budget, 0), budget_spill_room(budget));
 }
 
 static bool has_had_enough(struct ladder *ladder) {
@@ -188,7 +190,7 @@ static void begin_wait(struct ladder *ladder) {
   else if (!neighbours_could_help(ladder))
     pass_over(ladder, STEP_WAIT, FATE_SKIPPED);
   else
-    ladder->wait_deadline = now(ladder) + helpers->wait;
+    ladder->wait_deadline = plus(now(ladder), helpers->wait);
   begin_phase(ladder, PHASE_WAIT, RUNG_END);
 }
 

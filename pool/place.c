@@ -138,7 +138,11 @@ static int grow(struct arena *arena, struct growth growth, uint64_t on_host, str
 static int grow_on_card(struct arena *arena, const struct order *order, int zone, uint64_t bytes,
                         struct range **first) {
   struct growth growth;
-  if (!plan_growth(arena, order->lane, zone, bytes, &growth)) return STATUS_FULL;
+  if (!plan_growth(arena, order->lane, zone, bytes, &growth)) {
+    /* Live blocks have cut the zone's addresses up, however much room the card has. */
+    (void)release_zone(arena, zone, UINT64_MAX, 0);
+    if (!plan_growth(arena, order->lane, zone, bytes, &growth)) return STATUS_DECLINED;
+  }
   move_pages(arena, zone, growth.bytes);
   if (!ranges_reserve(&arena->ranges, PLACE_RECORDS)) return STATUS_DECLINED;
   if ((order->headroom || growth.bytes >= LARGE_GROWTH) &&

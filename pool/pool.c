@@ -6,6 +6,7 @@
 void pool_init(struct pool *pool, const struct backend *backend, void *device,
                struct pool_settings settings) {
   pool->settings = settings;
+  pool->retired_at_tick = 0;
   pool->stopping = false;
   budget_init(&pool->budget, backend, device, settings.total, settings.limit, settings.spill);
   allowance_init(&pool->allowance, &pool->budget, settings.idle);
@@ -138,15 +139,16 @@ void pool_tick(struct pool *pool) {
   struct budget *budget = &pool->budget;
   uint64_t now = budget->backend->now(budget->device);
   budget->time = (uint32_t)(now / MILLISECOND);
-  uint64_t retired = gauge_read(&pool->cache.retired);
   pool_collect(pool);
+  uint64_t retired = gauge_read(&pool->cache.retired);
+  bool newly_idle = atomic_exchange(&pool->retired_at_tick, retired) != retired;
   allowance_tick(&pool->allowance, now);
   release_old(pool);
   if (!budget_is_crowded(budget) && !gauge_read(&pool->cache.idle) && !idle_pages(pool)) return;
 
   uint64_t room = budget_card_room(budget);
   /* A free that did not wait had no moment of its own to give back what it should. */
-  if (budget_is_crowded(budget) || retired != gauge_read(&pool->cache.retired))
+  if (budget_is_crowded(budget) || newly_idle)
     enforce_allowance(pool, allowance_bytes(&pool->allowance));
   uint64_t last_room = lesser(LAST_ROOM, budget->total / 64);
   if (room < last_room && idle_pages(pool) > SLOT_BYTES)

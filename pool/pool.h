@@ -22,6 +22,7 @@ struct pool {
   struct allowance allowance;
   struct cache cache;
   struct ledger ledger;
+  gauge retired_at_tick; /* the cache's figure */
   _Atomic bool stopping; /* the process is exiting: cut long releases short */
 };
 
