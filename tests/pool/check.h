@@ -1,0 +1,24 @@
+/* The pool's invariants, recounted from its records. No other thread may use the pool meanwhile. */
+#pragma once
+
+#include "pool/pool.h"
+
+/* Each returns the first rule that is broken, or null. */
+const char *check_bins(const struct bins *bins, size_t *entries);
+const char *check_index(const struct index *index);
+const char *check_fences(const struct fences *fences);
+const char *check_cache(const struct cache *cache);
+/* Adds the bytes of its pages to `*on_card` and `*on_host`. */
+const char *check_arena(const struct arena *arena, uint64_t *on_card, uint64_t *on_host);
+const char *check_pool(const struct pool *pool);
+
+/* For the checker's own files. */
+#define RULE(holds, rule)                                                                          \
+  do {                                                                                             \
+    if (!(holds)) return rule;                                                                     \
+  } while (0)
+#define RULES(check)                                                                               \
+  do {                                                                                             \
+    const char *broken = check;                                                                    \
+    if (broken) return broken;                                                                     \
+  } while (0)
