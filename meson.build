@@ -58,3 +58,4 @@ if not wheel
   meson.add_install_script('scripts/refresh-loader', get_option('prefix') / get_option('libdir'))
   subdir('tests')
 endif
+subdir('bench/pool')
