@@ -7,15 +7,24 @@ void arena_add_account(struct arena *arena, struct account *account) {
   unlock(&arena->lock);
 }
 
+/* Busy threads could empty each other's shelves for ever. This many times in one tick is enough. */
+enum { INTRUSIONS_MAX = 1024 };
+
+static bool may_intrude(struct arena *arena) {
+  uint32_t time = arena->budget->time;
+  if (arena->intruded_at != time) arena->intrusions = 0;
+  arena->intruded_at = time;
+  return arena->intrusions++ < INTRUSIONS_MAX;
+}
+
 /* `used` includes the shelves and never passes a mark, so a block from a shelf cannot raise one.
- * Before a mark is raised, this thread's shelves are emptied to keep it exact. Other threads'
- * shelves are left alone, or busy threads would empty each other's for ever. */
+ * Before a mark is raised, the shelves are emptied to keep it exact. */
 void account_charge(struct arena *arena, const struct order *order) {
   struct account *account = order->account;
   account->used += order->bytes;
   if (account->used <= lesser(account->high[MARK_USED], account->high[MARK_RESERVED])) return;
   for (struct lane *lane = arena->lanes; lane; lane = lane->next)
-    if (atomic_load_explicit(&lane->thread, memory_order_relaxed) == order->thread)
+    if (gauge_read(&lane->shelf_bytes) && (lane->thread == order->thread || may_intrude(arena)))
       arena_empty_shelf(arena, lane);
   for (int mark = 0; mark < MARKS; mark++)
     account->high[mark] = greater(account->high[mark], account->used);

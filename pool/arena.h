@@ -29,6 +29,7 @@ struct arena {
   struct lane *lanes;      /* closed ones too; none is freed */
   unsigned lane_count;
   struct account *accounts;
+  uint32_t intrusions, intruded_at; /* see account_charge */
   uint64_t live, allocations, frees;
   gauge freed; /* bytes that have turned idle or void, or were freed by the driver, so far */
 };

@@ -30,7 +30,7 @@ static void file(struct cache *cache, struct cached *block, enum cached_state st
     list_append(&cache->ages, &block->order);
     gauge_add(&cache->idle, block->entry.bytes);
   } else {
-    cache->pending += block->entry.bytes;
+    gauge_add(&cache->pending, block->entry.bytes);
   }
   if (state != CACHED_PENDING) return;
   bins_add(&home->pending, &block->entry, BIN_BACK);
@@ -48,7 +48,7 @@ static void unfile(struct cache *cache, struct cached *block) {
     list_remove(&block->order);
     gauge_sub(&cache->idle, block->entry.bytes);
   } else {
-    cache->pending -= block->entry.bytes;
+    gauge_sub(&cache->pending, block->entry.bytes);
   }
   if (block->state != CACHED_PENDING) return;
   bins_remove(&home->pending, &block->entry);
@@ -125,7 +125,7 @@ static bool evict(void *value, void *argument) {
 }
 
 static void settle(struct cache *cache, struct home *home) {
-  cache->pending -= home->unsettled;
+  gauge_sub(&cache->pending, home->unsettled);
   budget_return(cache->budget, home->unsettled);
   home->unsettled = 0;
 }
@@ -184,7 +184,8 @@ static struct cached *reuse(struct cache *cache, struct home *home, uint64_t byt
   block = find(cache, &home->idle, natural);
   /* The whole context is ordered behind each fence, so on the device a pending block is as good as
    * an idle one. The host is not, which is why this comes last. */
-  bool piles_up = home->queued >= QUEUED_MAX || cache->pending > cache->budget->total / 50 ||
+  bool piles_up = home->queued >= QUEUED_MAX ||
+                  gauge_read(&cache->pending) > cache->budget->total / 50 ||
                   overflow(cache, bytes) > gauge_read(&cache->idle);
   return block || !piles_up ? block : find(cache, &home->pending, natural);
 }
@@ -324,11 +325,24 @@ void cache_mark_exported(struct cache *cache, uint64_t address) {
   unlock(&cache->lock);
 }
 
-/* Called with both locks; drops the inner one while it is in the driver. */
-static uint64_t return_oldest(struct cache *cache, uint32_t age) {
-  if (list_is_empty(&cache->ages)) return 0;
+static struct cached *oldest(struct cache *cache, uint32_t age) {
+  if (list_is_empty(&cache->ages)) return NULL;
   struct cached *block = OWNER(cache->ages.next, struct cached, order);
-  if (cache->budget->time - block->freed_at < age) return 0;
+  return cache->budget->time - block->freed_at >= age ? block : NULL;
+}
+
+static struct cached *any_small(struct cache *cache, uint32_t age) {
+  (void)age;
+  for (struct link *link = cache->homes.next; link != &cache->homes; link = link->next) {
+    struct bin_entry *entry = bins_fit(&OWNER(link, struct home, member)->idle, BLOCK_ALIGNMENT);
+    if (entry && entry->bytes < SLOT_BYTES) return OWNER(entry, struct cached, entry);
+  }
+  return NULL;
+}
+
+/* Called with both locks; drops the inner one while it is in the driver. */
+static uint64_t give_back(struct cache *cache, struct cached *block) {
+  if (!block) return 0;
   detach(cache, block);
   unlock(&cache->lock);
   int status = cache->budget->backend->block_return(block->home->context, block->address);
@@ -343,11 +357,12 @@ static uint64_t return_oldest(struct cache *cache, uint32_t age) {
   return length;
 }
 
-uint64_t cache_release(struct cache *cache, uint64_t bytes, uint32_t age) {
+static uint64_t release(struct cache *cache, struct cached *(*choose)(struct cache *, uint32_t),
+                        uint64_t bytes, uint32_t age) {
   uint64_t released = 0;
   lock(&cache->return_lock);
   lock(&cache->lock);
-  for (uint64_t length = 0; released < bytes && (length = return_oldest(cache, age));)
+  for (uint64_t length = 0; released < bytes && (length = give_back(cache, choose(cache, age)));)
     released += length;
   for (struct link *link = cache->homes.next; link != &cache->homes; link = link->next) {
     struct home *home = OWNER(link, struct home, member);
@@ -362,12 +377,18 @@ uint64_t cache_release(struct cache *cache, uint64_t bytes, uint32_t age) {
   return released;
 }
 
+uint64_t cache_release(struct cache *cache, uint64_t bytes, uint32_t age) {
+  return release(cache, oldest, bytes, age);
+}
+
+void cache_release_small(struct cache *cache) { (void)release(cache, any_small, UINT64_MAX, 0); }
+
 void cache_count(struct cache *cache, struct totals *totals) {
   lock(&cache->lock);
   totals->live += cache->live;
-  totals->pending += cache->pending;
+  totals->pending += gauge_read(&cache->pending);
   totals->idle += gauge_read(&cache->idle);
-  totals->reclaimable += cache->pending + gauge_read(&cache->idle);
+  totals->reclaimable += gauge_read(&cache->pending) + gauge_read(&cache->idle);
   totals->allocations += cache->allocations;
   totals->frees += cache->frees;
   unlock(&cache->lock);

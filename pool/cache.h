@@ -54,8 +54,8 @@ struct cache {
   struct link homes;
   struct link ages; /* idle blocks, oldest first */
   uint64_t live, peak_live, slack;
-  uint64_t held;    /* real lengths of all blocks in the index */
-  uint64_t pending; /* leaving and unsettled ones too */
+  uint64_t held; /* real lengths of all blocks in the index */
+  gauge pending; /* leaving and unsettled ones too */
   gauge idle;
   gauge retired; /* bytes that have turned from pending to idle, since the start */
   uint64_t allocations, frees;
@@ -106,6 +106,10 @@ void cache_collect(struct cache *cache);
 /* Gives back idle blocks that are at least `age` ms old, oldest first, until `bytes` are reached.
  * Returns the bytes that it took out of the cache. */
 uint64_t cache_release(struct cache *cache, uint64_t bytes, uint32_t age);
+
+/* Gives back the idle blocks that share a page of the driver's. Only then does it show what room
+ * they make. */
+void cache_release_small(struct cache *cache);
 
 /* Both add to what is there. */
 void cache_count(struct cache *cache, struct totals *totals);

@@ -177,12 +177,9 @@ uint64_t fences_next(struct fences *fences) {
   return ticket;
 }
 
-int fences_finish(struct fences *fences, void *device) {
-  uint64_t ticket = fences_next(fences) - 1;
-  while (true) {
-    int status = fences_poll(fences);
-    if (fences_have_retired(fences, ticket)) return STATUS_OK;
-    if (status != STATUS_BUSY) return status;
-    fences->backend->sleep(device, 50 * MICROSECOND);
-  }
+void *fences_newest_event(struct fences *fences) {
+  lock(&fences->lock);
+  void *event = outstanding(fences) ? fence_of(fences, fences->sealed)->event : NULL;
+  unlock(&fences->lock);
+  return event;
 }

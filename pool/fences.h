@@ -67,5 +67,6 @@ int fences_poll(struct fences *fences);
 /* Orders the waiter's later work behind the ticket. */
 int fences_await(struct fences *fences, uint64_t ticket, struct queue waiter);
 
-/* Waits, holding no lock, for the tickets sealed so far. */
-int fences_finish(struct fences *fences, void *device);
+/* The event that covers every sealed ticket, or null if all have retired. It lives until the
+ * detach, and is recorded again only after it has retired. */
+void *fences_newest_event(struct fences *fences);

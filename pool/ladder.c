@@ -123,6 +123,15 @@ static bool drain(struct ladder *ladder) {
   }
 }
 
+static void trim(struct ladder *ladder) {
+  struct budget *budget = &ladder->pool->budget;
+  uint64_t before = budget_card_room(budget);
+  budget->backend->trim(budget->device);
+  uint64_t gain = minus(budget_card_room(budget), before);
+  ladder->trimmed += gain;
+  ladder->reports[STEP_RELEASE].recovered += gain;
+}
+
 /* Steps 1 to 3. True if an attempt should follow. */
 static bool reclaim(struct ladder *ladder) {
   struct pool *pool = ladder->pool;
@@ -137,7 +146,7 @@ static bool reclaim(struct ladder *ladder) {
   case RUNG_RELEASE_ALL:
     enter(ladder, STEP_RELEASE);
     (void)pool_release(pool, UINT64_MAX);
-    pool->budget.backend->trim(pool->budget.device);
+    trim(ladder);
     return true;
   case RUNG_BORROW:
     if (!ladder->request.ordered || ladder->effort >= EFFORT_BORROW) return false;

@@ -50,6 +50,7 @@ struct request {
 struct ladder {
   enum effort effort; /* for the next attempt */
   struct step_report reports[STEPS];
+  uint64_t trimmed; /* of what step 2 recovered, the part that the driver had kept */
 
   struct pool *pool;
   struct request request;

@@ -70,6 +70,10 @@ static uint64_t idle_pages(const struct pool *pool) {
   return lesser(gauge_read(&pool->arena.pages.spare), gauge_read(&pool->arena.ranges.idle));
 }
 
+static uint64_t cached_blocks(const struct pool *pool) {
+  return gauge_read(&pool->cache.idle) + gauge_read(&pool->cache.pending);
+}
+
 /* Idle pages beyond what the program's pools ask to keep. */
 static uint64_t unasked_pages(struct pool *pool) {
   uint64_t idle = idle_pages(pool);
@@ -88,6 +92,8 @@ static void enforce_allowance(struct pool *pool, uint64_t allowed) {
   uint64_t pages = unasked_pages(pool);
   uint64_t excess = minus(blocks + pages, allowed);
   if (!excess) return;
+  /* The allowance on a crowded card is only for the small blocks of a busy loop. */
+  if (budget_is_crowded(&pool->budget)) excess = blocks + pages;
   /* The store that has more gives first. */
   uint64_t released = pages > blocks ? release_pages(pool, lesser(excess, pages), 0) : 0;
   released += cache_release(&pool->cache, minus(excess, released), 0);
@@ -103,18 +109,20 @@ int pool_free(struct pool *pool, uint64_t address, void *stream, bool postpone,
   if (status != STATUS_OK) return status;
   *facts = result.facts;
   if (result.too_long) allowance_note_given(&pool->allowance, result.too_long);
-  if (!stream) enforce_allowance(pool, how.keep);
+  if (stream) return STATUS_OK;
+  if (postpone && cached_blocks(pool) + idle_pages(pool) > how.keep) cache_collect(&pool->cache);
+  enforce_allowance(pool, how.keep);
   return STATUS_OK;
 }
 
 bool pool_has_surplus(struct pool *pool) {
   if (gauge_read(&pool->arena.ranges.leaving)) return true;
   uint64_t pages = gauge_read(&pool->arena.pages.spare);
-  if (!pages) return false;
-  uint64_t blocks = gauge_read(&pool->cache.idle);
+  uint64_t blocks = cached_blocks(pool);
+  if (!pages && !gauge_read(&pool->cache.pending)) return false;
   uint64_t allowed = allowance_bytes(&pool->allowance);
   allowance_note_idle(&pool->allowance, pages + blocks);
-  return pages + blocks > allowed && pages > arena_kept(&pool->arena);
+  return pages + blocks > allowed && minus(pages, arena_kept(&pool->arena)) + blocks > allowed;
 }
 
 void pool_shed(struct pool *pool) {

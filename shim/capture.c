@@ -30,6 +30,34 @@ void capture_restore(CUstreamCaptureMode mode) {
     (void)driver()->cuThreadExchangeStreamCaptureMode(&mode);
 }
 
+static void free_token(CUdeviceptr token, CUstream stream) {
+  CUstreamCaptureMode mode = capture_relax();
+  (void)driver()->cuMemFreeAsync(token, stream);
+  capture_restore(mode);
+}
+
+bool capture_allows_allocation(CUstream stream) {
+  CUdeviceptr token = 0;
+  CUresult result = driver()->cuMemAllocAsync(&token, 1, stream);
+  if (result == CUDA_SUCCESS) free_token(token, stream);
+  return result == CUDA_SUCCESS || result == CUDA_ERROR_OUT_OF_MEMORY;
+}
+
+CUresult capture_verdict_on_free(struct device *device, CUstream stream) {
+  const struct context *context = context_on(device);
+  if (!context) return CUDA_SUCCESS;
+  CUstream order = stream ? stream : context->stream;
+  CUdeviceptr token = 0;
+  CUstreamCaptureMode mode = capture_relax();
+  CUresult made = driver()->cuMemAllocAsync(&token, 1, order);
+  capture_restore(mode);
+  if (made != CUDA_SUCCESS) return CUDA_SUCCESS;
+  CUresult verdict =
+      stream ? driver()->cuMemFreeAsync(token, stream) : driver()->cuMemFree_v2(token);
+  if (verdict != CUDA_SUCCESS) free_token(token, order);
+  return verdict;
+}
+
 static struct context *context_of(CUstream stream) {
   CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
   CUcontext handle = NULL;

@@ -35,6 +35,11 @@ static inline bool capture_may_forbid(void) {
   return mode != CU_STREAM_CAPTURE_MODE_RELAXED;
 }
 
+/* Whether it does, only the driver knows, so it is asked with a block of its own. Like the call
+ * that it stands for, a refused one invalidates the capture. A null stream stands for cuMemFree. */
+bool capture_allows_allocation(CUstream stream);
+CUresult capture_verdict_on_free(struct device *device, CUstream stream);
+
 /* Around the driver's call that begins a capture. `stream` is never null. */
 struct capture *capture_before_begin(CUstream stream, CUstreamCaptureMode mode);
 void capture_after_begin(struct capture *capture, bool begun);

@@ -159,7 +159,13 @@ void context_leave(struct visit *visit) {
 }
 
 static void finish_postponed(struct context *context) {
-  if (options.free == FREE_ASYNC) (void)fences_finish(&context->home.fences, context->device);
+  if (options.free != FREE_ASYNC) return;
+  uint64_t id = context->id;
+  CUevent event = fences_newest_event(&context->home.fences);
+  struct visit visit;
+  if (!event || context_enter(context, 0, &visit) != CUDA_SUCCESS) return;
+  if (context->id == id) (void)driver()->cuEventSynchronize(event);
+  context_leave(&visit);
 }
 
 void contexts_finish_postponed(void) {

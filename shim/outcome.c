@@ -52,7 +52,8 @@ static const char *cure(const struct ladder *ladder) {
   if (ran(ladder, STEP_WAIT)) return "by waiting for other processes";
   if (ran(ladder, STEP_FLUSH)) return "by emptying other caches in this process";
   if (ran(ladder, STEP_DRAIN)) return "by waiting for frees that were still queued";
-  return ladder->effort == EFFORT_BORROW ? "with memory whose frees are still queued" : NULL;
+  if (ladder->effort == EFFORT_BORROW) return "with memory whose frees are still queued";
+  return ladder->trimmed ? "by trimming the driver's pools and graphs" : NULL;
 }
 
 static void report_rescue(const struct rescue *rescue, uint64_t ns) {

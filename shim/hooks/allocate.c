@@ -186,7 +186,8 @@ static CUresult allocate_ordered(const struct ordered *call) {
   else if (device)
     pool = atomic_load_explicit(&device->current_pool, memory_order_acquire);
 
-  if (pool && (pool->device != device || !pool->served || capture_may_forbid())) lane = NULL;
+  if (pool && (pool->device != device || !pool->served)) lane = NULL;
+  if (pool && lane && capture_may_forbid() && !capture_allows_allocation(call->stream)) lane = NULL;
   CUresult result = pool ? allocate_from(call, pool, lane) : allocate_uncounted(call);
   if (result != CUDA_SUCCESS || options.fill == FILL_OFF) return result;
   return fill(call->address, call->bytes, NULL, call->stream);

@@ -23,10 +23,14 @@ static CUresult wait_as_a_free_does(struct context *context) {
 
 /* As bare, the free of a stream-ordered block does not wait. That of a spilled plain one does. */
 static CUresult before_arena_free(struct device *device, CUdeviceptr address) {
-  CUresult result = CUDA_ERROR_INVALID_VALUE;
-  if (capture_may_forbid() || !context_current(NULL))
+  CUcontext current = NULL;
+  unsigned long long id = 0;
+  CUresult result = driver()->cuCtxGetCurrent(&current);
+  /* This fails after a kernel fault. */
+  if (result == CUDA_SUCCESS && current && driver()->cuCtxGetId(current, &id) != CUDA_SUCCESS)
     result = driver()->cuMemFree_v2(unfreeable(address));
-  if (result != CUDA_ERROR_INVALID_VALUE && result != CUDA_ERROR_INVALID_CONTEXT) return result;
+  if (result != CUDA_SUCCESS && result != CUDA_ERROR_INVALID_VALUE) return result;
+  if (capture_may_forbid() && (result = capture_verdict_on_free(device, NULL))) return result;
   contexts_finish_postponed();
   struct block_facts block;
   if (!device->pool.settings.spill ||
@@ -79,13 +83,11 @@ CUresult hook_cuMemFree_v2(CUdeviceptr address) {
 
 static CUresult free_in_arena_ordered(struct device *device, CUdeviceptr address, CUstream stream) {
   uint64_t id = stream_identify(stream);
-  if (!id || capture_may_forbid()) {
-    CUresult verdict = driver()->cuMemFreeAsync(unfreeable(address), stream);
-    if (!id || verdict != CUDA_ERROR_INVALID_VALUE) return verdict;
-  }
+  if (!id) return driver()->cuMemFreeAsync(unfreeable(address), stream);
   struct lane *lane = NULL;
   struct block_facts block;
-  CUresult result = stream_lane(stream, id, &device, &lane);
+  CUresult result = capture_may_forbid() ? capture_verdict_on_free(device, stream) : CUDA_SUCCESS;
+  if (result == CUDA_SUCCESS) result = stream_lane(stream, id, &device, &lane);
   if (result == CUDA_SUCCESS)
     result = (CUresult)arena_free(&device->pool.arena, lane, this_thread(), address, &block);
   if (result == CUDA_SUCCESS) note_free(device, &block);

@@ -50,7 +50,8 @@ CUresult hook_cuMemPoolGetAttribute(CUmemoryPool handle, CUmemPool_attribute att
   uint64_t used = arena_account_used(&pool->device->pool.arena, &pool->account, high);
   cuuint64_t bytes = 0;
   memcpy(&bytes, value, sizeof bytes);
-  bytes += mark < 0 ? used : high[mark];
+  /* The two shares need not have peaked together, so their marks do not add up. */
+  bytes = mark < 0 ? bytes + used : greater(bytes, high[mark]);
   memcpy(value, &bytes, sizeof bytes);
   return result;
 }

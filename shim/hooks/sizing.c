@@ -6,6 +6,8 @@ CUresult hook_cuMemGetInfo_v2(size_t *free_bytes, size_t *total) {
   struct context *context = shim_is_active() ? context_current(NULL) : NULL;
   if (!context) return driver()->cuMemGetInfo_v2(free_bytes, total);
   struct pool *pool = &context->device->pool;
+  cache_collect(&pool->cache);
+  cache_release_small(&pool->cache);
   /* Memory that goes back between the two readings would be missed, so they are made again. */
   uint64_t reclaimable = 0;
   uint64_t in_use = 0;

@@ -13,8 +13,9 @@ static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 
 static struct {
   struct repeats repeats;
-  uint64_t unexplained; /* since the last explanation */
-  struct failure last;  /* valid if there are any */
+  uint64_t unexplained;     /* since the last explanation */
+  struct failure last;      /* valid if there are any */
+  uint64_t explained_bytes; /* asked in the last explanation */
 } state;
 
 static const struct nvml_processes no_processes;
@@ -39,6 +40,7 @@ static bool deserves_explanation(const struct failure *failure) {
 /* Holds the lock. */
 static void explain(const struct failure *failure, const struct nvml_processes *processes) {
   explanation_log(failure, processes);
+  state.explained_bytes = failure->asked;
   if (state.unexplained)
     log_line(LOG_LEVEL_ERROR, "  earlier: %" PRIu64 " more failed since the last explanation",
              state.unexplained);
@@ -56,7 +58,7 @@ void explain_failure(const struct failure *failure) {
 
 void explain_finish(void) {
   struct turn turn = turn_begin(&lock);
-  if (state.unexplained) {
+  if (state.unexplained && state.last.asked != state.explained_bytes) {
     state.unexplained--;
     log_line(LOG_LEVEL_ERROR, "the last failure before this process ended:");
     /* What NVML says now is no longer what held the card then. */

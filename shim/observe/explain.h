@@ -12,7 +12,8 @@ enum { EXPLAIN_LINES_MAX = 12 };
 /* May load NVML: hold no lock. */
 void explain_failure(const struct failure *failure);
 
-/* At exit: explains the last failure if it was only counted, since it may have ended the job. */
+/* At exit: explains the last failure if it was only counted and of another size, since it may have
+ * ended the job. */
 void explain_finish(void);
 
 void explain_after_fork(void);

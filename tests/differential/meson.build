@@ -10,7 +10,9 @@ differential_cases = {
   'rescue': [['--library', libgpushim, '--seed', '4'], {'GPUSHIM_MODE': 'rescue'}],
 }
 foreach name, case : differential_cases
-  test(name, differential_run, suite: 'differential', timeout: 120, env: case[1],
+  # Simulated work runs only when something waits for it, so a drain always meets its deadline.
+  test(name, differential_run, suite: 'differential', timeout: 120,
+    env: case[1] + {'GPUSHIM_DRAIN_TIMEOUT': '20ms'},
     args: ['--program', differential, '--operations', '30000'] + case[0])
 endforeach
 

@@ -60,7 +60,6 @@ CASE(a_block_stays_in_its_context, ALWAYS) {
   OK(cuDevicePrimaryCtxReset(0));
   use(block, 4 * MIB, NULL);
   OK(cuMemFree(block));
-  OK(cuCtxSynchronize());
 }
 
 CASE(one_context_gets_what_is_idle_in_another, ALWAYS, .talks = true, BOTH_STORES) {

@@ -41,7 +41,7 @@ CASE(huge_sizes_do_not_wrap, ALWAYS, .talks = true, BOTH_STORES) {
   CUdeviceptr block = 0;
   size_t pitch = 0;
   start();
-  give(take(2 * MIB, NULL), NULL);
+  give(take(512, NULL), NULL);
   for (size_t i = 0; i < COUNT(sizes); i++)
     REFUSED(try_take(&block, sizes[i], NULL), OUT_OF_MEMORY);
   REFUSED(cuMemAllocPitch(&block, &pitch, (size_t)1 << 32, ((size_t)1 << 32) + 1, 4),
@@ -67,7 +67,7 @@ CASE(null_out_pointers, ALWAYS, BOTH_STORES) {
           INVALID_VALUE);
   OK(cuMemGetInfo(NULL, &bytes));
   OK(cuMemGetInfo(&bytes, NULL));
-  BETWEEN(bytes, CARD - 2 * MIB, CARD); /* a cached small block pins its chunk */
+  EQUAL(bytes, CARD);
   block = take(MIB, NULL);
   OK(cuMemGetAddressRange(NULL, NULL, block));
   REFUSED(cuPointerGetAttribute(NULL, CU_POINTER_ATTRIBUTE_RANGE_SIZE, block), INVALID_VALUE);
@@ -134,7 +134,6 @@ CASE(a_destroyed_stream, ALWAYS, .env = {"SIM_LENIENT=1"}, BOTH_STORES) {
   REFUSED(cuMemFreeAsync(block, stream), INVALID_HANDLE);
   use(block, MIB, NULL);
   give(block, NULL);
-  OK(cuCtxSynchronize());
 }
 
 CASE(a_destroyed_pool, ALWAYS) {

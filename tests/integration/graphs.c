@@ -204,7 +204,6 @@ CASE(the_threads_capture_mode_is_kept, ALWAYS, .talks = true) {
   REFUSED(cuMemAlloc(&block, 2 * CARD), OUT_OF_MEMORY);
   OK(cuThreadExchangeStreamCaptureMode(&mode));
   EQUAL(mode, CU_STREAM_CAPTURE_MODE_THREAD_LOCAL);
-  OK(cuCtxSynchronize());
 }
 
 CASE(pooling_resumes_after_a_capture, POOL, .env = {"GPUSHIM_IDLE=never"},

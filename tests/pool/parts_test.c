@@ -99,8 +99,10 @@ RIG_TEST(fences, a_poll_finds_the_last_retired_ticket_in_few_queries) {
   cr_assert_eq(fences_poll(fences), STATUS_BUSY);
   cr_assert_eq(fences->retired, 617);
   cr_assert_leq(calls(CALL_EVENT_QUERY) - queries, 11);
-  cr_assert_eq(fences_finish(fences, &rig->model), STATUS_OK);
-  cr_assert_eq(stream_of(0)->done, 1000);
+  cr_assert_not_null(fences_newest_event(fences));
+  cr_assert(stream_run(stream_of(0), 1000));
+  cr_assert_eq(fences_poll(fences), STATUS_OK);
+  cr_assert_null(fences_newest_event(fences));
 }
 
 RIG_TEST(fences, a_failed_seal_leaves_the_ticket_open) {

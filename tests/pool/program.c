@@ -1,5 +1,7 @@
 #include "tests/pool/program.h"
 
+#include "pool/arena_private.h"
+
 #include <inttypes.h>
 #include <stdio.h>
 
@@ -29,12 +31,25 @@ static int stream_for(const struct program *program, const struct block *block) 
   return block->context < 0 ? stream : stream - stream % CONTEXTS + block->context;
 }
 
+/* The bins may miss a range that is less than an eighth longer than the request. */
+static bool has_addresses(const struct arena *arena, uint64_t bytes) {
+  uint64_t whole = round_up(bytes, SLOT_BYTES);
+  for (const struct range *range = arena->ranges.zones[zone_for(bytes)].first; range;
+       range = range->after)
+    if (range->state == RANGE_VOID && range_bytes(range) >= whole + whole / 8) return true;
+  return false;
+}
+
 /* Only pages and blocks that are live, or behind parked work, are an excuse. */
 static void judge_failure(const struct program *program, uint64_t bytes, bool ordered) {
   struct rig *rig = program->rig;
   struct model *model = &rig->model;
   const struct pool_settings *settings = &rig->pool.settings;
   if (model->fail_one_in) return;
+  if (ordered && rig->status == STATUS_DECLINED && !has_addresses(&rig->pool.arena, bytes)) {
+    program->tally->declined++;
+    return;
+  }
   require(rig->status == STATUS_FULL, "a request fails only for lack of memory");
   model_run(model);
   model_reap(model);

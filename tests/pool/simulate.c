@@ -71,8 +71,8 @@ int main(int argc, char **argv) {
 
   printf("seeds %" PRIu64 " to %" PRIu64 ": %" PRIu64 " operations in %.1f s, no rule broken\n"
          "%" PRIu64 " requests: %" PRIu64 " rescued, %" PRIu64 " spilled, %" PRIu64
-         " shown to be impossible; %" PRIu64 " failures injected\n",
+         " shown to be impossible, %" PRIu64 " left to the driver; %" PRIu64 " failures injected\n",
          values[SEED], seed - 1, tally.operations, seconds_now() - start, tally.requests,
-         tally.rescues, tally.spills, tally.judged_failures, tally.injected);
+         tally.rescues, tally.spills, tally.judged_failures, tally.declined, tally.injected);
   return 0;
 }
