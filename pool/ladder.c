@@ -67,13 +67,11 @@ static uint64_t shortfall(struct ladder *ladder) {
   return plus(minus(ladder->request.bytes, room(ladder)), MARGIN);
 }
 
-/* What draining could add. Only the arena can use a part of a page, and a spilled block's pages
- * count although some are the host's. */
+/* The most that draining could add. Only the arena can use a part of a page, and a spilled block's
+ * pages count although some are the host's. */
 static uint64_t recoverable(const struct ladder *ladder, const struct totals *totals) {
-  uint64_t own = ladder->request.ordered
-                     ? totals->pending + totals->idle
-                     : totals->reclaimable + gauge_read(&ladder->pool->arena.ranges.leaving);
-  return own + totals->forwarded;
+  uint64_t own = ladder->request.ordered ? totals->pending + totals->idle : totals->reclaimable;
+  return own + gauge_read(&ladder->pool->arena.ranges.leaving) + totals->forwarded;
 }
 
 static bool could_fit(struct ladder *ladder, const struct totals *totals) {

@@ -211,3 +211,16 @@ RIG_TEST(ladder, drains_for_a_request_that_needs_the_headroom_too) {
   (void)get(NO_STREAM, CARD);
   cr_assert_eq(fate(STEP_DRAIN), FATE_RAN);
 }
+
+RIG_TEST(ladder, drains_for_the_whole_host_page_that_a_pending_block_pins) {
+  start_with_helpers(SLOT_BYTES, 64 * MIB);
+  (void)get(NO_STREAM, SLOT_BYTES);
+  rig_park(rig, 0, false);
+  (void)leave_pending(0, 64 * MIB);
+  uint64_t survivor = get(0, MIB);
+  rig_synchronize(rig, 0);
+  rig_use(rig, 0, survivor);
+  put(0, survivor);
+  cr_assert_eq(rig->model.spilled, 16 * MIB);
+  (void)get(1, 64 * MIB);
+}
