@@ -4,6 +4,7 @@
 #include <pthread.h>
 
 static inline void lock_init(pthread_mutex_t *mutex) {
+  /* NOLINTNEXTLINE(cert-fio38-c): an initializer, not a copy of a mutex in use */
   *mutex = (pthread_mutex_t)PTHREAD_ADAPTIVE_MUTEX_INITIALIZER_NP;
 }
 static inline void lock(pthread_mutex_t *mutex) { (void)pthread_mutex_lock(mutex); }

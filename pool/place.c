@@ -139,9 +139,11 @@ static int grow_on_card(struct arena *arena, const struct order *order, int zone
                         struct range **first) {
   struct growth growth;
   if (!plan_growth(arena, order->lane, zone, bytes, &growth)) {
-    /* Live blocks have cut the zone's addresses up, however much room the card has. */
+    /* The zone's addresses are cut up. The driver can serve the block once the card has room. */
     (void)release_zone(arena, zone, UINT64_MAX, 0);
-    if (!plan_growth(arena, order->lane, zone, bytes, &growth)) return STATUS_DECLINED;
+    if (!plan_growth(arena, order->lane, zone, bytes, &growth))
+      return budget_room(arena->budget, 0) < round_up(bytes, SLOT_BYTES) ? STATUS_FULL
+                                                                         : STATUS_DECLINED;
   }
   move_pages(arena, zone, growth.bytes);
   if (!ranges_reserve(&arena->ranges, PLACE_RECORDS)) return STATUS_DECLINED;
