@@ -55,8 +55,8 @@ static int find_range(struct arena *arena, const struct order *order, struct ran
 static void issue(struct arena *arena, const struct order *order, struct range *range) {
   range->requested = order->bytes;
   range->account = order->account;
-  range->serial = 0;
-  range->marked = false;
+  gauge_set(&range->serial, 0);
+  atomic_store_explicit(&range->marked, false, memory_order_relaxed);
   atomic_store_explicit(&range->tag, order->tag, memory_order_relaxed);
   index_put(&arena->blocks, range->address, range);
   if (range->zone != ZONE_SPILL) pages_pin(&arena->pages, range->address, range_bytes(range));
@@ -197,7 +197,8 @@ int arena_describe(struct arena *arena, uint64_t address, _Atomic uint64_t *seri
   lock(&arena->lock);
   struct range *range = live_block_at(arena, address);
   if (range) {
-    (void)block_serial(&range->serial, serials);
+    uint64_t serial = range->serial;
+    range->serial = block_serial(&serial, serials);
     *facts = facts_of(range);
   }
   unlock(&arena->lock);

@@ -40,12 +40,13 @@ struct range {
   struct backlog *backlog;
   uint64_t ticket;
   uint8_t state, zone;
-  _Atomic uint8_t tag; /* may be counted while a lane hands the block out again */
-  bool marked;
+  /* These two and `serial` may be looked at while a lane takes the block back or hands it out. */
+  _Atomic uint8_t tag;
+  _Atomic bool marked;
   struct bin_entry entry; /* its length */
   struct link order;      /* in the backlog's queue, or among the ghosts */
   uint64_t requested;
-  uint64_t serial;
+  gauge serial;
   struct account *account;
   uint64_t padding;
 };
