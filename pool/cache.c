@@ -2,6 +2,7 @@
 
 /* Each pending block keeps an event. */
 enum { QUEUED_MAX = 4096 };
+enum { ENDING_PAUSES_MAX = 100000 };
 
 void cache_init(struct cache *cache, struct budget *budget) {
   *cache = (struct cache){.budget = budget};
@@ -91,6 +92,28 @@ static void attach(struct cache *cache, struct cached *block, enum cached_state 
   index_put(&cache->blocks, block->address, block);
   cache->held += block->entry.bytes;
   move(cache, block, state);
+}
+
+/* Takes back a block that the driver would not take. If that was because its context is gone, the
+ * address may be a new block's by now. */
+static void reattach(struct cache *cache, struct cached *block, enum cached_state state) {
+  if (index_get(&cache->blocks, block->address))
+    discard(cache, block);
+  else
+    attach(cache, block, state);
+}
+
+/* The driver hands out the addresses of a destroyed context before its home is removed, so such an
+ * entry means nothing until the outcome is known. Drops the lock while it waits for that. */
+static struct cached *listed_block(struct cache *cache, uint64_t address) {
+  struct cached *block = index_get(&cache->blocks, address);
+  for (int pauses = 0; block && block->home->endings && pauses < ENDING_PAUSES_MAX; pauses++) {
+    unlock(&cache->lock);
+    cache->budget->backend->sleep(cache->budget->device, 100 * MICROSECOND);
+    lock(&cache->lock);
+    block = index_get(&cache->blocks, address);
+  }
+  return block;
 }
 
 void home_init(struct home *home, const struct backend *backend) {
@@ -284,14 +307,14 @@ static int surrender(struct cache *cache, struct cached *block, void *stream) {
   if (status == STATUS_OK)
     discard(cache, block);
   else
-    attach(cache, block, CACHED_LIVE);
+    reattach(cache, block, CACHED_LIVE);
   return status;
 }
 
 int cache_free(struct cache *cache, uint64_t address, struct disposal how,
                struct disposed *result) {
   lock(&cache->lock);
-  struct cached *block = index_get(&cache->blocks, address);
+  struct cached *block = listed_block(cache, address);
   int status = block && block->state != CACHED_LIVE ? STATUS_INVALID : STATUS_DECLINED;
   if (block && status == STATUS_DECLINED) {
     bool reusable = !how.stream && !block->exported && !block->home->shared;
@@ -308,7 +331,7 @@ int cache_free(struct cache *cache, uint64_t address, struct disposal how,
 int cache_describe(struct cache *cache, uint64_t address, _Atomic uint64_t *serials,
                    struct block_facts *facts) {
   lock(&cache->lock);
-  struct cached *block = index_get(&cache->blocks, address);
+  struct cached *block = listed_block(cache, address);
   int status = !block ? STATUS_DECLINED : block->state == CACHED_LIVE ? STATUS_OK : STATUS_INVALID;
   if (status == STATUS_OK) {
     (void)block_serial(&block->serial, serials);
@@ -320,7 +343,7 @@ int cache_describe(struct cache *cache, uint64_t address, _Atomic uint64_t *seri
 
 void cache_mark_exported(struct cache *cache, uint64_t address) {
   lock(&cache->lock);
-  struct cached *block = index_get(&cache->blocks, address);
+  struct cached *block = listed_block(cache, address);
   if (block && block->state == CACHED_LIVE) block->exported = true;
   unlock(&cache->lock);
 }
@@ -348,7 +371,7 @@ static uint64_t give_back(struct cache *cache, struct cached *block) {
   int status = cache->budget->backend->block_return(block->home->context, block->address);
   lock(&cache->lock);
   if (status != STATUS_OK) {
-    attach(cache, block, CACHED_IDLE);
+    reattach(cache, block, CACHED_IDLE);
     return 0;
   }
   uint64_t length = block->entry.bytes;

@@ -14,7 +14,8 @@
 /* The part of the cache that belongs to one context. */
 struct home {
   void *context;
-  _Atomic bool shared; /* other contexts may use its blocks, so each one is really freed */
+  _Atomic bool shared;      /* other contexts may use its blocks, so each one is really freed */
+  _Atomic unsigned endings; /* calls under way that may destroy the context; see listed_block */
   struct link member;
   struct bins idle, pending;
   struct link queue; /* pending blocks, oldest first */

@@ -91,6 +91,11 @@ static struct context *discover(CUcontext handle, uint64_t id, bool *green) {
   return context;
 }
 
+static void stop_visits(struct context *context) {
+  pthread_rwlock_wrlock(&context->guard);
+  context->home.endings++;
+}
+
 struct context *context_get(CUcontext handle, bool *green) {
   /* This call also fails after a kernel fault, as the one that it stands before would. */
   unsigned long long id = 0;
@@ -99,7 +104,7 @@ struct context *context_get(CUcontext handle, bool *green) {
   if (green) *green = false;
   if (context && context->id == id + 1) return context;
   if (context) { /* it was destroyed by a call that is not hooked */
-    pthread_rwlock_wrlock(&context->guard);
+    stop_visits(context);
     context_end_teardown(context, context->id != id + 1);
   }
   return discover(handle, id + 1, green);
@@ -176,7 +181,7 @@ void contexts_finish_postponed(void) {
 void context_begin_teardown(struct context *context) {
   finish_postponed(context);
   devices_seal_all();
-  pthread_rwlock_wrlock(&context->guard);
+  stop_visits(context);
 }
 
 /* A trace sums allocations and frees, so it is told what the context took along. */
@@ -197,11 +202,14 @@ static void forget_blocks(struct context *context) {
 void context_end_teardown(struct context *context, bool gone) {
   gone = gone && atomic_exchange(&context->id, 0);
   pthread_rwlock_unlock(&context->guard);
+  if (gone) {
+    capture_forget_context(context);
+    for (struct device *device = devices(); device; device = device->next)
+      arena_close_context(&device->pool.arena, context);
+    forget_blocks(context);
+  }
+  context->home.endings--;
   if (!gone) return;
-  capture_forget_context(context);
-  for (struct device *device = devices(); device; device = device->next)
-    arena_close_context(&device->pool.arena, context);
-  forget_blocks(context);
   /* The driver's pools give their spare memory back at this point too. */
   (void)pool_trim_arena(&context->device->pool, arena_kept(&context->device->pool.arena));
   lock(&creation_lock);
