@@ -103,9 +103,11 @@ struct context *context_get(CUcontext handle, bool *green) {
   struct context *context = context_find(handle);
   if (green) *green = false;
   if (context && context->id == id + 1) return context;
-  if (context) { /* it was destroyed by a call that is not hooked */
+  if (context) { /* it was destroyed just now, or by a call that is not hooked */
     stop_visits(context);
-    context_end_teardown(context, context->id != id + 1);
+    /* The record may have gone to another context meanwhile. */
+    uint64_t recorded = context->id;
+    context_end_teardown(context, recorded && recorded != id + 1 && context->handle == handle);
   }
   return discover(handle, id + 1, green);
 }
