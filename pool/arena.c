@@ -231,7 +231,8 @@ void arena_count(struct arena *arena, struct totals *totals) {
 
 static bool add_to_tag(void *value, void *live) {
   const struct range *range = value;
-  if (is_live(range)) ((uint64_t *)live)[range->tag] += range->requested;
+  uint8_t tag = atomic_load_explicit(&range->tag, memory_order_relaxed);
+  if (is_live(range)) ((uint64_t *)live)[tag] += range->requested;
   return false;
 }
 
