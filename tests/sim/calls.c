@@ -85,8 +85,22 @@ static void start(void) {
   pthread_atfork(before_fork, after_fork, after_fork_in_child);
 }
 
+/* The real driver has no single lock. To ThreadSanitizer ours would order any two threads that make
+ * a call, and so hide the callers' races: it is told to look away while a thread is in here. */
+#ifdef __SANITIZE_THREAD__
+#define TELL_SANITIZER(annotation)                                                                 \
+  do {                                                                                             \
+    extern void annotation(const char *, int);                                                     \
+    annotation(__FILE__, __LINE__);                                                                \
+  } while (0)
+#else
+#define TELL_SANITIZER(annotation) ((void)0)
+#endif
+
 int lock_driver(void) {
   pthread_once(&once, start);
+  TELL_SANITIZER(AnnotateIgnoreSyncBegin);
+  TELL_SANITIZER(AnnotateIgnoreWritesBegin);
   pthread_mutex_lock(&mutex);
   if (!forked) queues_tick();
   return 0;
@@ -95,6 +109,8 @@ int lock_driver(void) {
 void unlock_driver(const int *held) {
   (void)held;
   pthread_mutex_unlock(&mutex);
+  TELL_SANITIZER(AnnotateIgnoreWritesEnd);
+  TELL_SANITIZER(AnnotateIgnoreSyncEnd);
 }
 
 void wait_for_change(bool poll) {

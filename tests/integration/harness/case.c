@@ -52,7 +52,8 @@ bool setting_is(const char *name, const char *value) {
 
 bool is_sanitized(void) {
   extern void __asan_init(void) __attribute__((weak));
-  return __asan_init != NULL;
+  extern void __tsan_init(void) __attribute__((weak));
+  return __asan_init != NULL || __tsan_init != NULL;
 }
 
 size_t lines_with(int descriptor, const char *text) {
