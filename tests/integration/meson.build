@@ -43,6 +43,7 @@ case_programs = {
     'free.c',
     'graphs.c',
     'hoarding.c',
+    'hooks.c',
     'ladder.c',
     'lookup.c',
     'options.c',

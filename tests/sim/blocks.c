@@ -186,6 +186,14 @@ SIM_API CUresult cuMemHostAlloc(void **pointer, size_t size, unsigned flags) {
   return allocate_on_host(PINNED, pointer, size);
 }
 
+/* Any host memory works in copies here, so there is nothing to note. */
+SIM_API CUresult cuMemHostRegister_v2(void *pointer, size_t size, unsigned flags) {
+  ENTER(cuMemHostRegister);
+  Context *context = NULL;
+  REQUIRE(pointer && size && !(flags & CU_MEMHOSTREGISTER_DEVICEMAP));
+  return context_usable(NULL, &context);
+}
+
 SIM_API CUresult cuMemHostGetDevicePointer_v2(CUdeviceptr *address, void *pointer, unsigned flags) {
   ENTER(cuMemHostGetDevicePointer);
   const Region *region = tree_containing(regions, (uintptr_t)pointer);

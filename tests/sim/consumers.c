@@ -209,3 +209,75 @@ SIM_API CUresult cuKernelGetFunction(CUfunction *function, CUkernel kernel) {
   *function = sim_function();
   return CUDA_SUCCESS;
 }
+
+/* No image has a variable, and every attribute of the one kernel is 0. */
+
+// NOLINTBEGIN(readability-non-const-parameter): the signatures are the driver's
+SIM_API CUresult cuModuleGetGlobal_v2(CUdeviceptr *address, size_t *bytes, CUmodule module,
+                                      const char *name) {
+  ENTER(cuModuleGetGlobal);
+  REQUIRE((address || bytes) && name);
+  return tree_at(modules, (uintptr_t)module) ? CUDA_ERROR_NOT_FOUND : CUDA_ERROR_INVALID_HANDLE;
+}
+
+SIM_API CUresult cuLibraryGetGlobal(CUdeviceptr *address, size_t *bytes, CUlibrary library,
+                                    const char *name) {
+  ENTER(cuLibraryGetGlobal);
+  REQUIRE((address || bytes) && name);
+  return tree_at(libraries, (uintptr_t)library) ? CUDA_ERROR_NOT_FOUND : CUDA_ERROR_INVALID_HANDLE;
+}
+// NOLINTEND(readability-non-const-parameter)
+
+static CUresult check_function(const void *function) {
+  return function == sim_function() ? CUDA_SUCCESS : CUDA_ERROR_INVALID_HANDLE;
+}
+
+static CUresult get_attribute(int *value, CUfunction_attribute attribute, const void *function) {
+  REQUIRE(value && attribute < CU_FUNC_ATTRIBUTE_MAX);
+  *value = 0;
+  return check_function(function);
+}
+
+static CUresult set_attribute(int value, CUfunction_attribute attribute, const void *function) {
+  REQUIRE(value == 0 && attribute < CU_FUNC_ATTRIBUTE_MAX);
+  return check_function(function);
+}
+
+SIM_API CUresult cuKernelGetAttribute(int *value, CUfunction_attribute attribute, CUkernel kernel,
+                                      CUdevice device) {
+  ENTER(cuKernelGetAttribute);
+  REQUIRE(device >= 0 && device < config.device_count);
+  return get_attribute(value, attribute, kernel);
+}
+
+SIM_API CUresult cuKernelSetAttribute(CUfunction_attribute attribute, int value, CUkernel kernel,
+                                      CUdevice device) {
+  ENTER(cuKernelSetAttribute);
+  REQUIRE(device >= 0 && device < config.device_count);
+  return set_attribute(value, attribute, kernel);
+}
+
+SIM_API CUresult cuFuncGetAttribute(int *value, CUfunction_attribute attribute,
+                                    CUfunction function) {
+  ENTER(cuFuncGetAttribute);
+  return get_attribute(value, attribute, function);
+}
+
+SIM_API CUresult cuFuncSetAttribute(CUfunction function, CUfunction_attribute attribute,
+                                    int value) {
+  ENTER(cuFuncSetAttribute);
+  return set_attribute(value, attribute, function);
+}
+
+SIM_API CUresult cuFuncLoad(CUfunction function) {
+  ENTER(cuFuncLoad);
+  return check_function(function);
+}
+
+SIM_API CUresult cuOccupancyMaxActiveBlocksPerMultiprocessorWithFlags(
+    int *blocks, CUfunction function, int block_size, size_t shared_bytes, unsigned flags) {
+  ENTER(cuOccupancyMaxActiveBlocksPerMultiprocessorWithFlags);
+  REQUIRE(blocks && block_size > 0 && !shared_bytes && flags <= 1);
+  *blocks = 2048 / block_size;
+  return check_function(function);
+}

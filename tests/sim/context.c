@@ -374,6 +374,13 @@ SIM_API CUresult cuGreenCtxDestroy(struct CUgreenCtx_st *green) {
   return release_primary(context->device);
 }
 
+SIM_API CUresult cuGreenCtxWaitEvent(struct CUgreenCtx_st *green, CUevent event) {
+  ENTER(cuGreenCtxWaitEvent);
+  Context *context = NULL;
+  TRY(find_green(green, &context));
+  return context_wait_event(context, event);
+}
+
 SIM_API CUresult cuCtxFromGreenCtx(CUcontext *context, struct CUgreenCtx_st *green) {
   ENTER(cuCtxFromGreenCtx);
   REQUIRE(context);

@@ -371,6 +371,10 @@ void stream_wait(Stream *stream, const Marks *marks);
 CUresult stream_finish(Stream *stream);
 void streams_leave_thread(uint32_t thread);
 
+/* event.c */
+
+CUresult context_wait_event(Context *context, CUevent event);
+
 /* launch.c */
 
 /* Queues the command or, on a capturing stream, records it. */

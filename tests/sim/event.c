@@ -137,6 +137,10 @@ SIM_API CUresult cuCtxRecordEvent(CUcontext context, CUevent event) {
 
 SIM_API CUresult cuCtxWaitEvent(CUcontext context, CUevent event) {
   ENTER(cuCtxWaitEvent);
+  return context_wait_event(context, event);
+}
+
+CUresult context_wait_event(Context *context, CUevent event) {
   TRY(context_usable(context, &context));
   TRY(check_event(event));
   TRY(capture_check_context(context));

@@ -51,6 +51,7 @@
   FUNCTION(cuGreenCtxCreate, , 12040) \
   FUNCTION(cuGreenCtxDestroy, , 12040) \
   FUNCTION(cuGreenCtxStreamCreate, , 12050) \
+  FUNCTION(cuGreenCtxWaitEvent, , 12040) \
   FUNCTION(cuCtxFromGreenCtx, , 12040) \
   FUNCTION(cuStreamGetGreenCtx, , 12040) \
   FUNCTION(cuStreamCreate, , 2000) \
@@ -69,8 +70,20 @@
   VARIANT(cuStreamGetFlags, _ptsz, 7000) \
   FUNCTION(cuStreamWaitEvent, , 3020) \
   VARIANT(cuStreamWaitEvent, _ptsz, 7000) \
-  FUNCTION(cuStreamWaitValue32, _v2, 11070) \
+  FUNCTION(cuStreamWaitValue32, , 8000) \
+  VARIANT(cuStreamWaitValue32, _ptsz, 8000) \
+  VARIANT(cuStreamWaitValue32, _v2, 11070) \
   VARIANT(cuStreamWaitValue32, _v2_ptsz, 11070) \
+  FUNCTION(cuStreamWaitValue64, , 9000) \
+  VARIANT(cuStreamWaitValue64, _ptsz, 9000) \
+  VARIANT(cuStreamWaitValue64, _v2, 11070) \
+  VARIANT(cuStreamWaitValue64, _v2_ptsz, 11070) \
+  FUNCTION(cuStreamBatchMemOp, , 8000) \
+  VARIANT(cuStreamBatchMemOp, _ptsz, 8000) \
+  VARIANT(cuStreamBatchMemOp, _v2, 11070) \
+  VARIANT(cuStreamBatchMemOp, _v2_ptsz, 11070) \
+  FUNCTION(cuWaitExternalSemaphoresAsync, , 10000) \
+  VARIANT(cuWaitExternalSemaphoresAsync, _ptsz, 10000) \
   FUNCTION(cuStreamAddCallback, , 5000) \
   VARIANT(cuStreamAddCallback, _ptsz, 7000) \
   FUNCTION(cuStreamIsCapturing, , 10000) \
@@ -115,6 +128,7 @@
   FUNCTION(cuMemAllocHost, _v2, 3020) \
   FUNCTION(cuMemHostAlloc, , 2020) \
   FUNCTION(cuMemHostGetDevicePointer, _v2, 3020) \
+  FUNCTION(cuMemHostRegister, _v2, 6050) \
   FUNCTION(cuMemFreeHost, , 2000) \
   FUNCTION(cuMemAllocAsync, , 11020) \
   VARIANT(cuMemAllocAsync, _ptsz, 11020) \
@@ -168,6 +182,14 @@
   FUNCTION(cuLibraryGetKernel, , 12000) \
   FUNCTION(cuLibraryGetModule, , 12000) \
   FUNCTION(cuKernelGetFunction, , 12000) \
+  FUNCTION(cuModuleGetGlobal, _v2, 3020) \
+  FUNCTION(cuLibraryGetGlobal, , 12000) \
+  FUNCTION(cuKernelGetAttribute, , 12000) \
+  FUNCTION(cuKernelSetAttribute, , 12000) \
+  FUNCTION(cuFuncLoad, , 12040) \
+  FUNCTION(cuFuncGetAttribute, , 2020) \
+  FUNCTION(cuFuncSetAttribute, , 9000) \
+  FUNCTION(cuOccupancyMaxActiveBlocksPerMultiprocessorWithFlags, , 7000) \
   FUNCTION(cuMemsetD8, _v2, 3020) \
   VARIANT(cuMemsetD8, _v2_ptds, 7000) \
   FUNCTION(cuMemsetD32, _v2, 3020) \
@@ -198,6 +220,7 @@
   VARIANT(cuLaunchKernelEx, _ptsz, 11060) \
   FUNCTION(cuLaunchCooperativeKernel, , 9000) \
   VARIANT(cuLaunchCooperativeKernel, _ptsz, 9000) \
+  FUNCTION(cuLaunchCooperativeKernelMultiDevice, , 9000) \
   FUNCTION(cuLaunchHostFunc, , 10000) \
   VARIANT(cuLaunchHostFunc, _ptsz, 10000)
 // clang-format on

@@ -1,4 +1,4 @@
-/* Putting kernels, host functions and waits for a value on a stream. */
+/* Putting kernels and host functions on a stream. */
 #include "tests/sim/driver.h"
 
 CUfunction sim_function(void) {
@@ -99,6 +99,16 @@ SIM_API CUresult cuLaunchKernelEx(const CUlaunchConfig *shape, CUfunction functi
   return launch(function, has_threads, shape->hStream, parameters);
 }
 
+SIM_API CUresult cuLaunchCooperativeKernelMultiDevice(CUDA_LAUNCH_PARAMS *launches, unsigned count,
+                                                      unsigned flags) {
+  ENTER(cuLaunchCooperativeKernelMultiDevice);
+  (void)flags;
+  REQUIRE(launches && count);
+  for (const CUDA_LAUNCH_PARAMS *one = launches; one < launches + count; one++)
+    TRY(launch(one->function, one->gridDimX && one->blockDimX, one->hStream, one->kernelParams));
+  return CUDA_SUCCESS;
+}
+
 SIM_API CUresult cuLaunchHostFunc(CUstream stream, CUhostFn function, void *argument) {
   ENTER(cuLaunchHostFunc);
   REQUIRE(function);
@@ -117,15 +127,4 @@ SIM_API CUresult cuStreamAddCallback(CUstream handle, CUstreamCallback callback,
   return submit(
       stream,
       &(Command){.kind = HOST_CALL, .callback = callback, .stream = handle, .argument = argument});
-}
-
-SIM_API CUresult cuStreamWaitValue32_v2(CUstream stream, CUdeviceptr address, cuuint32_t value,
-                                        unsigned flags) {
-  ENTER(cuStreamWaitValue32);
-  REQUIRE(address % sizeof value == 0);
-  TRY(stream_usable(stream, &stream));
-  return submit(stream, &(Command){.kind = WAIT_VALUE,
-                                   .work = {.address = address, .bytes = sizeof value},
-                                   .pattern = value,
-                                   .flags = flags});
 }

@@ -32,11 +32,6 @@ SIM_API CUresult cuStreamWaitEvent_ptsz(CUstream stream, CUevent event, unsigned
   return cuStreamWaitEvent(own(stream), event, flags);
 }
 
-SIM_API CUresult cuStreamWaitValue32_v2_ptsz(CUstream stream, CUdeviceptr address, cuuint32_t value,
-                                             unsigned flags) {
-  return cuStreamWaitValue32_v2(own(stream), address, value, flags);
-}
-
 SIM_API CUresult cuStreamAddCallback_ptsz(CUstream stream, CUstreamCallback callback,
                                           void *argument, unsigned flags) {
   return cuStreamAddCallback(own(stream), callback, argument, flags);
