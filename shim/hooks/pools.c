@@ -51,7 +51,10 @@ CUresult hook_cuMemPoolGetAttribute(CUmemoryPool handle, CUmemPool_attribute att
   cuuint64_t bytes = 0;
   memcpy(&bytes, value, sizeof bytes);
   /* The two shares need not have peaked together, so their marks do not add up. */
-  bytes = mark < 0 ? bytes + used : greater(bytes, high[mark]);
+  cuuint64_t forwarded = 0;
+  if (mark >= 0)
+    (void)driver()->cuMemPoolGetAttribute(handle, CU_MEMPOOL_ATTR_USED_MEM_CURRENT, &forwarded);
+  bytes = mark < 0 ? bytes + used : greater(bytes, high[mark] + forwarded);
   memcpy(value, &bytes, sizeof bytes);
   return result;
 }
