@@ -43,6 +43,18 @@ struct Tuned : Ordered {
   cudaMemPool_t pool = nullptr;
 };
 
+// Only the wait that cudaFree owes its caller, around one block: no allocator can be faster.
+struct WaitAlone : Allocator {
+  ~WaitAlone() override { OK(cudaFree(only)); }
+  void *allocate(size_t bytes, cudaStream_t) override {
+    if (!only) OK(cudaMalloc(&only, bytes));
+    return only;
+  }
+  void free(void *, size_t, cudaStream_t) override { TIMED(cudaDeviceSynchronize()); }
+  void *only = nullptr;
+};
+
+const AllocatorKind<WaitAlone> wait_alone("wait");
 const AllocatorKind<Plain> plain("plain");
 const AllocatorKind<Ordered> ordered("ordered");
 const AllocatorKind<Tuned> tuned("tuned");

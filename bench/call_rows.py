@@ -27,6 +27,8 @@ class Calls:
         if self.work != "launch":
             variants |= {"tuned": ("bare", "tuned"), "cub": ("bare", "cub")}
             variants |= {"rmm": ("rmm", "rmm")} if "bench_rmm" in bench.built else {}
+        if self.allocator == "plain" and self.work in ("pair", "temporary"):
+            variants |= {"wait": ("bare", "wait")}
         workers = {}
         for key, _ in variants.values():
             program = bench.build_dir / ("bench_rmm" if key == "rmm" else "bench")
@@ -46,6 +48,9 @@ class Calls:
 
         baseline = "tuned" if self.against_pool else "bare"
         result = speed_up(f"{self.title}, us", samples, baseline, self.target)
+        if "wait" in samples:
+            ceiling = ratio(samples["bare"], samples["wait"])
+            result.outcome += f"; the wait alone would give {number(ceiling.median)}x"
         if self.against_pool:
             lead = ratio(samples["cub"], samples["gpushim"])
             result.outcome += f" on the tuned pool, {number(lead.median)}x on CUB"
