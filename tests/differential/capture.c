@@ -148,6 +148,7 @@ static void make_call(void *argument) {
 
 static void take_step(Capture *capture) {
   size_t step = below(COUNT(steps));
+  while (steps[step].call == free_ordered && !world.risky) step = below(COUNT(steps));
   Caller caller = steps[step].any_thread && one_in(2) ? THREAD : HERE;
   capture->call = steps[step].call;
   call_as(caller, make_call, capture);
@@ -177,6 +178,11 @@ static void launch(Capture *capture, CUgraph graph) {
   EXPECT(cuGraphExecDestroy(executable));
 }
 
+/* For a block that may be a pool's. */
+static CUresult free_leftover(const Capture *capture, CUdeviceptr address) {
+  return world.risky ? cuMemFree(address) : cuMemFreeAsync(address, capture->side);
+}
+
 void capture(void) {
   static const char *const modes[] = {"global", "thread_local", "relaxed"};
   size_t mode = below(COUNT(modes));
@@ -200,8 +206,8 @@ void capture(void) {
     }
   }
   EXPECT(cuCtxSynchronize());
-  for (size_t i = 0; i < MOST_STEPS; i++) EXPECT(cuMemFree(capture.outside[i]));
+  for (size_t i = 0; i < MOST_STEPS; i++) EXPECT(free_leftover(&capture, capture.outside[i]));
   note_code("plain_left", cuMemFree(capture.plain));
-  note_code("ordered_left", cuMemFree(capture.ordered));
+  note_code("ordered_left", free_leftover(&capture, capture.ordered));
   EXPECT(cuMemFree(capture.target.address));
 }

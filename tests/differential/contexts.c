@@ -46,6 +46,11 @@ Caller pick_caller(void) {
   return one_in(2) ? THREAD : THREAD_NO_CONTEXT;
 }
 
+Caller pick_ordered_caller(void) {
+  Caller caller = pick_caller();
+  return caller == THREAD_NO_CONTEXT && !world.risky ? THREAD : caller;
+}
+
 void call_as(Caller caller, void (*function)(void *), void *argument) {
   if (caller == HERE) {
     function(argument);
@@ -120,8 +125,7 @@ void second_context_close(void) {
   *second = (Context){0};
   for (Block *block = world.blocks; block < world.blocks + BLOCKS; block++) {
     if (!block->address || block->context != second) continue;
-    note_code(block->pool ? "ordered_range" : "plain_range",
-              cuMemGetAddressRange(NULL, NULL, block->address));
+    note_known(block->pool ? "ordered_range" : "plain_range", block->address);
     block->context = world.contexts;
     if (!block->pool) block->address = 0;
   }

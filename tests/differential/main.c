@@ -1,10 +1,12 @@
-/* Usage: differential SEED OPERATIONS. Prints the lines that world.h describes. */
+/* Usage: differential SEED OPERATIONS [FIRST [safe|risky]]. Prints the lines that world.h
+ * describes, from operation FIRST on, which must start an episode. */
 #include "tests/differential/world.h"
 #include <ctype.h>
 #include <errno.h>
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 /* Creating a context takes a GPU a good part of a second, so few episodes have a second one. */
 enum { EPISODE = 1000, SECOND_CONTEXT_EVERY = 25, FIRST_SECOND_CONTEXT = 2 };
@@ -60,14 +62,15 @@ static void map_page(void) {
   NEED(cuMemRelease(page));
 }
 
-static void start(uint64_t seed, uint64_t count) {
+static void start(uint64_t seed, uint64_t first, uint64_t count) {
   char name[128];
   void *pinned = NULL;
   NEED(cuInit(0));
   NEED(cuDeviceGetName(name, sizeof name, 0));
   NEED(cuDevicePrimaryCtxRetain(&world.contexts[0].handle, 0));
   NEED(cuDeviceGetDefaultMemPool(&world.pools[DEFAULT_POOL], 0));
-  printf("# seed=%" PRIu64 " operations=%" PRIu64 " device=%s\n", seed, count, name);
+  printf("# seed=%" PRIu64 " first=%" PRIu64 " operations=%" PRIu64 " calls=%s device=%s\n", seed,
+         first, count, world.risky ? "risky" : "safe", name);
   context_furnish(&world.contexts[0]);
   NEED(cuMemHostAlloc(&pinned, WINDOW, CU_MEMHOSTALLOC_PORTABLE));
   world.pinned = pinned;
@@ -84,18 +87,25 @@ static bool parse(const char *text, uint64_t *value) {
 int main(int argc, char **argv) {
   uint64_t seed = 0;
   uint64_t count = 0;
-  if (argc != 3 || !parse(argv[1], &seed) || !parse(argv[2], &count)) {
-    fprintf(stderr, "usage: differential SEED OPERATIONS, both whole numbers\n");
+  uint64_t first = 0;
+  world.risky = argc > 4 && strcmp(argv[4], "risky") == 0;
+  if (argc < 3 || argc > 5 || !parse(argv[1], &seed) || !parse(argv[2], &count) ||
+      (argc > 3 && !parse(argv[3], &first)) || first % EPISODE || count > UINT64_MAX - first ||
+      (argc > 4 && !world.risky && strcmp(argv[4], "safe") != 0)) {
+    fprintf(stderr,
+            "usage: differential SEED OPERATIONS [FIRST [safe|risky]]\n"
+            "The numbers are whole, and FIRST is a multiple of %d.\n",
+            EPISODE);
     return 2;
   }
-  start(seed, count);
+  start(seed, first, count);
   if (!thread_start()) {
     fprintf(stderr, "differential: cannot start a thread\n");
     return 1;
   }
-  for (uint64_t number = 0; number < count; number++) {
+  for (uint64_t number = first; number < first + count; number++) {
     operation_open(seed, number);
-    if (number % EPISODE == EPISODE - 1 || number == count - 1)
+    if (number % EPISODE == EPISODE - 1 || number == first + count - 1)
       end_episode();
     else if (number % (SECOND_CONTEXT_EVERY * EPISODE) == FIRST_SECOND_CONTEXT * EPISODE)
       second_context_open();

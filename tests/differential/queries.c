@@ -133,6 +133,12 @@ void note_buffer_id(Block *block) {
   ask_one(&(Query){block, block->address}, CU_POINTER_ATTRIBUTE_BUFFER_ID);
 }
 
+/* With no output at all, the driver would succeed without looking. */
+void note_known(const char *field, CUdeviceptr address) {
+  size_t size = 0;
+  note_code(field, cuMemGetAddressRange(NULL, &size, address));
+}
+
 void note_pointer(Block *block, CUdeviceptr address) { PICK(ways).ask(&(Query){block, address}); }
 
 void query_block(void) {

@@ -24,7 +24,10 @@ void operation_open(uint64_t seed, uint64_t number) {
   printf("%" PRIu64 " ", number);
 }
 
-void operation_close(void) { putchar('\n'); }
+void operation_close(void) {
+  putchar('\n');
+  fflush(stdout);
+}
 
 void announce(const char *format, ...) {
   va_list arguments;

@@ -3,7 +3,11 @@
  *
  * No line depends on an address or on timing. A code is printed as "ok" or "e<number>". Each
  * operation has random numbers of its own, and each episode starts from the same state, so one
- * difference between two runs disturbs at most the rest of its episode. */
+ * difference between two runs disturbs at most the rest of its episode.
+ *
+ * Two kinds of call are risky, and made only on request. Driver 580 goes on counting a pool's block
+ * as used after cuMemFree. It has also crashed in such a free, straight after a stream-ordered call
+ * from a thread without a context. */
 #ifndef TESTS_DIFFERENTIAL_WORLD_H
 #define TESTS_DIFFERENTIAL_WORLD_H
 
@@ -49,6 +53,7 @@ typedef struct World {
   size_t current_pool;
   uint8_t *pinned;    /* WINDOW bytes */
   CUdeviceptr mapped; /* a page mapped by hand, or 0 on a card that cannot */
+  bool risky;
 } World;
 extern World world;
 extern const char *const stream_names[STREAMS];
@@ -77,6 +82,7 @@ extern const char *const caller_names[];
 bool thread_start(void);
 void thread_stop(void);
 Caller pick_caller(void);
+Caller pick_ordered_caller(void);
 /* Returns when the function has. */
 void call_as(Caller caller, void (*function)(void *), void *argument);
 void context_furnish(Context *context);
@@ -113,6 +119,7 @@ void overrun_block(void);
 /* queries.c */
 
 void note_buffer_id(Block *block);
+void note_known(const char *field, CUdeviceptr address);
 /* `block` may have been freed, if nothing has been allocated since. */
 void note_pointer(Block *block, CUdeviceptr address);
 void query_block(void);

@@ -110,11 +110,11 @@ Region *block_new(RegionKind kind, uint64_t address, uint64_t size, Context *con
 
 static CUresult allocate_plain(CUdeviceptr *address, uint64_t size) {
   Context *context = NULL;
+  if (address) *address = 0;
   TRY(context_usable(NULL, &context));
   REQUIRE(address && size);
   TRY(capture_check_unsafe());
   uint64_t start = 0;
-  *address = 0;
   if (is_small(size))
     TRY(take_small(context->device, round_up(size, BLOCK_ALIGNMENT), &start));
   else
@@ -139,6 +139,7 @@ SIM_API CUresult cuMemAlloc(CUdeviceptr_v1 *address, unsigned size) {
 SIM_API CUresult cuMemAllocPitch_v2(CUdeviceptr *address, size_t *pitch, size_t width,
                                     size_t height, unsigned element) {
   ENTER(cuMemAllocPitch);
+  if (address) *address = 0;
   REQUIRE(pitch && (element == 4 || element == 8 || element == 16));
   uint64_t row = round_up(width, BLOCK_ALIGNMENT);
   TRY(allocate_plain(address, height && row > UINT64_MAX / height ? UINT64_MAX : row * height));

@@ -7,6 +7,9 @@ enum { ATTRIBUTE_CAN_DECOMPRESS = 21 }; /* from CUDA 12.8 on */
 
 SIM_API CUresult cuMemGetAddressRange_v2(CUdeviceptr *base, size_t *size, CUdeviceptr address) {
   ENTER(cuMemGetAddressRange);
+  if (!base && !size) return CUDA_SUCCESS;
+  if (base) *base = 0;
+  if (size) *size = 0;
   Context *context = NULL;
   TRY(context_find(NULL, &context));
   const Region *region = tree_containing(regions, address);
@@ -51,7 +54,7 @@ static uint64_t attribute_of(const Region *region, CUpointer_attribute attribute
   case CU_POINTER_ATTRIBUTE_MEMORY_TYPE:
     return region->on_host ? CU_MEMORYTYPE_HOST : CU_MEMORYTYPE_DEVICE;
   case CU_POINTER_ATTRIBUTE_DEVICE_POINTER:
-    return address;
+    return context_current() ? address : 0;
   case CU_POINTER_ATTRIBUTE_HOST_POINTER:
     return region->memory->host ? address : 0;
   case CU_POINTER_ATTRIBUTE_SYNC_MEMOPS:
@@ -76,7 +79,8 @@ static uint64_t attribute_of(const Region *region, CUpointer_attribute attribute
   case CU_POINTER_ATTRIBUTE_ALLOWED_HANDLE_TYPES:
     return handle_types(region);
   case CU_POINTER_ATTRIBUTE_ACCESS_FLAGS:
-    return context_current() ? region_access(region, context_current()) : 0;
+    return context_current() ? region_access(region, context_current())
+                             : CU_MEM_ACCESS_FLAGS_PROT_READWRITE;
   case CU_POINTER_ATTRIBUTE_MEMPOOL_HANDLE:
     return (uintptr_t)region->pool;
   case CU_POINTER_ATTRIBUTE_MAPPING_BASE_ADDR:

@@ -1,6 +1,7 @@
 /* The driver's stream-ordered pools. Blocks are cut from 32 MiB chunks, and any block, live or
  * pending, pins the chunks it touches. A pending block is reused whole; neighbours do not merge
- * until their frees retire. */
+ * until their frees retire. One flaw of driver 580 is left out: it goes on counting a block as used
+ * after cuMemFree. */
 #include "tests/sim/driver.h"
 
 /* How far back a request that could get new memory looks for a pending block. */
@@ -105,7 +106,6 @@ static Region *tightest_free(const Pool *pool, const Stream *stream, uint64_t si
 
 static CUresult allocate_from(Pool *pool, Stream *stream, CUdeviceptr *address, uint64_t size) {
   REQUIRE(address);
-  *address = 0;
   if (!size) return CUDA_SUCCESS;
   if (stream->capture) return graph_capture_allocation(stream, size, address);
   TRY(capture_check_unsafe());
@@ -150,6 +150,7 @@ static CUresult open_default_pool(CUdevice ordinal) {
 
 SIM_API CUresult cuMemAllocAsync(CUdeviceptr *address, size_t size, CUstream stream) {
   ENTER(cuMemAllocAsync);
+  if (address) *address = 0;
   TRY(stream_usable(stream, &stream));
   TRY(open_default_pool(stream->context->device));
   return allocate_from(devices[stream->context->device].current_pool, stream, address, size);
@@ -158,6 +159,7 @@ SIM_API CUresult cuMemAllocAsync(CUdeviceptr *address, size_t size, CUstream str
 SIM_API CUresult cuMemAllocFromPoolAsync(CUdeviceptr *address, size_t size, CUmemoryPool pool,
                                          CUstream stream) {
   ENTER(cuMemAllocFromPoolAsync);
+  if (address) *address = 0;
   TRY(stream_usable(stream, &stream));
   REQUIRE(exists(pool));
   return allocate_from(pool, stream, address, size);
@@ -228,6 +230,7 @@ SIM_API CUresult cuMemPoolDestroy(CUmemoryPool pool) {
 SIM_API CUresult cuMemPoolTrimTo(CUmemoryPool pool, size_t keep) {
   ENTER(cuMemPoolTrimTo);
   REQUIRE(exists(pool));
+  TRY(capture_check_unsafe());
   heap_trim(&pool->heap, keep);
   return CUDA_SUCCESS;
 }

@@ -1,7 +1,8 @@
 #!/usr/bin/env python3
-"""Tests of the comparison itself. Usage: test_run.py PROGRAM WRONG_PRELOAD"""
+"""Tests of the comparison itself. Usage: test_run.py PROGRAM WRONG_PRELOAD FATAL_PRELOAD"""
 
 import os
+import shlex
 import subprocess
 import sys
 import tempfile
@@ -9,7 +10,7 @@ import unittest
 from pathlib import Path
 
 RUN = Path(__file__).resolve().parent.parent / "run"
-PROGRAM, WRONG_PRELOAD = sys.argv[1:]
+PROGRAM, WRONG_PRELOAD, FATAL_PRELOAD = sys.argv[1:]
 
 
 class Comparison(unittest.TestCase):
@@ -21,7 +22,11 @@ class Comparison(unittest.TestCase):
     def run_with(self, status, *arguments, **variables):
         command = [sys.executable, RUN, "--program", PROGRAM, *arguments]
         done = subprocess.run(
-            command, env=os.environ | variables, capture_output=True, text=True, check=False
+            command,
+            env=os.environ | variables,
+            capture_output=True,
+            text=True,
+            check=False,
         )
         self.assertEqual(done.returncode, status, done.stdout + done.stderr)
         return done.stdout + done.stderr
@@ -43,8 +48,50 @@ class Comparison(unittest.TestCase):
 
     def test_a_recorded_difference_is_reported(self):
         self.record()
-        self.log.write_text(self.log.read_text().replace(" checksum=", " checksum=f", 1))
+        self.log.write_text(
+            self.log.read_text().replace(" checksum=", " checksum=f", 1)
+        )
         self.assertIn("\n1 unlisted", self.run_with(1, "--against", self.log))
+
+    def fatal_program(self):
+        program = self.log.with_name("program")
+        preload, real = (
+            shlex.quote(os.path.abspath(path)) for path in (FATAL_PRELOAD, PROGRAM)
+        )
+        program.write_text(
+            "#!/bin/sh\nexport ASAN_OPTIONS=verify_asan_link_order=0\n"
+            f'LD_PRELOAD={preload} exec {real} "$@"\n'
+        )
+        program.chmod(0o755)
+        return "--program", program
+
+    def test_an_episode_in_which_the_bare_run_crashes_is_replaced(self):
+        fatal = (*self.fatal_program(), "--operations", "4500")
+        output = self.run_with(0, *fatal, "--record", self.log)
+        self.assertIn("dropped an episode: the bare run crashed with signal 9", output)
+        self.assertIn("0 unlisted differences in 4500 operations", output)
+        self.assertNotIn("\n2000 ", self.log.read_text())
+        self.assertIn("\n5499 end_episode", self.log.read_text())
+        self.assertIn("in 4500 operations", self.run_with(0, "--against", self.log))
+        self.run_with(1, *fatal, "--no-drops")
+
+    def test_an_episode_in_which_the_bare_run_stalls_is_replaced(self):
+        arguments = (*self.fatal_program(), "--operations", "3000", "--stall", "2")
+        output = self.run_with(0, *arguments, FATAL_STALL="1")
+        self.assertRegex(output, r"bare run stalled for \d+ s in operation 2000")
+        self.assertIn("0 unlisted differences in 3000 operations", output)
+
+    def test_a_preloaded_crash_fails_and_the_next_episode_is_compared(self):
+        output = self.run_with(1, "--operations", "5000", "--library", FATAL_PRELOAD)
+        self.assertIn(
+            "FAILURE: the preloaded run crashed with signal 9 in operation 2000", output
+        )
+        self.assertIn("0 unlisted differences in 4000 operations", output)
+
+    def test_the_time_cap_reports_what_was_compared(self):
+        output = self.run_with(0, "--operations", "1000000000", "--seconds", "4")
+        self.assertIn("used up its share of --seconds", output)
+        self.assertRegex(output, r"0 unlisted differences in \d+000 operations")
 
     def test_a_short_record_is_refused(self):
         self.record()

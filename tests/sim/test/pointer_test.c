@@ -61,7 +61,7 @@ static void check_unknown(CUdeviceptr address, uint64_t start, uint64_t size) {
       0,        NARROW(0), NARROW(0),           0,         0,       0,    0,
       NARROW(0)};
   check_attributes(address, values, false);
-  GIVES(CUDA_ERROR_NOT_FOUND, cuMemGetAddressRange(NULL, NULL, address));
+  GIVES(CUDA_ERROR_NOT_FOUND, cuMemGetAddressRange(NULL, &(size_t){0}, address));
 }
 
 static void check_range(CUdeviceptr address, CUdeviceptr expected_base, size_t expected_size) {

@@ -13,7 +13,7 @@ static void *work_without_a_context(void *block) {
   GIVES(CUDA_ERROR_INVALID_CONTEXT, cuStreamGetId(NULL, &id));
   GIVES(CUDA_ERROR_INVALID_CONTEXT, cuCtxGetId(NULL, &id));
   GIVES(CUDA_ERROR_INVALID_CONTEXT, cuMemFreeAsync(address, NULL));
-  GIVES(CUDA_ERROR_INVALID_CONTEXT, cuMemGetAddressRange(NULL, NULL, address));
+  GIVES(CUDA_ERROR_INVALID_CONTEXT, cuMemGetAddressRange(NULL, &(size_t){0}, address));
   OK(cuStreamGetId(stream, &id));
   OK(cuMemFreeAsync(address, stream));
   OK(cuMemFree(ordered(64, stream)));
