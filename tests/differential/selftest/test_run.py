@@ -22,11 +22,7 @@ class Comparison(unittest.TestCase):
     def run_with(self, status, *arguments, **variables):
         command = [sys.executable, RUN, "--program", PROGRAM, *arguments]
         done = subprocess.run(
-            command,
-            env=os.environ | variables,
-            capture_output=True,
-            text=True,
-            check=False,
+            command, env=os.environ | variables, capture_output=True, text=True, check=False
         )
         self.assertEqual(done.returncode, status, done.stdout + done.stderr)
         return done.stdout + done.stderr
@@ -48,16 +44,12 @@ class Comparison(unittest.TestCase):
 
     def test_a_recorded_difference_is_reported(self):
         self.record()
-        self.log.write_text(
-            self.log.read_text().replace(" checksum=", " checksum=f", 1)
-        )
+        self.log.write_text(self.log.read_text().replace(" checksum=", " checksum=f", 1))
         self.assertIn("\n1 unlisted", self.run_with(1, "--against", self.log))
 
     def fatal_program(self):
         program = self.log.with_name("program")
-        preload, real = (
-            shlex.quote(os.path.abspath(path)) for path in (FATAL_PRELOAD, PROGRAM)
-        )
+        preload, real = (shlex.quote(os.path.abspath(path)) for path in (FATAL_PRELOAD, PROGRAM))
         program.write_text(
             "#!/bin/sh\nexport ASAN_OPTIONS=verify_asan_link_order=0\n"
             f'LD_PRELOAD={preload} exec {real} "$@"\n'
@@ -83,9 +75,7 @@ class Comparison(unittest.TestCase):
 
     def test_a_preloaded_crash_fails_and_the_next_episode_is_compared(self):
         output = self.run_with(1, "--operations", "5000", "--library", FATAL_PRELOAD)
-        self.assertIn(
-            "FAILURE: the preloaded run crashed with signal 9 in operation 2000", output
-        )
+        self.assertIn("FAILURE: the preloaded run crashed with signal 9 in operation 2000", output)
         self.assertIn("0 unlisted differences in 4000 operations", output)
 
     def test_the_time_cap_reports_what_was_compared(self):
