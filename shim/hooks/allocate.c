@@ -98,6 +98,7 @@ CUresult hook_cuMemAllocPitch_v2(CUdeviceptr *address, size_t *pitch, size_t wid
     if (result == CUDA_SUCCESS) holding.bytes = *pitch * height;
     (void)holding_enter(context->device, HOLDING_BLOCK, holding, result);
   } while (rescue_again(&rescue, result));
+  if (result == CUDA_ERROR_OUT_OF_MEMORY) *address = 0;
   return result == CUDA_SUCCESS ? finish_plain(context, address, holding.bytes, holding.tag)
                                 : result;
 }

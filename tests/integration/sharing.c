@@ -20,7 +20,7 @@ static void expect_range(CUdeviceptr block, size_t bytes) {
 static void expect_unknown(CUdeviceptr address) {
   CUpointer_attribute type = CU_POINTER_ATTRIBUTE_MEMORY_TYPE;
   unsigned value = 1;
-  REFUSED(cuMemGetAddressRange(NULL, NULL, address), NOT_FOUND);
+  REFUSED(cuMemGetAddressRange(NULL, &(size_t){0}, address), NOT_FOUND);
   REFUSED(cuPointerGetAttribute(&value, type, address), INVALID_VALUE);
   OK(cuPointerGetAttributes(1, &type, (void *[]){&value}, address));
   EQUAL(value, 0);
