@@ -19,15 +19,17 @@ _Atomic unsigned strict_capture_count;
 static struct capture *captures;
 static pthread_mutex_t captures_lock = PTHREAD_MUTEX_INITIALIZER;
 
-CUstreamCaptureMode capture_relax(void) {
-  CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_RELAXED;
-  (void)driver()->cuThreadExchangeStreamCaptureMode(&mode);
+/* The program must not be left in our mode, so a failure gets a second try. */
+static CUstreamCaptureMode exchange_mode(CUstreamCaptureMode mode) {
+  if (driver()->cuThreadExchangeStreamCaptureMode(&mode) != CUDA_SUCCESS)
+    (void)driver()->cuThreadExchangeStreamCaptureMode(&mode);
   return mode;
 }
 
+CUstreamCaptureMode capture_relax(void) { return exchange_mode(CU_STREAM_CAPTURE_MODE_RELAXED); }
+
 void capture_restore(CUstreamCaptureMode mode) {
-  if (mode != CU_STREAM_CAPTURE_MODE_RELAXED)
-    (void)driver()->cuThreadExchangeStreamCaptureMode(&mode);
+  if (mode != CU_STREAM_CAPTURE_MODE_RELAXED) (void)exchange_mode(mode);
 }
 
 static void free_token(CUdeviceptr token, CUstream stream) {
