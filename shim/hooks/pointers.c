@@ -12,14 +12,22 @@ struct pointee {
   struct block_facts block;
 };
 
-static struct pointee locate_in_caches(CUdeviceptr address) {
-  struct pointee pointee = {POINTS_ELSEWHERE};
+/* 0 for a pointer that the driver does not know, for which the plural call has no error. Without an
+ * answer an exported block would be cached, so a failure gets a second try. */
+static CUdeviceptr start_of(CUdeviceptr address) {
   CUpointer_attribute attribute = CU_POINTER_ATTRIBUTE_RANGE_START_ADDR;
   CUdeviceptr start = 0;
   void *value = &start;
-  /* The plural call has no error for a pointer that the driver does not know. */
-  if (!devices() || driver()->cuPointerGetAttributes(1, &attribute, &value, address) || !start)
-    return pointee;
+  for (int tries = 0; tries < 2; tries++)
+    if (driver()->cuPointerGetAttributes(1, &attribute, &value, address) == CUDA_SUCCESS)
+      return start;
+  return 0;
+}
+
+static struct pointee locate_in_caches(CUdeviceptr address) {
+  struct pointee pointee = {POINTS_ELSEWHERE};
+  CUdeviceptr start = devices() ? start_of(address) : 0;
+  if (!start) return pointee;
   for (pointee.device = devices(); pointee.device; pointee.device = pointee.device->next) {
     int status = cache_describe(&pointee.device->pool.cache, start, &block_serials, &pointee.block);
     if (status == STATUS_DECLINED) continue;
