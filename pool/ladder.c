@@ -74,11 +74,21 @@ static uint64_t recoverable(const struct ladder *ladder, const struct totals *to
   return own + gauge_read(&ladder->pool->arena.ranges.leaving) + totals->forwarded;
 }
 
+/* A free that the driver has taken may give back far more than its block: the rounding, and whole
+ * chunks of the driver's pool. Only what we hold ourselves is sure to stay. */
+static uint64_t room_after_drain(struct ladder *ladder, const struct totals *totals) {
+  if (!totals->forwarded) return room(ladder);
+  const struct budget *budget = &ladder->pool->budget;
+  uint64_t most = ladder->request.counted ? lesser(budget->total, budget->limit) : budget->total;
+  return minus(most, gauge_read(&budget->held) + totals->forwarded);
+}
+
 static bool could_fit(struct ladder *ladder, const struct totals *totals) {
   uint64_t gain = recoverable(ladder, totals);
   struct budget *budget = &ladder->pool->budget;
   /* The totals were read first, so memory on its way to the card counts at least once. */
-  if (ladder->phase != PHASE_SPILL || !gain) return ladder->request.bytes <= gain + room(ladder);
+  if (ladder->phase != PHASE_SPILL || !gain)
+    return ladder->request.bytes <= gain + room_after_drain(ladder, totals);
   /* The attempts that follow this drain may use the host, and the card's headroom too. */
   return ladder->request.bytes <= plus(gain + budget_room(budget, 0), budget_spill_room(budget));
 }
