@@ -59,8 +59,11 @@ static void note_export(const struct pointee *pointee) {
 static void put32(void *value, uint32_t number) { memcpy(value, &number, sizeof number); }
 static void put64(void *value, uint64_t number) { memcpy(value, &number, sizeof number); }
 
-static void correct_for_arena(const struct block_facts *block, CUpointer_attribute attribute,
+static void correct_for_arena(const struct pointee *pointee, CUpointer_attribute attribute,
                               void *value) {
+  const struct block_facts *block = &pointee->block;
+  if (attribute == CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL)
+    put32(value, (uint32_t)pointee->device->card.ordinal);
   if (attribute == CU_POINTER_ATTRIBUTE_MEMORY_TYPE) put32(value, CU_MEMORYTYPE_DEVICE);
   if (attribute == CU_POINTER_ATTRIBUTE_SYNC_MEMOPS) put32(value, block->marked);
   if (attribute == CU_POINTER_ATTRIBUTE_MEMPOOL_HANDLE)
@@ -78,7 +81,7 @@ static void correct(const struct pointee *pointee, CUdeviceptr address,
   if (attribute == CU_POINTER_ATTRIBUTE_RANGE_SIZE) put64(value, pointee->block.bytes);
   if (attribute == CU_POINTER_ATTRIBUTE_BUFFER_ID) put64(value, pointee->block.serial);
   if (attribute == CU_POINTER_ATTRIBUTE_P2P_TOKENS) note_export(pointee);
-  if (pointee->kind == POINTS_TO_ARENA) correct_for_arena(&pointee->block, attribute, value);
+  if (pointee->kind == POINTS_TO_ARENA) correct_for_arena(pointee, attribute, value);
 }
 
 CUresult hook_cuMemGetAddressRange_v2(CUdeviceptr *start, size_t *bytes, CUdeviceptr address) {
