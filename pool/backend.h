@@ -46,7 +46,7 @@ struct backend {
   int (*event_record)(struct queue queue, void *event);
   int (*event_query)(struct queue queue, void *event);
   /* Tells the driver that the event has retired, so that it finishes the frees before it. */
-  void (*event_settle)(struct queue queue, void *event);
+  int (*event_settle)(struct queue queue, void *event);
   /* Orders the waiter's later work behind an event of `queue`. */
   int (*event_await)(struct queue waiter, struct queue queue, void *event);
 

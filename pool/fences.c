@@ -17,15 +17,18 @@ static int query(const struct fences *fences, uint64_t ticket) {
   return fences->backend->event_query(fences->queue, fence_of(fences, ticket)->event);
 }
 
-static void retire(struct fences *fences, uint64_t last) {
+static int retire(struct fences *fences, uint64_t last) {
   uint64_t forwarded = 0;
   for (uint64_t ticket = gauge_read(&fences->retired) + 1; ticket <= last; ticket++)
     forwarded += fence_of(fences, ticket)->forwarded;
   /* A context's fence stands for a wait, which also delivers what kernels have printed. */
-  if (forwarded || !fences->queue.stream)
-    fences->backend->event_settle(fences->queue, fence_of(fences, last)->event);
+  if (forwarded || !fences->queue.stream) {
+    int status = fences->backend->event_settle(fences->queue, fence_of(fences, last)->event);
+    if (status != STATUS_OK) return status;
+  }
   gauge_sub(&fences->forwarded, forwarded);
   atomic_store(&fences->retired, last);
+  return STATUS_OK;
 }
 
 static int poll_locked(struct fences *fences) {
@@ -37,8 +40,8 @@ static int poll_locked(struct fences *fences) {
     uint64_t middle = done + (busy - done) / 2;
     *(query(fences, middle) == STATUS_OK ? &done : &busy) = middle;
   }
-  if (done > gauge_read(&fences->retired)) retire(fences, done);
-  return status;
+  int settled = done > gauge_read(&fences->retired) ? retire(fences, done) : STATUS_OK;
+  return settled == STATUS_OK ? status : settled;
 }
 
 static void widen(struct fences *fences) {

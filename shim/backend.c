@@ -191,8 +191,8 @@ static int event_query(struct queue queue, void *event) {
   return status == CUDA_ERROR_NOT_READY ? STATUS_BUSY : status;
 }
 
-static void event_settle(struct queue queue, void *event) {
-  (void)in_context(queue, 0, driver_table.cuEventSynchronize, event);
+static int event_settle(struct queue queue, void *event) {
+  return in_context(queue, 0, driver_table.cuEventSynchronize, event);
 }
 
 /* The waiter is the calling thread's stream, so its context is the right one already. */

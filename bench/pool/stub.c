@@ -55,7 +55,7 @@ static int event_query(struct queue queue, void *event) {
   return recorded - gauge_read(event) >= stub_lag ? STATUS_OK : STATUS_BUSY;
 }
 
-static void event_settle(struct queue queue, void *event) { (void)done(); }
+static int event_settle(struct queue queue, void *event) { return done(); }
 static int event_await(struct queue waiter, struct queue queue, void *event) { return done(); }
 
 static bool room(void *device, uint64_t *bytes) {

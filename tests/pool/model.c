@@ -86,10 +86,11 @@ void *__wrap_aligned_alloc(size_t alignment, size_t bytes) {
   return host_refuses() ? NULL : __real_aligned_alloc(alignment, bytes);
 }
 
-static void event_settle(struct queue queue, void *event) {
+static int event_settle(struct queue queue, void *event) {
   struct model *model = ((struct context *)queue.context)->model;
   require(model_has_retired(model, event), "only a retired event is settled");
   model_reap(model);
+  return STATUS_OK;
 }
 
 static bool room(void *device, uint64_t *bytes) {
