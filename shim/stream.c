@@ -56,15 +56,23 @@ struct device *stream_device(CUstream stream) {
   return context ? context->device : NULL;
 }
 
-void stream_close_lanes(CUstream stream) {
-  if (!stream || stream == CU_STREAM_LEGACY || stream == CU_STREAM_PER_THREAD) return;
+/* Whether the result of a wait shows that none of the stream's work will run any more. */
+static bool ends_all_work(CUresult result) {
+  bool kernel_fault = result >= CUDA_ERROR_ILLEGAL_ADDRESS && result < CUDA_ERROR_NOT_PERMITTED;
+  return result == CUDA_SUCCESS || kernel_fault || result == CUDA_ERROR_DEINITIALIZED;
+}
+
+CUresult stream_close_lanes(CUstream stream) {
+  if (!stream || stream == CU_STREAM_LEGACY || stream == CU_STREAM_PER_THREAD) return CUDA_SUCCESS;
   for (struct device *device = devices(); device; device = device->next) {
     struct arena *arena = &device->pool.arena;
     for (struct lane *lane = NULL; (lane = arena_find_stream(arena, stream));) {
       if (arena_close_lane(arena, lane, false) == STATUS_OK) continue;
       /* With no fence to be had, only a wait shows that the freed blocks are out of use. */
-      (void)driver()->cuStreamSynchronize(stream);
+      CUresult result = driver()->cuStreamSynchronize(stream);
+      if (!ends_all_work(result)) return result;
       (void)arena_close_lane(arena, lane, true);
     }
   }
+  return CUDA_SUCCESS;
 }

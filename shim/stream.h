@@ -57,5 +57,5 @@ static inline CUresult stream_lane(CUstream stream, uint64_t id, struct device *
 /* The device of a stream that may be capturing; null if the driver will not say. */
 struct device *stream_device(CUstream stream);
 
-/* Before the stream is destroyed. */
-void stream_close_lanes(CUstream stream);
+/* Before the stream is destroyed. After a failure it must stay: its frees have no fence yet. */
+CUresult stream_close_lanes(CUstream stream);

@@ -4,8 +4,8 @@
 
 static CUresult destroy(CUresult (*call)(CUstream), CUstream stream) {
   if (!shim_is_active()) return call(stream);
-  stream_close_lanes(stream);
-  CUresult result = call(stream);
+  CUresult result = stream_close_lanes(stream);
+  if (result == CUDA_SUCCESS) result = call(stream);
   if (result == CUDA_SUCCESS) capture_forget_stream(stream);
   return result;
 }
