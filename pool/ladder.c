@@ -74,10 +74,10 @@ static uint64_t recoverable(const struct ladder *ladder, const struct totals *to
   return own + gauge_read(&ladder->pool->arena.ranges.leaving) + totals->forwarded;
 }
 
-/* A free that the driver has taken may give back far more than its block: the rounding, and whole
- * chunks of the driver's pool. Only what we hold ourselves is sure to stay. */
+/* A block of the driver's may give back far more than its length: a page that it shared, or whole
+ * chunks of a pool. While one is pending, only what we hold ourselves is sure to stay. */
 static uint64_t room_after_drain(struct ladder *ladder, const struct totals *totals) {
-  if (!totals->forwarded) return room(ladder);
+  if (!totals->forwarded && !gauge_read(&ladder->pool->cache.pending)) return room(ladder);
   const struct budget *budget = &ladder->pool->budget;
   uint64_t most = ladder->request.counted ? lesser(budget->total, budget->limit) : budget->total;
   return minus(most, gauge_read(&budget->held) + totals->forwarded);
