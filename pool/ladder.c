@@ -22,13 +22,16 @@ static void pause_for(const struct ladder *ladder, uint64_t ns) {
   ladder->pool->budget.backend->sleep(ladder->pool->budget.device, ns);
 }
 
+static uint64_t retired_bytes(const struct pool *pool) {
+  return gauge_read(&pool->cache.retired) + gauge_read(&pool->arena.freed);
+}
+
 /* The figure whose rise is a step's gain. */
 static uint64_t gain_mark(struct ladder *ladder, enum step step) {
   struct pool *pool = ladder->pool;
   if (step == STEP_RELEASE) return gauge_read(&pool->budget.returned);
   if (step == STEP_SPILL) return gauge_read(&pool->budget.spilled);
-  if (step == STEP_REUSE || step == STEP_DRAIN)
-    return gauge_read(&pool->cache.retired) + gauge_read(&pool->arena.freed);
+  if (step == STEP_REUSE || step == STEP_DRAIN) return retired_bytes(pool);
   return pool_totals(pool).reclaimable + budget_room(&pool->budget, 0);
 }
 
@@ -94,7 +97,7 @@ static bool could_fit(struct ladder *ladder, const struct totals *totals) {
 }
 
 static bool has_had_enough(struct ladder *ladder) {
-  return ++ladder->retries > RETRIES_ENOUGH && pool_progress(ladder->pool) >= ladder->drain_goal;
+  return ++ladder->retries > RETRIES_ENOUGH && retired_bytes(ladder->pool) >= ladder->drain_goal;
 }
 
 /* Takes fences as they retire, until there is something new to try with. */
@@ -112,7 +115,7 @@ static bool drain(struct ladder *ladder) {
     }
     enter(ladder, STEP_DRAIN);
     if (!ladder->drain_goal)
-      ladder->drain_goal = pool_progress(pool) + totals.pending + totals.forwarded;
+      ladder->drain_goal = retired_bytes(pool) + totals.pending + totals.forwarded;
     uint64_t time = now(ladder);
     bool expired = !ladder->drain_left;
     ladder->drain_left = minus(ladder->drain_left, time - last);

@@ -62,7 +62,7 @@ struct ladder {
   uint64_t drain_left; /* ns */
   uint64_t wait_deadline;
   uint64_t pause;
-  uint64_t drain_goal; /* progress at which all that was pending at first will have retired */
+  uint64_t drain_goal; /* the retired bytes once all that was pending at first is among them */
   unsigned retries;
 };
 
