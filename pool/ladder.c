@@ -108,6 +108,8 @@ static bool drain(struct ladder *ladder) {
     (void)pool_release(pool, shortfall(ladder));
     struct totals totals = pool_totals(pool);
     bool moved = pool_progress(pool) != ladder->progress;
+    /* What the driver's pools have got back is room only after a trim. */
+    if (moved) pool->budget.backend->trim(pool->budget.device);
     bool waiting = totals.forwarded || (totals.pending && recoverable(ladder, &totals));
     if (!(moved || waiting) || !could_fit(ladder, &totals)) {
       pass_over(ladder, STEP_DRAIN, FATE_SKIPPED);
@@ -124,10 +126,7 @@ static bool drain(struct ladder *ladder) {
       if (waiting) ladder->reports[STEP_DRAIN].fate = FATE_TIMED_OUT;
       ladder->rung = RUNG_END;
     }
-    if (moved) {
-      pool->budget.backend->trim(pool->budget.device);
-      return !has_had_enough(ladder);
-    }
+    if (moved) return !has_had_enough(ladder);
     if (expired) return false;
     ladder->pause = lesser(greater(2 * ladder->pause, FIRST_PAUSE), DRAIN_PAUSE_MAX);
     pause_for(ladder, lesser(ladder->pause, ladder->drain_left));
