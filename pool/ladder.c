@@ -22,13 +22,16 @@ static void pause_for(const struct ladder *ladder, uint64_t ns) {
   ladder->pool->budget.backend->sleep(ladder->pool->budget.device, ns);
 }
 
+static uint64_t retired_bytes(const struct pool *pool) {
+  return gauge_read(&pool->cache.retired) + gauge_read(&pool->arena.freed);
+}
+
 /* The figure whose rise is a step's gain. */
 static uint64_t gain_mark(struct ladder *ladder, enum step step) {
   struct pool *pool = ladder->pool;
   if (step == STEP_RELEASE) return gauge_read(&pool->budget.returned);
   if (step == STEP_SPILL) return gauge_read(&pool->budget.spilled);
-  if (step == STEP_REUSE || step == STEP_DRAIN)
-    return gauge_read(&pool->cache.retired) + gauge_read(&pool->arena.freed);
+  if (step == STEP_REUSE || step == STEP_DRAIN) return retired_bytes(pool);
   return pool_totals(pool).reclaimable + budget_room(&pool->budget, 0);
 }
 
@@ -74,17 +77,27 @@ static uint64_t recoverable(const struct ladder *ladder, const struct totals *to
   return own + gauge_read(&ladder->pool->arena.ranges.leaving) + totals->forwarded;
 }
 
+/* A block of the driver's may give back far more than its length: a page that it shared, or whole
+ * chunks of a pool. While one is pending, only what we hold ourselves is sure to stay. */
+static uint64_t room_after_drain(struct ladder *ladder, const struct totals *totals) {
+  if (!totals->forwarded && !gauge_read(&ladder->pool->cache.pending)) return room(ladder);
+  const struct budget *budget = &ladder->pool->budget;
+  uint64_t most = ladder->request.counted ? lesser(budget->total, budget->limit) : budget->total;
+  return minus(most, gauge_read(&budget->held) + totals->forwarded);
+}
+
 static bool could_fit(struct ladder *ladder, const struct totals *totals) {
   uint64_t gain = recoverable(ladder, totals);
   struct budget *budget = &ladder->pool->budget;
   /* The totals were read first, so memory on its way to the card counts at least once. */
-  if (ladder->phase != PHASE_SPILL || !gain) return ladder->request.bytes <= gain + room(ladder);
+  if (ladder->phase != PHASE_SPILL || !gain)
+    return ladder->request.bytes <= gain + room_after_drain(ladder, totals);
   /* The attempts that follow this drain may use the host, and the card's headroom too. */
   return ladder->request.bytes <= plus(gain + budget_room(budget, 0), budget_spill_room(budget));
 }
 
 static bool has_had_enough(struct ladder *ladder) {
-  return ++ladder->retries > RETRIES_ENOUGH && pool_progress(ladder->pool) >= ladder->drain_goal;
+  return ++ladder->retries > RETRIES_ENOUGH && retired_bytes(ladder->pool) >= ladder->drain_goal;
 }
 
 /* Takes fences as they retire, until there is something new to try with. */
@@ -95,6 +108,8 @@ static bool drain(struct ladder *ladder) {
     (void)pool_release(pool, shortfall(ladder));
     struct totals totals = pool_totals(pool);
     bool moved = pool_progress(pool) != ladder->progress;
+    /* What the driver's pools have got back is room only after a trim. */
+    if (moved) pool->budget.backend->trim(pool->budget.device);
     bool waiting = totals.forwarded || (totals.pending && recoverable(ladder, &totals));
     if (!(moved || waiting) || !could_fit(ladder, &totals)) {
       pass_over(ladder, STEP_DRAIN, FATE_SKIPPED);
@@ -102,7 +117,7 @@ static bool drain(struct ladder *ladder) {
     }
     enter(ladder, STEP_DRAIN);
     if (!ladder->drain_goal)
-      ladder->drain_goal = pool_progress(pool) + totals.pending + totals.forwarded;
+      ladder->drain_goal = retired_bytes(pool) + totals.pending + totals.forwarded;
     uint64_t time = now(ladder);
     bool expired = !ladder->drain_left;
     ladder->drain_left = minus(ladder->drain_left, time - last);
@@ -111,10 +126,7 @@ static bool drain(struct ladder *ladder) {
       if (waiting) ladder->reports[STEP_DRAIN].fate = FATE_TIMED_OUT;
       ladder->rung = RUNG_END;
     }
-    if (moved) {
-      pool->budget.backend->trim(pool->budget.device);
-      return !has_had_enough(ladder);
-    }
+    if (moved) return !has_had_enough(ladder);
     if (expired) return false;
     ladder->pause = lesser(greater(2 * ladder->pause, FIRST_PAUSE), DRAIN_PAUSE_MAX);
     pause_for(ladder, lesser(ladder->pause, ladder->drain_left));
