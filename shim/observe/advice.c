@@ -32,7 +32,7 @@ static size_t find_own_row(const struct nvml_processes *processes, uint32_t pid,
 struct holders find_holders(const struct failure *failure, const struct nvml_processes *processes,
                             uint32_t pid) {
   uint64_t used = minus(failure->card.total, failure->free);
-  uint64_t known = plus(failure->counters.held, failure->forwarded);
+  uint64_t known = failure->counters.held;
   /* About the most that a context and the kernels of large libraries take. */
   uint64_t context = min(2 * GIB, failure->card.total / 8);
 

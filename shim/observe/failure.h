@@ -42,10 +42,9 @@ struct failure {
 
   struct card card;
   struct counters counters;
-  uint64_t free;       /* on the card, as the driver says, whatever the limit */
-  uint64_t forwarded;  /* ours on the card but not in counters.held, such as cuMemCreate pages */
-  uint64_t neighbours; /* held by other gpushim processes, from the shared records */
-  uint64_t flushable;  /* live in frameworks that the flush step asks, or would if it were on */
+  uint64_t free;           /* on the card, as the driver says, whatever the limit */
+  uint64_t neighbours;     /* held by other gpushim processes, from the shared records */
+  uint64_t flushable;      /* live in frameworks that the flush step asks, or would if it were on */
   uint64_t host_available; /* host memory that a spill could still take; 0 if unknown */
   uint64_t live_by_library[LIBRARIES_MAX];
 

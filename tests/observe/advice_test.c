@@ -99,7 +99,7 @@ Test(advice, our_own_memory_is_not_taken_for_a_neighbours) {
   processes = (struct nvml_processes){1, {{PID + 1000, 14 * GIB}}};
   expect(&failure, CURE_SPILL, "GPUSHIM_SPILL=16G");
   processes.count = 0;
-  failure.forwarded = 9 * GIB;
+  failure.counters.held += 9 * GIB;
   expect(&failure, CURE_SPILL, "GPUSHIM_SPILL=16G");
 }
 
