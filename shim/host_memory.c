@@ -1,5 +1,7 @@
 #include "shim/host_memory.h"
 
+#include "pool/units.h"
+
 #include <errno.h>
 #include <limits.h>
 #include <pthread.h>
@@ -30,9 +32,6 @@ struct lines {
   size_t left;
   char text[HOST_LINE_MAX + 1];
 };
-
-static uint64_t least(uint64_t a, uint64_t b) { return a < b ? a : b; }
-static uint64_t minus(uint64_t a, uint64_t b) { return a > b ? a - b : 0; }
 
 static bool open_lines(struct lines *lines, const char *folder, const char *name) {
   char path[PATH_MAX];
@@ -158,7 +157,7 @@ static uint64_t room_up_to_mount(const char *root, const char *point, const char
     return room;
   char *groups = folder + strlen(root) + strlen(point);
   for (;;) {
-    room = least(room, room_in_group(folder, hierarchy));
+    room = lesser(room, room_in_group(folder, hierarchy));
     char *slash = strrchr(groups, '/');
     if (!slash) return room;
     *slash = '\0';
@@ -174,7 +173,7 @@ static uint64_t room_in_hierarchy(const char *root, const struct hierarchy *hier
   for (char *line; (line = next_line(&mounts));) {
     const char *point = NULL;
     const char *below = below_mount(line, hierarchy, group, &point);
-    if (below) room = least(room, room_up_to_mount(root, point, below, hierarchy));
+    if (below) room = lesser(room, room_up_to_mount(root, point, below, hierarchy));
   }
   fclose(mounts.file);
   return room;
@@ -189,9 +188,9 @@ uint64_t host_memory_available_under(const char *root) {
   /* Kernels before 3.14 have no MemAvailable. */
   if (!read_number(root, "proc/meminfo", "MemAvailable:", &kib))
     read_number(root, "proc/meminfo", "MemFree:", &kib);
-  uint64_t room = least(kib, UINT64_MAX / 1024) * 1024;
+  uint64_t room = lesser(kib, UINT64_MAX / 1024) * 1024;
   for (size_t i = 0; i < sizeof hierarchies / sizeof *hierarchies; i++)
-    room = least(room, room_in_hierarchy(root, &hierarchies[i]));
+    room = lesser(room, room_in_hierarchy(root, &hierarchies[i]));
 
   pthread_setcancelstate(cancel_state, &cancel_state);
   errno = saved_errno;

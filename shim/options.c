@@ -1,5 +1,7 @@
 #include "shim/options.h"
 
+#include "pool/units.h"
+
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -129,12 +131,10 @@ bool option_parse(const struct option_row *row, const char *value, struct option
 
 enum { MISSING = 1, WRONG = 3 };
 
-static size_t least(size_t a, size_t b) { return a < b ? a : b; }
-
 /* Levenshtein's distance, except that letters missing from the typed name cost less than
  * wrong letters: GPUSHIM_TIMEOUT and GPUSHIM_DRAIN are both nearest to GPUSHIM_DRAIN_TIMEOUT. */
 static size_t distance(struct span typed, const char *name) {
-  size_t length = least(typed.length, SHOWN_MAX);
+  size_t length = lesser(typed.length, SHOWN_MAX);
   size_t costs[SHOWN_MAX + 1];
   for (size_t i = 0; i <= length; i++) costs[i] = i * WRONG;
   for (; *name; name++) {
@@ -142,9 +142,9 @@ static size_t distance(struct span typed, const char *name) {
     costs[0] += MISSING;
     for (size_t i = 1; i <= length; i++) {
       bool same = value_lower(typed.start[i - 1]) == value_lower(*name);
-      size_t cost = least(diagonal + (same ? 0 : WRONG), costs[i - 1] + WRONG);
+      size_t cost = lesser(diagonal + (same ? 0 : WRONG), costs[i - 1] + WRONG);
       diagonal = costs[i];
-      costs[i] = least(cost, costs[i] + MISSING);
+      costs[i] = lesser(cost, costs[i] + MISSING);
     }
   }
   return costs[length];
@@ -178,7 +178,7 @@ static void report_unknown_names(void) {
     const char *nearest = option_nearest(name)->name;
     if (strlen(nearest) == name.length && memcmp(nearest, name.start, name.length) == 0) continue;
     log_line(LOG_LEVEL_WARN, "%.*s is not an option and is ignored; did you mean %s?",
-             (int)least(name.length, SHOWN_MAX), name.start, nearest);
+             (int)lesser(name.length, SHOWN_MAX), name.start, nearest);
   }
 }
 

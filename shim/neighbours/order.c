@@ -1,15 +1,12 @@
 #include "shim/neighbours/order.h"
 
-static const struct party *end(const struct queue *queue) { return queue->parties + queue->count; }
+#include "pool/units.h"
 
-static uint64_t minus(uint64_t a, uint64_t b) { return a > b ? a - b : 0; }
+static const struct party *end(const struct queue *queue) { return queue->parties + queue->count; }
 
 /* What a context takes, which no record counts. Too high a guess would fail a request that could
  * be served, and too low a guess only lets it wait to its deadline, so small cards get less. */
-static uint64_t context_bytes(uint64_t total) {
-  const uint64_t usual = UINT64_C(512) << 20;
-  return total / 64 < usual ? total / 64 : usual;
-}
+static uint64_t context_bytes(uint64_t total) { return lesser(total / 64, 512 * MIB); }
 
 bool order_is_possible(uint64_t total, const struct party *waiter) {
   return waiter->wanted <= minus(total, waiter->holds);

@@ -1,18 +1,12 @@
 #include "shim/observe/advice.h"
 
+#include "pool/units.h"
 #include "shim/clock.h"
 
 #include <inttypes.h>
 #include <stdio.h>
 
-#define MIB (UINT64_C(1) << 20)
-#define GIB (UINT64_C(1) << 30)
 #define MINUTE (60 * CLOCK_SECOND)
-
-static uint64_t min(uint64_t a, uint64_t b) { return a < b ? a : b; }
-static uint64_t max(uint64_t a, uint64_t b) { return a > b ? a : b; }
-static uint64_t minus(uint64_t a, uint64_t b) { return a > b ? a - b : 0; }
-static uint64_t plus(uint64_t a, uint64_t b) { return a + min(b, UINT64_MAX - a); }
 
 /* Our row has our id or, where the ids are another namespace's, is the smallest that could hold
  * what we know we have, give or take a context. */
@@ -34,7 +28,7 @@ struct holders find_holders(const struct failure *failure, const struct nvml_pro
   uint64_t used = minus(failure->card.total, failure->free);
   uint64_t known = failure->counters.held;
   /* About the most that a context and the kernels of large libraries take. */
-  uint64_t context = min(2 * GIB, failure->card.total / 8);
+  uint64_t context = lesser(2 * GIB, failure->card.total / 8);
 
   struct holders holders = {.ours = known, .own_row = find_own_row(processes, pid, known, context)};
   uint64_t listed = 0;
@@ -45,15 +39,15 @@ struct holders find_holders(const struct failure *failure, const struct nvml_pro
       listed = plus(listed, processes->list[i].bytes);
   }
   holders.others = minus(used, holders.ours);
-  uint64_t certain = max(failure->neighbours, holders.own_row == SIZE_MAX ? 0 : listed);
-  holders.doubt = min(context, minus(holders.others, certain));
+  uint64_t certain = greater(failure->neighbours, holders.own_row == SIZE_MAX ? 0 : listed);
+  holders.doubt = lesser(context, minus(holders.others, certain));
   return holders;
 }
 
 static struct advice advise_time(enum cure cure, const char *name, uint64_t tried) {
   struct advice advice = {.cure = cure};
   (void)snprintf(advice.setting, sizeof advice.setting, "%s=%" PRIu64 "m", name,
-                 max(10, tried / MINUTE * 4 + 4));
+                 greater(10, tried / MINUTE * 4 + 4));
   return advice;
 }
 
@@ -74,10 +68,10 @@ static struct advice advise_spill(const struct failure *failure, uint64_t shortf
   uint64_t allowed = amount_bytes(in_force->spill, failure->card.total);
   uint64_t spilled = failure->counters.spilled;
   /* A block may have to spill whole. */
-  uint64_t need = plus(spilled, max(shortfall, failure->asked));
+  uint64_t need = plus(spilled, greater(shortfall, failure->asked));
   uint64_t room = failure->host_available ? failure->host_available : 4096 * GIB;
   uint64_t ceiling = plus(spilled, room / 4 * 3);
-  uint64_t value = min(ceiling, max(failure->card.total, 4 * min(need, UINT64_MAX / 4)));
+  uint64_t value = lesser(ceiling, greater(failure->card.total, 4 * lesser(need, UINT64_MAX / 4)));
   if (ceiling < plus(spilled, shortfall) || value <= allowed || allowed >= plus(need, GIB))
     return (struct advice){.cure = CURE_NONE_HOST_FULL};
   return advise_size(CURE_SPILL, "GPUSHIM_SPILL", value);
@@ -86,7 +80,7 @@ static struct advice advise_spill(const struct failure *failure, uint64_t shortf
 /* The cheapest cure comes first. */
 struct advice advise(const struct failure *failure, const struct holders *holders,
                      const struct options *in_force) {
-  uint64_t shortfall = max(failure->shortfall, 1);
+  uint64_t shortfall = greater(failure->shortfall, 1);
   enum step_outcome drain = failure->steps[FAILURE_DRAIN].outcome;
   if ((drain == OUTCOME_TIMED_OUT || drain == OUTCOME_OFF) &&
       failure->counters.pending >= shortfall)
