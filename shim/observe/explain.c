@@ -2,8 +2,8 @@
 
 #include "shim/clock.h"
 #include "shim/observe/explanation.h"
+#include "shim/observe/guard.h"
 #include "shim/observe/repeats.h"
-#include "shim/observe/turn.h"
 
 #include <inttypes.h>
 
@@ -25,16 +25,16 @@ static bool deserves_explanation(const struct failure *failure) {
   struct holders holders = find_holders(failure, &no_processes, 0);
   struct failure_kind kind = {failure->function, failure->card.ordinal, failure->library,
                               failure->over_limit, advise(failure, &holders, &options).cure};
-  struct turn turn = turn_begin(&lock);
-  enum verdict verdict = repeats_judge(&state.repeats, &kind, clock_now());
-  if (verdict != VERDICT_EXPLAIN) {
+  struct guard guard = guard_begin(&lock);
+  enum response response = repeats_judge(&state.repeats, &kind, clock_now());
+  if (response != RESPONSE_EXPLAIN) {
     state.unexplained++;
     state.last = *failure;
   }
-  if (verdict == VERDICT_MENTION)
+  if (response == RESPONSE_MENTION)
     log_line(LOG_LEVEL_ERROR, "another failure of the same kind; for now, these are only counted");
-  turn_end(turn);
-  return verdict == VERDICT_EXPLAIN;
+  guard_end(guard);
+  return response == RESPONSE_EXPLAIN;
 }
 
 /* Holds the lock. */
@@ -51,20 +51,20 @@ void explain_failure(const struct failure *failure) {
   if (!log_enabled(LOG_LEVEL_ERROR) || !deserves_explanation(failure)) return;
   struct nvml_processes processes;
   nvml_processes(failure->card.uuid, &processes);
-  struct turn turn = turn_begin(&lock);
+  struct guard guard = guard_begin(&lock);
   explain(failure, &processes);
-  turn_end(turn);
+  guard_end(guard);
 }
 
 void explain_finish(void) {
-  struct turn turn = turn_begin(&lock);
+  struct guard guard = guard_begin(&lock);
   if (state.unexplained && state.last.asked != state.explained_bytes) {
     state.unexplained--;
     log_line(LOG_LEVEL_ERROR, "the last failure before this process ended:");
     /* What NVML says now is no longer what held the card then. */
     explain(&state.last, &no_processes);
   }
-  turn_end(turn);
+  guard_end(guard);
 }
 
 void explain_after_fork(void) {

@@ -12,19 +12,20 @@ static bool same_kind(const struct failure_kind *a, const struct failure_kind *b
          a->cure == b->cure && strcmp(a->function, b->function) == 0;
 }
 
-static enum verdict judge_known(struct repeat *seen, uint64_t now) {
+static enum response judge_known(struct repeat *seen, uint64_t now) {
   if (now - seen->explained_at >= seen->pause) {
     seen->explained_at = now;
     seen->mentioned = false;
     if (seen->pause < PAUSE_MAX) seen->pause *= 2;
-    return VERDICT_EXPLAIN;
+    return RESPONSE_EXPLAIN;
   }
-  if (seen->mentioned) return VERDICT_COUNT;
+  if (seen->mentioned) return RESPONSE_COUNT;
   seen->mentioned = true;
-  return VERDICT_MENTION;
+  return RESPONSE_MENTION;
 }
 
-enum verdict repeats_judge(struct repeats *repeats, const struct failure_kind *kind, uint64_t now) {
+enum response repeats_judge(struct repeats *repeats, const struct failure_kind *kind,
+                            uint64_t now) {
   struct repeat *oldest = repeats->seen;
   for (struct repeat *seen = repeats->seen; seen < repeats->seen + REPEATS_KINDS; seen++) {
     if (!seen->pause) {
@@ -35,7 +36,7 @@ enum verdict repeats_judge(struct repeats *repeats, const struct failure_kind *k
     if (seen->explained_at < oldest->explained_at) oldest = seen;
   }
   /* More kinds at once than there are entries are a flood too. */
-  if (oldest->pause && now - oldest->explained_at < PAUSE_MIN) return VERDICT_COUNT;
+  if (oldest->pause && now - oldest->explained_at < PAUSE_MIN) return RESPONSE_COUNT;
   *oldest = (struct repeat){.kind = *kind, .explained_at = now, .pause = PAUSE_MIN};
-  return VERDICT_EXPLAIN;
+  return RESPONSE_EXPLAIN;
 }

@@ -14,10 +14,10 @@ struct failure_kind {
   enum cure cure;
 };
 
-enum verdict {
-  VERDICT_EXPLAIN,
-  VERDICT_MENTION, /* the first repeat since the explanation */
-  VERDICT_COUNT,
+enum response {
+  RESPONSE_EXPLAIN,
+  RESPONSE_MENTION, /* the first repeat since the explanation */
+  RESPONSE_COUNT,
 };
 
 /* Starts as all zero. */
@@ -31,4 +31,4 @@ struct repeats {
 };
 
 /* A new kind is explained at once; a known one after a pause that doubles from 30 s to 32 min. */
-enum verdict repeats_judge(struct repeats *repeats, const struct failure_kind *kind, uint64_t now);
+enum response repeats_judge(struct repeats *repeats, const struct failure_kind *kind, uint64_t now);

@@ -1,9 +1,9 @@
 #include "shim/observe/stats.h"
 
 #include "shim/counters.h"
+#include "shim/observe/guard.h"
 #include "shim/observe/nvml.h"
 #include "shim/observe/output.h"
-#include "shim/observe/turn.h"
 #include "shim/options.h"
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
@@ -48,21 +48,21 @@ static void write_document(enum stats_reason reason) {
 
 void stats_open(void) {
   if (!*options.stats) return;
-  struct turn turn = turn_begin(&lock);
+  struct guard guard = guard_begin(&lock);
   output_configure(&output, "GPUSHIM_STATS", options.stats);
-  turn_end(turn);
+  guard_end(guard);
 }
 
 void stats_write(enum stats_reason reason) {
   if (!*options.stats) return;
   stats_open();
-  struct turn turn = turn_begin(&lock);
+  struct guard guard = guard_begin(&lock);
   if (output_create(&output)) {
     write_document(reason);
     output_publish(&output);
     output_close(&output);
   }
-  turn_end(turn);
+  guard_end(guard);
 }
 
 void stats_after_fork(void) {

@@ -2,9 +2,9 @@
 #include "shim/observe/trace.h"
 
 #include "shim/clock.h"
+#include "shim/observe/guard.h"
 #include "shim/observe/nvml.h"
 #include "shim/observe/trace_file.h"
-#include "shim/observe/turn.h"
 #include "shim/options.h"
 
 #include <stdio.h>
@@ -59,9 +59,9 @@ static void write_queue(void) {
 
 void trace_flush(void) {
   if (!trace_enabled()) return;
-  struct turn turn = turn_begin(&writer.lock);
+  struct guard guard = guard_begin(&writer.lock);
   write_queue();
-  turn_end(turn);
+  guard_end(guard);
 }
 
 /* Returns `count` records with the queue locked, or null if tracing has ended. */
@@ -212,11 +212,11 @@ static bool make_buffers(void) {
 
 void trace_open(void) {
   if (!*options.trace) return;
-  struct turn turn = turn_begin(&writer.lock);
+  struct guard guard = guard_begin(&writer.lock);
   bool opened = !writer.was_opened && make_buffers() && trace_file_open();
   writer.was_opened = true;
   if (opened) atomic_store(&trace_is_on, true);
-  turn_end(turn);
+  guard_end(guard);
   if (!opened) return;
   char name[64];
   (void)snprintf(name, sizeof name, "%s", program_invocation_short_name);
@@ -225,10 +225,10 @@ void trace_open(void) {
 
 void trace_close(void) {
   if (!trace_enabled()) return;
-  struct turn turn = turn_begin(&writer.lock);
+  struct guard guard = guard_begin(&writer.lock);
   write_queue();
   if (atomic_exchange(&trace_is_on, false)) trace_file_close();
-  turn_end(turn);
+  guard_end(guard);
 }
 
 void trace_after_fork(void) {
