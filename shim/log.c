@@ -1,17 +1,16 @@
 #include "shim/log.h"
 
 #include "shim/paths.h"
+#include "shim/write.h"
 
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
 #include <pthread.h>
-#include <signal.h>
 #include <stdarg.h>
 #include <stdatomic.h>
 #include <stdio.h>
 #include <string.h>
-#include <time.h>
 #include <unistd.h>
 
 struct line {
@@ -50,37 +49,8 @@ static void compose(struct line *line, const char *message) {
   add(line, *message ? "...\n" : "\n");
 }
 
-/* Returns zero or the errno. A closed pipe and a file size limit each raise a signal that ends the
- * program by default, so they are blocked meanwhile and ours is taken before they are unblocked. */
 static int write_line(int descriptor, const struct line *line) {
-  sigset_t signals;
-  sigset_t mask;
-  sigset_t pending;
-  sigemptyset(&signals);
-  sigaddset(&signals, SIGPIPE);
-  sigaddset(&signals, SIGXFSZ);
-  sigprocmask(SIG_BLOCK, &signals, &mask);
-  sigpending(&pending);
-
-  int error = 0;
-  for (size_t done = 0; done < line->length && !error;) {
-    ssize_t count = write(descriptor, line->text + done, line->length - done);
-    if (count > 0)
-      done += (size_t)count;
-    else if (count == 0)
-      error = EIO;
-    else if (errno != EINTR)
-      error = errno;
-  }
-
-  int raised = error == EPIPE ? SIGPIPE : SIGXFSZ;
-  if ((error == EPIPE || error == EFBIG) && !sigismember(&pending, raised)) {
-    sigemptyset(&signals);
-    sigaddset(&signals, raised);
-    sigtimedwait(&signals, NULL, &(struct timespec){0});
-  }
-  sigprocmask(SIG_SETMASK, &mask, NULL);
-  return error;
+  return write_quietly(descriptor, line->text, line->length);
 }
 
 /* Returns null or the cause. Opening the file for each line gives a forked child its own %p, and

@@ -3,7 +3,7 @@ subdir('neighbours')
 subdir('observe')
 
 # These need no driver, and the command shares them.
-shim_base = files('log.c', 'options.c', 'paths.c', 'sizes.c', 'values.c')
+shim_base = files('log.c', 'options.c', 'paths.c', 'sizes.c', 'values.c', 'write.c')
 
 shim_sources = files('backend.c', 'capture.c', 'context.c', 'device.c', 'dlsym.c', 'driver.c',
   'holdings.c', 'lifetime.c', 'memory_pool.c', 'outcome.c', 'rescue.c', 'stream.c', 'thread.c',

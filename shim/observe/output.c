@@ -3,11 +3,11 @@
 #include "shim/clock.h"
 #include "shim/log.h"
 #include "shim/paths.h"
+#include "shim/write.h"
 
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
-#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -121,40 +121,6 @@ bool output_create(struct output *output) {
   output->is_open = true;
   output->size = 0;
   return true;
-}
-
-static int write_all(int descriptor, const char *text, size_t length) {
-  while (length) {
-    ssize_t count = write(descriptor, text, length);
-    if (count < 0 && errno == EINTR) continue;
-    if (count <= 0) return count ? errno : EIO;
-    text += count;
-    length -= (size_t)count;
-  }
-  return 0;
-}
-
-/* A closed pipe and a file size limit each raise a signal that would end the program. */
-static int write_quietly(int descriptor, const char *text, size_t length) {
-  sigset_t signals;
-  sigset_t mask;
-  sigset_t pending;
-  sigemptyset(&signals);
-  sigaddset(&signals, SIGPIPE);
-  sigaddset(&signals, SIGXFSZ);
-  sigprocmask(SIG_BLOCK, &signals, &mask);
-  sigpending(&pending);
-
-  int error = write_all(descriptor, text, length);
-
-  int raised = error == EPIPE ? SIGPIPE : SIGXFSZ;
-  if ((error == EPIPE || error == EFBIG) && !sigismember(&pending, raised)) {
-    sigemptyset(&signals);
-    sigaddset(&signals, raised);
-    sigtimedwait(&signals, NULL, &(struct timespec){0});
-  }
-  sigprocmask(SIG_SETMASK, &mask, NULL);
-  return error;
 }
 
 bool output_write(struct output *output, const char *text, size_t length) {
