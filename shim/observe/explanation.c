@@ -143,7 +143,7 @@ static const char *reason_for(enum cure cure) {
   case CURE_WAIT:
     return "the call then waits for the other processes to free memory or end";
   case CURE_SPILL:
-    return "what does not fit then goes to host memory, which is much slower";
+    return "a ceiling: only what does not fit goes to host memory, which is much slower";
   case CURE_NONE_CANNOT_SPILL:
     return "the memory is in use, and this call cannot spill to host memory";
   case CURE_NONE_HOST_FULL:

@@ -59,7 +59,7 @@ Test(explain, a_full_card) {
            "gpushim:   ours:    14.0 GiB; live in PyTorch 13.0 GiB, libcublas 1.0 GiB\n"
            "gpushim:   others:  512.0 MiB in other processes and the driver (contexts, code)\n"
            "gpushim:   cure:    GPUSHIM_SPILL=16G "
-           "(what does not fit then goes to host memory, which is much slower)\n",
+           "(a ceiling: only what does not fit goes to host memory, which is much slower)\n",
            getpid());
   cr_expect_str_eq(logged(), expected);
 }
