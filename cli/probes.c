@@ -151,12 +151,14 @@ static void *resolve_allocator(void *handle) {
 }
 
 void probe_hooks(const char *library) {
-  if (!leads_to(library, "a linked call", dlsym(RTLD_DEFAULT, "cuMemAlloc_v2"))) return;
+  if (!leads_to(library, "gpushim.h", dlsym(RTLD_DEFAULT, "gpushim_v1_active"))) return;
+  /* Until the driver is loaded, the library hides its hooks from dlsym. */
   void *handle = dlopen(DRIVER_NAME, RTLD_NOW);
   if (!handle)
     finding(FINDING_NOTE, "hooks",
             "the library loads; the rest cannot be checked without a driver");
-  else if (leads_to(library, "dlsym", dlsym(handle, "cuMemAlloc_v2")) &&
+  else if (leads_to(library, "a linked call", dlsym(RTLD_DEFAULT, "cuMemAlloc_v2")) &&
+           leads_to(library, "dlsym", dlsym(handle, "cuMemAlloc_v2")) &&
            leads_to(library, "cuGetProcAddress", resolve_allocator(handle)))
     finding(FINDING_OK, "hooks", "linked calls, dlsym and cuGetProcAddress all lead to gpushim");
 }

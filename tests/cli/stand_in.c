@@ -5,6 +5,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+int gpushim_v1_active(void) { return 1; }
+
 int cuMemAlloc_v2(uint64_t *address, size_t size) {
   (void)address, (void)size;
   return 2;
