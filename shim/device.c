@@ -4,6 +4,7 @@
 #include "shim/flush/api.h"
 #include "shim/lifetime.h"
 #include "shim/memory_pool.h"
+#include "shim/neighbours/neighbours.h"
 #include "shim/observe/trace.h"
 #include "shim/options.h"
 #include "shim/sizes.h"
@@ -141,6 +142,12 @@ struct counters device_counters(struct device *device) {
                            .rescues = gauge_read(&device->rescues),
                            .failures = gauge_read(&device->failures),
                            .waited_ns = gauge_read(&device->waited_ns)};
+}
+
+void device_publish(struct device *device) {
+  struct counters counters = device_counters(device);
+  neighbours_publish(&device->card, &counters);
+  trace_counters(device->card.ordinal, &counters);
 }
 
 bool device_describe(int ordinal, struct card *card, struct counters *counters) {

@@ -58,6 +58,8 @@ uint64_t device_limit(uint64_t total);
 CUresult device_add_peer(struct device *device, CUdevice peer);
 
 struct counters device_counters(struct device *device);
+/* Shows them to neighbours, the summary and the trace. */
+void device_publish(struct device *device);
 
 /* In the child: forgets every device. True if the parent had one, or was just making one. */
 bool devices_after_fork(void);

@@ -19,12 +19,6 @@
 
 static atomic_bool has_thread, has_exit_handler, exiting, ticking;
 
-static void publish(struct device *device) {
-  struct counters counters = device_counters(device);
-  neighbours_publish(&device->card, &counters);
-  trace_counters(device->card.ordinal, &counters);
-}
-
 static void tick(struct device *device, bool publishing) {
   struct pool *pool = &device->pool;
   if (atomic_exchange(&device->shed_owed, false)) pool_shed(pool);
@@ -32,7 +26,7 @@ static void tick(struct device *device, bool publishing) {
   if (!publishing) return;
   bool has_spare = gauge_read(&pool->cache.idle) || gauge_read(&pool->arena.pages.spare);
   if (has_spare && neighbours_waiting(&device->card)) (void)pool_release(pool, UINT64_MAX);
-  publish(device);
+  device_publish(device);
 }
 
 static void *tick_until_exit(void *unused) {
@@ -63,7 +57,7 @@ static void at_exit(void) {
   explain_finish();
   /* A tick that is stuck may hold the locks that the counters need. */
   if (!ticking) {
-    for (struct device *device = devices(); device; device = device->next) publish(device);
+    for (struct device *device = devices(); device; device = device->next) device_publish(device);
     stats_write(STATS_EXIT);
   }
   neighbours_finish();

@@ -152,6 +152,8 @@ void outcome_report(struct rescue *rescue, CUresult result) {
   atomic_fetch_add(&call->device->failures, failed);
   sample_counters(call->device);
   if (!failed) return;
+  /* The program may end before the next tick, and without its exit handlers. */
+  device_publish(call->device);
   trace_failure(ordinal, call->function, call->bytes, call->library);
   if (log_enabled(LOG_LEVEL_ERROR)) explain(rescue);
   stats_write(STATS_OUT_OF_MEMORY);
