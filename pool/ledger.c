@@ -20,6 +20,7 @@ static void drop(struct ledger *ledger, struct holding *holding) {
   if (--holding->references) return;
   ledger->live -= holding->bytes;
   ledger->frees++;
+  if (ledger->on_end) ledger->on_end(ledger->budget->device, holding);
   budget_return(ledger->budget, holding->charged);
   stock_give(&ledger->records, holding);
 }

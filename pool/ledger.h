@@ -34,6 +34,8 @@ struct ledger {
   struct index holdings[HOLDING_KINDS];
   struct stock records;
   uint64_t live, allocations, frees;
+  /* Null, or told under the lock when the last reference to some memory has gone. */
+  void (*on_end)(void *device, const struct holding *holding);
 };
 
 void ledger_init(struct ledger *ledger, struct budget *budget);

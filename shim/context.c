@@ -184,9 +184,9 @@ static void forget_blocks(struct context *context) {
   struct pool *pool = &context->device->pool;
   uint64_t before[BLOCK_TAGS] = {0};
   uint64_t after[BLOCK_TAGS] = {0};
+  ledger_forget_context(&pool->ledger, context); /* which tells the trace itself */
   if (trace_enabled()) pool_count_tags(pool, before);
   cache_remove_home(&pool->cache, &context->home);
-  ledger_forget_context(&pool->ledger, context);
   arena_empty_account(&pool->arena, &context->spills.account);
   if (trace_enabled()) pool_count_tags(pool, after);
   for (int tag = 0; tag < BLOCK_TAGS; tag++)

@@ -2,6 +2,7 @@
 
 #include "shim/backend.h"
 #include "shim/flush/api.h"
+#include "shim/holdings.h"
 #include "shim/lifetime.h"
 #include "shim/memory_pool.h"
 #include "shim/neighbours/neighbours.h"
@@ -88,6 +89,7 @@ static struct device *create(CUdevice ordinal) {
                                    .spill = lesser(spill, 4096 * GIB),
                                    .idle = options.idle,
                                    .drain_timeout = options.drain_timeout});
+  device->pool.ledger.on_end = holding_note_end;
   if (has_pools) memory_pools_adopt_default(device);
   log_line(LOG_LEVEL_INFO, "device %d, %s, %s: block cache %s, arena %s", ordinal, card.name,
            size_text(card.total).text, device->caches ? "on" : "off",

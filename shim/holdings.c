@@ -17,6 +17,11 @@ void holdings_tell_free(const struct device *device, struct block_facts block) {
              block.address, device->card.ordinal);
 }
 
+void holding_note_end(void *device, const struct holding *holding) {
+  note_free(device, &(struct block_facts){
+                        .address = holding->key, .bytes = holding->bytes, .tag = holding->tag});
+}
+
 CUresult holding_enter(struct device *device, enum holding_kind kind, struct holding holding,
                        CUresult result) {
   holding.charged = lesser(holding.charged, device->card.total);
@@ -30,11 +35,7 @@ CUresult holding_enter(struct device *device, enum holding_kind kind, struct hol
 struct departure holding_before_free(enum holding_kind kind, uint64_t key) {
   for (struct device *device = devices(); device; device = device->next) {
     struct holding *holding = ledger_open(&device->pool.ledger, kind, key);
-    if (!holding) continue;
-    /* Of several handles to the same pages, the first one speaks for their bytes. */
-    uint64_t bytes = holding->pages || holding->retains ? 0 : holding->bytes;
-    return (struct departure){
-        device, holding, kind, {.address = key, .bytes = bytes, .tag = holding->tag}};
+    if (holding) return (struct departure){device, holding, kind, holding->bytes};
   }
   return (struct departure){0};
 }
@@ -44,7 +45,5 @@ CUresult holding_after_free(const struct departure *departure, CUresult result) 
   if (!departure->device) return result;
   ledger_close(&departure->device->pool.ledger, departure->kind, departure->holding,
                result == CUDA_SUCCESS);
-  if (result == CUDA_SUCCESS && departure->block.bytes)
-    note_free(departure->device, &departure->block);
   return result;
 }

@@ -30,6 +30,9 @@ static inline void note_free(const struct device *device, const struct block_fac
   if (holdings_are_watched()) holdings_tell_free(device, *block);
 }
 
+/* The ledger's `on_end`. Pages end only when they are both released and unmapped. */
+void holding_note_end(void *device, const struct holding *holding);
+
 /* Before the driver allocates. False if the limit forbids it. */
 static inline bool holding_charge(struct device *device, uint64_t bytes) {
   return budget_charge(&device->pool.budget, lesser(bytes, device->card.total), 0);
@@ -44,7 +47,7 @@ struct departure {
   struct device *device; /* null if it is in none */
   struct holding *holding;
   enum holding_kind kind;
-  struct block_facts block;
+  uint64_t bytes;
 };
 
 struct departure holding_before_free(enum holding_kind kind, uint64_t key);

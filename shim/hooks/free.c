@@ -112,7 +112,7 @@ static CUresult free_ordered(CUdeviceptr address, CUstream stream) {
     struct departure departure = holding_before_free(HOLDING_BLOCK, address);
     status = (int)holding_after_free(&departure, driver()->cuMemFreeAsync(address, stream));
     device = departure.device;
-    block = departure.block;
+    block.bytes = departure.bytes;
   }
   if (status == STATUS_OK && device) fence_forwarded(device, stream, block.bytes);
   return (CUresult)status;
