@@ -120,6 +120,7 @@ static bool evict(void *value, void *argument) {
   const struct eviction *eviction = argument;
   if (block->home != eviction->home || block->state == CACHED_LEAVING) return false;
   eviction->cache->held -= block->entry.bytes;
+  eviction->cache->frees += block->state == CACHED_LIVE;
   discard(eviction->cache, block);
   return true;
 }
