@@ -4,6 +4,7 @@
 #include "shim/clock.h"
 #include "shim/flush/api.h"
 #include "shim/flush/flush.h"
+#include "shim/observe/trace.h"
 #include "shim/outcome.h"
 #include "shim/stream.h"
 
@@ -57,7 +58,7 @@ static enum turn_verdict turn(void *self, uint64_t room) {
   rescue->turn.holds = holds;
   enum verdict verdict = neighbours_poll(&rescue->turn, room);
   if (verdict == VERDICT_YIELD) return TURN_YIELD;
-  if (verdict == VERDICT_HOLD || room < rescue->turn.wanted) outcome_announce_wait(rescue, room);
+  if (verdict == VERDICT_HOLD || rescue->climbing) outcome_announce_wait(rescue, room);
   return verdict == VERDICT_TRY ? TURN_TRY : TURN_HOLD;
 }
 
@@ -75,6 +76,7 @@ void rescue_queue_up(struct rescue *rescue) {
   /* Not zero, which would mean that waiting is off. */
   rescue->wait_left = greater(minus(options.wait, waited), 1);
   atomic_fetch_add(&device->waited_ns, waited);
+  trace_step(device->card.ordinal, "wait", start, start + waited, 0);
 }
 
 static bool start_climbing(struct rescue *rescue) {
