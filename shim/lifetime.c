@@ -1,9 +1,11 @@
 #include "shim/lifetime.h"
 
 #include "shim/callers.h"
+#include "shim/capture.h"
 #include "shim/clock.h"
 #include "shim/context.h"
 #include "shim/flush/flush.h"
+#include "shim/memory_pool.h"
 #include "shim/neighbours/neighbours.h"
 #include "shim/observe/explain.h"
 #include "shim/observe/stats.h"
@@ -19,13 +21,19 @@
 
 static atomic_bool has_thread, has_exit_handler, exiting, ticking;
 
+static void make_room(struct device *device) {
+  (void)pool_release(&device->pool, UINT64_MAX);
+  CUstreamCaptureMode mode = capture_relax();
+  memory_pools_trim(device);
+  capture_restore(mode);
+}
+
 static void tick(struct device *device, bool publishing) {
   struct pool *pool = &device->pool;
   if (atomic_exchange(&device->shed_owed, false)) pool_shed(pool);
   pool_tick(pool);
   if (!publishing) return;
-  bool has_spare = gauge_read(&pool->cache.idle) || gauge_read(&pool->arena.pages.spare);
-  if (has_spare && neighbours_waiting(&device->card)) (void)pool_release(pool, UINT64_MAX);
+  if (neighbours_waiting(&device->card)) make_room(device);
   device_publish(device);
 }
 
