@@ -122,7 +122,7 @@ static void explain(struct rescue *rescue) {
                             .neighbours = held_by_neighbours(&device->card),
                             .host_available = cuda_backend.host_room(device)};
   uint64_t under_limit = minus(budget->limit, failure.counters.held);
-  failure.over_limit = call->bytes > under_limit && under_limit < failure.free;
+  failure.over_limit = device->card.limit && call->bytes > under_limit;
   failure.shortfall = minus(call->bytes, lesser(failure.free, under_limit));
   pool_count_tags(&device->pool, failure.live_by_library);
   failure.flushable = flushable(&failure);

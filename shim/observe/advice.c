@@ -91,7 +91,7 @@ struct advice advise(const struct failure *failure, const struct holders *holder
 
   if (failure->over_limit) {
     uint64_t available = plus(holders->ours, failure->free);
-    if (failure->free >= shortfall && available > failure->card.limit)
+    if (failure->free >= failure->asked && available > failure->card.limit)
       return advise_size(CURE_LIMIT, "GPUSHIM_LIMIT", available);
     return advise_spill(failure, shortfall, in_force);
   }
@@ -102,7 +102,9 @@ struct advice advise(const struct failure *failure, const struct holders *holder
   uint64_t others = holders->others - holders->doubt;
   /* A neighbour that holds a sliver might make room for this call, but not for the next. */
   bool crowded = others >= failure->card.total / 16 && holders->others >= shortfall;
-  if (crowded && !(outlasted && spill.cure == CURE_SPILL))
+  /* A wait that ended early had no chance: the holders were waiting too. */
+  bool deadlocked = failure->steps[FAILURE_WAIT].outcome == OUTCOME_RAN;
+  if (crowded && !deadlocked && !(outlasted && spill.cure == CURE_SPILL))
     return advise_time(CURE_WAIT, "GPUSHIM_WAIT", in_force->wait);
   return spill;
 }

@@ -79,8 +79,9 @@ Test(advice, a_limit_rises_to_what_the_card_can_give) {
   struct failure failure = crowded_card();
   failure.over_limit = true;
   failure.card.limit = 6 * GIB;
+  failure.asked = failure.free;
   expect(&failure, CURE_LIMIT, "GPUSHIM_LIMIT=6656M");
-  failure.free = GIB / 4;
+  failure.free = GIB;
   expect(&failure, CURE_SPILL, "GPUSHIM_SPILL=16G");
 }
 
