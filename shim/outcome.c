@@ -96,6 +96,17 @@ static uint64_t flushable(const struct failure *failure) {
   return bytes;
 }
 
+/* A launch or a module cannot spill. But with spilling on, the blocks that fill the card would have
+ * left room for it. */
+static bool spill_would_leave_room(const struct call *call, const struct failure *failure) {
+  struct device *device = call->device;
+  struct totals unspillable = {0};
+  ledger_count(&device->pool.ledger, &unspillable);
+  return !call->bytes && device->has_arena && !device->pool.settings.spill &&
+         failure->free < 64 * MIB &&
+         minus(failure->counters.live, unspillable.live) > device->card.total / 2;
+}
+
 static struct step_result result_of(const struct step_report *report) {
   static const enum step_outcome outcomes[] = {[FATE_NOT_REACHED] = OUTCOME_SKIPPED,
                                                [FATE_RAN] = OUTCOME_RAN,
@@ -121,6 +132,7 @@ static void explain(struct rescue *rescue) {
                             .free = budget_card_room(budget),
                             .neighbours = held_by_neighbours(&device->card),
                             .host_available = cuda_backend.host_room(device)};
+  failure.can_spill |= spill_would_leave_room(call, &failure);
   uint64_t under_limit = minus(budget->limit, failure.counters.held);
   failure.over_limit = device->card.limit && call->bytes > under_limit;
   failure.shortfall = minus(call->bytes, lesser(failure.free, under_limit));

@@ -38,7 +38,7 @@ struct failure {
   uint8_t library;       /* that asked */
   const char *framework; /* such as "PyTorch" if that caching allocator asked, or null */
   bool over_limit;       /* GPUSHIM_LIMIT refused, not the card */
-  bool can_spill;        /* this kind of call could take host pages, were GPUSHIM_SPILL set */
+  bool can_spill;        /* host pages could make room for this call, were GPUSHIM_SPILL set */
 
   struct card card;
   struct counters counters;
