@@ -2,8 +2,10 @@
 
 #include "shim/backend.h"
 #include "shim/flush/api.h"
+#include "shim/holdings.h"
 #include "shim/lifetime.h"
 #include "shim/memory_pool.h"
+#include "shim/neighbours/neighbours.h"
 #include "shim/observe/trace.h"
 #include "shim/options.h"
 #include "shim/sizes.h"
@@ -87,6 +89,7 @@ static struct device *create(CUdevice ordinal) {
                                    .spill = lesser(spill, 4096 * GIB),
                                    .idle = options.idle,
                                    .drain_timeout = options.drain_timeout});
+  device->pool.ledger.on_end = holding_note_end;
   if (has_pools) memory_pools_adopt_default(device);
   log_line(LOG_LEVEL_INFO, "device %d, %s, %s: block cache %s, arena %s", ordinal, card.name,
            size_text(card.total).text, device->caches ? "on" : "off",
@@ -141,6 +144,12 @@ struct counters device_counters(struct device *device) {
                            .rescues = gauge_read(&device->rescues),
                            .failures = gauge_read(&device->failures),
                            .waited_ns = gauge_read(&device->waited_ns)};
+}
+
+void device_publish(struct device *device) {
+  struct counters counters = device_counters(device);
+  neighbours_publish(&device->card, &counters);
+  trace_counters(device->card.ordinal, &counters);
 }
 
 bool device_describe(int ordinal, struct card *card, struct counters *counters) {

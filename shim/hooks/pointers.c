@@ -12,14 +12,22 @@ struct pointee {
   struct block_facts block;
 };
 
-static struct pointee locate_in_caches(CUdeviceptr address) {
-  struct pointee pointee = {POINTS_ELSEWHERE};
+/* 0 for a pointer that the driver does not know, for which the plural call has no error. Without an
+ * answer an exported block would be cached, so a failure gets a second try. */
+static CUdeviceptr start_of(CUdeviceptr address) {
   CUpointer_attribute attribute = CU_POINTER_ATTRIBUTE_RANGE_START_ADDR;
   CUdeviceptr start = 0;
   void *value = &start;
-  /* The plural call has no error for a pointer that the driver does not know. */
-  if (!devices() || driver()->cuPointerGetAttributes(1, &attribute, &value, address) || !start)
-    return pointee;
+  for (int tries = 0; tries < 2; tries++)
+    if (driver()->cuPointerGetAttributes(1, &attribute, &value, address) == CUDA_SUCCESS)
+      return start;
+  return 0;
+}
+
+static struct pointee locate_in_caches(CUdeviceptr address) {
+  struct pointee pointee = {POINTS_ELSEWHERE};
+  CUdeviceptr start = devices() ? start_of(address) : 0;
+  if (!start) return pointee;
   for (pointee.device = devices(); pointee.device; pointee.device = pointee.device->next) {
     int status = cache_describe(&pointee.device->pool.cache, start, &block_serials, &pointee.block);
     if (status == STATUS_DECLINED) continue;
@@ -51,8 +59,11 @@ static void note_export(const struct pointee *pointee) {
 static void put32(void *value, uint32_t number) { memcpy(value, &number, sizeof number); }
 static void put64(void *value, uint64_t number) { memcpy(value, &number, sizeof number); }
 
-static void correct_for_arena(const struct block_facts *block, CUpointer_attribute attribute,
+static void correct_for_arena(const struct pointee *pointee, CUpointer_attribute attribute,
                               void *value) {
+  const struct block_facts *block = &pointee->block;
+  if (attribute == CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL)
+    put32(value, (uint32_t)pointee->device->card.ordinal);
   if (attribute == CU_POINTER_ATTRIBUTE_MEMORY_TYPE) put32(value, CU_MEMORYTYPE_DEVICE);
   if (attribute == CU_POINTER_ATTRIBUTE_SYNC_MEMOPS) put32(value, block->marked);
   if (attribute == CU_POINTER_ATTRIBUTE_MEMPOOL_HANDLE)
@@ -70,7 +81,7 @@ static void correct(const struct pointee *pointee, CUdeviceptr address,
   if (attribute == CU_POINTER_ATTRIBUTE_RANGE_SIZE) put64(value, pointee->block.bytes);
   if (attribute == CU_POINTER_ATTRIBUTE_BUFFER_ID) put64(value, pointee->block.serial);
   if (attribute == CU_POINTER_ATTRIBUTE_P2P_TOKENS) note_export(pointee);
-  if (pointee->kind == POINTS_TO_ARENA) correct_for_arena(&pointee->block, attribute, value);
+  if (pointee->kind == POINTS_TO_ARENA) correct_for_arena(pointee, attribute, value);
 }
 
 CUresult hook_cuMemGetAddressRange_v2(CUdeviceptr *start, size_t *bytes, CUdeviceptr address) {
