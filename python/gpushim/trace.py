@@ -27,7 +27,10 @@ _LINE = re.compile(
 # The same for samples, which a long job is full of. One in another form takes the slow way.
 _SAMPLE = re.compile(
     rb'\{"name":"GPU \d+","ph":"C","ts":(\d{1,17}\.\d{3}),"pid":\d+,"tid":(\d{1,2}),"args":\{'
-    + rb'(?:"\w+":\d+,)*?'.join(rb'"%b":(\d{1,20}),' % name.encode() for name in SAMPLED)
+    + b"".join(
+        rb'(?:"(?!%b")\w+":\d+,)*"%b":(\d{1,20}),' % (name, name)
+        for name in map(str.encode, SAMPLED)
+    )
 )
 
 
