@@ -47,6 +47,7 @@ from_pypi() {
 
 need_build_tools() {
   use_tools
+  have python3 || apt_install python3 python3-venv || die "Python 3 is needed"
   have "${CC:-cc}" || [[ -n ${CC:-} ]] || apt_install gcc libc6-dev || die "a C compiler is needed"
   [[ $(meson --version 2>/dev/null) == [1-9]* ]] || from_pypi meson 'meson>=1.0'
   have ninja || from_pypi ninja ninja
@@ -55,6 +56,24 @@ need_build_tools() {
 need_criterion() {
   pkg-config --exists criterion 2>/dev/null || apt_install pkg-config libcriterion-dev ||
     die "Criterion is needed: https://github.com/Snaipe/Criterion"
+}
+
+# Puts Python packages into the environment in .tools/, unless it can import them all.
+# need_modules MODULE[,MODULE...] PIP ARGUMENT...
+need_modules() {
+  "$tools/venv/bin/python" -c "import $1" 2>/dev/null && return
+  say "installing ${*:2} into $tools"
+  run_pip install "${@:2}" || die "cannot install ${*:2}"
+}
+
+has_libfuzzer() {
+  have clang && compgen -G "$(clang -print-resource-dir)/lib/*/libclang_rt.fuzzer*.a" >/dev/null
+}
+
+need_fuzzers() {
+  need_criterion
+  has_libfuzzer || apt_install clang libclang-rt-dev || die "Clang with libFuzzer is needed"
+  need_modules atheris atheris
 }
 
 # Layout and findings change between LLVM releases, so the major version is fixed.

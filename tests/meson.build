@@ -1,6 +1,7 @@
 subdir('sim')
 subdir('demo')
 subdir('differential')
+subdir('portable')
 
 criterion = dependency('criterion', required: get_option('tests'))
 if not criterion.found()
@@ -11,6 +12,7 @@ endif
 subdir('sim/test')
 subdir('pool')
 subdir('unit')
+subdir('fuzz')
 subdir('integration')
 subdir('threads')
 subdir('flush')
