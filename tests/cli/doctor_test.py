@@ -1,5 +1,6 @@
-import ctypes
 import shutil
+import subprocess
+import sys
 import unittest
 from pathlib import Path
 
@@ -7,10 +8,9 @@ from support import DRIVER_FOLDER, STAND_IN, CommandTest
 
 
 def has_driver():
-    try:
-        return bool(ctypes.CDLL("libcuda.so.1"))
-    except OSError:
-        return False
+    """Without the search path that Meson sets, on which the simulated driver is."""
+    load = [sys.executable, "-c", "import ctypes; ctypes.CDLL('libcuda.so.1')"]
+    return subprocess.run(load, env={}, capture_output=True, check=False).returncode == 0
 
 
 class Doctor(CommandTest):

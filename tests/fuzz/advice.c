@@ -33,11 +33,11 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
       .counters = {.held = in.held >> 16, .pending = in.pending, .spilled = in.spilled >> 16},
       .free = in.free >> 16,
       .host_available = in.host >> 16,
-      .steps = {[FAILURE_DRAIN] = {(enum step_outcome)(in.flags >> 2 & 3)},
-                [FAILURE_WAIT] = {(enum step_outcome)(in.flags >> 4 & 3)}},
+      .steps = {[FAILURE_DRAIN] = {.outcome = (enum step_outcome)(in.flags >> 2 & 3)},
+                [FAILURE_WAIT] = {.outcome = (enum step_outcome)(in.flags >> 4 & 3)}},
   };
   uint64_t ns = in.ms * UINT64_C(1000000);
-  struct options in_force = {.spill = {in.spill}, .wait = ns, .drain_timeout = ns};
+  struct options in_force = {.spill = {.value = in.spill}, .wait = ns, .drain_timeout = ns};
   struct nvml_processes processes = {in.flags >> 6, {{1, in.listed >> 16}, {2, in.listed >> 17}}};
   struct holders holders = find_holders(&failure, &processes, 2);
   struct advice advice = advise(&failure, &holders, &in_force);
