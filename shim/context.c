@@ -97,7 +97,6 @@ static void stop_visits(struct context *context) {
 }
 
 struct context *context_get(CUcontext handle, bool *green) {
-  /* This call also fails after a kernel fault, as the one that it stands before would. */
   unsigned long long id = 0;
   if (!handle || driver()->cuCtxGetId(handle, &id) != CUDA_SUCCESS) return NULL;
   struct context *context = context_find(handle);
@@ -113,6 +112,12 @@ struct context *context_get(CUcontext handle, bool *green) {
 }
 
 struct context *context_current(bool *green) {
+  /* Asked about the current context, and only then, the driver also reports a kernel's fault. */
+  unsigned long long id = 0;
+  if (driver()->cuCtxGetId(NULL, &id) != CUDA_SUCCESS) return NULL;
+  if (green) *green = false;
+  for (struct context *context = contexts(); context; context = context->next)
+    if (context->id == id + 1) return context;
   CUcontext handle = NULL;
   return driver()->cuCtxGetCurrent(&handle) == CUDA_SUCCESS ? context_get(handle, green) : NULL;
 }

@@ -25,6 +25,7 @@ struct context *contexts(void);
 
 /* Null if the driver has no usable context by this handle. `*green` may be null. */
 struct context *context_get(CUcontext handle, bool *green);
+/* Null too after a kernel's fault, so that the call goes to the driver and gets that error. */
 struct context *context_current(bool *green);
 /* Makes no driver call, and no record. */
 struct context *context_find(CUcontext handle);

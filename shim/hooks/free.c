@@ -23,12 +23,10 @@ static CUresult wait_as_a_free_does(struct context *context) {
 
 /* As bare, the free of a stream-ordered block does not wait. That of a spilled plain one does. */
 static CUresult before_arena_free(struct device *device, CUdeviceptr address) {
-  CUcontext current = NULL;
   unsigned long long id = 0;
-  CUresult result = driver()->cuCtxGetCurrent(&current);
-  /* This fails after a kernel fault. */
-  if (result == CUDA_SUCCESS && current && driver()->cuCtxGetId(current, &id) != CUDA_SUCCESS)
-    result = driver()->cuMemFree_v2(unfreeable(address));
+  CUresult result = driver()->cuCtxGetId(NULL, &id); /* fails after a kernel's fault */
+  if (result == CUDA_ERROR_INVALID_CONTEXT) result = CUDA_SUCCESS;
+  if (result != CUDA_SUCCESS) result = driver()->cuMemFree_v2(unfreeable(address));
   if (result != CUDA_SUCCESS && result != CUDA_ERROR_INVALID_VALUE) return result;
   if (capture_may_forbid() && (result = capture_verdict_on_free(device, NULL))) return result;
   contexts_finish_postponed();

@@ -59,6 +59,11 @@ static void note_export(const struct pointee *pointee) {
 static void put32(void *value, uint32_t number) { memcpy(value, &number, sizeof number); }
 static void put64(void *value, uint64_t number) { memcpy(value, &number, sizeof number); }
 
+static bool has_context(void) {
+  CUcontext current = NULL;
+  return driver()->cuCtxGetCurrent(&current) == CUDA_SUCCESS && current;
+}
+
 static void correct_for_arena(const struct pointee *pointee, CUpointer_attribute attribute,
                               void *value) {
   const struct block_facts *block = &pointee->block;
@@ -66,6 +71,8 @@ static void correct_for_arena(const struct pointee *pointee, CUpointer_attribute
     put32(value, (uint32_t)pointee->device->card.ordinal);
   if (attribute == CU_POINTER_ATTRIBUTE_MEMORY_TYPE) put32(value, CU_MEMORYTYPE_DEVICE);
   if (attribute == CU_POINTER_ATTRIBUTE_SYNC_MEMOPS) put32(value, block->marked);
+  if (attribute == CU_POINTER_ATTRIBUTE_ACCESS_FLAGS && !has_context())
+    put32(value, CU_POINTER_ATTRIBUTE_ACCESS_FLAG_READWRITE);
   if (attribute == CU_POINTER_ATTRIBUTE_MEMPOOL_HANDLE)
     put64(value, (uintptr_t)memory_pool_of(block->account)->handle);
 }
@@ -117,9 +124,8 @@ CUresult hook_cuPointerSetAttribute(const void *value, CUpointer_attribute attri
   struct pointee pointee = locate(address);
   note_export(&pointee);
   CUresult result = driver()->cuPointerSetAttribute(value, attribute, to_ask(&pointee, address));
-  if (pointee.kind != POINTS_TO_ARENA || attribute != CU_POINTER_ATTRIBUTE_SYNC_MEMOPS || !value ||
-      result != CUDA_ERROR_NOT_SUPPORTED)
-    return result;
+  if (pointee.kind != POINTS_TO_ARENA || result != CUDA_ERROR_NOT_SUPPORTED) return result;
+  if (attribute != CU_POINTER_ATTRIBUTE_SYNC_MEMOPS || !value) return CUDA_ERROR_INVALID_VALUE;
   uint32_t flag = 0;
   memcpy(&flag, value, sizeof flag);
   arena_mark(&pointee.device->pool.arena, address, flag);

@@ -281,7 +281,8 @@ SIM_API CUresult cuCtxGetDevice_v2(CUdevice *device, CUcontext context) {
 SIM_API CUresult cuCtxGetId(CUcontext context, unsigned long long *id) {
   ENTER(cuCtxGetId);
   REQUIRE(id);
-  TRY(context_usable(context, &context));
+  /* Only the current context's fault is reported, and only when it is not named. */
+  TRY(context ? context_find(context, &context) : context_usable(NULL, &context));
   *id = context->id;
   return CUDA_SUCCESS;
 }

@@ -79,8 +79,9 @@ static uint64_t attribute_of(const Region *region, CUpointer_attribute attribute
   case CU_POINTER_ATTRIBUTE_ALLOWED_HANDLE_TYPES:
     return handle_types(region);
   case CU_POINTER_ATTRIBUTE_ACCESS_FLAGS:
-    return context_current() ? region_access(region, context_current())
-                             : CU_MEM_ACCESS_FLAGS_PROT_READWRITE;
+    if (context_current()) return region_access(region, context_current());
+    return region->kind == MAPPING ? CU_MEM_ACCESS_FLAGS_PROT_NONE
+                                   : CU_MEM_ACCESS_FLAGS_PROT_READWRITE;
   case CU_POINTER_ATTRIBUTE_MEMPOOL_HANDLE:
     return (uintptr_t)region->pool;
   case CU_POINTER_ATTRIBUTE_MAPPING_BASE_ADDR:
@@ -147,8 +148,9 @@ SIM_API CUresult cuPointerSetAttribute(const void *value, CUpointer_attribute at
                                        CUdeviceptr address) {
   ENTER(cuPointerSetAttribute);
   Region *region = tree_containing(regions, address);
-  REQUIRE(value && region && attribute == CU_POINTER_ATTRIBUTE_SYNC_MEMOPS);
+  REQUIRE(value && region);
   if (region->kind == MAPPING) return CUDA_ERROR_NOT_SUPPORTED;
+  REQUIRE(attribute == CU_POINTER_ATTRIBUTE_SYNC_MEMOPS);
   region->sync_memops = *(const uint8_t *)value != 0;
   return CUDA_SUCCESS;
 }
