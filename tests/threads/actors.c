@@ -150,26 +150,57 @@ void cycle_pool(struct actor *actor) {
   OK(cuMemPoolDestroy(pool));
 }
 
-/* Leaves a live block, idle ones and pending ones for the teardown to deal with. */
+/* Leaves live blocks, idle ones and pending ones for the teardown to deal with. */
 static void litter(struct actor *actor) {
   CUstream stream = new_stream();
+  CUdeviceptr forwarded = 0;
+  OK(cuMemAllocPitch(&forwarded, &(size_t){0}, 1 + below(actor, 4096), 64, 4));
   churn(actor, false, stream);
   (void)used_block(actor, false, some_size(actor), stream);
   churn(actor, true, stream);
 }
 
-void cycle_context(struct actor *actor) {
+static void cycle_context_on(struct actor *actor, CUdevice device) {
   CUcontext context = NULL;
-  OK(context_create(&context, 0, 0));
+  OK(context_create(&context, 0, device));
   litter(actor);
   OK(cuCtxDestroy(context));
+}
+
+void cycle_context(struct actor *actor) { cycle_context_on(actor, 0); }
+void cycle_context_on_other_device(struct actor *actor) { cycle_context_on(actor, 1); }
+
+void share_device(struct actor *actor) {
+  use_device(1);
+  CUstream stream = new_stream();
+  churn(actor, below(actor, 2), stream);
+  OK(cuStreamDestroy(stream));
+  start();
+  OK(cuDevicePrimaryCtxRelease(1));
+  usleep((useconds_t)below(actor, 500));
+}
+
+static void free_cached(int device, uint64_t bytes, void *cached) {
+  (void)device;
+  (void)bytes;
+  CUdeviceptr block = atomic_exchange((_Atomic CUdeviceptr *)cached, 0);
+  if (block) OK(cuMemFree(block));
+}
+
+void cycle_callback(struct actor *actor) {
+  _Atomic CUdeviceptr cached = allocate(some_size(actor));
+  uint64_t handle = gpushim_add_reclaim_callback(free_cached, (void *)&cached);
+  sleep_ms(2);
+  EXPECT(gpushim_remove_reclaim_callback(handle));
+  free_cached(0, 0, (void *)&cached);
 }
 
 void reset_device(struct actor *actor) {
   use_device(1);
   litter(actor);
   start();
-  OK(below(actor, 2) ? cuDevicePrimaryCtxReset(1) : cuDevicePrimaryCtxRelease(1));
+  if (below(actor, 2)) OK(cuDevicePrimaryCtxReset(1));
+  OK(cuDevicePrimaryCtxRelease(1));
 }
 
 /* Neither mode restricts other threads, so the capture is valid unless the library breaks it. */

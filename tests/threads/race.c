@@ -16,6 +16,12 @@ static pthread_t card;
 static pthread_barrier_t gun;
 static atomic_bool actors_stop, card_stops;
 
+/* One case exits while threads are still coming and going. */
+const char *__tsan_default_options(void);
+const char *__tsan_default_options(void) {
+  return "halt_on_error=1:atexit_sleep_ms=0:report_thread_leaks=0";
+}
+
 uint64_t below(struct actor *actor, uint64_t bound) {
   actor->random = actor->random * UINT64_C(6364136223846793005) + UINT64_C(1442695040888963407);
   return (actor->random >> 24) % bound;

@@ -35,6 +35,9 @@ act ask_for_too_much;
 act read_figures, trim;
 act cycle_stream, cycle_thread, cycle_pool, cycle_context;
 act reset_device; /* device 1; at most one thread may do this */
+act share_device; /* retains device 1, works there and releases it */
+act cycle_context_on_other_device;
+act cycle_callback; /* registers a cache for the ladder to flush */
 act capture, fork_child;
 
 /* Frees what pass_blocks has left. */

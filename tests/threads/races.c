@@ -16,6 +16,7 @@ static void expect_nothing_left(void) {
   OK(cuCtxSynchronize());
   EXPECT(gpushim_read_counters(0, &counters));
   EQUAL(counters.live, 0);
+  if (gpushim_read_counters(1, &counters)) EQUAL(counters.live, 0);
   EVENTUALLY((gpushim_trim(-1), gpushim_read_counters(0, &counters) && !counters.held));
   EQUAL(counters.pending + counters.idle + counters.spilled, 0);
   EQUAL(sim_count_objects().mappings + sim_count_objects().handles, 0);
@@ -41,7 +42,8 @@ CASE(the_ladder, POOLING, .env = {BUSY_TICK, "SIM_MEMORY=2G"}, .talks = true,
 
 CASE(failures_are_explained_and_traced, POOL, .talks = true,
      .env = {BUSY_TICK, "SIM_MEMORY=1G", "GPUSHIM_TRACE=trace", "GPUSHIM_STATS=stats"}) {
-  RACE(ask_for_too_much, ask_for_too_much, churn_ordered, churn_plain, pass_blocks);
+  RACE(ask_for_too_much, ask_for_too_much, cycle_callback, cycle_callback, churn_ordered,
+       churn_plain, pass_blocks);
   expect_nothing_left();
 }
 
@@ -58,7 +60,12 @@ CASE(streams_threads_and_pools_end, POOL, .env = {BUSY_TICK}) {
 
 CASE(contexts_end, POOLING, .env = {BUSY_TICK, "SIM_DEVICES=2"}) {
   RACE(cycle_context, cycle_context, reset_device, cycle_stream, churn_ordered, churn_plain,
-       read_figures, trim);
+       churn_forwarded, read_figures, trim);
+  expect_nothing_left();
+}
+
+CASE(a_primary_context_comes_and_goes, POOLING, .env = {BUSY_TICK, "SIM_DEVICES=2"}) {
+  RACE(share_device, share_device, share_device, cycle_context_on_other_device, churn_plain, trim);
   expect_nothing_left();
 }
 
