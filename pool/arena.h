@@ -30,6 +30,7 @@ struct arena {
   unsigned lane_count;
   struct account *accounts;
   uint32_t intrusions, intruded_at; /* see account_charge */
+  uint64_t thrift_paid_at;          /* ns; see stitch_to_save */
   uint64_t live, allocations, frees;
   gauge freed; /* bytes that have turned idle or void, or were freed by the driver, so far */
 };

@@ -29,6 +29,9 @@ int place(struct arena *arena, const struct order *order, uint64_t bytes, struct
 int place_spilled(struct arena *arena, const struct order *order, uint64_t bytes,
                   struct range **range);
 int borrow(struct arena *arena, const struct order *order, uint64_t bytes, struct range **range);
+/* Uses the scattered pages of the stream's own free ranges instead of new ones, now and then. */
+int stitch_to_save(struct arena *arena, const struct order *order, uint64_t bytes,
+                   struct range **range);
 
 /* place.c: grants the pages that were just mapped from the start of a void range up to `end`, if
  * `status` says that all went well, and otherwise takes them away again. Needs two records. */

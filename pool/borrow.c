@@ -19,6 +19,7 @@ struct loan {
   struct arena *arena;
   struct lane *lane;
   enum reach reach;
+  int top_zone; /* no pages come from the zones above it */
   struct span *spans;
   size_t count, capacity;
   uint64_t bytes; /* in all spans */
@@ -100,7 +101,7 @@ static int take_run(struct loan *loan, uint64_t bytes, struct range **range) {
 static void find_pages(struct loan *loan, uint64_t bytes) {
   const struct pages *pages = &loan->arena->pages;
   struct span run;
-  for (int zone = ZONE_HUGE; zone >= 0; zone--)
+  for (int zone = loan->top_zone; zone >= 0; zone--)
     for (struct range *cursor = loan->arena->ranges.zones[zone].first;
          loan->bytes < bytes && next_run(loan, &cursor, &run);) {
       uint64_t start = pages_ceiling(pages, run.address);
@@ -150,8 +151,31 @@ static int stitch(struct loan *loan, uint64_t bytes, uint64_t headroom, struct r
   return STATUS_OK;
 }
 
+/* Moving a page takes about 25 us. So stitching to save memory may take 25 ms at once, and a
+ * quarter of a percent of the time after that. */
+#define THRIFT_BURST (1024 * THRIFT_PAGE_COST)
+#define THRIFT_PAGE_COST (10 * MILLISECOND)
+/* A stitched block has no neighbour to share its last page with, which shorter ones would feel. */
+#define THRIFT_BLOCK_MIN (32 * MIB)
+enum { RANGES_PER_PAGE_COST = 512 }; /* the search passes them all */
+
+int stitch_to_save(struct arena *arena, const struct order *order, uint64_t bytes,
+                   struct range **range) {
+  int zone = zone_for(bytes);
+  if (bytes < THRIFT_BLOCK_MIN || gauge_read(&arena->pages.spare) < bytes) return STATUS_FULL;
+  uint64_t now = arena->budget->backend->now(arena->budget->device);
+  uint64_t pages = bytes / zone_page_bytes(zone) + arena->blocks.count / RANGES_PER_PAGE_COST;
+  uint64_t paid_at = greater(arena->thrift_paid_at, now) + pages * THRIFT_PAGE_COST;
+  if (paid_at > now + THRIFT_BURST) return STATUS_FULL;
+  arena->thrift_paid_at = paid_at;
+  struct loan loan = {.arena = arena, .lane = order->lane, .reach = REACH_OWN, .top_zone = zone};
+  int status = stitch(&loan, bytes, order->headroom, range);
+  free(loan.spans);
+  return status;
+}
+
 int borrow(struct arena *arena, const struct order *order, uint64_t bytes, struct range **range) {
-  struct loan loan = {.arena = arena, .lane = order->lane};
+  struct loan loan = {.arena = arena, .lane = order->lane, .top_zone = ZONE_HUGE};
   uint64_t pending = gauge_read(&arena->ranges.pending) + gauge_read(&arena->ranges.leaving);
   bool others = order->account->may_await && pending > order->lane->backlog.bytes;
   int status = STATUS_FULL;

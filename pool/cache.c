@@ -279,19 +279,21 @@ int cache_allocate(struct cache *cache, struct home *home, uint64_t bytes, uint8
   return status;
 }
 
-static struct block_facts facts_of(const struct cached *block) {
-  return (struct block_facts){.address = block->address,
-                              .bytes = block->requested,
-                              .serial = block->serial,
-                              .tag = block->tag};
+static void describe(const struct cached *block, struct block_facts *facts) {
+  facts->address = block->address;
+  facts->bytes = block->requested;
+  facts->serial = block->serial;
+  facts->account = NULL;
+  facts->tag = block->tag;
+  facts->marked = false;
 }
 
 /* The next two are called with the lock, and drop it while they are in the driver. */
-static int keep(struct cache *cache, struct cached *block, struct disposal how) {
+static int keep(struct cache *cache, struct cached *block, const struct disposal *how) {
   struct home *home = block->home;
   move(cache, block, CACHED_LEAVING);
   unlock(&cache->lock);
-  bool fenced = how.postpone && fences_record(&home->fences, 0, &block->ticket) == STATUS_OK;
+  bool fenced = how->postpone && fences_record(&home->fences, 0, &block->ticket) == STATUS_OK;
   int status = fenced ? STATUS_OK : cache->budget->backend->context_wait(home->context);
   lock(&cache->lock);
   block->freed_at = atomic_load_explicit(&cache->budget->time, memory_order_relaxed);
@@ -312,17 +314,18 @@ static int surrender(struct cache *cache, struct cached *block, void *stream) {
   return status;
 }
 
-int cache_free(struct cache *cache, uint64_t address, struct disposal how,
-               struct disposed *result) {
+int cache_free(struct cache *cache, uint64_t address, struct disposal *how,
+               struct block_facts *facts) {
   lock(&cache->lock);
   struct cached *block = listed_block(cache, address);
   int status = block && block->state != CACHED_LIVE ? STATUS_INVALID : STATUS_DECLINED;
   if (block && status == STATUS_DECLINED) {
-    bool reusable = !how.stream && !block->exported && !block->home->shared;
-    bool too_long = reusable && !how.postpone && block->entry.bytes > how.keep;
-    *result = (struct disposed){facts_of(block), too_long ? block->entry.bytes : 0};
+    bool reusable = !how->stream && !block->exported && !block->home->shared;
+    bool too_long = reusable && !how->postpone && block->entry.bytes > how->keep;
+    how->too_long = too_long ? block->entry.bytes : 0;
+    describe(block, facts);
     if (reusable && !too_long) status = keep(cache, block, how);
-    if (status == STATUS_DECLINED) status = surrender(cache, block, how.stream);
+    if (status == STATUS_DECLINED) status = surrender(cache, block, how->stream);
     cache->frees += status == STATUS_OK;
   }
   unlock(&cache->lock);
@@ -336,7 +339,7 @@ int cache_describe(struct cache *cache, uint64_t address, _Atomic uint64_t *seri
   int status = !block ? STATUS_DECLINED : block->state == CACHED_LIVE ? STATUS_OK : STATUS_INVALID;
   if (status == STATUS_OK) {
     (void)block_serial(&block->serial, serials);
-    *facts = facts_of(block);
+    describe(block, facts);
   }
   unlock(&cache->lock);
   return status;

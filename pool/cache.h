@@ -64,15 +64,10 @@ struct cache {
 
 /* How a block is freed. */
 struct disposal {
-  void *stream;  /* if not null, the driver frees it in the order of this stream */
-  bool postpone; /* fence it instead of waiting */
-  uint64_t keep; /* a longer block goes straight back, if the call waits anyway */
-};
-
-/* What became of it. */
-struct disposed {
-  struct block_facts facts;
-  uint64_t too_long; /* its length, if it went back because of `keep` */
+  void *stream;      /* if not null, the driver frees it in the order of this stream */
+  bool postpone;     /* fence it instead of waiting */
+  uint64_t keep;     /* a longer block goes straight back, if the call waits anyway */
+  uint64_t too_long; /* set to its length if it did */
 };
 
 /* What a request takes from the card in any case: the driver gives long blocks whole pages. */
@@ -93,7 +88,8 @@ int cache_allocate(struct cache *cache, struct home *home, uint64_t bytes, uint8
                    uint64_t headroom, uint64_t *address);
 
 /* Declines an address at which no block of the cache starts. */
-int cache_free(struct cache *cache, uint64_t address, struct disposal how, struct disposed *result);
+int cache_free(struct cache *cache, uint64_t address, struct disposal *how,
+               struct block_facts *facts);
 
 /* `address` is the start of a driver allocation. STATUS_INVALID if the program has freed it. */
 int cache_describe(struct cache *cache, uint64_t address, _Atomic uint64_t *serials,

@@ -171,6 +171,7 @@ int place(struct arena *arena, const struct order *order, uint64_t bytes, struct
     first = find_free(arena, lane, zone, bytes);
   }
   if (!first) first = find_elsewhere(arena, lane, zone, bytes);
+  if (!first && stitch_to_save(arena, order, bytes, range) == STATUS_OK) return STATUS_OK;
   int status = first ? STATUS_OK : grow_on_card(arena, order, zone, bytes, &first);
   if (status != STATUS_OK) return status;
   if (!ranges_reserve(&arena->ranges, 1)) return STATUS_DECLINED;

@@ -103,12 +103,10 @@ static void enforce_allowance(struct pool *pool, uint64_t allowed) {
 
 int pool_free(struct pool *pool, uint64_t address, void *stream, bool postpone,
               struct block_facts *facts) {
-  struct disposal how = {stream, postpone, allowance_bytes(&pool->allowance)};
-  struct disposed result;
-  int status = cache_free(&pool->cache, address, how, &result);
+  struct disposal how = {stream, postpone, allowance_bytes(&pool->allowance), 0};
+  int status = cache_free(&pool->cache, address, &how, facts);
   if (status != STATUS_OK) return status;
-  *facts = result.facts;
-  if (result.too_long) allowance_note_given(&pool->allowance, result.too_long);
+  if (how.too_long) allowance_note_given(&pool->allowance, how.too_long);
   if (stream) return STATUS_OK;
   if (postpone && cached_blocks(pool) + idle_pages(pool) > how.keep) cache_collect(&pool->cache);
   enforce_allowance(pool, how.keep);

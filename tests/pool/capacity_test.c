@@ -82,3 +82,13 @@ RIG_TEST(capacity, short_survivors_strand_only_the_pages_at_their_ends) {
       cr_expect_leq(stranded, (double)(rig->count * SLOT_BYTES));
     }
 }
+
+RIG_TEST(capacity, scattered_free_pages_are_stitched_before_the_arena_grows) {
+  start_with(rig_settings(8 * GIB));
+  uint64_t blocks[8];
+  for (size_t i = 0; i < 8; i++) blocks[i] = get(0, 32 * MIB);
+  for (size_t i = 0; i < 8; i += 2) put(0, blocks[i]);
+  uint64_t room = model_room(&rig->model);
+  (void)get(0, 128 * MIB);
+  cr_assert_eq(model_room(&rig->model), room);
+}
