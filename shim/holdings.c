@@ -22,9 +22,19 @@ void holding_note_end(void *device, const struct holding *holding) {
                         .address = holding->key, .bytes = holding->bytes, .tag = holding->tag});
 }
 
+/* The driver reuses the keys of a destroyed context, on any device, before its entries are gone. A
+ * free would then take the old entry for the new one. */
+static void drop_namesakes(const struct device *own, enum holding_kind kind, uint64_t key) {
+  for (struct device *device = devices(); device; device = device->next) {
+    struct holding *stale = device == own ? NULL : ledger_open(&device->pool.ledger, kind, key);
+    if (stale) ledger_close(&device->pool.ledger, kind, stale, true);
+  }
+}
+
 CUresult holding_enter(struct device *device, enum holding_kind kind, struct holding holding,
                        CUresult result) {
   holding.charged = lesser(holding.charged, device->card.total);
+  if (result == CUDA_SUCCESS && kind != HOLDING_PAGES) drop_namesakes(device, kind, holding.key);
   if (result == CUDA_SUCCESS)
     ledger_add(&device->pool.ledger, kind, holding);
   else
