@@ -15,7 +15,8 @@ struct device {
   bool has_arena;                           /* stream-ordered blocks can come from the arena */
   struct memory_pool *_Atomic current_pool; /* null if the driver's is not one that we know */
   _Atomic uint64_t peers;                   /* a bit for each device that may use the arena */
-  _Atomic bool shed_owed; /* a wait has ended just before some of the fences did */
+  _Atomic bool shed_owed;       /* a wait has ended just before some of the fences did */
+  pthread_mutex_t primary_lock; /* around a retain, release or reset; outside every other lock */
   gauge rescues, failures, waited_ns;
 };
 

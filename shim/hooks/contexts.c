@@ -41,8 +41,29 @@ CUresult hook_cuGreenCtxCreate(void *handle, void *resources, CUdevice ordinal, 
   RETURN_WITH_RESCUE(cuGreenCtxCreate, ON_DEVICE(ordinal), handle, resources, ordinal, flags);
 }
 
+/* A retain between the last release and our look at the state would hide that the context ended.
+ * Null until the process has used the device, when there is no record to go stale. */
+static pthread_mutex_t *hold_primary(CUdevice ordinal) {
+  struct device *device = device_find(ordinal);
+  if (device) lock(&device->primary_lock);
+  return device ? &device->primary_lock : NULL;
+}
+
+static CUresult retain(CUcontext *handle, CUdevice ordinal) {
+  pthread_mutex_t *held = hold_primary(ordinal);
+  CUresult result = driver()->cuDevicePrimaryCtxRetain(handle, ordinal);
+  if (held) unlock(held);
+  return result;
+}
+
 CUresult hook_cuDevicePrimaryCtxRetain(CUcontext *handle, CUdevice ordinal) {
-  RETURN_WITH_RESCUE(cuDevicePrimaryCtxRetain, ON_DEVICE(ordinal), handle, ordinal);
+  if (!shim_is_active()) return driver()->cuDevicePrimaryCtxRetain(handle, ordinal);
+  CUresult result = retain(handle, ordinal);
+  if (result != CUDA_ERROR_OUT_OF_MEMORY) return result;
+  struct rescue rescue;
+  rescue_begin(&rescue, (struct call){.function = "cuDevicePrimaryCtxRetain", ON_DEVICE(ordinal)});
+  while (rescue_again(&rescue, result)) result = retain(handle, ordinal);
+  return result;
 }
 
 static bool primary_is_gone(CUdevice ordinal) {
@@ -52,11 +73,14 @@ static bool primary_is_gone(CUdevice ordinal) {
 }
 
 static CUresult end_primary(CUresult (*call)(CUdevice), CUdevice ordinal, bool resets) {
-  struct context *context = shim_is_active() ? context_primary(ordinal) : NULL;
-  if (!context) return call(ordinal);
-  context_begin_teardown(context);
+  pthread_mutex_t *held = hold_primary(ordinal);
+  if (!held) return call(ordinal);
+  struct context *context = context_primary(ordinal);
+  if (context) context_begin_teardown(context);
   CUresult result = call(ordinal);
-  context_end_teardown(context, result == CUDA_SUCCESS && (resets || primary_is_gone(ordinal)));
+  if (context)
+    context_end_teardown(context, result == CUDA_SUCCESS && (resets || primary_is_gone(ordinal)));
+  unlock(held);
   return result;
 }
 
