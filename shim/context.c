@@ -44,14 +44,14 @@ static struct context *vacant_record(struct device *device) {
 }
 
 /* With the context current, in relaxed mode. */
-static struct context *create(CUcontext handle, uint64_t id, struct device *device) {
+static struct context *create(CUcontext handle, uint64_t id, struct device *device, bool primary) {
   lock(&creation_lock);
   struct context *context = context_find(handle);
   if (!context && (context = vacant_record(device))) {
     if (driver()->cuStreamCreate(&context->stream, CU_STREAM_NON_BLOCKING) == CUDA_SUCCESS) {
       cache_add_home(&device->pool.cache, &context->home, context);
       context->vacant = false;
-      context->primary = true;
+      context->primary = primary;
       context->handle = handle;
       context->id = id;
     } else {
@@ -73,7 +73,7 @@ static struct context *primary_behind_green(CUdevice ordinal) {
   return context_get(handle, NULL);
 }
 
-static struct context *discover(CUcontext handle, uint64_t id, bool *green) {
+static struct context *discover(CUcontext handle, uint64_t id, bool *green, bool primary) {
   if (driver()->cuCtxPushCurrent_v2(handle) != CUDA_SUCCESS) return NULL;
   CUstreamCaptureMode mode = capture_relax();
   struct context *context = NULL;
@@ -84,7 +84,7 @@ static struct context *discover(CUcontext handle, uint64_t id, bool *green) {
   CUresult asked = driver()->cuStreamGetGreenCtx(CU_STREAM_PER_THREAD, &as_green);
   if ((asked == CUDA_SUCCESS || asked == CUDA_ERROR_NOT_SUPPORTED) &&
       driver()->cuCtxGetDevice(&ordinal) == CUDA_SUCCESS && (device = device_get(ordinal)))
-    context = as_green ? primary_behind_green(ordinal) : create(handle, id, device);
+    context = as_green ? primary_behind_green(ordinal) : create(handle, id, device, primary);
   if (green) *green = as_green;
   capture_restore(mode);
   context_pop();
@@ -96,7 +96,7 @@ static void stop_visits(struct context *context) {
   context->home.endings++;
 }
 
-struct context *context_get(CUcontext handle, bool *green) {
+static struct context *look_up(CUcontext handle, bool *green, bool primary) {
   unsigned long long id = 0;
   if (!handle || driver()->cuCtxGetId(handle, &id) != CUDA_SUCCESS) return NULL;
   struct context *context = context_find(handle);
@@ -108,8 +108,14 @@ struct context *context_get(CUcontext handle, bool *green) {
     uint64_t recorded = context->id;
     context_end_teardown(context, recorded && recorded != id + 1 && context->handle == handle);
   }
-  return discover(handle, id + 1, green);
+  return discover(handle, id + 1, green, primary);
 }
+
+struct context *context_get(CUcontext handle, bool *green) {
+  return look_up(handle, green, true);
+}
+
+void context_note_created(CUcontext handle) { (void)look_up(handle, NULL, false); }
 
 struct context *context_current(bool *green) {
   /* Asked about the current context, and only then, the driver also reports a kernel's fault. */

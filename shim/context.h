@@ -27,6 +27,8 @@ struct context *contexts(void);
 struct context *context_get(CUcontext handle, bool *green);
 /* Null too after a kernel's fault, so that the call goes to the driver and gets that error. */
 struct context *context_current(bool *green);
+/* A context counts as its device's primary one unless it was seen being created. */
+void context_note_created(CUcontext handle);
 /* Makes no driver call, and no record. */
 struct context *context_find(CUcontext handle);
 /* The same, for a device's primary context. */

@@ -2,11 +2,8 @@
 #include "shim/context.h"
 #include "shim/rescue.h"
 
-/* A context counts as its device's primary one unless it was seen being created. */
 static CUresult note_created(CUresult result, const CUcontext *handle) {
-  struct context *context =
-      result == CUDA_SUCCESS && shim_is_active() ? context_get(*handle, NULL) : NULL;
-  if (context) context->primary = false;
+  if (result == CUDA_SUCCESS && shim_is_active()) context_note_created(*handle);
   return result;
 }
 
