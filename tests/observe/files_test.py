@@ -7,6 +7,7 @@ import subprocess
 import sys
 import tempfile
 import unittest
+from itertools import pairwise
 from pathlib import Path
 
 SAMPLES = Path(__file__).resolve().parent / "samples"
@@ -115,7 +116,7 @@ class Formats(Case):
         for track in range(1, 5):
             own = [e for e in events if e["tid"] == track and e["name"] != "rescue"]
             self.assertTrue([(e["name"], e["args"]["bytes"]) for e in own] == expected)
-            self.assertTrue(all(a["ts"] <= b["ts"] for a, b in zip(own, own[1:])))
+            self.assertTrue(all(a["ts"] <= b["ts"] for a, b in pairwise(own)))
 
     def test_the_cap_is_kept_and_announced(self):
         log = self.write("open threads close", warnings=1, GPUSHIM_TRACE_MAX="1M", **BOTH)
