@@ -61,7 +61,7 @@ foreach name, program : case_programs
     depends: [libgpushim, sim_driver, guests])
 endforeach
 
-# A sanitized library needs the sanitizers' own.
-if get_option('b_sanitize') == 'none'
+# An instrumented library needs more than libc.
+if get_option('b_sanitize') == 'none' and not get_option('b_coverage')
   test('linkage', find_program('linkage'), args: libgpushim, suite: 'integration', protocol: 'tap')
 endif

@@ -100,8 +100,8 @@ BUGS = [
     Bug(
         "exported-block-is-cached",
         "pool/cache.c",
-        "!how.stream && !block->exported &&",
-        "!how.stream &&",
+        "block->exported = true;",
+        "block->exported = false;",
         cases("sharing/"),
     ),
     Bug(
