@@ -157,12 +157,17 @@ static int stitch(struct loan *loan, uint64_t bytes, uint64_t headroom, struct r
 #define THRIFT_PAGE_COST (10 * MILLISECOND)
 /* A stitched block has no neighbour to share its last page with, which shorter ones would feel. */
 #define THRIFT_BLOCK_MIN (32 * MIB)
-enum { RANGES_PER_PAGE_COST = 512 }; /* the search passes them all */
+enum {
+  THRIFT_SHARE = 24, /* growing by less than this part of the live bytes is not worth avoiding */
+  RANGES_PER_PAGE_COST = 512, /* the search passes them all */
+};
 
 int stitch_to_save(struct arena *arena, const struct order *order, uint64_t bytes,
                    struct range **range) {
   int zone = zone_for(bytes);
-  if (bytes < THRIFT_BLOCK_MIN || gauge_read(&arena->pages.spare) < bytes) return STATUS_FULL;
+  if (bytes < greater(THRIFT_BLOCK_MIN, arena->live / THRIFT_SHARE) ||
+      gauge_read(&arena->pages.spare) < bytes)
+    return STATUS_FULL;
   uint64_t now = arena->budget->backend->now(arena->budget->device);
   uint64_t pages = bytes / zone_page_bytes(zone) + arena->blocks.count / RANGES_PER_PAGE_COST;
   uint64_t paid_at = greater(arena->thrift_paid_at, now) + pages * THRIFT_PAGE_COST;

@@ -80,8 +80,11 @@ static struct context *discover(CUcontext handle, uint64_t id, bool *green) {
   struct device *device = NULL;
   CUdevice ordinal = 0;
   void *as_green = NULL;
-  /* The per-thread stream, because asking about the legacy one could disturb a capture. */
-  CUresult asked = driver()->cuStreamGetGreenCtx(CU_STREAM_PER_THREAD, &as_green);
+  /* Naming the per-thread stream would create it, and its destructor crashes in a forked child. The
+   * legacy one must not be asked about while that could disturb a capture. */
+  CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
+  CUresult asked = driver()->cuStreamIsCapturing(CU_STREAM_LEGACY, &status);
+  if (asked == CUDA_SUCCESS) asked = driver()->cuStreamGetGreenCtx(CU_STREAM_LEGACY, &as_green);
   if ((asked == CUDA_SUCCESS || asked == CUDA_ERROR_NOT_SUPPORTED) &&
       driver()->cuCtxGetDevice(&ordinal) == CUDA_SUCCESS && (device = device_get(ordinal)))
     context = as_green ? primary_behind_green(ordinal) : create(handle, id, device);

@@ -76,7 +76,7 @@ CUresult hook_cuMemAllocPitch_v2(CUdeviceptr *address, size_t *pitch, size_t wid
                                  unsigned element_bytes) {
   struct context *context = shim_is_active() ? context_current(NULL) : NULL;
   uint64_t bytes = 0;
-  if (!context || !address || !pitch ||
+  if (!context || !address || !pitch || width > SIZE_MAX - (BLOCK_ALIGNMENT - 1) ||
       __builtin_mul_overflow(round_up(width, BLOCK_ALIGNMENT), height, &bytes) || !bytes)
     return driver()->cuMemAllocPitch_v2(address, pitch, width, height, element_bytes);
   struct holding holding = {.bytes = bytes,

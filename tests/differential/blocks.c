@@ -96,7 +96,7 @@ void allocate(void) {
   Api api = PICK(apis);
   size_t pool = api == FROM_POOL ? pick_pool() : world.current_pool;
   size_t stream = below(STREAMS);
-  Caller caller = api < ORDERED ? pick_caller() : pick_ordered_caller();
+  Caller caller = pick_caller();
   /* The other thread's default streams are not the ones that the block will be tracked on. */
   if (caller != HERE && stream < BLOCKING && caller != THREAD_NO_CONTEXT) stream = NON_BLOCKING;
   if (caller == THREAD_OTHER_CONTEXT && api < ORDERED) caller = THREAD;
@@ -205,7 +205,7 @@ void release(void) {
   Free call = pick_free(block->address, (block->pool != NULL) != one_in(6));
   if (block->pool && !world.risky) call.ordered = true;
   if (one_in(2)) call.stream = block->stream;
-  Caller caller = call.ordered ? pick_ordered_caller() : pick_caller();
+  Caller caller = pick_caller();
   announce("%s:%s size=%zu stream=%s caller=%s", free_name(&call), block->store, block->size,
            stream_names[call.stream], caller_names[caller]);
   bool on_foreign_stream = call.ordered && caller != HERE && call.stream < BLOCKING;
@@ -234,7 +234,7 @@ void release_badly(void) {
                                    block->address + offset,
                                    block->address + (block->size | 1)};
   Free call = pick_free(addresses[flaw], one_in(2));
-  Caller caller = call.ordered ? pick_ordered_caller() : pick_caller();
+  Caller caller = pick_caller();
   announce("%s_badly:%s store=%s size=%zu stream=%s caller=%s", free_name(&call), flaws[flaw],
            block->store, block->size, stream_names[call.stream], caller_names[caller]);
   call_as(caller, make_free, &call);

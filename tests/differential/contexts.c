@@ -46,11 +46,6 @@ Caller pick_caller(void) {
   return one_in(2) ? THREAD : THREAD_NO_CONTEXT;
 }
 
-Caller pick_ordered_caller(void) {
-  Caller caller = pick_caller();
-  return caller == THREAD_NO_CONTEXT && !world.risky ? THREAD : caller;
-}
-
 void call_as(Caller caller, void (*function)(void *), void *argument) {
   if (caller == HERE) {
     function(argument);

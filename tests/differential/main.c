@@ -75,6 +75,7 @@ static void start(uint64_t seed, uint64_t first, uint64_t count) {
   NEED(cuMemHostAlloc(&pinned, WINDOW, CU_MEMHOSTALLOC_PORTABLE));
   world.pinned = pinned;
   map_page();
+  start_pools();
 }
 
 static bool parse(const char *text, uint64_t *value) {

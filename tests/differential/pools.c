@@ -23,7 +23,7 @@ static void note_current_pool(void) {
   note("current", current == world.pools[world.current_pool] ? "expected" : "other");
 }
 
-static void create(size_t pool) {
+static CUresult create(size_t pool) {
   CUmemPoolProps properties = {.allocType = CU_MEM_ALLOCATION_TYPE_PINNED,
                                .location.type = CU_MEM_LOCATION_TYPE_DEVICE};
   if (pool == SHAREABLE_POOL) properties.handleTypes = CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR;
@@ -31,8 +31,14 @@ static void create(size_t pool) {
   size_t cap = pool == CAPPED_POOL ? 256 * MIB : 0;
   memcpy((char *)&properties + offsetof(CUmemPoolProps, win32SecurityAttributes) + sizeof(void *),
          &cap, sizeof cap);
-  if (!note_code("code", cuMemPoolCreate(&world.pools[pool], &properties)))
-    world.pools[pool] = NULL;
+  CUresult code = cuMemPoolCreate(&world.pools[pool], &properties);
+  if (code != CUDA_SUCCESS) world.pools[pool] = NULL;
+  return code;
+}
+
+/* Where pools are never destroyed, they are all there from the start. */
+void start_pools(void) {
+  for (size_t pool = PLAIN_POOL; pool < POOLS && !world.risky; pool++) (void)create(pool);
 }
 
 /* Its blocks live on. */
@@ -45,12 +51,12 @@ static CUresult destroy(size_t pool) {
 }
 
 void toggle_pool(void) {
-  size_t pool = one_in(10) ? DEFAULT_POOL : PLAIN_POOL + below(POOLS - PLAIN_POOL);
+  size_t pool = one_in(10) || !world.risky ? DEFAULT_POOL : PLAIN_POOL + below(POOLS - PLAIN_POOL);
   announce("%s:%s", world.pools[pool] ? "destroy" : "create", pool_names[pool]);
   if (world.pools[pool])
     note_code("code", destroy(pool));
   else
-    create(pool);
+    note_code("code", create(pool));
   note_current_pool();
 }
 
@@ -113,16 +119,22 @@ void trim_pool(void) {
   note_attribute(pool, CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT);
 }
 
-void reset_pools(void) {
-  for (size_t pool = PLAIN_POOL; pool < POOLS; pool++)
-    if (world.pools[pool]) EXPECT(destroy(pool));
-  note_current_pool();
-  note_attribute(DEFAULT_POOL, CU_MEMPOOL_ATTR_USED_MEM_CURRENT);
-  CUmemoryPool pool = world.pools[DEFAULT_POOL];
+static void reset_attributes(CUmemoryPool pool) {
   cuuint64_t zero = 0;
   int allowed = 1;
   for (int policy = 1; policy < CU_MEMPOOL_ATTR_RELEASE_THRESHOLD; policy++)
     EXPECT(cuMemPoolSetAttribute(pool, (CUmemPool_attribute)policy, &allowed));
   EXPECT(cuMemPoolSetAttribute(pool, CU_MEMPOOL_ATTR_RELEASE_THRESHOLD, &zero));
   EXPECT(cuMemPoolSetAttribute(pool, CU_MEMPOOL_ATTR_USED_MEM_HIGH, &zero));
+}
+
+void reset_pools(void) {
+  for (size_t pool = PLAIN_POOL; pool < POOLS && world.risky; pool++)
+    if (world.pools[pool]) EXPECT(destroy(pool));
+  note_current_pool();
+  EXPECT(cuDeviceSetMemPool(0, world.pools[DEFAULT_POOL]));
+  world.current_pool = DEFAULT_POOL;
+  note_attribute(DEFAULT_POOL, CU_MEMPOOL_ATTR_USED_MEM_CURRENT);
+  for (size_t pool = 0; pool < POOLS; pool++)
+    if (world.pools[pool]) reset_attributes(world.pools[pool]);
 }

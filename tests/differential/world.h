@@ -6,8 +6,7 @@
  * difference between two runs disturbs at most the rest of its episode.
  *
  * Two kinds of call are risky, and made only on request. Driver 580 goes on counting a pool's block
- * as used after cuMemFree. It has also crashed in such a free, straight after a stream-ordered call
- * from a thread without a context. */
+ * as used after cuMemFree. It also crashes or hangs some time after a pool is destroyed in use. */
 #ifndef TESTS_DIFFERENTIAL_WORLD_H
 #define TESTS_DIFFERENTIAL_WORLD_H
 
@@ -82,7 +81,6 @@ extern const char *const caller_names[];
 bool thread_start(void);
 void thread_stop(void);
 Caller pick_caller(void);
-Caller pick_ordered_caller(void);
 /* Returns when the function has. */
 void call_as(Caller caller, void (*function)(void *), void *argument);
 void context_furnish(Context *context);
@@ -136,6 +134,7 @@ void choose_pool(void);
 void query_pool(void);
 void set_pool_attribute(void);
 void trim_pool(void);
+void start_pools(void);
 void reset_pools(void);
 
 /* capture.c */

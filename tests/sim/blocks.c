@@ -141,6 +141,7 @@ SIM_API CUresult cuMemAllocPitch_v2(CUdeviceptr *address, size_t *pitch, size_t 
   ENTER(cuMemAllocPitch);
   if (address) *address = 0;
   REQUIRE(pitch && (element == 4 || element == 8 || element == 16));
+  REQUIRE(width <= SIZE_MAX - (BLOCK_ALIGNMENT - 1));
   uint64_t row = round_up(width, BLOCK_ALIGNMENT);
   TRY(allocate_plain(address, height && row > UINT64_MAX / height ? UINT64_MAX : row * height));
   *pitch = row;
@@ -223,7 +224,7 @@ SIM_API CUresult cuMemFree_v2(CUdeviceptr address) {
   ENTER(cuMemFree);
   const Context *current = context_current();
   if (current && current->alive) TRY(current->root->fault);
-  if (!address) return CUDA_SUCCESS;
+  if (!address) return capture_check_unsafe();
   Region *region = tree_at(regions, address);
   REQUIRE(region);
   if (region->kind == PLAIN || region->kind == MANAGED) return block_free_waiting(region);

@@ -113,6 +113,8 @@ SIM_API CUresult cuPointerGetAttribute(void *out, CUpointer_attribute attribute,
   REQUIRE(region);
   TRY(answer(out, attribute, attribute_of(region, attribute, address)));
   REQUIRE(attribute != CU_POINTER_ATTRIBUTE_HOST_POINTER || region->memory->host);
+  if (attribute == CU_POINTER_ATTRIBUTE_DEVICE_POINTER && !context_current())
+    return CUDA_ERROR_INVALID_CONTEXT;
   return CUDA_SUCCESS;
 }
 

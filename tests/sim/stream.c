@@ -179,8 +179,10 @@ SIM_API CUresult cuStreamGetId(CUstream stream, unsigned long long *id) {
   ENTER(cuStreamGetId);
   REQUIRE(id);
   TRY(stream_usable(stream, &stream));
-  if (stream->capture)
-    return capture_refuse(stream->capture, CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED);
+  if (stream->capture) {
+    (void)capture_refuse(stream->capture, CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED);
+    return CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
+  }
   *id = stream->id;
   return CUDA_SUCCESS;
 }
@@ -189,6 +191,7 @@ SIM_API CUresult cuStreamGetCtx(CUstream stream, CUcontext *context) {
   ENTER(cuStreamGetCtx);
   REQUIRE(context);
   TRY(stream_healthy(stream, &stream));
+  if (stream->capture && stream->capture->invalid) return CUDA_ERROR_STREAM_CAPTURE_INVALIDATED;
   *context = stream->context;
   return CUDA_SUCCESS;
 }
