@@ -77,23 +77,25 @@ static uint64_t recoverable(const struct ladder *ladder, const struct totals *to
   return own + gauge_read(&ladder->pool->arena.ranges.leaving) + totals->forwarded;
 }
 
-/* A block of the driver's may give back far more than its length: a page that it shared, or whole
- * chunks of a pool. While one is pending, only what we hold ourselves is sure to stay. */
-static uint64_t room_after_drain(struct ladder *ladder, const struct totals *totals) {
-  if (!totals->forwarded && !gauge_read(&ladder->pool->cache.pending)) return room(ladder);
-  const struct budget *budget = &ladder->pool->budget;
-  uint64_t most = ladder->request.counted ? lesser(budget->total, budget->limit) : budget->total;
-  return minus(most, gauge_read(&budget->held) + totals->forwarded);
+/* A pending block of the driver's may give back far more than its length: a page that it shared, or
+ * whole chunks of a pool. And a pool of the driver's may have room that the card does not show. */
+static bool driver_may_have_more(const struct ladder *ladder, const struct totals *totals) {
+  return totals->forwarded || gauge_read(&ladder->pool->cache.pending) ||
+         ladder->request.from_driver_pool;
 }
 
 static bool could_fit(struct ladder *ladder, const struct totals *totals) {
   uint64_t gain = recoverable(ladder, totals);
   struct budget *budget = &ladder->pool->budget;
-  /* The totals were read first, so memory on its way to the card counts at least once. */
-  if (ladder->phase != PHASE_SPILL || !gain)
-    return ladder->request.bytes <= gain + room_after_drain(ladder, totals);
   /* The attempts that follow this drain may use the host, and the card's headroom too. */
-  return ladder->request.bytes <= plus(gain + budget_room(budget, 0), budget_spill_room(budget));
+  bool spills = ladder->phase == PHASE_SPILL && gain;
+  /* The totals were read first, so memory on its way to the card counts at least once. */
+  uint64_t on_card = spills ? budget_room(budget, 0) : room(ladder);
+  if (gain && driver_may_have_more(ladder, totals)) {
+    uint64_t most = ladder->request.counted ? lesser(budget->total, budget->limit) : budget->total;
+    on_card = minus(most, gauge_read(&budget->held) + totals->forwarded);
+  }
+  return ladder->request.bytes <= plus(gain + on_card, spills ? budget_spill_room(budget) : 0);
 }
 
 static bool has_had_enough(struct ladder *ladder) {

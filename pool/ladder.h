@@ -42,6 +42,7 @@ struct helpers {
 struct request {
   uint64_t bytes; /* 0 if only the driver knows */
   bool ordered;   /* the arena serves it */
+  bool from_driver_pool;
   bool spillable;
   bool counted; /* against the limit */
   struct helpers helpers;

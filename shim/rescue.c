@@ -88,6 +88,7 @@ static bool start_climbing(struct rescue *rescue) {
   ladder_start(&rescue->ladder, &call->device->pool,
                (struct request){.bytes = call->bytes,
                                 .ordered = call->ordered,
+                                .from_driver_pool = call->from_driver_pool,
                                 .spillable = call->spillable,
                                 .counted = call->bytes > 0,
                                 .helpers = {.self = rescue,

@@ -20,6 +20,7 @@ struct call {
   uint64_t bytes; /* 0 if only the driver knows; otherwise the limit counts them */
   uint8_t library;
   bool ordered; /* the arena serves it */
+  bool from_driver_pool;
   bool spillable;
   bool for_host; /* it asks for host memory, so the card is to blame only if it is nearly full */
   bool cached_by_frameworks; /* their allocators get their memory by this call */

@@ -156,6 +156,7 @@ static CUresult allocate_from(const struct ordered *call, struct memory_pool *po
                                       .bytes = call->bytes,
                                       .library = call->library,
                                       .ordered = lane,
+                                      .from_driver_pool = !lane,
                                       .spillable = lane});
   int status = STATUS_OK;
   do {
