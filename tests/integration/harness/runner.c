@@ -55,7 +55,8 @@ void case_register(struct test_case *test) {
 static void set(const char *setting) { EXPECT(!setting || putenv((char *)setting) == 0); }
 
 static void clean_environment(void) {
-  static const char *const kept[] = {"PATH", "ASAN_OPTIONS", "UBSAN_OPTIONS", "LSAN_OPTIONS"};
+  static const char *const kept[] = {"PATH",         "ASAN_OPTIONS", "UBSAN_OPTIONS",
+                                     "LSAN_OPTIONS", "FAULT_PLAN",   "FAULT_COUNTS"};
   const char *values[COUNT(kept)];
   for (size_t i = 0; i < COUNT(kept); i++) values[i] = getenv(kept[i]);
   clearenv();
