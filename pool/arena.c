@@ -55,8 +55,8 @@ static int find_range(struct arena *arena, const struct order *order, struct ran
 static void issue(struct arena *arena, const struct order *order, struct range *range) {
   range->requested = order->bytes;
   range->account = order->account;
-  range->serial = 0;
-  range->marked = false;
+  gauge_set(&range->serial, 0);
+  atomic_store_explicit(&range->marked, false, memory_order_relaxed);
   atomic_store_explicit(&range->tag, order->tag, memory_order_relaxed);
   index_put(&arena->blocks, range->address, range);
   if (range->zone != ZONE_SPILL) pages_pin(&arena->pages, range->address, range_bytes(range));
@@ -197,7 +197,8 @@ int arena_describe(struct arena *arena, uint64_t address, _Atomic uint64_t *seri
   lock(&arena->lock);
   struct range *range = live_block_at(arena, address);
   if (range) {
-    (void)block_serial(&range->serial, serials);
+    uint64_t serial = range->serial;
+    range->serial = block_serial(&serial, serials);
     *facts = facts_of(range);
   }
   unlock(&arena->lock);
@@ -230,7 +231,8 @@ void arena_count(struct arena *arena, struct totals *totals) {
 
 static bool add_to_tag(void *value, void *live) {
   const struct range *range = value;
-  if (is_live(range)) ((uint64_t *)live)[range->tag] += range->requested;
+  uint8_t tag = atomic_load_explicit(&range->tag, memory_order_relaxed);
+  if (is_live(range)) ((uint64_t *)live)[tag] += range->requested;
   return false;
 }
 

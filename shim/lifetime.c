@@ -1,9 +1,11 @@
 #include "shim/lifetime.h"
 
 #include "shim/callers.h"
+#include "shim/capture.h"
 #include "shim/clock.h"
 #include "shim/context.h"
 #include "shim/flush/flush.h"
+#include "shim/memory_pool.h"
 #include "shim/neighbours/neighbours.h"
 #include "shim/observe/explain.h"
 #include "shim/observe/stats.h"
@@ -19,10 +21,11 @@
 
 static atomic_bool has_thread, has_exit_handler, exiting, ticking;
 
-static void publish(struct device *device) {
-  struct counters counters = device_counters(device);
-  neighbours_publish(&device->card, &counters);
-  trace_counters(device->card.ordinal, &counters);
+static void make_room(struct device *device) {
+  (void)pool_release(&device->pool, UINT64_MAX);
+  CUstreamCaptureMode mode = capture_relax();
+  memory_pools_trim(device);
+  capture_restore(mode);
 }
 
 static void tick(struct device *device, bool publishing) {
@@ -30,9 +33,8 @@ static void tick(struct device *device, bool publishing) {
   if (atomic_exchange(&device->shed_owed, false)) pool_shed(pool);
   pool_tick(pool);
   if (!publishing) return;
-  bool has_spare = gauge_read(&pool->cache.idle) || gauge_read(&pool->arena.pages.spare);
-  if (has_spare && neighbours_waiting(&device->card)) (void)pool_release(pool, UINT64_MAX);
-  publish(device);
+  if (neighbours_waiting(&device->card)) make_room(device);
+  device_publish(device);
 }
 
 static void *tick_until_exit(void *unused) {
@@ -63,7 +65,7 @@ static void at_exit(void) {
   explain_finish();
   /* A tick that is stuck may hold the locks that the counters need. */
   if (!ticking) {
-    for (struct device *device = devices(); device; device = device->next) publish(device);
+    for (struct device *device = devices(); device; device = device->next) device_publish(device);
     stats_write(STATS_EXIT);
   }
   neighbours_finish();

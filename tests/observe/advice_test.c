@@ -79,8 +79,9 @@ Test(advice, a_limit_rises_to_what_the_card_can_give) {
   struct failure failure = crowded_card();
   failure.over_limit = true;
   failure.card.limit = 6 * GIB;
+  failure.asked = failure.free;
   expect(&failure, CURE_LIMIT, "GPUSHIM_LIMIT=6656M");
-  failure.free = GIB / 4;
+  failure.free = GIB;
   expect(&failure, CURE_SPILL, "GPUSHIM_SPILL=16G");
 }
 
@@ -99,7 +100,7 @@ Test(advice, our_own_memory_is_not_taken_for_a_neighbours) {
   processes = (struct nvml_processes){1, {{PID + 1000, 14 * GIB}}};
   expect(&failure, CURE_SPILL, "GPUSHIM_SPILL=16G");
   processes.count = 0;
-  failure.forwarded = 9 * GIB;
+  failure.counters.held += 9 * GIB;
   expect(&failure, CURE_SPILL, "GPUSHIM_SPILL=16G");
 }
 
