@@ -32,7 +32,7 @@ static uint64_t pick_size(const struct device *device) {
 
 static CUresult request(struct block *block, bool by_name) {
   CUstream stream = enter(block->place);
-  if (block->owner) return cuMemAlloc(&block->address, block->bytes);
+  if (!block->pool) return cuMemAlloc(&block->address, block->bytes);
   return by_name
              ? cuMemAllocFromPoolAsync(&block->address, block->bytes, block->pool->handle, stream)
              : cuMemAllocAsync(&block->address, block->bytes, stream);
@@ -121,9 +121,12 @@ static void *free_from_context(void *argument) {
 static void release(struct block *block) {
   CUstream stream = verify(block);
   bool ordered = block->owner ? one_in(8) : !one_in(8);
+  /* Any device's stream may free a stream-ordered block. */
+  if (ordered && !block->owner && !capturing && one_in(10))
+    stream = move_block(block, pick_place(pick_device(), NULL));
   tell("  block %" PRIu64 " is freed %s, context %td stream %zu", block->serial,
-       ordered ? "in order" : "plainly", block->place.context - block->device->contexts,
-       block->place.stream);
+       ordered ? "in order" : "plainly",
+       block->place.context - block->place.context->device->contexts, block->place.stream);
   /* A plain free does not wait for the users of a stream-ordered block. */
   if (!ordered && !block->owner) OK(cuStreamSynchronize(stream));
   struct handover handover = {block->place.context->handle, NULL, block->address};

@@ -55,6 +55,7 @@ static const struct operation {
     OPERATION(free_all_blocks, 5),
     OPERATION(audit_idle_release, 2),
     OPERATION(start_afresh, 1),
+    OPERATION(enable_peer, 2),
 };
 
 /* In memory that is shared with the program's process, so that it outlasts an abort. */

@@ -98,6 +98,16 @@ static void context_close(struct context *context) {
   context->handle = NULL;
 }
 
+/* Blocks that a peer may use are no longer cached. */
+void enable_peer(void) {
+  struct place user = pick_place(pick_device(), NULL);
+  const struct context *owner = pick_place(pick_device(), NULL).context;
+  if (owner->device == user.context->device) return;
+  (void)enter(user);
+  CUresult result = cuCtxEnablePeerAccess(owner->root->handle, 0);
+  if (result != CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED) OK(result);
+}
+
 void toggle_context(void) {
   struct device *device = pick_device();
   size_t kind = below(world.has_green ? CONTEXTS : GREEN);

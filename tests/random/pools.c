@@ -26,7 +26,9 @@ void change_pool(void) {
   struct pool *pool = pick_pool(device);
   const uint64_t amounts[] = {0, 0, world.card / 8, UINT64_MAX};
   int allowed = one_in(2);
-  switch (below(5)) {
+  CUmemAccessDesc access = {{CU_MEM_LOCATION_TYPE_DEVICE, pick_device()->ordinal},
+                            CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
+  switch (below(6)) {
   case 0:
     toggle(device, one_in(3) ? SHAREABLE_POOL : PLAIN_POOL);
     break;
@@ -41,6 +43,9 @@ void change_pool(void) {
   case 3:
     OK(cuMemPoolSetAttribute(pool->handle, CU_MEMPOOL_ATTR_REUSE_ALLOW_INTERNAL_DEPENDENCIES,
                              &allowed));
+    break;
+  case 4:
+    OK(cuMemPoolSetAccess(pool->handle, &access, 1));
     break;
   default:
     OK(cuMemPoolTrimTo(pool->handle, PICK(amounts)));

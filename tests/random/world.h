@@ -91,6 +91,7 @@ CUstream move_block(struct block *block, struct place to);
 void finish_all_work(void);
 void synchronize(void);
 void replace_stream(void);
+void enable_peer(void);
 void toggle_context(void);
 
 /* blocks.c */

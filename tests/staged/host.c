@@ -114,7 +114,7 @@ WRAP(int, pthread_create,
 
 WRAP(int, clock_gettime, (clockid_t clock, struct timespec *time)) {
   if (clock != CLOCK_MONOTONIC) return __real_clock_gettime(clock, time);
-  uint64_t ns = now += READING;
+  uint64_t ns = atomic_fetch_add(&now, READING);
   *time = (struct timespec){(time_t)(ns / SECOND), (long)(ns % SECOND)};
   return 0;
 }
