@@ -49,6 +49,18 @@ void audit_new_block(const struct block *block) {
   AT_MOST(live_bytes(block->device) + block->bytes, world.capacity + world.spill);
 }
 
+/* Where the block cache is alone, all that is held is its own. It has just had its chance to evict,
+ * and can pass its bound only with memory that is not idle. */
+void audit_cache_bound(const struct device *device) {
+  if (world.ordered_percent || world.spill || world.postponing) return;
+  uint64_t uncached = 0;
+  EACH_BLOCK(block, device) uncached += block->in_green ? block->bytes + PAGE : 0;
+  struct gpushim_counters counters = counters_of(device);
+  if (counters.idle)
+    AT_MOST(counters.held, counters.pending + device->peak_live + device->peak_live / 4 +
+                               world.card / 50 + uncached + PAGE);
+}
+
 void audit_refusal(const struct device *device, uint64_t bytes) {
   AT_LEAST(pinned_bytes(device) + bytes + DRIVER_CHUNK, world.capacity);
 }
@@ -70,10 +82,6 @@ static void audit_counters(const struct device *device) {
   BETWEEN(counters.peak_spilled, counters.spilled, world.spill);
   AT_MOST(counters.live + counters.idle, counters.held + counters.spilled);
   AT_MOST(counters.held, taken_from(device->ordinal) + counters.pending);
-  /* Where the block cache is alone, all that is held is its own. Each block is rounded to pages. */
-  if (!world.ordered_percent && !world.spill)
-    AT_MOST(counters.held, device->peak_live / 4 * 5 + world.card / 50 + counters.pending +
-                               world.slots * PAGE + world.card / 100);
 }
 
 static void audit_room(struct device *device) {

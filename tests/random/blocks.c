@@ -69,7 +69,9 @@ void allocate_block(void) {
         !world.pooling || !device->has_pages || block.pool == &device->pools[SHAREABLE_POOL];
   } else {
     block.owner = block.place.context->root;
+    block.in_green = block.place.context->green;
   }
+  uint64_t asked = sim_calls("cuMemAlloc");
   CUresult result = request(&block, by_name);
   tell("  block %" PRIu64 ": %" PRIu64 " bytes at %#llx, device %d context %td stream %zu pool %td",
        block.serial, block.bytes, block.address, device->ordinal,
@@ -85,6 +87,7 @@ void allocate_block(void) {
   *slot = block;
   device->allocations++;
   if (live_bytes(device) > device->peak_live) device->peak_live = live_bytes(device);
+  if (!block.in_green && sim_calls("cuMemAlloc") > asked) audit_cache_bound(device);
   CUstream stream = enter(block.place);
   if (world.fill >= 0)
     OK(sim_check(stream, block.address, block.bytes, (uint8_t)world.fill, block.serial));

@@ -49,6 +49,7 @@ struct block {
   struct context *owner; /* of a plain block; null for a stream-ordered one */
   struct pool *pool;     /* null for a plain block, and once the pool is destroyed */
   bool in_chunks;        /* it may be from one of the driver's pools */
+  bool in_green;         /* it was asked for in a green context, where nothing is cached */
   struct place place;    /* all its pending work comes before the end of this stream */
 };
 
@@ -112,6 +113,8 @@ void change_pool(void);
 
 uint64_t live_bytes(const struct device *device);
 void audit_new_block(const struct block *block);
+/* After the driver has made a new block for the cache. */
+void audit_cache_bound(const struct device *device);
 void audit_refusal(const struct device *device, uint64_t bytes);
 void audit_accounts(void);
 /* Waits out GPUSHIM_IDLE, and requires the unused memory to have gone back. */
