@@ -96,6 +96,8 @@ static void note_runs(uint64_t runs) {
 }
 
 static int status_of_run(void (*scenario)(void), uint64_t nth) {
+  /* The deadline is for each run, however many there are. */
+  alarm(2 * RUN_DEADLINE_S);
   pid_t child = fork();
   if (!child) run(scenario, nth);
   return wait_for(child);
