@@ -231,7 +231,7 @@ void output_close(struct output *output) {
 
 void output_after_fork(struct output *output) {
   release(output);
-  output->is_forked = output->variable != NULL;
+  output->is_forked = true;
   output->failed = false;
   *output->temporary = '\0';
   *output->path = '\0';
