@@ -46,6 +46,9 @@ CUresult hook_cuMemMap(CUdeviceptr address, size_t bytes, size_t offset,
                        CUmemGenericAllocationHandle handle, unsigned long long flags) {
   if (device_of_arena_address(address)) return CUDA_ERROR_INVALID_VALUE;
   CUresult result = map(address, bytes, offset, handle, flags);
+  /* An allocator creates a run of pages and maps it only once it has them all, so a retry that has
+   * got some pages is not yet over. */
+  if (result == CUDA_SUCCESS) rescue_note_success();
   for (struct device *device = devices(); device && result == CUDA_SUCCESS; device = device->next)
     ledger_map(&device->pool.ledger, address, bytes, handle);
   return result;
