@@ -31,11 +31,8 @@ class Asker(ctypes.Structure):
 
 
 hooks = ctypes.CDLL(os.environ["TEST_HOOKS"])
-hooks.hook_last_asker.restype = ctypes.POINTER(Asker)
-hooks.hook_library_name.restype = ctypes.c_char_p
-hooks.hook_entered.restype = hooks.hook_last_asked.restype = ctypes.c_bool
+hooks.hook_entered.restype = ctypes.c_bool
 hooks.hook_free.argtypes = [ctypes.c_uint64]
-hooks.hook_configure.argtypes = [ctypes.c_uint64, ctypes.c_int, ctypes.c_bool]
 
 
 def load(name):
@@ -57,6 +54,7 @@ def chain(*names, hook="hook_allocate", hold_gil=False):
 
 
 def asker():
+    hooks.hook_last_asker.restype = ctypes.POINTER(Asker)
     last = hooks.hook_last_asker().contents
     return last.library.decode(), last.framework, last.retries
 

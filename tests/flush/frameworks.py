@@ -15,6 +15,10 @@ from fakes import C10, CUBLAS, CUDART, CUPY, NONE, NUMBA, TORCH, asker, chain, h
 
 CASES = {}
 
+hooks.hook_library_name.restype = ctypes.c_char_p
+hooks.hook_last_asked.restype = ctypes.c_bool
+hooks.hook_configure.argtypes = [ctypes.c_uint64, ctypes.c_int, ctypes.c_bool]
+
 
 def case(function):
     CASES[function.__name__] = function

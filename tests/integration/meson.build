@@ -2,10 +2,14 @@
 fs = import('fs')
 guest_settings = {'include_directories': root_include, 'dependencies': [cuda_headers, libdl]}
 
+framework_runtime = shared_library('cudart-frameworks', 'guests/framework_runtime.c',
+  dependencies: sim_dep)
 guests = [
   shared_library('chain-a', 'guests/chain.c', kwargs: guest_settings),
   shared_library('chain-b', 'guests/chain.c', kwargs: guest_settings),
   shared_library('plugin', 'guests/plugin.c', dependencies: sim_dep),
+  framework_runtime,
+  flush_relays['cudart'],
 ]
 
 shared_runtime = ''
@@ -26,6 +30,10 @@ locations.set_quoted('LIBRARY_FOLDERS', ':'.join(
   fs.parent(libgpushim.full_path()), fs.parent(sim_driver.full_path()), meson.current_build_dir()))
 locations.set_quoted('SHARED_RUNTIME', shared_runtime)
 locations.set_quoted('STATIC_RUNTIME', static_runtime)
+locations.set_quoted('FRAMEWORK_RUNTIME', framework_runtime.full_path())
+locations.set_quoted('FRAMEWORK_RELAY', flush_relays['cudart'].full_path())
+locations.set_quoted('GPUSHIM_COMMAND', gpushim_command.full_path())
+locations.set_quoted('SOURCE_FOLDER', meson.current_source_dir())
 configure_file(output: 'locations.h', configuration: locations)
 
 runner = static_library('runner', 'harness/case.c', 'harness/runner.c',
@@ -35,21 +43,30 @@ runner_dep = declare_dependency(link_whole: runner, include_directories: root_in
 
 case_programs = {
   'integration': executable('cases', 'harness/program.c',
+    'harness/kinds.c', 'harness/peer.c', 'harness/text.c',
     'arena.c',
     'cache.c',
+    'command.c',
     'devices.c',
     'edges.c',
+    'explanation.c',
+    'files.c',
     'fill.c',
+    'flush.c',
     'free.c',
     'graphs.c',
     'hoarding.c',
     'ladder.c',
+    'limit.c',
     'lookup.c',
+    'neighbours.c',
     'options.c',
     'pools.c',
     'process.c',
     'sharing.c',
     'sizing.c',
+    'spill.c',
+    'stitch.c',
     'streams.c',
     dependencies: [runner_dep, sim_dep]),
   'unlinked': executable('unlinked-cases', 'unlinked.c', dependencies: runner_dep),
@@ -57,7 +74,7 @@ case_programs = {
 
 foreach name, program : case_programs
   test(name, program, suite: 'integration', protocol: 'tap', timeout: 300,
-    depends: [libgpushim, sim_driver, guests])
+    depends: [libgpushim, gpushim_command, sim_driver, guests])
 endforeach
 
 # A sanitized library needs the sanitizers' own.

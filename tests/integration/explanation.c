@@ -1,0 +1,112 @@
+/* A failure explains itself, and the option that it names lets the same job finish. */
+#include "tests/integration/harness/peer.h"
+#include "tests/integration/harness/text.h"
+
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+/* Runs a HELPER case that must run out of memory, and returns what it printed. */
+static const char *explanation_of(const char *job) {
+  const char *text = output_of(EXIT_FAILURE, HELPER_COMMAND(job));
+  AT_MOST(occurrences(text, "gpushim: "), 14);
+  return text;
+}
+
+static void follow_advice(const char *explanation, const char *variable) {
+  const char *value = after(explanation, formatted("cure:    %s=", variable));
+  setenv(variable, formatted("%.*s", (int)strcspn(value, " "), value), 1);
+}
+
+CASE(grow_a_little_past_the_card, HELPER) {
+  start();
+  for (int i = 0; i < 17; i++) use(take(GIB, NULL), GIB, NULL);
+  OK(cuCtxSynchronize());
+}
+
+CASE(grow_to_half_the_card, HELPER) {
+  start();
+  for (int i = 0; i < 8; i++) take(GIB, NULL);
+}
+
+CASE(a_job_that_is_too_large_is_cured_by_spilling, POOLING, BOTH_STORES) {
+  const char *text = explanation_of("grow_a_little_past_the_card");
+  HOLDS(text, "1.0 GiB asked (1073741824 bytes); 16.0 GiB live");
+  HOLDS(text, in_arena() ? "cuMemAllocAsync from cases" : "cuMemAlloc from cases");
+  HOLDS(text, "live in cases 16.0 GiB");
+  HOLDS(text, "wait off, spill off");
+  HOLDS(text, "a ceiling");
+  follow_advice(text, "GPUSHIM_SPILL");
+  output_of(0, HELPER_COMMAND("grow_a_little_past_the_card"));
+}
+
+CASE(a_spill_that_is_too_small_is_raised, POOL, .env = {"GPUSHIM_SPILL=512M"}, BOTH_STORES) {
+  follow_advice(explanation_of("grow_a_little_past_the_card"), "GPUSHIM_SPILL");
+  output_of(0, HELPER_COMMAND("grow_a_little_past_the_card"));
+}
+
+CASE(a_limit_that_is_too_low_is_raised, PRELOADED, .env = {"GPUSHIM_LIMIT=4G"}, BOTH_STORES) {
+  follow_advice(explanation_of("grow_to_half_the_card"), "GPUSHIM_LIMIT");
+  output_of(0, HELPER_COMMAND("grow_to_half_the_card"));
+}
+
+CASE(a_crowded_card_is_cured_by_waiting, POOL | RESCUE, .env = {SHARED_CARD}, .talks = true,
+     BOTH_STORES) {
+  struct peer holder = peer_start(WITHOUT_GPUSHIM);
+  peer_take(holder, 12 * GIB);
+  const char *text = explanation_of("grow_to_half_the_card");
+  HOLDS(text, "others:  12.0 GiB in other processes");
+  follow_advice(text, "GPUSHIM_WAIT");
+  pid_t job = fork();
+  if (!job) exec_helper("grow_to_half_the_card");
+  EVENTUALLY(waiters() == 1);
+  peer_end(holder);
+  EQUAL(wait_for(job), 0);
+}
+
+CASE(waiting_is_not_advised_where_it_would_be_skipped, POOL, .env = {SHARED_CARD},
+     .says = "cure:    GPUSHIM_SPILL", .each = {"GPUSHIM_LIMIT=6G", "GPUSHIM_LIMIT=7G"}) {
+  CUdeviceptr block = 0;
+  peer_take(peer_start(WITHOUT_GPUSHIM), 15 * GIB + GIB / 2);
+  start();
+  REFUSED(cuMemAlloc(&block, 7 * GIB + 2 * MIB), OUT_OF_MEMORY);
+}
+
+CASE(allocate_behind_slow_frees, HELPER) {
+  start();
+  crowd_with_pending_frees(new_stream());
+  allocate(10 * GIB);
+}
+
+CASE(a_drain_that_is_too_short_is_raised, POOL | RESCUE,
+     .each = {"GPUSHIM_DRAIN_TIMEOUT=0", "GPUSHIM_DRAIN_TIMEOUT=1ms"}) {
+  follow_advice(explanation_of("allocate_behind_slow_frees"), "GPUSHIM_DRAIN_TIMEOUT");
+  output_of(0, HELPER_COMMAND("allocate_behind_slow_frees"));
+}
+
+CASE(no_option_is_named_if_none_would_help, POOL, .says = "no option would help") {
+  CUmodule module = NULL;
+  start();
+  REFUSED(cuModuleLoadData(&module, SIM_IMAGE "17G"), OUT_OF_MEMORY);
+}
+
+CASE(fill_the_card_and_load_a_module, HELPER) {
+  CUmodule module = NULL;
+  start();
+  allocate(CARD - 2 * MIB);
+  OK(cuModuleLoadData(&module, SIM_IMAGE "64M"));
+}
+
+CASE(a_module_that_finds_no_room_is_cured_by_spilling_blocks, POOL) {
+  follow_advice(explanation_of("fill_the_card_and_load_a_module"), "GPUSHIM_SPILL");
+  output_of(0, HELPER_COMMAND("fill_the_card_and_load_a_module"));
+}
+
+CASE(a_search_for_the_largest_size_is_not_a_flood, POOL, .says = "out of memory") {
+  CUdeviceptr block = 0;
+  start();
+  allocate(8 * GIB);
+  for (size_t bytes = CARD; cuMemAlloc(&block, bytes) != CUDA_SUCCESS; bytes -= 64 * MIB) continue;
+  AT_MOST(logged(""), 14);
+  _exit(EXIT_SUCCESS);
+}

@@ -1,0 +1,152 @@
+/* gpushim.h, and the step that asks other caches in the process to empty themselves. */
+#include "tests/integration/harness/counters.h"
+#include "tests/integration/harness/kinds.h"
+#include "tests/integration/harness/text.h"
+#include "tests/integration/locations.h"
+
+#include <stdatomic.h>
+#include <stdlib.h>
+
+#define FLUSHED .says = "by emptying other caches"
+
+struct cache {
+  struct piece piece;
+  _Atomic int calls, device;
+  _Atomic uint64_t asked;
+};
+
+static void empty(int device, uint64_t bytes, void *user) {
+  struct cache *cache = user;
+  CUdevice current = -1;
+  OK(cuCtxGetDevice(&current));
+  EQUAL(current, device);
+  cache->device = device;
+  cache->asked = bytes;
+  if (!cache->calls++) piece_give(&cache->piece);
+}
+
+static uint64_t keep(struct cache *cache, size_t bytes) {
+  OK(piece_take(&cache->piece, bytes));
+  uint64_t handle = gpushim_add_reclaim_callback(empty, cache);
+  EXPECT(handle);
+  return handle;
+}
+
+CASE(the_header_does_nothing_without_the_hooks, BARE | OFF) {
+  struct gpushim_counters none;
+  start();
+  allocate(MIB);
+  EXPECT(!gpushim_active() && !gpushim_add_reclaim_callback(empty, NULL));
+  EXPECT(!gpushim_trim(GPUSHIM_ALL_DEVICES) && !gpushim_read_counters(0, &none));
+}
+
+CASE(the_header_works_before_cuda_starts, POOL) {
+  struct gpushim_counters none;
+  EXPECT(gpushim_active() && !gpushim_read_counters(0, &none) && !gpushim_trim(0));
+  EXPECT(gpushim_remove_reclaim_callback(gpushim_add_reclaim_callback(empty, NULL)));
+  EQUAL(sim_calls("cuInit"), 0);
+}
+
+CASE(a_callback_frees_every_kind, POOL | RESCUE, FLUSHED, EVERY_KIND) {
+  struct cache cache = {0};
+  start();
+  keep(&cache, 3 * GIB);
+  allocate(CARD - GIB);
+  EXPECT(cache.calls == 1 && cache.device == 0 && cache.asked == CARD - GIB);
+  EQUAL(counters().rescues, 1);
+}
+
+CASE(a_callback_is_told_the_device, POOL, .env = {"SIM_DEVICES=2"}, FLUSHED) {
+  struct cache cache = {0};
+  CUmodule module = NULL;
+  start();
+  use_device(1);
+  keep(&cache, CARD - GIB);
+  OK(cuModuleLoadData(&module, SIM_IMAGE "2G"));
+  EXPECT(cache.device == 1 && cache.asked == 0);
+}
+
+CASE(a_job_that_fits_after_a_flush_spills_nothing, POOLING, .env = {"GPUSHIM_SPILL=4G"}, FLUSHED,
+     .each = {"GPUSHIM_LIMIT=none", "GPUSHIM_LIMIT=12G"}) {
+  struct cache cache = {0};
+  start();
+  keep(&cache, 8 * GIB);
+  allocate(9 * GIB);
+  EQUAL(counters().peak_spilled, 0);
+}
+
+CASE(a_callback_is_not_asked_if_off_or_removed, POOL, .says = "out of memory",
+     .each = {"GPUSHIM_FLUSH=off", "REMOVE=yes"}) {
+  struct cache cache = {0};
+  CUdeviceptr block = 0;
+  start();
+  uint64_t handle = keep(&cache, 8 * GIB);
+  if (getenv("REMOVE")) EXPECT(gpushim_remove_reclaim_callback(handle));
+  REFUSED(cuMemAlloc(&block, 9 * GIB), OUT_OF_MEMORY);
+  EQUAL(cache.calls, 0);
+}
+
+CASE(a_callback_that_is_stuck_has_a_deadline, POOL, .env = {"GPUSHIM_DRAIN_TIMEOUT=50ms"},
+     .says = "out of memory") {
+  static struct cache cache;
+  CUdeviceptr block = 0;
+  start();
+  keep(&cache, 8 * GIB);
+  OK(sim_parked(new_stream(), cache.piece.address, 8 * GIB, GATE));
+  REFUSED(cuMemAlloc(&block, 9 * GIB), OUT_OF_MEMORY);
+  sim_open(GATE);
+  EVENTUALLY(counters().live == 0);
+  allocate(9 * GIB);
+}
+
+static void ask_for_more(int device, uint64_t bytes, void *user) {
+  CUdeviceptr block = 0;
+  REFUSED(cuMemAlloc(&block, bytes), OUT_OF_MEMORY);
+  empty(device, bytes, user);
+}
+
+CASE(a_callback_may_run_out_itself, POOL, FLUSHED) {
+  struct cache cache = {0};
+  start();
+  OK(piece_take(&cache.piece, 8 * GIB));
+  EXPECT(gpushim_add_reclaim_callback(ask_for_more, &cache));
+  allocate(9 * GIB);
+  EQUAL(cache.calls, 1);
+}
+
+CASE(counters_follow_a_block_until_it_is_trimmed, POOL, .env = {"GPUSHIM_IDLE=never"}) {
+  start();
+  CUstream stream = new_stream();
+  CUdeviceptr plain = allocate(64 * MIB);
+  CUdeviceptr ordered = allocate_on(128 * MIB, stream);
+  EQUAL(counters().size, sizeof(struct gpushim_counters));
+  EQUAL(counters().live, 192 * MIB);
+  OK(cuMemFree(plain));
+  OK(sim_parked(stream, ordered, 128 * MIB, GATE));
+  OK(cuMemFreeAsync(ordered, stream));
+  struct gpushim_counters freed = counters();
+  EXPECT(freed.live == 0 && freed.pending == 128 * MIB && freed.idle == 64 * MIB);
+  EXPECT(freed.allocations == 2 && freed.frees == 2 && freed.held == taken_from(0));
+  EQUAL(gpushim_trim(1), 0);
+  EQUAL(gpushim_trim(0), 64 * MIB);
+  sim_open(GATE);
+  OK(cuStreamSynchronize(stream));
+  EVENTUALLY(counters().pending == 0);
+  EQUAL(gpushim_trim(GPUSHIM_ALL_DEVICES), 128 * MIB);
+  EQUAL(taken_from(0), 0);
+  EQUAL(counters().peak_held, 192 * MIB);
+}
+
+CASE(frameworks_in_python, POOL,
+     .each = {"SCENE=one_cache_starves_another", "SCENE=a_retry_that_cures_is_quiet",
+              "SCENE=a_retry_spills_only_if_it_must", "SCENE=a_retry_waits_only_if_it_must",
+              "SCENE=a_real_failure_is_explained_once", "SCENE=flush_is_advised_when_off",
+              "SCENE=an_allocator_without_a_retry_gets_every_step",
+              "SCENE=a_run_of_pages_is_retried_as_a_whole"}) {
+  if (is_sanitized()) skip("the interpreter has no sanitizer");
+  setenv("PYTHONPATH", SOURCE_FOLDER "/../flush", 1);
+  setenv("TEST_HOOKS", FRAMEWORK_RUNTIME, 1);
+  setenv("TEST_RELAY", FRAMEWORK_RELAY, 1);
+  setenv("TEST_SITE", "site", 1);
+  output_of(0, "python3", "-B", SOURCE_FOLDER "/guests/frameworks.py");
+}

@@ -1,0 +1,108 @@
+"""Stand-in frameworks on a 16 GiB card, under the real library. SCENE names the function to run.
+
+The library reads its options at the first use of CUDA, so a scene can still set them.
+"""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import fakes
+from fakes import C10, CUBLAS, CUDART, chain
+
+GIB = 1 << 30
+LOG = Path("log")
+
+
+def log():
+    return LOG.read_text() if LOG.exists() else ""
+
+
+def one_cache_starves_another():
+    torch, cupy = fakes.torch(), fakes.cupy()
+    pending, numba_allocate, _ = fakes.numba()
+    torch.keep(15 * GIB)
+    cupy.keep(14 * GIB)
+    assert numba_allocate(13 * GIB)
+    pending.append(13 * GIB)
+    torch.keep(12 * GIB)
+    assert chain(CUBLAS)(11 * GIB)
+    assert not (torch.cached or cupy.cached or pending)
+    assert log().count("by emptying other caches") == 1 and "out of memory" not in log()
+
+
+def a_retry_that_cures_is_quiet():
+    for cache in fakes.torch(), fakes.cupy():
+        for _ in range(2):
+            cache.keep(10 * GIB)
+            assert cache.malloc(9 * GIB)
+            fakes.hooks.hook_free(9 * GIB)
+    assert not log()
+
+
+def a_retry_spills_only_if_it_must():
+    os.environ["GPUSHIM_SPILL"] = "4G"
+    torch = fakes.torch()
+    torch.keep(8 * GIB)
+    assert torch.malloc(9 * GIB) and not log()
+    assert torch.malloc(8 * GIB) and "by spilling" in log()
+
+
+def a_retry_waits_only_if_it_must():
+    os.environ.update(GPUSHIM_WAIT="5m", SIM_SHARED="card")
+    holding = f"""
+import fakes, pathlib, time
+print(fakes.chain()({6 * GIB}), flush=True)
+log = pathlib.Path("{LOG}")
+while not log.exists():
+    time.sleep(0.01)
+"""
+    with subprocess.Popen([sys.executable, "-Bc", holding], stdout=subprocess.PIPE) as neighbour:
+        assert neighbour.stdout.readline() == b"1\n"
+        torch = fakes.torch()
+        torch.keep(6 * GIB)
+        assert torch.malloc(7 * GIB) and not log()
+        assert torch.malloc(7 * GIB) and "by waiting for other processes" in log()
+
+
+def a_real_failure_is_explained_once():
+    torch = fakes.torch()
+    assert torch.malloc(10 * GIB) and chain(CUBLAS)(GIB)
+    assert not torch.malloc(8 * GIB)
+    assert log().count("out of memory") == 1 and "another failure" not in log()
+    assert "cuMemAlloc from PyTorch" in log()
+    assert "live in PyTorch 10.0 GiB, libcublas 1.0 GiB" in log()
+
+
+def flush_is_advised_when_off():
+    os.environ["GPUSHIM_FLUSH"] = "off"
+    torch = fakes.torch()
+    torch.keep(15 * GIB)
+    assert not chain(CUBLAS)(2 * GIB) and not torch.flushes
+    assert "GPUSHIM_FLUSH=on" in log()
+
+
+def an_allocator_without_a_retry_gets_every_step():
+    os.environ.update(GPUSHIM_SPILL="4G", PYTORCH_NO_CUDA_MEMORY_CACHING="1")
+    assert fakes.torch().ask(17 * GIB)
+
+
+def a_run_of_pages_is_retried_as_a_whole():
+    torch = fakes.torch()
+    for size in 13, 2:
+        assert chain()(size * GIB)
+    torch.ask = chain(C10, CUDART, hook="hook_grow")
+    for cached, size in (2, 3), (13, 10):
+        torch.cached = cached * GIB
+        assert torch.malloc(size * GIB)
+    assert not log()
+    assert not torch.malloc(12 * GIB)
+    assert log().count("out of memory") == 1
+
+
+os.environ["GPUSHIM_LOG_FILE"] = str(LOG)
+try:
+    globals()[os.environ["SCENE"]]()
+finally:
+    print(log())

@@ -1,0 +1,45 @@
+/* A stream-ordered request is met from scattered pending pages, and the host does not wait. */
+#include "tests/integration/harness/counters.h"
+#include "tests/integration/harness/program.h"
+
+#define RESCUED_AT_ONCE .says = "with memory whose frees are still queued"
+
+CASE(scattered_pages_are_stitched_while_kernels_are_parked, POOLING, RESCUED_AT_ONCE,
+     .each = {"STREAM=same", "STREAM=other"}) {
+  start();
+  struct crowd crowd = crowd_card(new_stream());
+  CUstream stream = setting_is("STREAM", "same") ? crowd.stream : new_stream();
+  /* Every other one, so that no two lie side by side. */
+  for (size_t i = 0; i < crowd.pairs; i += 2) free_behind(&crowd, i, i + 1, GATE);
+  CUdeviceptr block = allocate_on(6 * GIB, stream);
+  use(block, 6 * GIB, stream);
+  EQUAL(sim_retire_all(), 0);
+  sim_open(GATE);
+  OK(cuCtxSynchronize());
+  expect_survivors(&crowd);
+  AT_MOST(counters().held, taken_from(0));
+
+  OK(cuMemFreeAsync(block, stream));
+  for (size_t i = 0; i < crowd.pairs; i++) {
+    if (i % 2) OK(cuMemFreeAsync(crowd.temporaries[i], stream));
+    OK(cuMemFreeAsync(crowd.survivors[i], stream));
+  }
+  OK(cuCtxSynchronize());
+  gpushim_trim(0);
+  EQUAL(sim_count_objects().mappings, 0);
+  EQUAL(taken_from(0), 0);
+}
+
+CASE(stitched_pages_are_counted_once_and_not_spilled, POOL,
+     .env = {"GPUSHIM_LIMIT=8G", "GPUSHIM_SPILL=4G"}, RESCUED_AT_ONCE) {
+  struct crowd crowd = {.pairs = 8};
+  start();
+  crowd.stream = new_stream();
+  for (size_t i = 0; i < crowd.pairs; i++) crowd.temporaries[i] = allocate_on(GIB, crowd.stream);
+  for (size_t i = 0; i < crowd.pairs; i += 2) free_behind(&crowd, i, i + 1, GATE);
+  use(allocate_on(4 * GIB, crowd.stream), 4 * GIB, crowd.stream);
+  EQUAL(counters().peak_held, 8 * GIB);
+  EQUAL(counters().peak_spilled, 0);
+  sim_open(GATE);
+  OK(cuCtxSynchronize());
+}
