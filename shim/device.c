@@ -49,6 +49,11 @@ static bool arena_can_work(CUdevice ordinal) {
          granularity && SLOT_BYTES % granularity == 0;
 }
 
+static bool driver_has_host_pages(void) {
+  int version = 0;
+  return driver()->cuDriverGetVersion(&version) != CUDA_SUCCESS || version >= 12020;
+}
+
 static bool describe_card(CUdevice ordinal, struct card *card) {
   size_t total = 0;
   CUuuid uuid;
@@ -77,11 +82,12 @@ static struct device *create(CUdevice ordinal) {
   /* Without stream-ordered frees, a cached block could not go back while kernels run. */
   device->caches = options.mode == MODE_POOL && has_pools;
   device->has_arena = device->caches && has_pages && arena_can_work(ordinal);
-  uint64_t spill = device->has_arena ? amount_bytes(options.spill, card.total) : 0;
-  if (options.spill.value && !device->has_arena)
+  device->can_spill = device->has_arena && driver_has_host_pages();
+  uint64_t spill = device->can_spill ? amount_bytes(options.spill, card.total) : 0;
+  if (options.spill.value && !device->can_spill)
     log_line(LOG_LEVEL_WARN,
              "GPUSHIM_SPILL is ignored on device %d: it needs GPUSHIM_MODE=pool, "
-             "virtual memory management and no `ulimit -v`",
+             "a driver for CUDA 12.2, virtual memory management and no `ulimit -v`",
              ordinal);
   pool_init(&device->pool, &cuda_backend, device,
             (struct pool_settings){.total = card.total,

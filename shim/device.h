@@ -13,6 +13,7 @@ struct device {
   struct device *next;
   bool caches;                              /* cuMemAlloc goes through the block cache */
   bool has_arena;                           /* stream-ordered blocks can come from the arena */
+  bool can_spill;                           /* the arena could take host pages */
   struct memory_pool *_Atomic current_pool; /* null if the driver's is not one that we know */
   _Atomic uint64_t peers;                   /* a bit for each device that may use the arena */
   _Atomic bool shed_owed; /* a wait has ended just before some of the fences did */

@@ -102,8 +102,7 @@ static bool spill_would_leave_room(const struct call *call, const struct failure
   struct device *device = call->device;
   struct totals unspillable = {0};
   ledger_count(&device->pool.ledger, &unspillable);
-  return !call->bytes && device->has_arena && !device->pool.settings.spill &&
-         failure->free < 64 * MIB &&
+  return !call->bytes && !device->pool.settings.spill && failure->free < 64 * MIB &&
          minus(failure->counters.live, unspillable.live) > device->card.total / 2;
 }
 
@@ -126,13 +125,13 @@ static void explain(struct rescue *rescue) {
                             .asked = call->bytes,
                             .library = call->library,
                             .framework = frameworks[rescue_asker(rescue)->framework],
-                            .can_spill = call->spillable,
                             .card = device->card,
                             .counters = device_counters(device),
                             .free = budget_card_room(budget),
                             .neighbours = held_by_neighbours(&device->card),
                             .host_available = cuda_backend.host_room(device)};
-  failure.can_spill |= spill_would_leave_room(call, &failure);
+  failure.can_spill =
+      device->can_spill && (call->spillable || spill_would_leave_room(call, &failure));
   uint64_t under_limit = minus(budget->limit, failure.counters.held);
   failure.over_limit = device->card.limit && call->bytes > under_limit;
   failure.shortfall = minus(call->bytes, lesser(failure.free, under_limit));

@@ -149,8 +149,10 @@ CASE(a_spilled_block_goes_with_its_context, POOL, .env = {SPILLING}, WARNS) {
 }
 
 CASE(a_spill_that_cannot_work_is_announced, POOL, .env = {SPILLING},
-     .each = {"GPUSHIM_MODE=rescue", "SIM_NO_VMM=0"}, .says = "GPUSHIM_SPILL is ignored") {
+     .each = {"GPUSHIM_MODE=rescue", "SIM_NO_VMM=0", "SIM_DRIVER_VERSION=12010"},
+     .says = "GPUSHIM_SPILL is ignored") {
   CUdeviceptr block = 0;
   start();
   REFUSED(cuMemAlloc(&block, CARD + GIB), OUT_OF_MEMORY);
+  EQUAL(logged("no option would help"), 1);
 }
