@@ -118,6 +118,15 @@ CASE(waiters_are_served_in_order, POOL, .env = {PATIENT}, .talks = true, BOTH_ST
   OK(peer_answer(small));
 }
 
+CASE(a_holder_is_not_queued_behind_its_own_waiter, POOL, .env = {PATIENT}, .talks = true) {
+  start();
+  CUdeviceptr held = allocate(percent(50));
+  struct peer waiter = start_waiter(percent(80));
+  OK(cuMemFree(allocate(percent(10))));
+  OK(cuMemFree(held));
+  OK(peer_answer(waiter));
+}
+
 CASE(time_in_the_queue_is_reported, POOL, .env = {PATIENT}, .talks = true) {
   struct peer holder = start_holder(percent(50));
   struct peer large = start_waiter(percent(80));
@@ -167,6 +176,24 @@ CASE(a_killed_process_holds_nobody_up, POOL, .env = {PATIENT}, .talks = true) {
   peer_end(third);
   EQUAL(logged("cannot queue"), 0);
   EQUAL(files_like("gpushim/*"), 0);
+}
+
+CASE(workers_killed_at_any_point_hold_nobody_up, POOL, .env = {PATIENT}, .talks = true,
+     BOTH_STORES) {
+  pid_t workers[12];
+  for (size_t i = 0; i < COUNT(workers); i++) {
+    workers[i] = fork();
+    EXPECT(workers[i] >= 0);
+    if (!workers[i]) exec_helper("need_two_fifths_now_and_then");
+  }
+  for (unsigned i = 0; i < COUNT(workers); i += 2) {
+    sleep_ms(i * i);
+    EXPECT(kill(workers[i], SIGKILL) == 0);
+  }
+  for (size_t i = 0; i < COUNT(workers); i++) {
+    int status = wait_for(workers[i]);
+    EXPECT(status == 0 || (i % 2 == 0 && status == 128 + SIGKILL));
+  }
 }
 
 CASE(a_stopped_waiter_is_passed_over, POOL, .env = {PATIENT}, .talks = true) {
