@@ -151,7 +151,7 @@ static void *resolve_allocator(void *handle) {
 }
 
 void probe_hooks(const char *library) {
-  if (!leads_to(library, "gpushim.h", dlsym(RTLD_DEFAULT, "gpushim_v1_active"))) return;
+  if (!leads_to(library, "the preload", dlsym(RTLD_DEFAULT, "gpushim_v1_active"))) return;
   /* Until the driver is loaded, the library hides its hooks from dlsym. */
   void *handle = dlopen(DRIVER_NAME, RTLD_NOW);
   if (!handle)

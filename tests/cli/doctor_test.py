@@ -52,7 +52,7 @@ class Doctor(CommandTest):
     def test_a_library_that_crashes_or_does_not_load(self):
         self.assertIn("the check crashed", self.doctor(1, STAND_IN_LEAK="crash"))
         self.library.write_text("not a library")
-        self.assertIn("a linked call leads to nothing", self.doctor(1))
+        self.assertIn("the preload leads to nothing", self.doctor(1))
 
     def test_bad_options(self):
         out = self.doctor(
