@@ -11,9 +11,11 @@
 
 /* Untouched pages cost nothing. */
 static char *take_space(size_t length) {
-  static char space[64 * MIB];
+  static const size_t size = 64 * MIB;
+  static char *space;
   static size_t used;
-  EXPECT(length < sizeof space - used);
+  if (!space) space = calloc(size, 1);
+  EXPECT(space && length < size - used);
   char *text = space + used;
   used += length + 1;
   return text;
