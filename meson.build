@@ -34,12 +34,12 @@ subdir('include')
 subdir('pool')
 subdir('shim')
 
-# -Bsymbolic-functions makes a hook's address our own, whoever else defines the name. UCX patches the
+# -Bsymbolic makes a hook's address our own, whoever else defines the name. UCX patches the
 # first instructions of the allocation functions, and cannot move a branch-protection marker. The
 # library is never unloaded, since its thread and its thread-exit handler outlive a dlclose.
 libgpushim = shared_library('gpushim', library_sources,
   c_args: cc.get_supported_arguments('-fcf-protection=none', '-fno-plt'),
-  link_args: ['-Wl,-Bsymbolic-functions', '-Wl,-z,nodelete'],
+  link_args: ['-Wl,-Bsymbolic', '-Wl,-z,nodelete'],
   gnu_symbol_visibility: 'hidden',
   include_directories: root_include,
   dependencies: [cuda_headers, threads, libdl],
