@@ -2,9 +2,7 @@
 #include "tests/integration/harness/counters.h"
 #include "tests/integration/harness/program.h"
 
-#define RESCUED_AT_ONCE .says = "with memory whose frees are still queued"
-
-CASE(scattered_pages_are_stitched_while_kernels_are_parked, POOLING, RESCUED_AT_ONCE,
+CASE(scattered_pages_are_stitched_while_kernels_are_parked, POOLING, .talks = true,
      .each = {"STREAM=same", "STREAM=other"}) {
   start();
   struct crowd crowd = crowd_card(new_stream());
@@ -14,6 +12,7 @@ CASE(scattered_pages_are_stitched_while_kernels_are_parked, POOLING, RESCUED_AT_
   CUdeviceptr block = allocate_on(6 * GIB, stream);
   use(block, 6 * GIB, stream);
   EQUAL(sim_retire_all(), 0);
+  if (stream != crowd.stream) EQUAL(logged("with memory whose frees are still queued"), 1);
   sim_open(GATE);
   OK(cuCtxSynchronize());
   expect_survivors(&crowd);
@@ -31,7 +30,7 @@ CASE(scattered_pages_are_stitched_while_kernels_are_parked, POOLING, RESCUED_AT_
 }
 
 CASE(stitched_pages_are_counted_once_and_not_spilled, POOL,
-     .env = {"GPUSHIM_LIMIT=8G", "GPUSHIM_SPILL=4G"}, RESCUED_AT_ONCE) {
+     .env = {"GPUSHIM_LIMIT=8G", "GPUSHIM_SPILL=4G"}, .talks = true) {
   struct crowd crowd = {.pairs = 8};
   start();
   crowd.stream = new_stream();
