@@ -56,6 +56,7 @@ case_programs = {
     'free.c',
     'graphs.c',
     'hoarding.c',
+    'hooks.c',
     'ladder.c',
     'limit.c',
     'lookup.c',
