@@ -1,3 +1,5 @@
+sanitized = get_option('b_sanitize') != 'none'
+
 subdir('sim')
 subdir('demo')
 subdir('differential')

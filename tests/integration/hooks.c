@@ -284,3 +284,34 @@ CASE(the_old_ways_to_end_a_context_are_seen, ALWAYS, .env = {"GPUSHIM_IDLE=never
   }
   EQUAL(sim_calls("cuMemAlloc"), 2);
 }
+
+static size_t free_under_the_limit(void) {
+  size_t available = 0;
+  OK(cuMemGetInfo(&available, &(size_t){0}));
+  return available;
+}
+
+CASE(arrays_count_by_their_format_and_levels, POOL, .env = {"GPUSHIM_LIMIT=1G"}) {
+  static const struct {
+    CUarray_format format;
+    size_t bytes;
+  } formats[] = {{CU_AD_FORMAT_UNSIGNED_INT8, 1}, {CU_AD_FORMAT_HALF, 2}, {CU_AD_FORMAT_FLOAT, 4}};
+  start();
+  for (size_t i = 0; i < COUNT(formats); i++) {
+    CUmipmappedArray array = NULL;
+    CUDA_ARRAY3D_DESCRIPTOR shape = {4096, 4096, 0, formats[i].format, 2, 0};
+    OK(cuMipmappedArrayCreate(&array, &shape, 2));
+    EQUAL(free_under_the_limit(), GIB - (16 + 4) * MIB * 2 * formats[i].bytes);
+    OK(cuMipmappedArrayDestroy(array));
+    EQUAL(free_under_the_limit(), GIB);
+  }
+}
+
+/* Its lane would otherwise go on recording fences on it. */
+CASE(the_old_way_to_destroy_a_stream_is_seen, PRELOADED, .talks = true) {
+  start();
+  CUstream stream = new_stream();
+  OK(cuMemFreeAsync(allocate_on(MOST_OF_THE_CARD, stream), stream));
+  OK(call_cuStreamDestroy(stream));
+  allocate(MOST_OF_THE_CARD);
+}

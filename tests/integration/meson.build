@@ -79,6 +79,6 @@ foreach name, program : case_programs
 endforeach
 
 # An instrumented library needs more than libc.
-if get_option('b_sanitize') == 'none' and not get_option('b_coverage')
+if not sanitized and not get_option('b_coverage')
   test('linkage', find_program('linkage'), args: libgpushim, suite: 'integration', protocol: 'tap')
 endif

@@ -193,6 +193,28 @@ CASE(each_thread_has_its_own_default_stream, ALWAYS, BOTH_STORES) {
   use_new_blocks(CU_STREAM_PER_THREAD);
 }
 
+static void *use_own_stream(void *context) {
+  OK(cuCtxSetCurrent(context));
+  use_new_blocks(CU_STREAM_PER_THREAD);
+  return NULL;
+}
+
+CASE(two_running_threads_have_different_default_streams, ALWAYS, BOTH_STORES) {
+  CUcontext context = start();
+  free_on_own_stream(context);
+  in_thread(use_own_stream, context);
+}
+
+CASE(two_contexts_have_different_legacy_streams, ALWAYS, .env = {"STORE=arena"}) {
+  CUcontext other = NULL;
+  start();
+  CUdeviceptr block = take(BYTES, NULL);
+  use_slowly(block, NULL);
+  give(block, NULL);
+  OK(context_create(&other, 0, 0));
+  use_new_blocks(NULL);
+}
+
 static uint64_t next_random(uint64_t *state) {
   *state = *state * 6364136223846793005U + 1442695040888963407U;
   return *state >> 33;

@@ -12,4 +12,4 @@ pool_tests = executable('pool-tests', 'arena_test.c', 'cache_test.c', 'capacity_
 test('pool', pool_tests, suite: 'pool', protocol: 'tap', args: ['--tap=-'], timeout: 300)
 
 simulate = executable('simulate', 'program.c', 'simulate.c', dependencies: pool_rig)
-test('simulation', simulate, suite: 'pool', args: ['--seconds', '20'], timeout: 120)
+test('simulation', simulate, suite: 'pool', args: ['--seconds', sanitized ? '10' : '30'], timeout: 120)

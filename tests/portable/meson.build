@@ -1,5 +1,5 @@
 # A sanitizer's runtime would have to be preloaded first.
-if get_option('b_sanitize') != 'none'
+if sanitized
   subdir_done()
 endif
 
