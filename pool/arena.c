@@ -62,6 +62,8 @@ static void issue(struct arena *arena, const struct order *order, struct range *
   if (range->zone != ZONE_SPILL) pages_pin(&arena->pages, range->address, range_bytes(range));
   arena->live += order->bytes;
   arena->allocations++;
+  if (order->rescued && range->backlog && order->bytes > arena->longest_freed)
+    *order->rescued = budget_last_room(arena->budget) < order->bytes;
   account_charge(arena, order);
   if (order->lane) {
     atomic_store_explicit(&order->lane->thread, order->thread, memory_order_relaxed);
@@ -97,6 +99,7 @@ void arena_put(struct arena *arena, struct range *range) {
   (void)index_remove(&arena->blocks, range->address);
   range->account->used -= range->requested;
   arena->live -= range->requested;
+  arena->longest_freed = greater(arena->longest_freed, range->requested);
   if (range->zone != ZONE_SPILL) pages_unpin(&arena->pages, range->address, range_bytes(range));
   if (range->backlog && !fences_have_retired(&range->backlog->fences, range->ticket)) {
     (void)ranges_put(&arena->ranges, range, RANGE_PENDING);

@@ -31,6 +31,7 @@ struct arena {
   struct account *accounts;
   uint32_t intrusions, intruded_at; /* see account_charge */
   uint64_t thrift_paid_at;          /* ns; see stitch_to_save */
+  uint64_t longest_freed;
   uint64_t live, allocations, frees;
   gauge freed; /* bytes that have turned idle or void, or were freed by the driver, so far */
 };
@@ -49,6 +50,9 @@ struct order {
   uint64_t bytes;
   uint64_t headroom; /* to leave free on the card */
   const void *thread;
+  /* If not null, set when the block was put together from several queued frees, and the card had no
+   * room for it. */
+  bool *rescued;
   enum effort effort;
   uint8_t tag;
 };

@@ -24,9 +24,13 @@ uint64_t budget_card_room(struct budget *budget) {
   return room;
 }
 
+static uint64_t ceiling(const struct budget *budget) {
+  return minus(budget->limit, gauge_read(&budget->departing));
+}
+
 uint64_t budget_room(struct budget *budget, uint64_t headroom) {
   return lesser(minus(budget_card_room(budget), headroom),
-                minus(budget->limit, gauge_read(&budget->held)));
+                minus(ceiling(budget), gauge_read(&budget->held)));
 }
 
 uint64_t budget_spill_room(struct budget *budget) {
@@ -38,7 +42,7 @@ bool budget_charge(struct budget *budget, uint64_t bytes, uint64_t headroom) {
   if (headroom && budget_card_room(budget) < plus(bytes, headroom)) return false;
   uint64_t held = gauge_read(&budget->held);
   do {
-    if (bytes > minus(budget->limit, held)) return false;
+    if (bytes > minus(ceiling(budget), held)) return false;
   } while (!atomic_compare_exchange_weak(&budget->held, &held, held + bytes));
   return true;
 }

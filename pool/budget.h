@@ -15,6 +15,7 @@ struct budget {
   uint64_t spill_limit; /* host bytes */
 
   gauge held, peak_held;
+  gauge departing; /* freed through the driver in stream order, and still on the card */
   gauge spilled, peak_spilled;
   gauge taken, returned; /* since the start */
   gauge room;            /* the card's free bytes when last asked, less what was taken since */
@@ -31,6 +32,11 @@ uint64_t budget_card_room(struct budget *budget);
 uint64_t budget_room(struct budget *budget, uint64_t headroom);
 /* What the spill budget and the host allow now. */
 uint64_t budget_spill_room(struct budget *budget);
+
+/* As budget_room, but from the last sample. */
+static inline uint64_t budget_last_room(const struct budget *budget) {
+  return lesser(gauge_read(&budget->room), minus(budget->limit, gauge_read(&budget->held)));
+}
 
 /* Whether the card was nearly full when last seen. Makes no driver call. */
 static inline bool budget_is_crowded(const struct budget *budget) {

@@ -13,6 +13,12 @@ void fences_init(struct fences *fences, const struct backend *backend) {
   lock_init(&fences->lock);
 }
 
+/* `bytes` is negated, modulo 2^64, to take them off. */
+static void count_forwarded(struct fences *fences, uint64_t bytes) {
+  gauge_add(&fences->forwarded, bytes);
+  if (bytes && fences->forwarded_sum) atomic_fetch_add(fences->forwarded_sum, bytes);
+}
+
 static int query(const struct fences *fences, uint64_t ticket) {
   return fences->backend->event_query(fences->queue, fence_of(fences, ticket)->event);
 }
@@ -26,7 +32,7 @@ static int retire(struct fences *fences, uint64_t last) {
     int status = fences->backend->event_settle(fences->queue, fence_of(fences, last)->event);
     if (status != STATUS_OK) return status;
   }
-  gauge_sub(&fences->forwarded, forwarded);
+  count_forwarded(fences, -forwarded);
   atomic_store(&fences->retired, last);
   return STATUS_OK;
 }
@@ -99,7 +105,7 @@ void fences_detach(struct fences *fences) {
   if (atomic_exchange(&fences->open, 0)) fences->sealed++;
   lower_flag(fences);
   atomic_store(&fences->retired, fences->sealed);
-  gauge_set(&fences->forwarded, 0);
+  count_forwarded(fences, -gauge_read(&fences->forwarded));
   fences->open_forwarded = 0;
   for (size_t i = 0; i < fences->capacity; i++)
     if (fences->ring[i].event) fences->backend->event_destroy(fences->queue, fences->ring[i].event);
@@ -117,7 +123,7 @@ uint64_t fences_open(struct fences *fences, uint64_t forwarded) {
     atomic_store(&fences->open, ticket);
   }
   fences->open_forwarded += forwarded;
-  gauge_add(&fences->forwarded, forwarded);
+  count_forwarded(fences, forwarded);
   unlock(&fences->lock);
   return ticket;
 }
@@ -134,7 +140,7 @@ static int record_locked(struct fences *fences, uint64_t forwarded) {
     return status;
   }
   fence->forwarded = fences->open_forwarded + forwarded;
-  gauge_add(&fences->forwarded, forwarded);
+  count_forwarded(fences, forwarded);
   fences->open_forwarded = 0;
   fences->sealed++;
   if (was_open) lower_flag(fences);

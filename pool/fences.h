@@ -20,6 +20,7 @@ struct fences {
   _Atomic uint64_t open; /* the open ticket, or 0 */
   gauge retired;         /* every ticket up to this one has retired */
   gauge forwarded;       /* over all fences that have not retired */
+  gauge *forwarded_sum;  /* if not null, it follows `forwarded` too, and other queues' */
   pthread_mutex_t lock;
   const struct backend *backend;
   struct queue queue;

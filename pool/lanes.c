@@ -31,6 +31,7 @@ static struct lane *find_unused(struct arena *arena) {
 static struct lane *add_lane(struct arena *arena) {
   struct lane *lane = lane_create(arena->budget->backend);
   if (!lane) return NULL;
+  lane->backlog.fences.forwarded_sum = &arena->budget->departing;
   if (arena->lane_count < LAZY_LANES) {
     lane->backlog.fences.flags = &arena->unsealed;
     lane->backlog.fences.flag = UINT64_C(1) << arena->lane_count;

@@ -46,28 +46,30 @@ static bool ran(const struct ladder *ladder, enum step step) {
   return ladder->reports[step].fate == FATE_RAN || ladder->reports[step].fate == FATE_TIMED_OUT;
 }
 
+static const char by_reuse[] = "with memory whose frees are still queued";
+
 /* Null if giving back our own idle memory was enough: the bare driver would have had that. */
 static const char *cure(const struct ladder *ladder) {
   if (ladder->effort == EFFORT_SPILL) return "by spilling to host memory";
   if (ran(ladder, STEP_WAIT)) return "by waiting for other processes";
   if (ran(ladder, STEP_FLUSH)) return "by emptying other caches in this process";
   if (ran(ladder, STEP_DRAIN)) return "by waiting for frees that were still queued";
-  if (ladder->effort == EFFORT_BORROW) return "with memory whose frees are still queued";
+  if (ladder->effort == EFFORT_BORROW) return by_reuse;
   return ladder->trimmed ? "by trimming the driver's pools and graphs" : NULL;
 }
 
-static void report_rescue(const struct rescue *rescue, uint64_t ns) {
+static void report_rescue(const struct call *call, const char *how, uint64_t ns) {
   static atomic_flag said = ATOMIC_FLAG_INIT;
   static atomic_flag said_spill = ATOMIC_FLAG_INIT;
-  const struct call *call = &rescue->call;
-  const char *how = cure(&rescue->ladder);
   if (!how) return;
   int ordinal = call->device->card.ordinal;
   atomic_fetch_add(&call->device->rescues, 1);
   trace_rescue(ordinal, call->function, call->bytes, call->library);
+  char time[32] = "";
+  if (ns) (void)snprintf(time, sizeof time, " in %.1f ms", (double)ns / 1e6);
   log_line(atomic_flag_test_and_set(&said) ? LOG_LEVEL_INFO : LOG_LEVEL_WARN,
-           "rescued %s%s on device %d in %.1f ms, %s", call->function, of_size(call->bytes).text,
-           ordinal, (double)ns / 1e6, how);
+           "rescued %s%s on device %d%s, %s", call->function, of_size(call->bytes).text, ordinal,
+           time, how);
   uint64_t spilled = gauge_read(&call->device->pool.budget.spilled);
   if (spilled && !atomic_flag_test_and_set(&said_spill))
     log_line(LOG_LEVEL_WARN,
@@ -76,6 +78,8 @@ static void report_rescue(const struct rescue *rescue, uint64_t ns) {
              size_text(spilled).text, ordinal,
              size_text(minus(call->device->pool.settings.spill, spilled)).text);
 }
+
+void outcome_report_reuse(const struct call *call) { report_rescue(call, by_reuse, 0); }
 
 static uint64_t held_by_neighbours(const struct card *card) {
   struct neighbour list[NEIGHBOURS_SUMMED];
@@ -158,7 +162,7 @@ void outcome_report(struct rescue *rescue, CUresult result) {
              size_text(report->recovered).text, (double)report->duration / 1e6);
   }
   atomic_fetch_add(&call->device->waited_ns, ns);
-  if (result == CUDA_SUCCESS) report_rescue(rescue, ns);
+  if (result == CUDA_SUCCESS) report_rescue(call, cure(&rescue->ladder), ns);
   bool failed = result == CUDA_ERROR_OUT_OF_MEMORY && !rescue->deferred;
   atomic_fetch_add(&call->device->failures, failed);
   sample_counters(call->device);

@@ -3,6 +3,7 @@
 #include "shim/capture.h"
 #include "shim/flush/api.h"
 #include "shim/holdings.h"
+#include "shim/outcome.h"
 #include "shim/rescue.h"
 #include "shim/stream.h"
 
@@ -146,7 +147,9 @@ static CUresult allocate_uncounted(const struct ordered *call) {
 static CUresult allocate_from(const struct ordered *call, struct memory_pool *pool,
                               struct lane *lane) {
   struct device *device = pool->device;
+  bool rescued = false;
   struct order order = {.lane = lane,
+                        .rescued = &rescued,
                         .account = &pool->account,
                         .bytes = call->bytes,
                         .thread = this_thread(),
@@ -172,6 +175,7 @@ static CUresult allocate_from(const struct ordered *call, struct memory_pool *po
       *call->address = block;
   } while (rescue_again(&rescue, (CUresult)status));
   if (status == STATUS_FULL) *call->address = 0;
+  if (rescued && order.effort == EFFORT_PLAIN) outcome_report_reuse(&rescue.call);
   if (status == STATUS_OK)
     note_allocation(device, TRACE_ORDERED, *call->address, call->bytes, call->library);
   return (CUresult)status;

@@ -79,6 +79,18 @@ CASE(the_limit_runs_the_ladder_for_every_kind, POOL, .env = {LIMITED}, .talks = 
   EQUAL(counters().failures, 0);
 }
 
+CASE(a_queued_free_of_the_drivers_counts_until_it_retires, PRELOADED, .env = {LIMITED},
+     .says = "rescued") {
+  start();
+  CUstream stream = new_stream();
+  CUdeviceptr block = allocate(7 * GIB);
+  OK(sim_parked(stream, block, GIB, GATE));
+  OK(cuMemFreeAsync(block, stream));
+  open_later(GATE, 100);
+  allocate(7 * GIB);
+  AT_MOST(taken_from(0), LIMIT);
+}
+
 CASE(a_refusal_by_the_driver_is_refunded, POOL, .env = {LIMITED}, EVERY_KIND) {
   struct piece piece;
   start();

@@ -12,7 +12,7 @@ CASE(scattered_pages_are_stitched_while_kernels_are_parked, POOLING, .talks = tr
   CUdeviceptr block = allocate_on(6 * GIB, stream);
   use(block, 6 * GIB, stream);
   EQUAL(sim_retire_all(), 0);
-  if (stream != crowd.stream) EQUAL(logged("with memory whose frees are still queued"), 1);
+  EQUAL(logged("with memory whose frees are still queued"), 1);
   sim_open(GATE);
   OK(cuCtxSynchronize());
   expect_survivors(&crowd);
@@ -27,6 +27,16 @@ CASE(scattered_pages_are_stitched_while_kernels_are_parked, POOLING, .talks = tr
   gpushim_trim(0);
   EQUAL(sim_count_objects().mappings, 0);
   EQUAL(taken_from(0), 0);
+}
+
+CASE(a_block_made_of_adjacent_queued_frees_is_a_rescue, POOLING, .says = "rescued") {
+  start();
+  struct crowd crowd = crowd_card(new_stream());
+  free_behind(&crowd, 0, crowd.pairs, GATE);
+  use(allocate_on(6 * GIB, crowd.stream), 6 * GIB, crowd.stream);
+  EQUAL(counters().rescues, 1);
+  sim_open(GATE);
+  OK(cuCtxSynchronize());
 }
 
 CASE(stitched_pages_are_counted_once_and_not_spilled, POOL,

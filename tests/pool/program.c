@@ -53,7 +53,8 @@ static void judge_failure(const struct program *program, uint64_t bytes, bool or
   require(rig->status == STATUS_FULL, "a request fails only for lack of memory");
   model_run(model);
   model_reap(model);
-  uint64_t most = lesser(minus(model->card, model->foreign + model->forwarded), settings->limit);
+  uint64_t most =
+      minus(lesser(minus(model->card, model->foreign), settings->limit), model->forwarded);
   uint64_t room = minus(most, model_pinned_pages(model, false) + model_pinned_blocks(model));
   uint64_t spill_room = minus(settings->spill, model_pinned_pages(model, true));
   bool met = round_up(bytes, SLOT_BYTES) <=

@@ -178,7 +178,8 @@ SIM_API CUresult cuStreamSynchronize(CUstream stream) {
 SIM_API CUresult cuStreamGetId(CUstream stream, unsigned long long *id) {
   ENTER(cuStreamGetId);
   REQUIRE(id);
-  TRY(stream_usable(stream, &stream));
+  CUresult usable = stream_usable(stream, &stream);
+  if (usable != CUDA_ERROR_STREAM_CAPTURE_INVALIDATED) TRY(usable);
   if (stream->capture) {
     (void)capture_refuse(stream->capture, CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED);
     return CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
