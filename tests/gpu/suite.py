@@ -167,6 +167,15 @@ def flush(setup: Setup) -> None:
     execute(command, setup.library, {"GPUSHIM_FLUSH": "on"})
 
 
+def advice(setup: Setup) -> None:
+    command = [*python_program("tests.gpu.torch_programs", ["torch"]), "outgrow"]
+    output = execute(command, setup.library, {}, status=1)
+    cures = re.findall(r"cure: +(GPUSHIM_\w+)=(\S+)", output)
+    if not cures:
+        raise Failed(f"{output}the failure names no option")
+    execute(command, setup.library, dict(cures[-1:]))
+
+
 def all_cases() -> list[Case]:
     """Slow cases come first, so that the quick ones run beside them."""
     return [
@@ -191,4 +200,5 @@ def all_cases() -> list[Case]:
         Case(
             "flush_between_frameworks", None, flush, frozenset({"alone", "beyond", "needs_library"})
         ),
+        Case("advice_cures_torch", None, advice, frozenset({"alone", "beyond", "needs_library"})),
     ]

@@ -72,6 +72,18 @@ def share() -> None:
         sys.exit(f"the child ended with {child.exitcode} and the tensors hold {found}")
 
 
+def outgrow() -> None:
+    """Train beside a tensor that leaves the training too little of the card."""
+    from tests.gpu.training import Training, torch
+
+    training = Training(64, deterministic=False)
+    training.start()
+    ballast = torch.ones(torch.cuda.mem_get_info()[0] - (2 << 30), dtype=torch.uint8, device="cuda")
+    for _ in range(3):
+        print("loss", training.step().item())
+    print("finished", ballast[-1].item())
+
+
 if __name__ == "__main__":
     match sys.argv[1:]:
         case ["train"]:
@@ -80,7 +92,9 @@ if __name__ == "__main__":
             empty_cache()
         case ["share"]:
             share()
+        case ["outgrow"]:
+            outgrow()
         case ["take", size]:
             take(int(size))
         case _:
-            sys.exit("usage: torch_programs.py train | empty_cache | share | take BYTES")
+            sys.exit("usage: torch_programs.py train | empty_cache | share | outgrow | take BYTES")
