@@ -69,7 +69,7 @@ PROGRAM(rescue) {
   if (free_bytes() < 2 * REQUEST) skip("needs 16 GiB of free device memory");
   cudaStream_t stream = new_stream();
   bool again = true;
-  for (int round = 0; round < 3 && again; ++round) {
+  for (int round = 0; round < 4 && again; ++round) {
     Blocks temporaries, kept;
     while (free_bytes() > GiB + GiB / 2) {
       temporaries.push_back(ORDERED(GiB, stream));
@@ -78,6 +78,12 @@ PROGRAM(rescue) {
       fill(kept.back(), MiB, 2, stream);
     }
     OK(cudaStreamSynchronize(stream));
+    // Every other round keeps half of them, so that the freed ones are scattered.
+    Blocks survivors;
+    for (size_t i = 1; round % 2 && i < temporaries.size(); ++i) {
+      survivors.push_back(temporaries[i]);
+      temporaries.erase(temporaries.begin() + long(i));
+    }
     Gate gate(stream);
     for (void *temporary : temporaries) verify(temporary, GiB, 1, stream);
     free_all(Store::ordered, temporaries, stream);
@@ -94,7 +100,9 @@ PROGRAM(rescue) {
       OK(cudaFreeAsync(block, stream));
     }
     for (void *buffer : kept) verify(buffer, MiB, 2, stream);
+    for (void *survivor : survivors) verify(survivor, GiB, 1, stream);
     free_all(Store::ordered, kept, stream);
+    free_all(Store::ordered, survivors, stream);
     OK(cudaStreamSynchronize(stream));
     VERIFIED();
   }

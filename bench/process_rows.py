@@ -48,7 +48,7 @@ def bounded(result: Result, value: float | None, limit: float, unit: str) -> Res
 def rescue(bench: Bench) -> list[Result]:
     runs = measure_both(bench, "rescue")
     result = Result(
-        "8 GiB on a full card with seconds of kernels queued, ms", cells(runs, "granted")
+        "8 GiB from adjacent or scattered queued frees on a full card, ms", cells(runs, "granted")
     )
     result.cells |= {side: "refused" for side, run in runs.items() if run["refused"]}
     refused = bool(runs["gpushim"]["refused"])

@@ -10,6 +10,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <time.h>
 
 #define MIB ((size_t)1 << 20)
 #define GIB ((size_t)1 << 30)
@@ -20,7 +21,7 @@ enum { MOST_PAIRS = 1024, READ_MS = 2000 };
 #define DRIVER_FUNCTIONS(X) \
   X(cuInit) X(cuGetErrorString) X(cuDeviceGet) X(cuDeviceGetName) X(cuDevicePrimaryCtxRetain) \
   X(cuCtxSetCurrent) X(cuModuleLoadData) X(cuModuleGetFunction) X(cuLaunchKernel) \
-  X(cuStreamCreate) X(cuStreamSynchronize) X(cuMemGetInfo_v2) X(cuMemAlloc_v2) X(cuMemFree_v2) \
+  X(cuStreamCreate) X(cuStreamSynchronize) X(cuMemGetInfo_v2) \
   X(cuMemAllocAsync) X(cuMemFreeAsync) X(cuMemsetD8Async) X(cuMemcpyDtoH_v2)
 // clang-format on
 
@@ -122,15 +123,23 @@ static bool holds(CUdeviceptr address, unsigned char value) {
   return copy[0] == value && memcmp(copy, copy + 1, MIB - 1) == 0;
 }
 
+static double seconds(void) {
+  struct timespec now;
+  clock_gettime(CLOCK_MONOTONIC, &now);
+  return (double)now.tv_sec + (double)now.tv_nsec / 1e9;
+}
+
 static bool use_large_block(const struct job *job, size_t bytes) {
   CUdeviceptr block = 0;
   printf("Asking for %zu GiB\n", bytes / GIB);
-  CALL(cuMemAlloc_v2, &block, bytes);
+  double asked = seconds();
+  CALL(cuMemAllocAsync, &block, bytes, job->stream);
+  printf("Got it after %.1f ms\n", (seconds() - asked) * 1e3);
   CALL(cuMemsetD8Async, block, 0xff, bytes, job->stream);
   CALL(cuStreamSynchronize, job->stream);
   bool intact = holds(block + bytes - MIB, 0xff);
   for (unsigned i = 0; i < job->pairs; i++) intact &= holds(job->kept[i], (unsigned char)i);
-  CALL(cuMemFree_v2, block);
+  CALL(cuMemFreeAsync, block, job->stream);
   return intact;
 }
 
@@ -156,6 +165,6 @@ int main(int argc, char **argv) {
   }
   read_and_free_temporaries(&job);
   bool intact = use_large_block(&job, (job.pairs > 8 ? 8 : job.pairs - 1) * GIB);
-  puts(intact ? "Finished: got the block, and every buffer is intact" : "FAILED: wrong contents");
+  puts(intact ? "Finished, and every buffer is intact" : "FAILED: wrong contents");
   return intact ? 0 : 1;
 }

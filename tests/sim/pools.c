@@ -107,6 +107,7 @@ static Region *tightest_free(const Pool *pool, const Stream *stream, uint64_t si
 static CUresult allocate_from(Pool *pool, Stream *stream, CUdeviceptr *address, uint64_t size) {
   REQUIRE(address);
   if (!size) return CUDA_SUCCESS;
+  if (stream->capture && pool_handle_types(pool)) return CUDA_ERROR_NOT_SUPPORTED;
   if (stream->capture) return graph_capture_allocation(stream, size, address);
   TRY(capture_check_unsafe());
   uint64_t taken = round_up(size, BLOCK_ALIGNMENT);
