@@ -16,6 +16,7 @@
 
 struct device *_Atomic device_list;
 _Atomic uint64_t block_serials = UINT64_C(1) << 48;
+atomic_bool has_blocking_streams;
 static pthread_mutex_t creation_lock = PTHREAD_MUTEX_INITIALIZER;
 static atomic_bool has_begun;
 

@@ -42,9 +42,18 @@ static inline struct device *device_of_arena_address(uint64_t address) {
   return device;
 }
 
+/* Whether the program has been seen with a stream that synchronises with the legacy one. */
+extern atomic_bool has_blocking_streams;
+
+static inline void note_blocking_stream(void) {
+  if (!atomic_load_explicit(&has_blocking_streams, memory_order_relaxed))
+    has_blocking_streams = true;
+}
+
 /* Call before queueing work that may never end, so that no fence of an earlier free falls behind
  * it. The null stream is the legacy one. */
 static inline void devices_seal(CUstream stream) {
+  if (stream == CU_STREAM_PER_THREAD) note_blocking_stream();
   for (struct device *device = devices(); device; device = device->next)
     if (atomic_load(&device->pool.arena.unsealed))
       arena_seal(&device->pool.arena, stream ? stream : CU_STREAM_LEGACY);

@@ -7,10 +7,12 @@ CUresult hook_cuCtxSetLimit(CUlimit limit, size_t value) {
 }
 
 CUresult hook_cuStreamCreate(CUstream *stream, unsigned flags) {
+  if (!(flags & CU_STREAM_NON_BLOCKING)) note_blocking_stream();
   RETURN_WITH_RESCUE(cuStreamCreate, IN_CONTEXT, stream, flags);
 }
 
 CUresult hook_cuStreamCreateWithPriority(CUstream *stream, unsigned flags, int priority) {
+  if (!(flags & CU_STREAM_NON_BLOCKING)) note_blocking_stream();
   RETURN_WITH_RESCUE(cuStreamCreateWithPriority, IN_CONTEXT, stream, flags, priority);
 }
 

@@ -88,7 +88,10 @@ static CUresult free_in_arena_ordered(struct device *device, CUdeviceptr address
   if (result == CUDA_SUCCESS) result = stream_lane(stream, id, &device, &lane);
   if (result == CUDA_SUCCESS)
     result = (CUresult)arena_free(&device->pool.arena, lane, this_thread(), address, &block);
-  if (result == CUDA_SUCCESS) note_free(device, &block);
+  if (result != CUDA_SUCCESS) return result;
+  /* Here the event also orders the blocking streams, whose copies may be the block's next use. */
+  if (stream == CU_STREAM_LEGACY && has_blocking_streams) (void)fences_seal(&lane->backlog.fences);
+  note_free(device, &block);
   return result;
 }
 

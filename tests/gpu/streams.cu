@@ -48,6 +48,22 @@ CASE(pending_blocks_are_safe_on_every_kind_of_stream, "per_thread") {
     }
 }
 
+// The block's next use is a memset, which no hook sees.
+CASE(a_free_on_the_legacy_stream_orders_blocking_streams, "") {
+  cudaStream_t reader = nullptr, writer = nullptr;
+  OK(cudaStreamCreate(&reader));
+  OK(cudaStreamCreate(&writer));
+  void *block = filled_block(Store::ordered, cudaStreamLegacy);
+  Gate gate(reader);
+  verify(block, BYTES, 1, reader);
+  OK(cudaFreeAsync(block, cudaStreamLegacy));
+  OK(cudaMemsetAsync(ORDERED(BYTES, cudaStreamLegacy), 2, BYTES, writer));
+  sleep_ms(20);
+  gate.open();
+  OK(cudaDeviceSynchronize());
+  VERIFIED();
+}
+
 CASE(a_reused_stream_handle_is_a_new_stream, "") {
   for (int round = 0; round < 4; ++round) {
     cudaStream_t stream = new_stream();

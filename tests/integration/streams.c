@@ -239,3 +239,39 @@ CASE(threads_mix_both_stores, ALWAYS, .env = {"SIM_MEMORY=80G", "GPUSHIM_IDLE=5m
   EVENTUALLY(taken_from(0) == 0);
   EQUAL(reported_free(), 80 * GIB);
 }
+
+struct overwrite {
+  CUdeviceptr block;
+  CUstream stream;
+};
+
+static void *overwrite(void *argument) {
+  const struct overwrite *target = argument;
+  start();
+  OK(cuMemsetD8Async(target->block, 2, BYTES, target->stream));
+  OK(cuStreamSynchronize(target->stream));
+  return NULL;
+}
+
+/* A free on the legacy stream comes after the work of every blocking stream, and before their later
+ * work. That includes copies and memsets, which no hook sees. */
+CASE(a_free_on_the_legacy_stream_orders_blocking_streams, ALWAYS,
+     .each = {"READER=created", "READER=prioritised", "READER=per-thread"}) {
+  CUstream reader = CU_STREAM_PER_THREAD;
+  CUstream writer = NULL;
+  start();
+  if (setting_is("READER", "prioritised")) {
+    OK(cuStreamCreateWithPriority(&reader, CU_STREAM_DEFAULT, 0));
+    OK(cuStreamCreateWithPriority(&writer, CU_STREAM_DEFAULT, 0));
+  } else if (setting_is("READER", "created")) {
+    OK(cuStreamCreate(&reader, CU_STREAM_DEFAULT));
+    OK(cuStreamCreate(&writer, CU_STREAM_DEFAULT));
+  }
+  CUdeviceptr block = allocate_on(BYTES, NULL);
+  OK(sim_paint(reader, block, BYTES, 1, 0));
+  OK(sim_check(reader, block, BYTES, 1, 0));
+  OK(cuMemFreeAsync(block, NULL));
+  struct overwrite next = {allocate_on(BYTES, NULL), writer ? writer : CU_STREAM_PER_THREAD};
+  in_thread(overwrite, &next);
+  EQUAL(sim_pending(reader), 0);
+}
