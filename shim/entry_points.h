@@ -77,6 +77,7 @@
   HOOK(cuCtxCreate_v3, (CUcontext *, void *, int, unsigned, CUdevice)) \
   HOOK(cuCtxCreate_v4, (CUcontext *, void *, unsigned, CUdevice)) \
   HOOK(cuGreenCtxCreate, (void *, void *, CUdevice, unsigned)) \
+  HOOK(cuGreenCtxDestroy, (void *)) \
   HOOK(cuDevicePrimaryCtxRetain, (CUcontext *, CUdevice)) \
   HOOK(cuDevicePrimaryCtxRelease, (CUdevice)) \
   HOOK(cuDevicePrimaryCtxRelease_v2, (CUdevice)) \

@@ -97,6 +97,29 @@ CUresult hook_cuDevicePrimaryCtxReset_v2(CUdevice ordinal) {
   return end_primary(driver()->cuDevicePrimaryCtxReset_v2, ordinal, true);
 }
 
+/* True if we have a record of the device's primary context, and now a reference to it too. */
+static bool pin_primary(struct device *device) {
+  CUdevice ordinal = device->card.ordinal;
+  CUcontext handle = NULL;
+  lock(&device->primary_lock);
+  bool pinned = context_primary(ordinal) && !primary_is_gone(ordinal) &&
+                driver()->cuDevicePrimaryCtxRetain(&handle, ordinal) == CUDA_SUCCESS;
+  unlock(&device->primary_lock);
+  return pinned;
+}
+
+/* A green context may hold the last reference to its primary one, and does not name its device. Our
+ * own references make that last release one that we see. */
+CUresult hook_cuGreenCtxDestroy(void *handle) {
+  uint64_t pinned = 0;
+  for (struct device *device = devices(); device; device = device->next)
+    if (pin_primary(device)) pinned |= UINT64_C(1) << device->card.ordinal;
+  CUresult result = driver()->cuGreenCtxDestroy(handle);
+  for (; pinned; pinned &= pinned - 1)
+    (void)hook_cuDevicePrimaryCtxRelease_v2(__builtin_ctzll(pinned));
+  return result;
+}
+
 static CUresult destroy(CUresult (*call)(CUcontext), CUcontext handle) {
   struct context *context = shim_is_active() ? context_find(handle) : NULL;
   if (!context) return call(handle);

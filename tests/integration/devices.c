@@ -183,6 +183,33 @@ CASE(blocks_outlive_a_green_context, ALWAYS, .talks = true, BOTH_STORES) {
   use(allocate(CARD), CARD, NULL);
 }
 
+/* The driver aborts if one of the primary context's streams or events is used after that. */
+CASE(a_green_context_may_take_the_primary_one_along, ALWAYS, .env = {"GPUSHIM_IDLE=20ms"},
+     BOTH_STORES) {
+  void *green = NULL;
+  CUcontext context = NULL;
+  OK(cuInit(0));
+  OK(green_create(&green, NULL, 0, 1));
+  OK(green_as_context(&context, green));
+  if (!in_arena()) {
+    start();
+    OK(cuDevicePrimaryCtxRelease(0));
+  } else {
+    OK(cuCtxSetCurrent(context));
+  }
+  CUdeviceptr block = take(4 * MIB, NULL);
+  use(block, 4 * MIB, NULL);
+  give(block, NULL);
+  OK(cuCtxSetCurrent(NULL));
+  OK(green_destroy(green));
+  EQUAL(sim_count_objects().contexts, 0);
+  sleep_ms(100);
+  EVENTUALLY(taken_from(0) == 0);
+  start();
+  use(take(4 * MIB, NULL), 4 * MIB, NULL);
+  OK(cuCtxSynchronize());
+}
+
 CASE(a_device_without_vmm_is_forwarded, ALWAYS, .env = {"SIM_DEVICES=2", "SIM_NO_VMM=0"},
      .says = "rescued") {
   CUdeviceptr block = 0;
