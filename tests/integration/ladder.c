@@ -291,3 +291,19 @@ CASE(other_errors_are_not_retried, ALWAYS) {
   REFUSED(cuMemAlloc(&block, 4 * MIB), UNKNOWN);
   EQUAL(sim_failures(), 1);
 }
+
+static void *allocate_while_cancelled(void *block) {
+  start();
+  EXPECT(pthread_cancel(pthread_self()) == 0);
+  (void)cuMemAlloc(block, 8 * GIB);
+  return NULL;
+}
+
+/* A thread that ended inside a wait of ours would leave its locks and its turn behind. */
+CASE(a_drain_is_no_cancellation_point, PRELOADED, .says = "rescued") {
+  CUdeviceptr block = 0;
+  start();
+  crowd_with_pending_frees(new_stream());
+  in_thread(allocate_while_cancelled, &block);
+  EXPECT(block != 0);
+}
