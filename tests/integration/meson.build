@@ -82,3 +82,6 @@ endforeach
 if get_option('b_sanitize') == 'none'
   test('linkage', find_program('linkage'), args: libgpushim, suite: 'integration', protocol: 'tap')
 endif
+
+test('signatures', find_program('signatures'), suite: 'integration', protocol: 'tap',
+  args: [meson.project_source_root(), cuda_include, cc.cmd_array()])
