@@ -82,3 +82,6 @@ endforeach
 if not sanitized and not get_option('b_coverage')
   test('linkage', find_program('linkage'), args: libgpushim, suite: 'integration', protocol: 'tap')
 endif
+
+test('signatures', find_program('signatures'), suite: 'integration', protocol: 'tap',
+  args: [meson.project_source_root(), cuda_include, cc.cmd_array()])
