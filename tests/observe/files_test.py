@@ -43,8 +43,6 @@ class Case(unittest.TestCase):
             resource.setrlimit(resource.RLIMIT_FSIZE, (size_limit, size_limit))
 
         kept = {k: v for k, v in os.environ.items() if k.endswith("SAN_OPTIONS")}
-        if size_limit:  # A coverage build's own files would pass it.
-            kept |= {"GCOV_PREFIX": os.devnull, "GCOV_ERROR_FILE": os.devnull}
         return subprocess.Popen(
             [WRITER, *command.split()] if isinstance(command, str) else command,
             cwd=self.folder,

@@ -12,7 +12,7 @@ test('observe',
   suite: 'observe', protocol: 'tap', args: ['--tap=-'], depends: nvml_stand_in,
   env: {'LD_LIBRARY_PATH': meson.current_build_dir()})
 
-test('observe-files', find_program('python3'), suite: 'observe', timeout: 120,
+test('observe-files', find_program('python3'), suite: ['observe', 'files'], timeout: 120,
   args: [files('files_test.py'),
          executable('observe-writer', 'writer.c', dependencies: observe_dependency)])
 
