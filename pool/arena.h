@@ -119,7 +119,7 @@ void arena_note_stall(struct arena *arena, struct lane *lane);
 /* The driver has been told to free bytes of its own in the lane's order. */
 void arena_note_forwarded(struct lane *lane, uint64_t bytes);
 
-/* Giving back: release.c */
+/* Giving back: arena_release.c */
 
 /* Seals every ticket, and makes idle what has retired. */
 void arena_collect(struct arena *arena);

@@ -37,7 +37,7 @@ int stitch_to_save(struct arena *arena, const struct order *order, uint64_t byte
  * `status` says that all went well, and otherwise takes them away again. Needs two records. */
 int finish_mapping(struct arena *arena, struct range *hole, uint64_t end, int status);
 
-/* release.c */
+/* arena_release.c */
 void collect_lane(struct arena *arena, struct lane *lane);
 void collect_all(struct arena *arena);
 uint64_t release_zone(struct arena *arena, int zone, uint64_t bytes, uint32_t age);

@@ -1,4 +1,5 @@
-#include "pool/cache.h"
+/* The states of a cached block, from its allocation until it is idle. */
+#include "pool/cache_private.h"
 
 /* Each pending block keeps an event. */
 enum { QUEUED_MAX = 4096 };
@@ -62,15 +63,13 @@ static void move(struct cache *cache, struct cached *block, enum cached_state st
   file(cache, block, state);
 }
 
-/* A block that is out of the index counts as pending until the driver has it. It has to be out by
- * then, because the driver may give its address to another thread at once. */
-static void detach(struct cache *cache, struct cached *block) {
+void cached_detach(struct cache *cache, struct cached *block) {
   move(cache, block, CACHED_LEAVING);
   (void)index_remove(&cache->blocks, block->address);
   cache->held -= block->entry.bytes;
 }
 
-static void discard(struct cache *cache, struct cached *block) {
+void cached_discard(struct cache *cache, struct cached *block) {
   unfile(cache, block);
   budget_return(cache->budget, block->entry.bytes);
   stock_give(&cache->records, block);
@@ -81,12 +80,12 @@ static void attach(struct cache *cache, struct cached *block, enum cached_state 
   /* A context that is just being destroyed may still list the address. */
   struct cached *stale = index_get(&cache->blocks, block->address);
   if (stale && stale->state != CACHED_LEAVING) {
-    detach(cache, stale);
-    discard(cache, stale);
+    cached_detach(cache, stale);
+    cached_discard(cache, stale);
     stale = NULL;
   }
   if (stale || !index_reserve(&cache->blocks)) {
-    discard(cache, block);
+    cached_discard(cache, block);
     return;
   }
   index_put(&cache->blocks, block->address, block);
@@ -94,11 +93,9 @@ static void attach(struct cache *cache, struct cached *block, enum cached_state 
   move(cache, block, state);
 }
 
-/* Takes back a block that the driver would not take. If that was because its context is gone, the
- * address may be a new block's by now. */
-static void reattach(struct cache *cache, struct cached *block, enum cached_state state) {
+void cached_reattach(struct cache *cache, struct cached *block, enum cached_state state) {
   if (index_get(&cache->blocks, block->address))
-    discard(cache, block);
+    cached_discard(cache, block);
   else
     attach(cache, block, state);
 }
@@ -114,55 +111,6 @@ static struct cached *listed_block(struct cache *cache, uint64_t address) {
     block = index_get(&cache->blocks, address);
   }
   return block;
-}
-
-void home_init(struct home *home, const struct backend *backend) {
-  *home = (struct home){0};
-  list_init(&home->queue);
-  fences_init(&home->fences, backend);
-}
-
-void cache_add_home(struct cache *cache, struct home *home, void *context) {
-  home->context = context;
-  home->shared = false;
-  home->fences.queue = (struct queue){.context = context};
-  lock(&cache->return_lock);
-  lock(&cache->lock);
-  list_append(&cache->homes, &home->member);
-  unlock(&cache->lock);
-  unlock(&cache->return_lock);
-}
-
-struct eviction {
-  struct cache *cache;
-  const struct home *home;
-};
-
-static bool evict(void *value, void *argument) {
-  struct cached *block = value;
-  const struct eviction *eviction = argument;
-  if (block->home != eviction->home || block->state == CACHED_LEAVING) return false;
-  eviction->cache->held -= block->entry.bytes;
-  eviction->cache->frees += block->state == CACHED_LIVE;
-  discard(eviction->cache, block);
-  return true;
-}
-
-static void settle(struct cache *cache, struct home *home) {
-  gauge_sub(&cache->pending, home->unsettled);
-  budget_return(cache->budget, home->unsettled);
-  home->unsettled = 0;
-}
-
-void cache_remove_home(struct cache *cache, struct home *home) {
-  lock(&cache->return_lock);
-  lock(&cache->lock);
-  index_sweep(&cache->blocks, evict, &(struct eviction){cache, home});
-  settle(cache, home);
-  list_remove(&home->member);
-  fences_detach(&home->fences);
-  unlock(&cache->lock);
-  unlock(&cache->return_lock);
 }
 
 static void collect_home(struct cache *cache, struct home *home) {
@@ -303,14 +251,14 @@ static int keep(struct cache *cache, struct cached *block, const struct disposal
 
 static int surrender(struct cache *cache, struct cached *block, void *stream) {
   struct queue queue = {block->home->context, stream};
-  detach(cache, block);
+  cached_detach(cache, block);
   unlock(&cache->lock);
   int status = cache->budget->backend->block_free(queue, block->address);
   lock(&cache->lock);
   if (status == STATUS_OK)
-    discard(cache, block);
+    cached_discard(cache, block);
   else
-    reattach(cache, block, CACHED_LIVE);
+    cached_reattach(cache, block, CACHED_LIVE);
   return status;
 }
 
@@ -351,64 +299,6 @@ void cache_mark_exported(struct cache *cache, uint64_t address) {
   if (block && block->state == CACHED_LIVE) block->exported = true;
   unlock(&cache->lock);
 }
-
-static struct cached *oldest(struct cache *cache, uint32_t age) {
-  if (list_is_empty(&cache->ages)) return NULL;
-  struct cached *block = OWNER(cache->ages.next, struct cached, order);
-  return cache->budget->time - block->freed_at >= age ? block : NULL;
-}
-
-static struct cached *any_small(struct cache *cache, uint32_t age) {
-  (void)age;
-  for (struct link *link = cache->homes.next; link != &cache->homes; link = link->next) {
-    struct bin_entry *entry = bins_fit(&OWNER(link, struct home, member)->idle, BLOCK_ALIGNMENT);
-    if (entry && entry->bytes < SLOT_BYTES) return OWNER(entry, struct cached, entry);
-  }
-  return NULL;
-}
-
-/* Called with both locks; drops the inner one while it is in the driver. */
-static uint64_t give_back(struct cache *cache, struct cached *block) {
-  if (!block) return 0;
-  detach(cache, block);
-  unlock(&cache->lock);
-  int status = cache->budget->backend->block_return(block->home->context, block->address);
-  lock(&cache->lock);
-  if (status != STATUS_OK) {
-    reattach(cache, block, CACHED_IDLE);
-    return 0;
-  }
-  uint64_t length = block->entry.bytes;
-  block->home->unsettled += length;
-  stock_give(&cache->records, block);
-  return length;
-}
-
-static uint64_t release(struct cache *cache, struct cached *(*choose)(struct cache *, uint32_t),
-                        uint64_t bytes, uint32_t age) {
-  uint64_t released = 0;
-  lock(&cache->return_lock);
-  lock(&cache->lock);
-  for (uint64_t length = 0; released < bytes && (length = give_back(cache, choose(cache, age)));)
-    released += length;
-  for (struct link *link = cache->homes.next; link != &cache->homes; link = link->next) {
-    struct home *home = OWNER(link, struct home, member);
-    if (!home->unsettled) continue;
-    unlock(&cache->lock);
-    bool settled = cache->budget->backend->blocks_settle(home->context);
-    lock(&cache->lock);
-    if (settled) settle(cache, home);
-  }
-  unlock(&cache->lock);
-  unlock(&cache->return_lock);
-  return released;
-}
-
-uint64_t cache_release(struct cache *cache, uint64_t bytes, uint32_t age) {
-  return release(cache, oldest, bytes, age);
-}
-
-void cache_release_small(struct cache *cache) { (void)release(cache, any_small, UINT64_MAX, 0); }
 
 void cache_count(struct cache *cache, struct totals *totals) {
   lock(&cache->lock);

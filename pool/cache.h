@@ -26,7 +26,7 @@ struct home {
 
 enum cached_state {
   CACHED_LIVE,
-  CACHED_LEAVING, /* its free is waiting for the device */
+  CACHED_LEAVING, /* a thread is in the driver with it, and has dropped the lock */
   CACHED_PENDING,
   CACHED_IDLE,
 };
@@ -78,11 +78,15 @@ static inline uint64_t cache_natural_bytes(uint64_t bytes) {
 void cache_init(struct cache *cache, struct budget *budget);
 void cache_destroy(struct cache *cache);
 
+/* Homes: homes.c */
+
 /* A home can be added again after it was removed. */
 void home_init(struct home *home, const struct backend *backend);
 void cache_add_home(struct cache *cache, struct home *home, void *context);
 /* Forgets the blocks of a context that is gone, and took them along. */
 void cache_remove_home(struct cache *cache, struct home *home);
+
+/* Blocks: cache.c */
 
 int cache_allocate(struct cache *cache, struct home *home, uint64_t bytes, uint8_t tag,
                    uint64_t headroom, uint64_t *address);
@@ -100,6 +104,12 @@ void cache_mark_exported(struct cache *cache, uint64_t address);
 /* Makes idle what has retired. */
 void cache_collect(struct cache *cache);
 
+/* Both add to what is there. */
+void cache_count(struct cache *cache, struct totals *totals);
+void cache_count_tags(struct cache *cache, uint64_t live[BLOCK_TAGS]);
+
+/* Giving back: cache_release.c */
+
 /* Gives back idle blocks that are at least `age` ms old, oldest first, until `bytes` are reached.
  * Returns the bytes that it took out of the cache. */
 uint64_t cache_release(struct cache *cache, uint64_t bytes, uint32_t age);
@@ -107,7 +117,3 @@ uint64_t cache_release(struct cache *cache, uint64_t bytes, uint32_t age);
 /* Gives back the idle blocks that share a page of the driver's. Only then does it show what room
  * they make. */
 void cache_release_small(struct cache *cache);
-
-/* Both add to what is there. */
-void cache_count(struct cache *cache, struct totals *totals);
-void cache_count_tags(struct cache *cache, uint64_t live[BLOCK_TAGS]);

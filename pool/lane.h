@@ -49,8 +49,7 @@ static inline struct range *_Atomic *lane_issued(struct lane *lane, uint64_t add
   return &lane->issued[index_hash(address) % ISSUED_PLACES];
 }
 
-/* Null if the host has no memory. */
-struct lane *lane_create(const struct backend *backend);
+/* The shelf: shelf.c */
 
 /* The newest shelved block of exactly this request, now live again; or 0. */
 uint64_t lane_reissue(struct lane *lane, const struct account *account, uint64_t bytes,

@@ -1,4 +1,8 @@
+/* Which lane serves which stream, and when its tickets are sealed. */
 #include "pool/arena_private.h"
+
+#include <stdlib.h>
+#include <string.h>
 
 struct lane *arena_find_lane(struct arena *arena, uint64_t id) {
   lock(&arena->lock);
@@ -28,8 +32,18 @@ static struct lane *find_unused(struct arena *arena) {
   return unused;
 }
 
+static struct lane *create_lane(const struct backend *backend) {
+  struct lane *lane = aligned_alloc(_Alignof(struct lane), sizeof *lane);
+  if (!lane) return NULL;
+  memset(lane, 0, sizeof *lane);
+  lock_init(&lane->lock);
+  fences_init(&lane->backlog.fences, backend);
+  list_init(&lane->backlog.queue);
+  return lane;
+}
+
 static struct lane *add_lane(struct arena *arena) {
-  struct lane *lane = lane_create(arena->budget->backend);
+  struct lane *lane = create_lane(arena->budget->backend);
   if (!lane) return NULL;
   lane->backlog.fences.forwarded_sum = &arena->budget->departing;
   if (arena->lane_count < LAZY_LANES) {

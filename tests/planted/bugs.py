@@ -134,7 +134,7 @@ BUGS = [
     ),
     Bug(
         "shelf-lock-dropped",
-        "pool/lane.c",
+        "pool/shelf.c",
         "  lock(&lane->lock);\n  while (lane->shelved) *evicted++ = take(lane, 0);\n"
         "  *evicted = NULL;\n  unlock(&lane->lock);\n",
         "  while (lane->shelved) *evicted++ = take(lane, 0);\n  *evicted = NULL;\n",

@@ -1,17 +1,5 @@
+/* A lane's shelf: the fast path of the arena, which needs only the lane's lock. */
 #include "pool/lane.h"
-
-#include <stdlib.h>
-#include <string.h>
-
-struct lane *lane_create(const struct backend *backend) {
-  struct lane *lane = aligned_alloc(_Alignof(struct lane), sizeof *lane);
-  if (!lane) return NULL;
-  memset(lane, 0, sizeof *lane);
-  lock_init(&lane->lock);
-  fences_init(&lane->backlog.fences, backend);
-  list_init(&lane->backlog.queue);
-  return lane;
-}
 
 static struct range *take(struct lane *lane, unsigned place) {
   struct range *range = lane->shelf[place];

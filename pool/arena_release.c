@@ -1,4 +1,4 @@
-/* From pending to idle, and from idle back to the card. */
+/* The arena: from pending to idle, and from idle back to the card. */
 #include "pool/arena_private.h"
 
 /* Other threads get the lock again after this much, which takes about 5 ms in the smallest pages.
