@@ -1,9 +1,5 @@
 #include "pool/allowance.h"
 
-static uint64_t now_of(const struct allowance *allowance) {
-  return allowance->budget->backend->now(allowance->budget->device);
-}
-
 void allowance_init(struct allowance *allowance, struct budget *budget, uint64_t period) {
   *allowance = (struct allowance){
       .budget = budget, .period = period, .base = period ? budget->total / 20 : 0};
@@ -27,14 +23,14 @@ uint64_t allowance_bytes(struct allowance *allowance) {
   if (gauge_read(&allowance->given)) {
     lock(&allowance->lock);
     if (gauge_read(&allowance->budget->taken) != allowance->taken_before)
-      earn(allowance, now_of(allowance));
+      earn(allowance, budget_now(allowance->budget));
     unlock(&allowance->lock);
   }
   return allowance->base + gauge_read(&allowance->earned);
 }
 
 void allowance_note_given(struct allowance *allowance, uint64_t bytes) {
-  uint64_t now = now_of(allowance);
+  uint64_t now = budget_now(allowance->budget);
   lock(&allowance->lock);
   earn(allowance, now);
   gauge_add(&allowance->given, bytes);

@@ -55,9 +55,7 @@ static int find_range(struct arena *arena, const struct order *order, struct ran
 static void issue(struct arena *arena, const struct order *order, struct range *range) {
   range->requested = order->bytes;
   range->account = order->account;
-  gauge_set(&range->serial, 0);
-  atomic_store_explicit(&range->marked, false, memory_order_relaxed);
-  atomic_store_explicit(&range->tag, order->tag, memory_order_relaxed);
+  range_renew(range, order->tag);
   index_put(&arena->blocks, range->address, range);
   if (range->zone != ZONE_SPILL) pages_pin(&arena->pages, range->address, range_bytes(range));
   arena->live += order->bytes;

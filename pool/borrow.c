@@ -168,7 +168,7 @@ int stitch_to_save(struct arena *arena, const struct order *order, uint64_t byte
   if (bytes < greater(THRIFT_BLOCK_MIN, arena->live / THRIFT_SHARE) ||
       gauge_read(&arena->pages.spare) < bytes)
     return STATUS_FULL;
-  uint64_t now = arena->budget->backend->now(arena->budget->device);
+  uint64_t now = budget_now(arena->budget);
   uint64_t pages = bytes / zone_page_bytes(zone) + arena->blocks.count / RANGES_PER_PAGE_COST;
   uint64_t paid_at = greater(arena->thrift_paid_at, now) + pages * THRIFT_PAGE_COST;
   if (paid_at > now + THRIFT_BURST) return STATUS_FULL;

@@ -26,6 +26,11 @@ struct budget {
 void budget_init(struct budget *budget, const struct backend *backend, void *device, uint64_t total,
                  uint64_t limit, uint64_t spill_limit);
 
+/* The backend's clock, in ns. */
+static inline uint64_t budget_now(const struct budget *budget) {
+  return budget->backend->now(budget->device);
+}
+
 /* Asks the driver for the card's free bytes. */
 uint64_t budget_card_room(struct budget *budget);
 /* What the card and the limit allow now, with `headroom` bytes of the card left free. */

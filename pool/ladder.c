@@ -14,16 +14,10 @@ enum phase { PHASE_OWN, PHASE_FLUSHED, PHASE_WAIT, PHASE_SPILL, PHASE_LAST, PHAS
 /* Steps 1 to 3, which most phases run again. */
 enum rung { RUNG_REUSE, RUNG_RELEASE_SOME, RUNG_RELEASE_ALL, RUNG_BORROW, RUNG_DRAIN, RUNG_END };
 
-static uint64_t now(const struct ladder *ladder) {
-  return ladder->pool->budget.backend->now(ladder->pool->budget.device);
-}
+static uint64_t now(const struct ladder *ladder) { return budget_now(&ladder->pool->budget); }
 
 static void pause_for(const struct ladder *ladder, uint64_t ns) {
   ladder->pool->budget.backend->sleep(ladder->pool->budget.device, ns);
-}
-
-static uint64_t retired_bytes(const struct pool *pool) {
-  return gauge_read(&pool->cache.retired) + gauge_read(&pool->arena.freed);
 }
 
 /* The figure whose rise is a step's gain. */
@@ -31,7 +25,7 @@ static uint64_t gain_mark(struct ladder *ladder, enum step step) {
   struct pool *pool = ladder->pool;
   if (step == STEP_RELEASE) return gauge_read(&pool->budget.returned);
   if (step == STEP_SPILL) return gauge_read(&pool->budget.spilled);
-  if (step == STEP_REUSE || step == STEP_DRAIN) return retired_bytes(pool);
+  if (step == STEP_REUSE || step == STEP_DRAIN) return pool_retired(pool);
   return pool_totals(pool).reclaimable + budget_room(&pool->budget, 0);
 }
 
@@ -65,6 +59,12 @@ static uint64_t room(struct ladder *ladder) {
                      ladder->request.spillable ? pool_headroom(pool, ladder->effort) : 0);
 }
 
+/* What it could get if nothing else were on the card. */
+static uint64_t capacity(const struct ladder *ladder) {
+  const struct budget *budget = &ladder->pool->budget;
+  return ladder->request.counted ? lesser(budget->total, budget->limit) : budget->total;
+}
+
 static uint64_t shortfall(struct ladder *ladder) {
   if (!ladder->request.bytes) return UINT64_MAX;
   return plus(minus(ladder->request.bytes, room(ladder)), MARGIN);
@@ -92,14 +92,13 @@ static bool could_fit(struct ladder *ladder, const struct totals *totals) {
   /* The totals were read first, so memory on its way to the card counts at least once. */
   uint64_t on_card = spills ? budget_room(budget, 0) : room(ladder);
   if (gain && driver_may_have_more(ladder, totals)) {
-    uint64_t most = ladder->request.counted ? lesser(budget->total, budget->limit) : budget->total;
-    on_card = minus(most, gauge_read(&budget->held) + totals->forwarded);
+    on_card = minus(capacity(ladder), gauge_read(&budget->held) + totals->forwarded);
   }
   return ladder->request.bytes <= plus(gain + on_card, spills ? budget_spill_room(budget) : 0);
 }
 
 static bool has_had_enough(struct ladder *ladder) {
-  return ++ladder->retries > RETRIES_ENOUGH && retired_bytes(ladder->pool) >= ladder->drain_goal;
+  return ++ladder->retries > RETRIES_ENOUGH && pool_retired(ladder->pool) >= ladder->drain_goal;
 }
 
 /* Takes fences as they retire, until there is something new to try with. */
@@ -119,7 +118,7 @@ static bool drain(struct ladder *ladder) {
     }
     enter(ladder, STEP_DRAIN);
     if (!ladder->drain_goal)
-      ladder->drain_goal = retired_bytes(pool) + totals.pending + totals.forwarded;
+      ladder->drain_goal = pool_retired(pool) + totals.pending + totals.forwarded;
     uint64_t time = now(ladder);
     bool expired = !ladder->drain_left;
     ladder->drain_left = minus(ladder->drain_left, time - last);
@@ -196,8 +195,7 @@ static bool neighbours_could_help(struct ladder *ladder) {
   const struct budget *budget = &ladder->pool->budget;
   struct totals totals = pool_totals(ladder->pool);
   uint64_t own = minus(gauge_read(&budget->held), totals.reclaimable);
-  uint64_t most = ladder->request.counted ? lesser(budget->total, budget->limit) : budget->total;
-  return plus(own, ladder->request.bytes) <= most;
+  return plus(own, ladder->request.bytes) <= capacity(ladder);
 }
 
 static void begin_wait(struct ladder *ladder) {
@@ -274,9 +272,7 @@ static bool advance(struct ladder *ladder) {
 void ladder_start(struct ladder *ladder, struct pool *pool, struct request request) {
   *ladder = (struct ladder){
       .pool = pool, .request = request, .step = STEPS, .drain_left = pool->settings.drain_timeout};
-  uint64_t most =
-      request.counted ? lesser(pool->settings.total, pool->settings.limit) : pool->settings.total;
-  if (request.bytes <= plus(most, request.spillable ? pool->settings.spill : 0)) return;
+  if (request.bytes <= plus(capacity(ladder), request.spillable ? pool->settings.spill : 0)) return;
   for (int step = 0; step < STEPS; step++) ladder->reports[step].fate = FATE_SKIPPED;
   begin_phase(ladder, PHASE_LAST, RUNG_END);
 }

@@ -75,7 +75,7 @@ static struct range *find_elsewhere(struct arena *arena, struct lane *lane, int 
 static void move_pages(struct arena *arena, int to, uint64_t bytes) {
   struct budget *budget = arena->budget;
   if (gauge_read(&arena->pages.spare) < budget->total / 200) return;
-  uint64_t now = budget->backend->now(budget->device);
+  uint64_t now = budget_now(budget);
   uint64_t gave_at = arena->ranges.zones[to].gave_at;
   if (gave_at && now - gave_at < arena->idle_period) return;
   for (int zone = ZONE_HUGE; bytes && zone >= 0; zone--) {

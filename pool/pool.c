@@ -43,9 +43,12 @@ void pool_count_tags(struct pool *pool, uint64_t live[BLOCK_TAGS]) {
   ledger_count_tags(&pool->ledger, live);
 }
 
+uint64_t pool_retired(const struct pool *pool) {
+  return gauge_read(&pool->cache.retired) + gauge_read(&pool->arena.freed);
+}
+
 uint64_t pool_progress(const struct pool *pool) {
-  return gauge_read(&pool->budget.returned) + gauge_read(&pool->cache.retired) +
-         gauge_read(&pool->arena.freed);
+  return gauge_read(&pool->budget.returned) + pool_retired(pool);
 }
 
 void pool_collect(struct pool *pool) {
@@ -143,7 +146,7 @@ static void release_old(struct pool *pool) {
 
 void pool_tick(struct pool *pool) {
   struct budget *budget = &pool->budget;
-  uint64_t now = budget->backend->now(budget->device);
+  uint64_t now = budget_now(budget);
   budget->time = (uint32_t)(now / MILLISECOND);
   pool_collect(pool);
   uint64_t retired = gauge_read(&pool->cache.retired);

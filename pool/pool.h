@@ -49,6 +49,8 @@ int pool_free(struct pool *pool, uint64_t address, void *stream, bool postpone,
 struct totals pool_totals(struct pool *pool);
 void pool_count_tags(struct pool *pool, uint64_t live[BLOCK_TAGS]);
 
+/* Bytes whose fences have retired, since the start. */
+uint64_t pool_retired(const struct pool *pool);
 /* Moves whenever memory comes free, in the pool or back to the card. */
 uint64_t pool_progress(const struct pool *pool);
 

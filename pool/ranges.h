@@ -76,6 +76,13 @@ static inline struct range *range_of(struct bin_entry *entry) {
   return entry ? OWNER(entry, struct range, entry) : NULL;
 }
 
+/* Forgets what was noted about the block that was here before. Call before the key is set. */
+static inline void range_renew(struct range *range, uint8_t tag) {
+  gauge_set(&range->serial, 0);
+  atomic_store_explicit(&range->marked, false, memory_order_relaxed);
+  atomic_store_explicit(&range->tag, tag, memory_order_relaxed);
+}
+
 void ranges_init(struct ranges *ranges);
 /* Lays the zones end to end, all void. False if the host has no memory. */
 bool ranges_cover(struct ranges *ranges, uint64_t base, const uint64_t lengths[ZONES]);

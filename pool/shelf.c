@@ -24,9 +24,7 @@ uint64_t lane_reissue(struct lane *lane, const struct account *account, uint64_t
   if (!range) return 0;
 
   uint64_t address = range->address;
-  gauge_set(&range->serial, 0);
-  atomic_store_explicit(&range->marked, false, memory_order_relaxed);
-  atomic_store_explicit(&range->tag, tag, memory_order_relaxed);
+  range_renew(range, tag);
   atomic_store_explicit(lane_issued(lane, address), range, memory_order_release);
   atomic_store_explicit(&range->key, address, memory_order_release);
   return address;
