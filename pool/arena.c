@@ -54,7 +54,7 @@ static int find_range(struct arena *arena, const struct order *order, struct ran
 
 static void issue(struct arena *arena, const struct order *order, struct range *range) {
   range->requested = order->bytes;
-  range->account = order->account;
+  range->tenant = order->tenant;
   range_renew(range, order->tag);
   index_put(&arena->blocks, range->address, range);
   if (range->zone != ZONE_SPILL) pages_pin(&arena->pages, range->address, range_bytes(range));
@@ -62,7 +62,7 @@ static void issue(struct arena *arena, const struct order *order, struct range *
   arena->allocations++;
   if (order->rescued && range->backlog && order->bytes > arena->longest_freed)
     *order->rescued = budget_last_room(arena->budget) < order->bytes;
-  account_charge(arena, order);
+  tenant_count(arena, order);
   if (order->lane) {
     atomic_store_explicit(&order->lane->thread, order->thread, memory_order_relaxed);
     atomic_store_explicit(lane_issued(order->lane, range->address), range, memory_order_release);
@@ -72,7 +72,7 @@ static void issue(struct arena *arena, const struct order *order, struct range *
 
 int arena_allocate(struct arena *arena, const struct order *order, uint64_t *address) {
   if (order->lane) {
-    uint64_t shelved = lane_reissue(order->lane, order->account, order->bytes, order->tag);
+    uint64_t shelved = lane_reissue(order->lane, order->tenant, order->bytes, order->tag);
     if (shelved) {
       *address = shelved;
       return STATUS_OK;
@@ -95,7 +95,7 @@ int arena_allocate(struct arena *arena, const struct order *order, uint64_t *add
 
 void arena_put(struct arena *arena, struct range *range) {
   (void)index_remove(&arena->blocks, range->address);
-  range->account->used -= range->requested;
+  range->tenant->used -= range->requested;
   arena->live -= range->requested;
   arena->longest_freed = greater(arena->longest_freed, range->requested);
   if (range->zone != ZONE_SPILL) pages_unpin(&arena->pages, range->address, range_bytes(range));
@@ -132,14 +132,14 @@ static struct block_facts facts_of(const struct range *range) {
   return (struct block_facts){.address = range->address,
                               .bytes = range->requested,
                               .serial = range->serial,
-                              .account = range->account,
+                              .tenant = range->tenant,
                               .tag = range->tag,
                               .marked = range->marked};
 }
 
-/* Notes what was freed and behind which fence. True if the shelf is the place for it: only a thread
- * that allocates on the lane will come back for it. */
-static bool note_free(struct range *range, struct lane *lane, uint64_t ticket, const void *thread,
+/* Puts a claimed block behind the ticket, and describes it. True if the shelf is the place for it:
+ * only a thread that allocates on the lane will come back for it. */
+static bool set_fence(struct range *range, struct lane *lane, uint64_t ticket, const void *thread,
                       struct block_facts *facts) {
   *facts = facts_of(range);
   if (!lane) return false;
@@ -160,7 +160,7 @@ int arena_free(struct arena *arena, struct lane *lane, const void *thread, uint6
     if (status != STATUS_OK) return status;
     range = atomic_load_explicit(lane_issued(lane, address), memory_order_acquire);
     if (!claim(range, address)) range = NULL;
-    shelve = range && note_free(range, lane, ticket, thread, facts);
+    shelve = range && set_fence(range, lane, ticket, thread, facts);
     if (shelve && lane_shelve(lane, range, NULL)) return STATUS_OK;
   }
 
@@ -168,7 +168,7 @@ int arena_free(struct arena *arena, struct lane *lane, const void *thread, uint6
   if (!range) {
     range = index_get(&arena->blocks, address);
     if (!claim(range, address)) range = NULL;
-    shelve = range && note_free(range, lane, ticket, thread, facts);
+    shelve = range && set_fence(range, lane, ticket, thread, facts);
   }
   if (shelve) {
     struct range *evicted[SHELF_PLACES + 1];

@@ -28,8 +28,8 @@ struct arena {
   struct index open_lanes; /* by id */
   struct lane *lanes;      /* closed ones too; none is freed */
   unsigned lane_count;
-  struct account *accounts;
-  uint32_t intrusions, intruded_at; /* see account_charge */
+  struct tenant *tenants;
+  uint32_t intrusions, intruded_at; /* see tenant_count */
   uint64_t thrift_paid_at;          /* ns; see stitch_to_save */
   uint64_t longest_freed;
   uint64_t live, allocations, frees;
@@ -46,7 +46,7 @@ enum effort {
 
 struct order {
   struct lane *lane; /* null for a spilled block that is not stream-ordered */
-  struct account *account;
+  struct tenant *tenant;
   uint64_t bytes;
   uint64_t headroom; /* to leave free on the card */
   const void *thread;
@@ -85,15 +85,15 @@ void arena_mark(struct arena *arena, uint64_t address, bool marked);
 void arena_count(struct arena *arena, struct totals *totals);
 void arena_count_tags(struct arena *arena, uint64_t live[BLOCK_TAGS]);
 
-/* Accounts: accounts.c */
+/* Tenants: tenants.c */
 
-/* An account must outlive the arena. */
-void arena_add_account(struct arena *arena, struct account *account);
-uint64_t arena_account_used(struct arena *arena, struct account *account, uint64_t high[MARKS]);
-void arena_reset_mark(struct arena *arena, struct account *account, int mark);
+/* A tenant must outlive the arena. */
+void arena_add_tenant(struct arena *arena, struct tenant *tenant);
+uint64_t arena_tenant_used(struct arena *arena, struct tenant *tenant, uint64_t high[MARKS]);
+void arena_reset_mark(struct arena *arena, struct tenant *tenant, int mark);
 /* Frees all of its blocks. Their work must be done. */
-void arena_empty_account(struct arena *arena, struct account *account);
-/* Idle bytes that the accounts' thresholds ask to keep. */
+void arena_empty_tenant(struct arena *arena, struct tenant *tenant);
+/* Idle bytes that the tenants' thresholds ask to keep. */
 uint64_t arena_kept(struct arena *arena);
 
 /* Lanes: lanes.c */

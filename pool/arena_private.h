@@ -21,8 +21,8 @@ void arena_put(struct arena *arena, struct range *range);
 void arena_empty_shelf(struct arena *arena, struct lane *lane);
 void arena_empty_shelves(struct arena *arena);
 
-/* accounts.c: counts a new block. */
-void account_charge(struct arena *arena, const struct order *order);
+/* tenants.c: counts a new block. */
+void tenant_count(struct arena *arena, const struct order *order);
 
 /* place.c and borrow.c: each finds a taken range of `bytes` for the order. */
 int place(struct arena *arena, const struct order *order, uint64_t bytes, struct range **range);

@@ -8,13 +8,13 @@
 /* Each block carries a tag below this, by which the caller can tell who asked for it. */
 enum { BLOCK_TAGS = 64 };
 
-struct account;
+struct tenant;
 
 struct block_facts {
   uint64_t address;
-  uint64_t bytes;          /* as requested */
-  uint64_t serial;         /* see block_serial */
-  struct account *account; /* arena blocks only */
+  uint64_t bytes;        /* as requested */
+  uint64_t serial;       /* see block_serial */
+  struct tenant *tenant; /* arena blocks only */
   uint8_t tag;
   bool marked; /* the program has set a flag on it */
 };

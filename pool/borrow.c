@@ -181,8 +181,8 @@ int stitch_to_save(struct arena *arena, const struct order *order, uint64_t byte
 
 int borrow(struct arena *arena, const struct order *order, uint64_t bytes, struct range **range) {
   struct loan loan = {.arena = arena, .lane = order->lane, .top_zone = ZONE_HUGE};
-  uint64_t pending = gauge_read(&arena->ranges.pending) + gauge_read(&arena->ranges.leaving);
-  bool others = order->account->may_await && pending > order->lane->backlog.bytes;
+  uint64_t pending = gauge_read(&arena->ranges.pending) + gauge_read(&arena->ranges.spill_free);
+  bool others = order->tenant->may_await && pending > order->lane->backlog.bytes;
   int status = STATUS_FULL;
   for (int reach = REACH_OWN; status == STATUS_FULL && reach <= (others ? REACH_ALL : REACH_OWN);
        reach++) {

@@ -1,7 +1,8 @@
 /* What this process holds of one card and of the host, against its limits. Thread-safe.
  *
  * Memory is charged before it is asked for, so that two threads cannot both pass the limit. The
- * charge is then confirmed, or refunded if the driver refused. */
+ * charge is then confirmed, or refunded if the driver refused. The cache, the arena and the ledger
+ * all charge this one budget, which knows sums and no blocks. */
 #pragma once
 
 #include "pool/backend.h"

@@ -231,7 +231,7 @@ static void describe(const struct cached *block, struct block_facts *facts) {
   facts->address = block->address;
   facts->bytes = block->requested;
   facts->serial = block->serial;
-  facts->account = NULL;
+  facts->tenant = NULL;
   facts->tag = block->tag;
   facts->marked = false;
 }

@@ -74,7 +74,7 @@ static uint64_t shortfall(struct ladder *ladder) {
  * pages count although some are the host's. */
 static uint64_t recoverable(const struct ladder *ladder, const struct totals *totals) {
   uint64_t own = ladder->request.ordered ? totals->pending + totals->idle : totals->reclaimable;
-  return own + gauge_read(&ladder->pool->arena.ranges.leaving) + totals->forwarded;
+  return own + gauge_read(&ladder->pool->arena.ranges.spill_free) + totals->forwarded;
 }
 
 /* A pending block of the driver's may give back far more than its length: a page that it shared, or

@@ -52,8 +52,7 @@ static inline struct range *_Atomic *lane_issued(struct lane *lane, uint64_t add
 /* The shelf: shelf.c */
 
 /* The newest shelved block of exactly this request, now live again; or 0. */
-uint64_t lane_reissue(struct lane *lane, const struct account *account, uint64_t bytes,
-                      uint8_t tag);
+uint64_t lane_reissue(struct lane *lane, const struct tenant *tenant, uint64_t bytes, uint8_t tag);
 
 /* Shelves a block whose key was cleared. If that takes the place of older ones, returns false and
  * does nothing, unless there is an array for them: it then gets those, ended by null. */

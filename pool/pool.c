@@ -117,7 +117,7 @@ int pool_free(struct pool *pool, uint64_t address, void *stream, bool postpone,
 }
 
 bool pool_has_surplus(struct pool *pool) {
-  if (gauge_read(&pool->arena.ranges.leaving)) return true;
+  if (gauge_read(&pool->arena.ranges.spill_free)) return true;
   uint64_t pages = gauge_read(&pool->arena.pages.spare);
   uint64_t blocks = cached_blocks(pool);
   if (!pages && !gauge_read(&pool->cache.pending)) return false;

@@ -28,7 +28,8 @@ struct pool {
 
 void pool_init(struct pool *pool, const struct backend *backend, void *device,
                struct pool_settings settings);
-/* Frees the host's memory only. */
+/* Frees the host's memory only, for the tests' leak checks. The library keeps its pools to the end.
+ */
 void pool_destroy(struct pool *pool);
 
 /* What a request that could spill must leave free on the card. */

@@ -28,7 +28,7 @@ static void count(struct ranges *ranges, const struct range *range, uint64_t byt
   else
     return;
   gauge *sum = pending ? &ranges->pending : &ranges->idle;
-  gauge_add(range->zone == ZONE_SPILL ? &ranges->leaving : sum, bytes);
+  gauge_add(range->zone == ZONE_SPILL ? &ranges->spill_free : sum, bytes);
 }
 
 /* Frees arrive nearly in the order of their tickets, so the search from the back is short. */

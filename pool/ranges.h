@@ -4,10 +4,10 @@
  * joining take constant time. Used under the arena's lock. */
 #pragma once
 
-#include "pool/account.h"
 #include "pool/bins.h"
 #include "pool/fences.h"
 #include "pool/stock.h"
+#include "pool/tenant.h"
 
 /* Blocks of like size share a zone, so that small survivors pin few pages. */
 enum { ZONE_TINY, ZONE_SMALL, ZONE_MEDIUM, ZONE_LARGE, ZONE_HUGE, ZONE_SPILL, ZONES };
@@ -47,7 +47,7 @@ struct range {
   struct link order;      /* in the backlog's queue, or among the ghosts */
   uint64_t requested;
   gauge serial;
-  struct account *account;
+  struct tenant *tenant;
   uint64_t padding;
 };
 
@@ -65,7 +65,7 @@ struct ranges {
   struct link ghosts;      /* that wait for no fence */
   struct stock records;
   gauge pending, idle; /* bytes outside the spill zone */
-  gauge leaving;       /* pending and idle bytes in it */
+  gauge spill_free;    /* pending and idle bytes in it */
 };
 
 static inline uint64_t range_bytes(const struct range *range) { return range->entry.bytes; }

@@ -11,13 +11,12 @@ static struct range *take(struct lane *lane, unsigned place) {
   return range;
 }
 
-uint64_t lane_reissue(struct lane *lane, const struct account *account, uint64_t bytes,
-                      uint8_t tag) {
+uint64_t lane_reissue(struct lane *lane, const struct tenant *tenant, uint64_t bytes, uint8_t tag) {
   if (gauge_read(&lane->shelf_bytes) < bytes) return 0;
   struct range *range = NULL;
   lock(&lane->lock);
   for (unsigned place = lane->shelved; !range && place-- > 0;)
-    if (lane->sizes[place] == bytes && lane->shelf[place]->account == account)
+    if (lane->sizes[place] == bytes && lane->shelf[place]->tenant == tenant)
       range = take(lane, place);
   gauge_add(&lane->allocations, range != NULL);
   unlock(&lane->lock);

@@ -31,7 +31,8 @@ static inline uint64_t round_up(uint64_t value, uint64_t unit) {
   return round_down(plus(value, unit - 1), unit);
 }
 
-/* A figure that is written under a lock and read without it. */
+/* A figure that is read without a lock. gauge_add and gauge_sub are not atomic: they need the lock
+ * of its writers. One that has no such lock is changed with atomic_fetch_add and the like. */
 typedef _Atomic uint64_t gauge;
 
 static inline uint64_t gauge_read(const gauge *g) {

@@ -208,7 +208,7 @@ static void forget_blocks(struct context *context) {
   ledger_forget_context(&pool->ledger, context); /* which tells the trace itself */
   if (trace_enabled()) pool_count_tags(pool, before);
   cache_remove_home(&pool->cache, &context->home);
-  arena_empty_account(&pool->arena, &context->spills.account);
+  arena_empty_tenant(&pool->arena, &context->spills.tenant);
   if (trace_enabled()) pool_count_tags(pool, after);
   for (int tag = 0; tag < BLOCK_TAGS; tag++)
     if (before[tag] > after[tag])

@@ -16,15 +16,15 @@ struct memory_pool *memory_pool_find(CUmemoryPool handle) {
 static struct memory_pool *vacant_record(struct device *device) {
   struct arena *arena = &device->pool.arena;
   for (struct memory_pool *pool = pools; pool; pool = pool->next) {
-    if (pool->exists || pool->device != device || arena_account_used(arena, &pool->account, NULL))
+    if (pool->exists || pool->device != device || arena_tenant_used(arena, &pool->tenant, NULL))
       continue;
-    for (int mark = 0; mark < MARKS; mark++) arena_reset_mark(arena, &pool->account, mark);
+    for (int mark = 0; mark < MARKS; mark++) arena_reset_mark(arena, &pool->tenant, mark);
     return pool;
   }
   struct memory_pool *pool = calloc(1, sizeof *pool);
   if (!pool) return NULL;
   pool->device = device;
-  arena_add_account(arena, &pool->account);
+  arena_add_tenant(arena, &pool->tenant);
   pool->next = pools;
   pools = pool;
   return pool;
@@ -42,8 +42,8 @@ void memory_pool_add(struct device *device, CUmemoryPool handle, bool plain) {
   struct memory_pool *pool = vacant_record(device);
   if (pool) {
     pool->served = known && plain && device->has_arena;
-    pool->account.threshold = pool->served ? threshold : 0;
-    pool->account.may_await = may_await;
+    pool->tenant.threshold = pool->served ? threshold : 0;
+    pool->tenant.may_await = may_await;
     pool->handle = handle;
     pool->exists = true;
   }
@@ -56,7 +56,7 @@ CUresult memory_pool_destroy(CUmemoryPool handle) {
   CUresult result = driver()->cuMemPoolDestroy(handle);
   if (pool && result == CUDA_SUCCESS) {
     pool->exists = false;
-    pool->account.threshold = 0;
+    pool->tenant.threshold = 0;
     memory_pools_refresh(pool->device);
   }
   unlock(&pools_lock);

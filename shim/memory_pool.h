@@ -1,5 +1,5 @@
 /* The program's memory pools on devices. The driver keeps each one; the arena serves the plain ones
- * and counts their blocks in an account. Records are reused and never freed. */
+ * and has each as a tenant. Records are reused and never freed. */
 #pragma once
 
 #include "shim/device.h"
@@ -7,7 +7,7 @@
 struct context;
 
 struct memory_pool {
-  struct account account;
+  struct tenant tenant;
   struct device *device;
   struct context *context;     /* only in the stand-in that counts a context's spilled blocks */
   _Atomic CUmemoryPool handle; /* stays after the pool is destroyed, for its blocks' queries */
@@ -16,8 +16,8 @@ struct memory_pool {
   struct memory_pool *next;
 };
 
-static inline struct memory_pool *memory_pool_of(struct account *account) {
-  return OWNER(account, struct memory_pool, account);
+static inline struct memory_pool *memory_pool_of(struct tenant *tenant) {
+  return OWNER(tenant, struct memory_pool, tenant);
 }
 
 /* Null for a pool that is not on a device, or not one of a device that the process has used. */

@@ -14,7 +14,7 @@ static const char *const store_names[] = {"cache", "arena", "arena, busy"};
 
 static struct pool pool;
 static struct home home;
-static struct account account;
+static struct tenant tenant;
 
 /* One thread with its stream and its live blocks. */
 struct client {
@@ -38,8 +38,8 @@ static void open_pool(void) {
       (struct pool_settings){.total = STUB_CARD, .limit = UINT64_MAX, .idle = 2000 * MILLISECOND});
   home_init(&home, &stub_backend);
   cache_add_home(&pool.cache, &home, &home);
-  account = (struct account){0};
-  arena_add_account(&pool.arena, &account);
+  tenant = (struct tenant){0};
+  arena_add_tenant(&pool.arena, &tenant);
 }
 
 static uint64_t draw(struct client *client, uint64_t below) {
@@ -60,7 +60,7 @@ static void start(struct client *client, enum store store, size_t count, uint64_
                   uint64_t doublings) {
   static uint64_t ids;
   *client = (struct client){.store = store,
-                            .order = {.account = &account, .thread = client},
+                            .order = {.tenant = &tenant, .thread = client},
                             .least = least,
                             .doublings = doublings,
                             .random = 1,

@@ -45,7 +45,7 @@ CUresult hook_cuMemAlloc_v2(CUdeviceptr *address, size_t bytes) {
   struct device *device = context->device;
   bool pooled = device->caches && !green && !capture_may_forbid();
   struct order order = {
-      .account = &context->spills.account, .bytes = bytes, .tag = CALLING_LIBRARY()};
+      .tenant = &context->spills.tenant, .bytes = bytes, .tag = CALLING_LIBRARY()};
 
   struct rescue rescue;
   rescue_begin(&rescue, (struct call){.function = "cuMemAlloc",
@@ -150,7 +150,7 @@ static CUresult allocate_from(const struct ordered *call, struct memory_pool *po
   bool rescued = false;
   struct order order = {.lane = lane,
                         .rescued = &rescued,
-                        .account = &pool->account,
+                        .tenant = &pool->tenant,
                         .bytes = call->bytes,
                         .thread = this_thread(),
                         .tag = call->library};

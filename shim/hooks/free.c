@@ -34,7 +34,7 @@ static CUresult before_arena_free(struct device *device, CUdeviceptr address) {
   if (!device->pool.settings.spill ||
       arena_describe(&device->pool.arena, address, &block_serials, &block) != STATUS_OK)
     return CUDA_SUCCESS;
-  struct context *context = memory_pool_of(block.account)->context;
+  struct context *context = memory_pool_of(block.tenant)->context;
   return context && block.address == address ? wait_as_a_free_does(context) : CUDA_SUCCESS;
 }
 

@@ -74,7 +74,7 @@ static void correct_for_arena(const struct pointee *pointee, CUpointer_attribute
   if (attribute == CU_POINTER_ATTRIBUTE_ACCESS_FLAGS && !has_context())
     put32(value, CU_POINTER_ATTRIBUTE_ACCESS_FLAG_READWRITE);
   if (attribute == CU_POINTER_ATTRIBUTE_MEMPOOL_HANDLE)
-    put64(value, (uintptr_t)memory_pool_of(block->account)->handle);
+    put64(value, (uintptr_t)memory_pool_of(block->tenant)->handle);
 }
 
 static void correct(const struct pointee *pointee, CUdeviceptr address,

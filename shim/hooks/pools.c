@@ -47,7 +47,7 @@ CUresult hook_cuMemPoolGetAttribute(CUmemoryPool handle, CUmemPool_attribute att
                 attribute != CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT))
     return result;
   uint64_t high[MARKS];
-  uint64_t used = arena_account_used(&pool->device->pool.arena, &pool->account, high);
+  uint64_t used = arena_tenant_used(&pool->device->pool.arena, &pool->tenant, high);
   cuuint64_t bytes = 0;
   memcpy(&bytes, value, sizeof bytes);
   /* The two shares need not have peaked together, so their marks do not add up. */
@@ -67,13 +67,13 @@ CUresult hook_cuMemPoolSetAttribute(CUmemoryPool handle, CUmemPool_attribute att
   if (attribute == CU_MEMPOOL_ATTR_RELEASE_THRESHOLD && pool->served) {
     cuuint64_t threshold = 0;
     memcpy(&threshold, value, sizeof threshold);
-    pool->account.threshold = threshold;
+    pool->tenant.threshold = threshold;
   } else if (attribute == CU_MEMPOOL_ATTR_REUSE_ALLOW_INTERNAL_DEPENDENCIES) {
     int allowed = 0;
     memcpy(&allowed, value, sizeof allowed);
-    pool->account.may_await = allowed;
+    pool->tenant.may_await = allowed;
   } else if (mark_of(attribute) >= 0) {
-    arena_reset_mark(&pool->device->pool.arena, &pool->account, mark_of(attribute));
+    arena_reset_mark(&pool->device->pool.arena, &pool->tenant, mark_of(attribute));
   }
   return result;
 }
@@ -96,7 +96,7 @@ CUresult hook_cuMemPoolTrimTo(CUmemoryPool handle, size_t keep) {
   struct memory_pool *pool = accepted(result, handle);
   if (!pool || !pool->served) return result;
   struct pool *ours = &pool->device->pool;
-  (void)pool_trim_arena(ours, minus(keep, arena_account_used(&ours->arena, &pool->account, NULL)));
+  (void)pool_trim_arena(ours, minus(keep, arena_tenant_used(&ours->arena, &pool->tenant, NULL)));
   return result;
 }
 

@@ -77,17 +77,17 @@ RIG_TEST(arena, describes_a_block_by_any_of_its_bytes) {
   cr_assert(facts.address == address && !facts.marked && facts.serial == 2);
 }
 
-RIG_TEST(arena, accounts_keep_exact_marks) {
+RIG_TEST(arena, tenants_keep_exact_marks) {
   struct arena *arena = &rig->pool.arena;
   uint64_t high[MARKS];
   put(0, get(0, 3 * MIB));
   (void)get(0, MIB);
-  cr_assert_eq(arena_account_used(arena, &rig->accounts[0], high), MIB);
+  cr_assert_eq(arena_tenant_used(arena, &rig->tenants[0], high), MIB);
   cr_assert_eq(high[MARK_USED], 3 * MIB);
-  arena_reset_mark(arena, &rig->accounts[0], MARK_USED);
-  rig->account = 1;
+  arena_reset_mark(arena, &rig->tenants[0], MARK_USED);
+  rig->tenant = 1;
   (void)get(0, 5 * MIB);
-  cr_assert_eq(arena_account_used(arena, &rig->accounts[0], high), MIB);
+  cr_assert_eq(arena_tenant_used(arena, &rig->tenants[0], high), MIB);
   cr_assert(high[MARK_USED] == MIB && high[MARK_RESERVED] == 3 * MIB);
 }
 
@@ -162,7 +162,7 @@ RIG_TEST(borrow, makes_the_stream_wait_for_another_instead_of_the_host) {
 }
 
 RIG_TEST(borrow, drains_instead_if_the_pool_forbids_waits) {
-  rig->accounts[0].may_await = false;
+  rig->tenants[0].may_await = false;
   (void)leave_pending(0, CARD);
   (void)get(1, GIB);
   cr_assert_eq(calls(CALL_EVENT_AWAIT), 0);

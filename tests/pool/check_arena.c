@@ -15,7 +15,7 @@ struct survey {
   size_t count, capacity;
   uint64_t mapped_until, next_slot;
   size_t ranges[RANGE_TAKEN + 1], shelved;
-  uint64_t pending, idle, leaving, requested;
+  uint64_t pending, idle, spill_free, requested;
 };
 
 static bool add_sighting(struct survey *survey, const struct page *page) {
@@ -98,7 +98,7 @@ static const char *check_range(struct survey *survey, const struct range *range)
     survey->shelved += !range->key;
   } else if (range->state == RANGE_IDLE || range->state == RANGE_PENDING) {
     uint64_t *sum = range->state == RANGE_IDLE ? &survey->idle : &survey->pending;
-    *(range->zone == ZONE_SPILL ? &survey->leaving : sum) += range_bytes(range);
+    *(range->zone == ZONE_SPILL ? &survey->spill_free : sum) += range_bytes(range);
   }
   RULES(check_starters(survey, range));
   return check_mapping(survey, range);
@@ -137,8 +137,8 @@ static const char *check_zones(struct survey *survey) {
   RULE(idle == survey->ranges[RANGE_IDLE] && voids == survey->ranges[RANGE_VOID],
        "bins: they have every idle and void range");
   RULE(ranges->idle == survey->idle && ranges->pending == survey->pending &&
-           ranges->leaving == survey->leaving,
-       "ranges: idle, pending and leaving bytes add up");
+           ranges->spill_free == survey->spill_free,
+       "ranges: idle, pending and free spilled bytes add up");
   return NULL;
 }
 
@@ -235,20 +235,20 @@ static const char *check_pages(struct survey *survey, uint64_t *on_card, uint64_
   return NULL;
 }
 
-static const char *check_accounts(const struct survey *survey) {
+static const char *check_tenants(const struct survey *survey) {
   const struct arena *arena = survey->arena;
   RULES(check_index(&arena->blocks));
   RULE(arena->blocks.count == survey->ranges[RANGE_TAKEN], "index: it has blocks only");
-  RULE(arena->live == survey->requested, "accounts: live bytes add up");
-  for (const struct account *account = arena->accounts; account; account = account->next) {
+  RULE(arena->live == survey->requested, "arena: live bytes add up");
+  for (const struct tenant *tenant = arena->tenants; tenant; tenant = tenant->next) {
     uint64_t used = 0;
     for (size_t i = 0; i < arena->blocks.capacity; i++) {
       const struct range *range = arena->blocks.entries[i].value;
-      if (range && range->account == account) used += range->requested;
+      if (range && range->tenant == tenant) used += range->requested;
     }
-    RULE(used == account->used, "accounts: used bytes add up");
-    RULE(used <= lesser(account->high[MARK_USED], account->high[MARK_RESERVED]),
-         "accounts: used bytes pass no mark");
+    RULE(used == tenant->used, "tenants: used bytes add up");
+    RULE(used <= lesser(tenant->high[MARK_USED], tenant->high[MARK_RESERVED]),
+         "tenants: used bytes pass no mark");
   }
   return NULL;
 }
@@ -258,7 +258,7 @@ const char *check_arena(const struct arena *arena, uint64_t *on_card, uint64_t *
   const char *broken = check_zones(&survey);
   if (!broken) broken = check_lanes(&survey);
   if (!broken) broken = check_pages(&survey, on_card, on_host);
-  if (!broken) broken = check_accounts(&survey);
+  if (!broken) broken = check_tenants(&survey);
   free(survey.sightings);
   return broken;
 }

@@ -115,7 +115,7 @@ RIG_TEST(hoarding, a_postponed_free_goes_back_even_if_a_request_saw_it_retire) {
 }
 
 RIG_TEST(hoarding, a_release_threshold_keeps_more_until_a_trim_or_a_full_card) {
-  rig->accounts[0].threshold = 2 * GIB;
+  rig->tenants[0].threshold = 2 * GIB;
   leave_idle(0, 3, GIB);
   rig_idle(rig, 10 * SECOND);
   cr_assert_eq(rig->model.held, 2 * GIB);

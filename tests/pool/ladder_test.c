@@ -38,7 +38,7 @@ static void start_with_helpers(uint64_t limit, uint64_t spill) {
 }
 
 RIG_TEST(ladder, gives_back_only_as_much_idle_memory_as_it_needs) {
-  rig->accounts[0].threshold = UINT64_MAX;
+  rig->tenants[0].threshold = UINT64_MAX;
   leave_idle(0, 4, GIB);
   (void)get(NO_STREAM, GIB);
   cr_assert_eq(fate(STEP_RELEASE), FATE_RAN);

@@ -55,5 +55,5 @@ RIG_TEST(checker, names_the_rule_that_broke) {
   EXPECT_RULE(arena->ranges.starters[0], "starters: a slot names a range that starts in it");
   EXPECT_RULE(arena->ranges.zones[ZONE_TINY].idle.rows, "bins: row bits match the columns");
   EXPECT_RULE(rig->lanes[0]->backlog.bytes, "lanes: pending bytes add up");
-  EXPECT_RULE(rig->accounts[0].used, "accounts: used bytes add up");
+  EXPECT_RULE(rig->tenants[0].used, "tenants: used bytes add up");
 }

@@ -87,7 +87,7 @@ static void allocate(struct program *program) {
   if (!below(program, 256)) bytes = 1 + below(program, rig->model.card + rig->pool.settings.spill);
   int stream = below(program, 100) < program->ordered_percent ? any_stream(program) : NO_STREAM;
   rig->context = any_stream(program) % CONTEXTS;
-  rig->account = !below(program, 8);
+  rig->tenant = !below(program, 8);
   uint64_t address = rig_allocate(rig, stream, bytes);
   program->tally->requests++;
   if (!address) {
@@ -183,9 +183,9 @@ static void rare_step(struct program *program) {
       cache_mark_exported(&rig->pool.cache, rig->blocks[below(program, rig->count)].address);
     break;
   case 13:
-    rig->accounts[1].threshold = below(program, 2) * below(program, model->card);
-    rig->accounts[1].may_await = below(program, 2);
-    arena_reset_mark(&rig->pool.arena, &rig->accounts[below(program, ACCOUNTS)], MARK_USED);
+    rig->tenants[1].threshold = below(program, 2) * below(program, model->card);
+    rig->tenants[1].may_await = below(program, 2);
+    arena_reset_mark(&rig->pool.arena, &rig->tenants[below(program, TENANTS)], MARK_USED);
     break;
   case 14:
     require(arena_regrant(&rig->pool.arena) == STATUS_OK || model->fail_one_in,

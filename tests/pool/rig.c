@@ -22,11 +22,11 @@ struct rig *rig_create(struct pool_settings settings, uint64_t seed) {
   for (int i = 0; i < CONTEXTS; i++) {
     home_init(&rig->homes[i], &model_backend);
     cache_add_home(&rig->pool.cache, &rig->homes[i], &rig->model.contexts[i]);
-    arena_add_account(&rig->pool.arena, &rig->spill_accounts[i]);
+    arena_add_tenant(&rig->pool.arena, &rig->spill_tenants[i]);
   }
-  for (int i = 0; i < ACCOUNTS; i++) {
-    rig->accounts[i].may_await = true;
-    arena_add_account(&rig->pool.arena, &rig->accounts[i]);
+  for (int i = 0; i < TENANTS; i++) {
+    rig->tenants[i].may_await = true;
+    arena_add_tenant(&rig->pool.arena, &rig->tenants[i]);
   }
   rig->thread = rig;
   rig->check_every = 1;
@@ -96,12 +96,12 @@ uint64_t rig_allocate(struct rig *rig, int stream, uint64_t bytes) {
   struct order order = {.bytes = bytes,
                         .thread = rig->thread,
                         .tag = rig->tag,
-                        .account = &rig->spill_accounts[rig->context]};
+                        .tenant = &rig->spill_tenants[rig->context]};
   struct block block = {.bytes = bytes, .stream = stream, .context = rig->context};
   struct stream *user = NULL;
   if (stream != NO_STREAM) {
     if (!(order.lane = rig_lane(rig, stream))) return 0;
-    order.account = &rig->accounts[rig->account];
+    order.tenant = &rig->tenants[rig->tenant];
     user = &rig->model.streams[stream];
   }
   uint64_t created = rig->model.calls[CALL_BLOCK_CREATE];
@@ -246,7 +246,7 @@ void rig_close_stream(struct rig *rig, int stream) {
 
 void rig_reset_context(struct rig *rig, int context) {
   struct context *own = &rig->model.contexts[context];
-  struct account *spilled = &rig->spill_accounts[context];
+  struct tenant *spilled = &rig->spill_tenants[context];
   context_finish(own);
   model_reap(&rig->model);
   for (size_t i = rig->count; i-- > 0;) {
@@ -260,7 +260,7 @@ void rig_reset_context(struct rig *rig, int context) {
       require(arena_describe(&rig->pool.arena, block->address + block->bytes - 1, &serials,
                              &facts) == STATUS_OK,
               "a live block is found by its last byte");
-      if (facts.account != spilled) continue;
+      if (facts.tenant != spilled) continue;
       model_vacate(&rig->model, block->address, block->bytes, NULL);
     }
     forget(rig, block);
@@ -268,7 +268,7 @@ void rig_reset_context(struct rig *rig, int context) {
   model_drop_blocks(own);
   cache_remove_home(&rig->pool.cache, &rig->homes[context]);
   arena_close_context(&rig->pool.arena, own);
-  arena_empty_account(&rig->pool.arena, spilled);
+  arena_empty_tenant(&rig->pool.arena, spilled);
   for (int stream = context; stream < STREAMS; stream += CONTEXTS) rig->lanes[stream] = NULL;
   cache_add_home(&rig->pool.cache, &rig->homes[context], own);
   after_call(rig);

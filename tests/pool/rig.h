@@ -1,5 +1,5 @@
 /* A pool on the model, driven as the hooks drive it. Every block is reported to the model, and the
- * accounts are compared with the model's after every call. A broken rule aborts. */
+ * figures are compared with the model's after every call. A broken rule aborts. */
 #pragma once
 
 #include "pool/ladder.h"
@@ -8,7 +8,7 @@
 #define SECOND (1000 * MILLISECOND)
 
 /* In place of a stream: the call is not stream-ordered. */
-enum { NO_STREAM = -1, ACCOUNTS = 2 };
+enum { NO_STREAM = -1, TENANTS = 2 };
 
 struct block {
   uint64_t address; /* 0 if the request failed */
@@ -23,14 +23,14 @@ struct rig {
   struct pool pool;
   struct model model;
   struct home homes[CONTEXTS];
-  struct account accounts[ACCOUNTS], spill_accounts[CONTEXTS];
+  struct tenant tenants[TENANTS], spill_tenants[CONTEXTS];
   struct lane *lanes[STREAMS];
   uint64_t ids;
 
   /* For the calls that follow. */
   struct lane_traits traits;
   struct helpers helpers;
-  int account, context;
+  int tenant, context;
   uint8_t tag;
   const void *thread;
   bool postpone;

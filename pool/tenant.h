@@ -1,4 +1,5 @@
-/* The arena's share of one of the program's memory pools. */
+/* A tenant of the arena: one of the program's memory pools, or the spilled blocks of one context.
+ * Tenants share all ranges and pages. Each has only its own figures and settings. */
 #pragma once
 
 #include "pool/units.h"
@@ -8,11 +9,11 @@
 /* The program can reset the two marks separately. */
 enum { MARK_USED, MARK_RESERVED, MARKS };
 
-struct account {
+struct tenant {
   /* Requested bytes, under the arena's lock. Blocks on a lane's shelf still count. */
   uint64_t used;
   uint64_t high[MARKS];
   gauge threshold;        /* the pool keeps this much, used or not */
   _Atomic bool may_await; /* a stream may be made to wait for another one's free */
-  struct account *next;   /* in the arena's list */
+  struct tenant *next;    /* in the arena's list */
 };
