@@ -98,7 +98,6 @@ uint64_t arena_kept(struct arena *arena);
 
 /* Lanes: lanes.c */
 
-struct lane *arena_find_lane(struct arena *arena, uint64_t id);
 /* An open lane with this token, or null. */
 struct lane *arena_find_stream(struct arena *arena, const void *stream);
 /* Finds the lane of a stream, or makes one. `id` is not 0, and no other stream ever has it. */

@@ -4,13 +4,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-struct lane *arena_find_lane(struct arena *arena, uint64_t id) {
-  lock(&arena->lock);
-  struct lane *lane = index_get(&arena->open_lanes, id);
-  unlock(&arena->lock);
-  return lane;
-}
-
 struct lane *arena_find_stream(struct arena *arena, const void *stream) {
   lock(&arena->lock);
   struct lane *lane = arena->lanes;

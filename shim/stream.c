@@ -1,6 +1,6 @@
 #include "shim/stream.h"
 
-#include "shim/capture.h"
+#include "shim/context.h"
 
 _Thread_local struct known_stream known_streams[KNOWN_STREAMS];
 

@@ -81,8 +81,6 @@ bool flush_caches(const struct asker *asker, int device, uint64_t bytes, void (*
 
 void flush_progress(void) { errand_progress(); }
 
-bool flush_is_this_thread(void) { return errand_is_this_thread(); }
-
 void flush_after_fork(void) {
   errands_after_fork();
   callbacks_after_fork();

@@ -11,7 +11,7 @@
 #include <stdint.h>
 
 /* True if a cache or a callback was asked, so that the call is worth trying again. With no
- * framework loaded and no callback it returns at once. Keeps errno.
+ * framework loaded and no callback, or on a helper, it returns at once. Keeps errno.
  *
  * Each helper first calls `enter(argument)`, if not null, to make a context of `device` current.
  * A helper may outlive this call, so `argument` is a plain handle.
@@ -30,9 +30,6 @@ bool flush_caches(const struct asker *asker, int device, uint64_t bytes, void (*
 
 /* For every hook that frees. It does nothing outside a helper. */
 void flush_progress(void);
-
-/* True on a helper. flush_caches does nothing there. */
-bool flush_is_this_thread(void);
 
 /* In the child: forgets the parent's helpers and keeps the callbacks. */
 void flush_after_fork(void);

@@ -123,10 +123,6 @@ void json_thousandths(struct json *json, const char *key, uint64_t value) {
   put_value(json, key, text);
 }
 
-void json_bool(struct json *json, const char *key, bool value) {
-  put_value(json, key, value ? "true" : "false");
-}
-
 void json_null(struct json *json, const char *key) { put_value(json, key, "null"); }
 
 int json_finish(struct json *json) {

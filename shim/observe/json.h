@@ -37,7 +37,6 @@ void json_bytes(struct json *json, const char *key, const char *bytes, size_t le
 void json_number(struct json *json, const char *key, uint64_t value);
 /* value / 1000, with three decimals. */
 void json_thousandths(struct json *json, const char *key, uint64_t value);
-void json_bool(struct json *json, const char *key, bool value);
 void json_null(struct json *json, const char *key);
 
 /* Returns zero, the sink's first error, or ENOBUFS if there is no sink and the text did not fit. */

@@ -2,6 +2,7 @@
 
 #include "shim/counters.h"
 #include "shim/flush/api.h"
+#include "shim/flush/errands.h"
 #include "shim/flush/flush.h"
 #include "shim/options.h"
 
@@ -59,7 +60,7 @@ void hook_free(uint64_t bytes) {
 const char *hook_library_name(int id) { return library_name((uint8_t)id); }
 const struct asker *hook_last_asker(void) { return &last_asker; }
 bool hook_last_asked(void) { return last_asked; }
-bool hook_entered(void) { return flush_is_this_thread() && context == &card_device; }
+bool hook_entered(void) { return errand_is_this_thread() && context == &card_device; }
 int hook_helpers_started(void) { return helpers_started; }
 
 static void set_up(void) {

@@ -22,7 +22,7 @@ static void write_nested(struct json *json) {
   json_array_end(json);
   json_array(json, "b");
   json_array_end(json);
-  json_bool(json, "c", true);
+  json_null(json, "c");
   json_object_end(json);
 }
 
@@ -52,7 +52,7 @@ Test(json, streams_indented_through_a_tiny_buffer) {
   cr_expect_eq(json_finish(&json), 0);
   fclose(stream);
   cr_expect_str_eq(text, "{\n  \"a\": [\n    18446744073709551615,\n    1.005\n  ],\n"
-                         "  \"b\": [],\n  \"c\": true\n}\n");
+                         "  \"b\": [],\n  \"c\": null\n}\n");
 }
 
 Test(json, says_when_the_text_does_not_fit) {

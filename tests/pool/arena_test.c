@@ -123,9 +123,9 @@ RIG_TEST(arena, a_thread_takes_its_own_lanes_along) {
   struct arena *arena = &rig->pool.arena;
   uint64_t id = rig_lane(rig, 0)->id;
   arena_close_thread(arena, &id, stream_of(0));
-  cr_assert_eq(arena_find_lane(arena, id), rig->lanes[0]);
+  cr_assert_eq(index_get(&arena->open_lanes, id), rig->lanes[0]);
   arena_close_thread(arena, rig->thread, stream_of(0));
-  cr_assert_null(arena_find_lane(arena, id));
+  cr_assert_null(index_get(&arena->open_lanes, id));
   rig->lanes[0] = NULL;
 }
 
