@@ -1,5 +1,7 @@
 #include "shim/holdings.h"
 
+#include "shim/flush/flush.h"
+
 #include <inttypes.h>
 
 void holdings_tell_allocation(const struct device *device, enum trace_kind kind,
@@ -31,14 +33,29 @@ static void drop_namesakes(const struct device *own, enum holding_kind kind, uin
   }
 }
 
-CUresult holding_enter(struct device *device, enum holding_kind kind, struct holding holding,
-                       CUresult result) {
-  holding.charged = lesser(holding.charged, device->card.total);
-  if (result == CUDA_SUCCESS && kind != HOLDING_PAGES) drop_namesakes(device, kind, holding.key);
-  if (result == CUDA_SUCCESS)
-    ledger_add(&device->pool.ledger, kind, holding);
-  else
-    budget_refund(&device->pool.budget, holding.charged);
+CUresult holding_try(struct device *device, enum holding_kind kind, struct holding *holding,
+                     holding_maker *make, const void *arguments) {
+  holding->charged = lesser(holding->charged, device->card.total);
+  if (!budget_charge(&device->pool.budget, holding->charged, 0)) return CUDA_ERROR_OUT_OF_MEMORY;
+  CUresult result = make(arguments, holding);
+  if (result != CUDA_SUCCESS) {
+    budget_refund(&device->pool.budget, holding->charged);
+    return result;
+  }
+  if (kind != HOLDING_PAGES) drop_namesakes(device, kind, holding->key);
+  ledger_add(&device->pool.ledger, kind, *holding);
+  return CUDA_SUCCESS;
+}
+
+CUresult holding_create(struct call call, enum holding_kind kind, struct holding *holding,
+                        holding_maker *make, const void *arguments) {
+  call.bytes = holding->bytes;
+  call.library = holding->tag;
+  struct rescue rescue;
+  rescue_begin(&rescue, call);
+  CUresult result = CUDA_SUCCESS;
+  do result = holding_try(call.device, kind, holding, make, arguments);
+  while (rescue_again(&rescue, result));
   return result;
 }
 

@@ -4,9 +4,9 @@
 
 #include "shim/callers.h"
 #include "shim/device.h"
-#include "shim/flush/flush.h"
 #include "shim/observe/trace.h"
 #include "shim/options.h"
+#include "shim/rescue.h"
 
 /* The library that called the hook. Use it in the hook's own body. */
 #define CALLING_LIBRARY() library_of_caller(__builtin_return_address(0), __builtin_frame_address(0))
@@ -33,14 +33,17 @@ static inline void note_free(const struct device *device, const struct block_fac
 /* The ledger's `on_end`. Pages end only when they are both released and unmapped. */
 void holding_note_end(void *device, const struct holding *holding);
 
-/* Before the driver allocates. False if the limit forbids it. */
-static inline bool holding_charge(struct device *device, uint64_t bytes) {
-  return budget_charge(&device->pool.budget, lesser(bytes, device->card.total), 0);
-}
+/* Has the driver allocate. On success it sets the holding's key, and may correct its `bytes`. */
+typedef CUresult holding_maker(const void *arguments, struct holding *holding);
 
-/* After it, with the same bytes in `holding.charged`. Returns `result`. */
-CUresult holding_enter(struct device *device, enum holding_kind kind, struct holding holding,
-                       CUresult result);
+/* One attempt: charges the budget, calls `make`, and then enters the holding in the ledger or
+ * refunds it. Out of memory, with no call, if the limit forbids it. */
+CUresult holding_try(struct device *device, enum holding_kind kind, struct holding *holding,
+                     holding_maker *make, const void *arguments);
+
+/* As many such attempts as the ladder allows. The call's size and library are the holding's. */
+CUresult holding_create(struct call call, enum holding_kind kind, struct holding *holding,
+                        holding_maker *make, const void *arguments);
 
 /* Around the driver's free of something that may be in a ledger. */
 struct departure {

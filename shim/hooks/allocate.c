@@ -28,14 +28,18 @@ static CUresult finish_plain(struct context *context, CUdeviceptr *address, size
   return options.fill == FILL_OFF ? CUDA_SUCCESS : fill(address, bytes, context, NULL);
 }
 
+static CUresult make_plain(const void *arguments, struct holding *holding) {
+  CUdeviceptr *address = *(CUdeviceptr *const *)arguments;
+  CUresult result = driver()->cuMemAlloc_v2(address, holding->bytes);
+  holding->key = *address;
+  return result;
+}
+
 static CUresult forward_plain(struct context *context, CUdeviceptr *address, size_t bytes,
                               uint8_t library) {
   struct holding holding = {
       .bytes = bytes, .charged = cache_natural_bytes(bytes), .context = context, .tag = library};
-  if (!holding_charge(context->device, holding.charged)) return CUDA_ERROR_OUT_OF_MEMORY;
-  CUresult result = driver()->cuMemAlloc_v2(address, bytes);
-  holding.key = *address;
-  return holding_enter(context->device, HOLDING_BLOCK, holding, result);
+  return holding_try(context->device, HOLDING_BLOCK, &holding, make_plain, (const void *)&address);
 }
 
 CUresult hook_cuMemAlloc_v2(CUdeviceptr *address, size_t bytes) {
@@ -72,6 +76,22 @@ CUresult hook_cuMemAlloc_v2(CUdeviceptr *address, size_t bytes) {
   return finish_plain(context, address, bytes, order.tag);
 }
 
+struct pitched_call {
+  CUdeviceptr *address;
+  size_t *pitch;
+  size_t width, height;
+  unsigned element_bytes;
+};
+
+static CUresult make_pitched(const void *arguments, struct holding *holding) {
+  const struct pitched_call *call = arguments;
+  CUresult result = driver()->cuMemAllocPitch_v2(call->address, call->pitch, call->width,
+                                                 call->height, call->element_bytes);
+  holding->key = *call->address;
+  if (result == CUDA_SUCCESS) holding->bytes = *call->pitch * call->height;
+  return result;
+}
+
 /* The driver chooses the pitch, so it allocates too. Pitches are multiples of the alignment. */
 CUresult hook_cuMemAllocPitch_v2(CUdeviceptr *address, size_t *pitch, size_t width, size_t height,
                                  unsigned element_bytes) {
@@ -84,21 +104,10 @@ CUresult hook_cuMemAllocPitch_v2(CUdeviceptr *address, size_t *pitch, size_t wid
                             .charged = cache_natural_bytes(bytes),
                             .context = context,
                             .tag = CALLING_LIBRARY()};
-
-  struct rescue rescue;
-  rescue_begin(&rescue, (struct call){.function = "cuMemAllocPitch",
-                                      .device = context->device,
-                                      .bytes = bytes,
-                                      .library = holding.tag});
-  CUresult result = CUDA_SUCCESS;
-  do {
-    result = CUDA_ERROR_OUT_OF_MEMORY;
-    if (!holding_charge(context->device, holding.charged)) continue;
-    result = driver()->cuMemAllocPitch_v2(address, pitch, width, height, element_bytes);
-    holding.key = *address;
-    if (result == CUDA_SUCCESS) holding.bytes = *pitch * height;
-    (void)holding_enter(context->device, HOLDING_BLOCK, holding, result);
-  } while (rescue_again(&rescue, result));
+  struct call call = {.function = "cuMemAllocPitch", .device = context->device};
+  CUresult result =
+      holding_create(call, HOLDING_BLOCK, &holding, make_pitched,
+                     &(struct pitched_call){address, pitch, width, height, element_bytes});
   if (result == CUDA_ERROR_OUT_OF_MEMORY) *address = 0;
   return result == CUDA_SUCCESS ? finish_plain(context, address, holding.bytes, holding.tag)
                                 : result;
@@ -110,7 +119,7 @@ CUresult hook_cuMemAllocManaged(CUdeviceptr *address, size_t bytes, unsigned fla
   RETURN_WITH_RESCUE(cuMemAllocManaged, FOR_HOST, address, bytes, flags);
 }
 
-struct ordered {
+struct ordered_call {
   CUdeviceptr *address;
   size_t bytes;
   CUmemoryPool pool; /* null for the device's current one */
@@ -118,24 +127,28 @@ struct ordered {
   uint8_t library;
 };
 
-static CUresult ask_driver(const struct ordered *call) {
+static CUresult ask_driver(const struct ordered_call *call) {
   return call->pool ? driver()->cuMemAllocFromPoolAsync(call->address, call->bytes, call->pool,
                                                         call->stream)
                     : driver()->cuMemAllocAsync(call->address, call->bytes, call->stream);
 }
 
-static CUresult forward_ordered(const struct ordered *call, struct device *device) {
+static CUresult make_ordered(const void *arguments, struct holding *holding) {
+  const struct ordered_call *call = arguments;
+  CUresult result = ask_driver(call);
+  holding->key = *call->address;
+  return result;
+}
+
+static CUresult forward_ordered(const struct ordered_call *call, struct device *device) {
   struct holding holding = {.bytes = call->bytes,
                             .charged = round_up(call->bytes, BLOCK_ALIGNMENT),
                             .tag = call->library};
-  if (!holding_charge(device, holding.charged)) return CUDA_ERROR_OUT_OF_MEMORY;
-  CUresult result = ask_driver(call);
-  holding.key = *call->address;
-  return holding_enter(device, HOLDING_BLOCK, holding, result);
+  return holding_try(device, HOLDING_BLOCK, &holding, make_ordered, call);
 }
 
 /* Memory that no ledger counts: a graph's, or that of a pool which is not on a device. */
-static CUresult allocate_uncounted(const struct ordered *call) {
+static CUresult allocate_uncounted(const struct ordered_call *call) {
   struct rescue rescue;
   rescue_begin(&rescue, (struct call){.function = "cuMemAllocAsync", .stream = call->stream});
   CUresult result = CUDA_SUCCESS;
@@ -144,7 +157,7 @@ static CUresult allocate_uncounted(const struct ordered *call) {
   return result;
 }
 
-static CUresult allocate_from(const struct ordered *call, struct memory_pool *pool,
+static CUresult allocate_from(const struct ordered_call *call, struct memory_pool *pool,
                               struct lane *lane) {
   struct device *device = pool->device;
   bool rescued = false;
@@ -181,7 +194,7 @@ static CUresult allocate_from(const struct ordered *call, struct memory_pool *po
   return (CUresult)status;
 }
 
-static CUresult allocate_ordered(const struct ordered *call) {
+static CUresult allocate_ordered(const struct ordered_call *call) {
   struct device *device = NULL;
   struct lane *lane = NULL;
   struct memory_pool *pool = NULL;
@@ -203,14 +216,14 @@ CUresult hook_cuMemAllocAsync(CUdeviceptr *address, size_t bytes, CUstream strea
   if (!address || !bytes || !shim_is_active())
     return driver()->cuMemAllocAsync(address, bytes, stream);
   return allocate_ordered(
-      &(struct ordered){address, bytes, NULL, or_legacy(stream), CALLING_LIBRARY()});
+      &(struct ordered_call){address, bytes, NULL, or_legacy(stream), CALLING_LIBRARY()});
 }
 
 CUresult hook_cuMemAllocAsync_ptsz(CUdeviceptr *address, size_t bytes, CUstream stream) {
   if (!address || !bytes || !shim_is_active())
     return driver()->cuMemAllocAsync_ptsz(address, bytes, stream);
   return allocate_ordered(
-      &(struct ordered){address, bytes, NULL, or_per_thread(stream), CALLING_LIBRARY()});
+      &(struct ordered_call){address, bytes, NULL, or_per_thread(stream), CALLING_LIBRARY()});
 }
 
 CUresult hook_cuMemAllocFromPoolAsync(CUdeviceptr *address, size_t bytes, CUmemoryPool pool,
@@ -218,7 +231,7 @@ CUresult hook_cuMemAllocFromPoolAsync(CUdeviceptr *address, size_t bytes, CUmemo
   if (!address || !bytes || !pool || !shim_is_active())
     return driver()->cuMemAllocFromPoolAsync(address, bytes, pool, stream);
   return allocate_ordered(
-      &(struct ordered){address, bytes, pool, or_legacy(stream), CALLING_LIBRARY()});
+      &(struct ordered_call){address, bytes, pool, or_legacy(stream), CALLING_LIBRARY()});
 }
 
 CUresult hook_cuMemAllocFromPoolAsync_ptsz(CUdeviceptr *address, size_t bytes, CUmemoryPool pool,
@@ -226,5 +239,5 @@ CUresult hook_cuMemAllocFromPoolAsync_ptsz(CUdeviceptr *address, size_t bytes, C
   if (!address || !bytes || !pool || !shim_is_active())
     return driver()->cuMemAllocFromPoolAsync_ptsz(address, bytes, pool, stream);
   return allocate_ordered(
-      &(struct ordered){address, bytes, pool, or_per_thread(stream), CALLING_LIBRARY()});
+      &(struct ordered_call){address, bytes, pool, or_per_thread(stream), CALLING_LIBRARY()});
 }

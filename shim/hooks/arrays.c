@@ -1,7 +1,6 @@
 /* Arrays. The driver does not say what one takes, so it is counted as its elements, unpadded. */
 #include "shim/context.h"
 #include "shim/holdings.h"
-#include "shim/rescue.h"
 
 static uint64_t element_bits(CUarray_format format, unsigned channels) {
   enum { BLOCK_FIRST = 0x91, BLOCK_LAST = 0x9e, NORMALISED_FIRST = 0xc0, NORMALISED_LAST = 0xcb };
@@ -62,25 +61,21 @@ static CUresult ask_driver(const struct creation *call) {
                     : driver()->cuArray3DCreate_v2(call->handle, call->shape);
 }
 
+static CUresult make_array(const void *arguments, struct holding *holding) {
+  const struct creation *call = arguments;
+  CUresult result = ask_driver(call);
+  if (result == CUDA_SUCCESS) holding->key = (uintptr_t) * (void **)call->handle;
+  return result;
+}
+
 static CUresult create(const struct creation *call, uint8_t library) {
   struct context *context = call->handle ? context_current(NULL) : NULL;
   uint64_t bytes = array_bytes(call->shape, call->levels);
   if (!context || !bytes || bytes > context->device->card.total) return ask_driver(call);
   struct holding holding = {.bytes = bytes, .charged = bytes, .context = context, .tag = library};
-
-  struct rescue rescue;
-  rescue_begin(&rescue, (struct call){.function = call->function,
-                                      .device = context->device,
-                                      .bytes = bytes,
-                                      .library = library});
-  CUresult result = CUDA_SUCCESS;
-  do {
-    result = CUDA_ERROR_OUT_OF_MEMORY;
-    if (!holding_charge(context->device, bytes)) continue;
-    result = ask_driver(call);
-    if (result == CUDA_SUCCESS) holding.key = (uintptr_t) * (void **)call->handle;
-    (void)holding_enter(context->device, HOLDING_ARRAY, holding, result);
-  } while (rescue_again(&rescue, result));
+  CUresult result =
+      holding_create((struct call){.function = call->function, .device = context->device},
+                     HOLDING_ARRAY, &holding, make_array, call);
   if (result == CUDA_SUCCESS)
     note_allocation(context->device, TRACE_PLAIN, holding.key, bytes, library);
   return result;

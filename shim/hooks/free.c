@@ -1,6 +1,7 @@
 /* Blocks come back here. Either call takes a block of either store, or one of the driver's. */
 #include "shim/backend.h"
 #include "shim/capture.h"
+#include "shim/flush/flush.h"
 #include "shim/holdings.h"
 #include "shim/stream.h"
 

@@ -1,7 +1,22 @@
 /* Pages that the program creates and maps by hand. They count until both released and unmapped. */
 #include "shim/context.h"
+#include "shim/flush/flush.h"
 #include "shim/holdings.h"
 #include "shim/rescue.h"
+
+struct pages_call {
+  CUmemGenericAllocationHandle *handle;
+  const CUmemAllocationProp *properties;
+  unsigned long long flags;
+};
+
+static CUresult make_pages(const void *arguments, struct holding *holding) {
+  const struct pages_call *call = arguments;
+  CUresult result =
+      driver()->cuMemCreate(call->handle, holding->bytes, call->properties, call->flags);
+  holding->key = *call->handle;
+  return result;
+}
 
 CUresult hook_cuMemCreate(CUmemGenericAllocationHandle *handle, size_t bytes,
                           const CUmemAllocationProp *properties, unsigned long long flags) {
@@ -11,21 +26,9 @@ CUresult hook_cuMemCreate(CUmemGenericAllocationHandle *handle, size_t bytes,
   if (!device) return driver()->cuMemCreate(handle, bytes, properties, flags);
   (void)context_current(NULL); /* the ladder asks for the card's room through a context */
   struct holding holding = {.bytes = bytes, .charged = bytes, .tag = CALLING_LIBRARY()};
-
-  struct rescue rescue;
-  rescue_begin(&rescue, (struct call){.function = "cuMemCreate",
-                                      .device = device,
-                                      .bytes = bytes,
-                                      .library = holding.tag,
-                                      .cached_by_frameworks = true});
-  CUresult result = CUDA_SUCCESS;
-  do {
-    result = CUDA_ERROR_OUT_OF_MEMORY;
-    if (!holding_charge(device, bytes)) continue;
-    result = driver()->cuMemCreate(handle, bytes, properties, flags);
-    holding.key = *handle;
-    (void)holding_enter(device, HOLDING_PAGES, holding, result);
-  } while (rescue_again(&rescue, result));
+  struct call call = {.function = "cuMemCreate", .device = device, .cached_by_frameworks = true};
+  CUresult result = holding_create(call, HOLDING_PAGES, &holding, make_pages,
+                                   &(struct pages_call){handle, properties, flags});
   if (result == CUDA_SUCCESS) note_allocation(device, TRACE_MAPPED, *handle, bytes, holding.tag);
   return result;
 }
