@@ -14,9 +14,6 @@ _Static_assert((int)STEPS == (int)FAILURE_STEPS && (int)BLOCK_TAGS == (int)LIBRA
 
 enum { NEIGHBOURS_SUMMED = 32 };
 
-static const char *const step_names[STEPS] = {"reuse", "release", "drain",
-                                              "flush", "wait",    "spill"};
-
 static void sample_counters(struct device *device) {
   if (!trace_enabled()) return;
   struct counters counters = device_counters(device);
@@ -156,10 +153,11 @@ void outcome_report(struct rescue *rescue, CUresult result) {
     const struct step_report *report = &rescue->ladder.reports[step];
     if (!ran(&rescue->ladder, (enum step)step)) continue;
     ns += report->duration;
-    trace_step(ordinal, step_names[step], report->started, report->started + report->duration,
-               report->recovered);
-    log_line(LOG_LEVEL_DEBUG, "%s: %s recovered %s in %.3f ms", call->function, step_names[step],
-             size_text(report->recovered).text, (double)report->duration / 1e6);
+    trace_step(ordinal, step_name((size_t)step), report->started,
+               report->started + report->duration, report->recovered);
+    log_line(LOG_LEVEL_DEBUG, "%s: %s recovered %s in %.3f ms", call->function,
+             step_name((size_t)step), size_text(report->recovered).text,
+             (double)report->duration / 1e6);
   }
   atomic_fetch_add(&call->device->waited_ns, ns);
   if (result == CUDA_SUCCESS) report_rescue(call, cure(&rescue->ladder), ns);

@@ -79,13 +79,11 @@ static void add_step(struct line *line, const char *name, const struct step_resu
 }
 
 static void say_steps(const struct failure *failure) {
-  static const char *const names[FAILURE_STEPS] = {"reuse", "release", "drain",
-                                                   "flush", "wait",    "spill"};
   for (size_t first = 0; first < FAILURE_STEPS; first += 3) {
     struct line line = {""};
     add(&line, "%s", first ? "           " : "  tried:   ");
     for (size_t step = first; step < first + 3; step++) {
-      add_step(&line, names[step], &failure->steps[step]);
+      add_step(&line, step_name(step), &failure->steps[step]);
       if (step + 1 < FAILURE_STEPS) add(&line, "%s", step < first + 2 ? ", " : ",");
     }
     say(&line);

@@ -6,6 +6,7 @@
 #include "shim/counters.h"
 
 #include <stdbool.h>
+#include <stddef.h>
 #include <stdint.h>
 
 enum failure_step {
@@ -17,6 +18,13 @@ enum failure_step {
   FAILURE_SPILL,
   FAILURE_STEPS
 };
+
+/* As the explanation, the log and the trace spell it. */
+static inline const char *step_name(size_t step) {
+  static const char *const names[FAILURE_STEPS] = {"reuse", "release", "drain",
+                                                   "flush", "wait",    "spill"};
+  return names[step];
+}
 
 enum step_outcome {
   OUTCOME_SKIPPED, /* it could not have helped */
