@@ -28,8 +28,8 @@ struct arena {
   struct index open_lanes; /* by id */
   struct lane *lanes;      /* closed ones too; none is freed */
   unsigned lane_count;
-  struct account *accounts;
-  uint32_t intrusions, intruded_at; /* see account_charge */
+  struct tenant *tenants;
+  uint32_t intrusions, intruded_at; /* see tenant_count */
   uint64_t thrift_paid_at;          /* ns; see stitch_to_save */
   uint64_t longest_freed;
   uint64_t live, allocations, frees;
@@ -46,7 +46,7 @@ enum effort {
 
 struct order {
   struct lane *lane; /* null for a spilled block that is not stream-ordered */
-  struct account *account;
+  struct tenant *tenant;
   uint64_t bytes;
   uint64_t headroom; /* to leave free on the card */
   const void *thread;
@@ -85,20 +85,19 @@ void arena_mark(struct arena *arena, uint64_t address, bool marked);
 void arena_count(struct arena *arena, struct totals *totals);
 void arena_count_tags(struct arena *arena, uint64_t live[BLOCK_TAGS]);
 
-/* Accounts: accounts.c */
+/* Tenants: tenants.c */
 
-/* An account must outlive the arena. */
-void arena_add_account(struct arena *arena, struct account *account);
-uint64_t arena_account_used(struct arena *arena, struct account *account, uint64_t high[MARKS]);
-void arena_reset_mark(struct arena *arena, struct account *account, int mark);
+/* A tenant must outlive the arena. */
+void arena_add_tenant(struct arena *arena, struct tenant *tenant);
+uint64_t arena_tenant_used(struct arena *arena, struct tenant *tenant, uint64_t high[MARKS]);
+void arena_reset_mark(struct arena *arena, struct tenant *tenant, int mark);
 /* Frees all of its blocks. Their work must be done. */
-void arena_empty_account(struct arena *arena, struct account *account);
-/* Idle bytes that the accounts' thresholds ask to keep. */
+void arena_empty_tenant(struct arena *arena, struct tenant *tenant);
+/* Idle bytes that the tenants' thresholds ask to keep. */
 uint64_t arena_kept(struct arena *arena);
 
 /* Lanes: lanes.c */
 
-struct lane *arena_find_lane(struct arena *arena, uint64_t id);
 /* An open lane with this token, or null. */
 struct lane *arena_find_stream(struct arena *arena, const void *stream);
 /* Finds the lane of a stream, or makes one. `id` is not 0, and no other stream ever has it. */
@@ -119,7 +118,7 @@ void arena_note_stall(struct arena *arena, struct lane *lane);
 /* The driver has been told to free bytes of its own in the lane's order. */
 void arena_note_forwarded(struct lane *lane, uint64_t bytes);
 
-/* Giving back: release.c */
+/* Giving back: arena_release.c */
 
 /* Seals every ticket, and makes idle what has retired. */
 void arena_collect(struct arena *arena);

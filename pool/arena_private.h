@@ -21,8 +21,8 @@ void arena_put(struct arena *arena, struct range *range);
 void arena_empty_shelf(struct arena *arena, struct lane *lane);
 void arena_empty_shelves(struct arena *arena);
 
-/* accounts.c: counts a new block. */
-void account_charge(struct arena *arena, const struct order *order);
+/* tenants.c: counts a new block. */
+void tenant_count(struct arena *arena, const struct order *order);
 
 /* place.c and borrow.c: each finds a taken range of `bytes` for the order. */
 int place(struct arena *arena, const struct order *order, uint64_t bytes, struct range **range);
@@ -37,7 +37,7 @@ int stitch_to_save(struct arena *arena, const struct order *order, uint64_t byte
  * `status` says that all went well, and otherwise takes them away again. Needs two records. */
 int finish_mapping(struct arena *arena, struct range *hole, uint64_t end, int status);
 
-/* release.c */
+/* arena_release.c */
 void collect_lane(struct arena *arena, struct lane *lane);
 void collect_all(struct arena *arena);
 uint64_t release_zone(struct arena *arena, int zone, uint64_t bytes, uint32_t age);

@@ -1,7 +1,8 @@
 /* What this process holds of one card and of the host, against its limits. Thread-safe.
  *
  * Memory is charged before it is asked for, so that two threads cannot both pass the limit. The
- * charge is then confirmed, or refunded if the driver refused. */
+ * charge is then confirmed, or refunded if the driver refused. The cache, the arena and the ledger
+ * all charge this one budget, which knows sums and no blocks. */
 #pragma once
 
 #include "pool/backend.h"
@@ -25,6 +26,11 @@ struct budget {
 
 void budget_init(struct budget *budget, const struct backend *backend, void *device, uint64_t total,
                  uint64_t limit, uint64_t spill_limit);
+
+/* The backend's clock, in ns. */
+static inline uint64_t budget_now(const struct budget *budget) {
+  return budget->backend->now(budget->device);
+}
 
 /* Asks the driver for the card's free bytes. */
 uint64_t budget_card_room(struct budget *budget);

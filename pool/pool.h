@@ -28,7 +28,8 @@ struct pool {
 
 void pool_init(struct pool *pool, const struct backend *backend, void *device,
                struct pool_settings settings);
-/* Frees the host's memory only. */
+/* Frees the host's memory only, for the tests' leak checks. The library keeps its pools to the end.
+ */
 void pool_destroy(struct pool *pool);
 
 /* What a request that could spill must leave free on the card. */
@@ -49,6 +50,8 @@ int pool_free(struct pool *pool, uint64_t address, void *stream, bool postpone,
 struct totals pool_totals(struct pool *pool);
 void pool_count_tags(struct pool *pool, uint64_t live[BLOCK_TAGS]);
 
+/* Bytes whose fences have retired, since the start. */
+uint64_t pool_retired(const struct pool *pool);
 /* Moves whenever memory comes free, in the pool or back to the card. */
 uint64_t pool_progress(const struct pool *pool);
 

@@ -1,6 +1,7 @@
 /* Blocks come back here. Either call takes a block of either store, or one of the driver's. */
 #include "shim/backend.h"
 #include "shim/capture.h"
+#include "shim/flush/flush.h"
 #include "shim/holdings.h"
 #include "shim/stream.h"
 
@@ -34,7 +35,7 @@ static CUresult before_arena_free(struct device *device, CUdeviceptr address) {
   if (!device->pool.settings.spill ||
       arena_describe(&device->pool.arena, address, &block_serials, &block) != STATUS_OK)
     return CUDA_SUCCESS;
-  struct context *context = memory_pool_of(block.account)->context;
+  struct context *context = memory_pool_of(block.tenant)->context;
   return context && block.address == address ? wait_as_a_free_does(context) : CUDA_SUCCESS;
 }
 

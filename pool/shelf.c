@@ -1,17 +1,5 @@
+/* A lane's shelf: the fast path of the arena, which needs only the lane's lock. */
 #include "pool/lane.h"
-
-#include <stdlib.h>
-#include <string.h>
-
-struct lane *lane_create(const struct backend *backend) {
-  struct lane *lane = aligned_alloc(_Alignof(struct lane), sizeof *lane);
-  if (!lane) return NULL;
-  memset(lane, 0, sizeof *lane);
-  lock_init(&lane->lock);
-  fences_init(&lane->backlog.fences, backend);
-  list_init(&lane->backlog.queue);
-  return lane;
-}
 
 static struct range *take(struct lane *lane, unsigned place) {
   struct range *range = lane->shelf[place];
@@ -23,22 +11,19 @@ static struct range *take(struct lane *lane, unsigned place) {
   return range;
 }
 
-uint64_t lane_reissue(struct lane *lane, const struct account *account, uint64_t bytes,
-                      uint8_t tag) {
+uint64_t lane_reissue(struct lane *lane, const struct tenant *tenant, uint64_t bytes, uint8_t tag) {
   if (gauge_read(&lane->shelf_bytes) < bytes) return 0;
   struct range *range = NULL;
   lock(&lane->lock);
   for (unsigned place = lane->shelved; !range && place-- > 0;)
-    if (lane->sizes[place] == bytes && lane->shelf[place]->account == account)
+    if (lane->sizes[place] == bytes && lane->shelf[place]->tenant == tenant)
       range = take(lane, place);
   gauge_add(&lane->allocations, range != NULL);
   unlock(&lane->lock);
   if (!range) return 0;
 
   uint64_t address = range->address;
-  gauge_set(&range->serial, 0);
-  atomic_store_explicit(&range->marked, false, memory_order_relaxed);
-  atomic_store_explicit(&range->tag, tag, memory_order_relaxed);
+  range_renew(range, tag);
   atomic_store_explicit(lane_issued(lane, address), range, memory_order_release);
   atomic_store_explicit(&range->key, address, memory_order_release);
   return address;
