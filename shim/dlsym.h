@@ -5,5 +5,12 @@
  * written in assembly. */
 #pragma once
 
+#include <dlfcn.h>
+
 /* For the library's own lookups, past any other preload's dlsym. */
 void *dlsym_of_libc(void *handle, const char *name);
+
+/* The program must not find an error of ours. glibc frees the message at the call after it. */
+static inline void dlerror_clear(void) {
+  while (dlerror()) continue;
+}

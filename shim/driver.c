@@ -56,7 +56,7 @@ static bool look_up(struct addresses addresses[ROWS]) {
     void *next = rows[i].hook ? dlsym_of_libc(RTLD_NEXT, rows[i].name) : NULL;
     addresses[i] = (struct addresses){in_driver, next ? next : in_driver};
   }
-  (void)dlerror();
+  dlerror_clear();
   return library;
 }
 
@@ -105,7 +105,7 @@ static bool defines_it_too(const void *caller, const char *name) {
   void *own = object ? dlsym_of_libc(object, name) : NULL;
   bool defines = own && dladdr(own, &definer) && definer.dli_fbase == asker.dli_fbase;
   if (object) dlclose(object);
-  (void)dlerror();
+  dlerror_clear();
   return defines;
 }
 

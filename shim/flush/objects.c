@@ -1,5 +1,7 @@
 #include "shim/flush/objects.h"
 
+#include "shim/dlsym.h"
+
 #include <dlfcn.h>
 #include <errno.h>
 #include <fnmatch.h>
@@ -157,7 +159,7 @@ static bool load_unwinder(struct walk *walk) {
       address = dlsym(library, "_Unwind_GetIP");
       stack = dlsym(library, "_Unwind_GetCFA");
     } else {
-      (void)dlerror();
+      dlerror_clear();
     }
     tried = true;
   }

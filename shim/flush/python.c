@@ -1,5 +1,6 @@
 #include "shim/flush/python.h"
 
+#include "shim/dlsym.h"
 #include "shim/flush/errands.h"
 #include "shim/log.h"
 
@@ -49,7 +50,7 @@ static atomic_bool found;
 static bool find_function(const char *name, const char *old_name, void *function) {
   void *address = dlsym(RTLD_DEFAULT, name);
   if (!address && old_name) address = dlsym(RTLD_DEFAULT, old_name);
-  if (!address) (void)dlerror();
+  if (!address) dlerror_clear();
   memcpy(function, &address, sizeof address);
   return address != NULL;
 }

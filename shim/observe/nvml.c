@@ -1,5 +1,7 @@
 #include "shim/observe/nvml.h"
 
+#include "shim/dlsym.h"
+
 #include <dlfcn.h>
 #include <errno.h>
 #include <stdio.h>
@@ -38,7 +40,7 @@ static bool start(struct nvml *nvml) {
       find(library, "nvmlDeviceGetComputeRunningProcesses", &nvml->compute_processes) &&
       find(library, "nvmlDeviceGetGraphicsRunningProcesses", &nvml->graphics_processes))
     return nvml->init() == 0;
-  (void)dlerror(); /* The program must not find our error. */
+  dlerror_clear();
   return false;
 }
 
