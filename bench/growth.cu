@@ -3,9 +3,7 @@
 #include "bench/calls.h"
 #include "tests/gpu/random.h"
 
-#include <atomic>
 #include <cstdio>
-#include <thread>
 #include <vector>
 
 namespace {
@@ -67,33 +65,19 @@ PROGRAM(many_blocks) {
   printf("bytes %.6g\n", (double(with_many) - double(with_few)) / (MANY - FEW));
 }
 
-// 10^8 calls in 100 parts. Threads share each part, only so that the run is short.
+// 10^8 calls in 100 parts.
 PROGRAM(many_calls) {
-  constexpr size_t THREADS = 4, PARTS = 100, CALLS = 1000000, LIVE = 1000;
-  double deadline = now() + 12, times[THREADS][PARTS] = {};
-  size_t resident[PARTS] = {};
-  std::atomic<size_t> arrivals{0};
-  std::vector<std::thread> threads;
-  for (size_t id = 0; id < THREADS; ++id)
-    threads.emplace_back([&, id] {
-      OK(cudaSetDevice(0));
-      Population population(LIVE, id);
-      if (!population.grow_to(LIVE, deadline)) return;
-      for (size_t part = 0; part < PARTS && now() < deadline; ++part) {
-        times[id][part] = population.churn(CALLS / THREADS);
-        if (id == 0) resident[part] = resident_bytes();
-        // In step, so that the last parts meet as much contention as the first.
-        for (++arrivals; arrivals < (part + 1) * THREADS && now() < deadline;)
-          std::this_thread::yield();
-      }
-      population.synchronise();
-    });
-  for (std::thread &thread : threads) thread.join();
-  for (size_t part = 0; part < arrivals / THREADS; ++part) {
-    double total = 0;
-    for (const auto &row : times) total += row[part];
-    printf("time %.6g\nresident %zu\n", total / THREADS, resident[part]);
+  constexpr size_t PARTS = 100, CALLS = 1000000, LIVE = 1000;
+  constexpr unsigned MOST_S = 40;
+  set_deadline(MOST_S + 10);
+  double deadline = now() + MOST_S;
+  Population population(LIVE, 1);
+  if (!population.grow_to(LIVE, deadline)) return;
+  for (size_t part = 0; part < PARTS && now() < deadline; ++part) {
+    double time = population.churn(CALLS);
+    printf("time %.6g\nresident %zu\n", time, resident_bytes());
   }
+  population.synchronise();
 }
 
 // Starts CUDA, uses both stores once, and exits.
