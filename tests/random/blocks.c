@@ -55,6 +55,10 @@ static struct place pick_place_for(struct device *device, const struct context *
   return place;
 }
 
+static uint64_t ordered_driver_calls(void) {
+  return sim_calls("cuMemAllocAsync") + sim_calls("cuMemAllocFromPoolAsync");
+}
+
 void allocate_block(void) {
   struct block *slot = pick_block(false);
   if (!slot) return;
@@ -72,7 +76,10 @@ void allocate_block(void) {
     block.in_green = block.place.context->green;
   }
   uint64_t asked = sim_calls("cuMemAlloc");
+  uint64_t asked_in_order = ordered_driver_calls();
   CUresult result = request(&block, by_name);
+  /* At the top of the ladder, a plain pool's request goes to the driver too. */
+  block.in_chunks |= ordered_driver_calls() != asked_in_order;
   tell("  block %" PRIu64 ": %" PRIu64 " bytes at %#llx, device %d context %td stream %zu pool %td",
        block.serial, block.bytes, block.address, device->ordinal,
        block.place.context - device->contexts, block.place.stream,
