@@ -43,7 +43,7 @@ CUresult stream_open_lane(CUstream stream, uint64_t id, struct device **device,
       (CUresult)arena_open_lane(&(*device)->pool.arena, id, queue, traits, this_thread(), lane);
   if (result == CUDA_SUCCESS)
     known_streams[id % KNOWN_STREAMS] =
-        (struct known_stream){*device, *lane, *device == context->device};
+        (struct known_stream){id, *device, *lane, *device == context->device};
   return result;
 }
 

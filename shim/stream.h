@@ -16,6 +16,7 @@ static inline CUstream or_per_thread(CUstream stream) {
 enum { KNOWN_STREAMS = 8 };
 
 struct known_stream {
+  uint64_t id; /* 0 if unused. The lane has another once it is closed, or serves another stream */
   struct device *device; /* whose arena has the lane */
   struct lane *lane;
   bool is_home; /* that is the stream's own device */
@@ -46,7 +47,7 @@ CUresult stream_open_lane(CUstream stream, uint64_t id, struct device **device, 
 static inline CUresult stream_lane(CUstream stream, uint64_t id, struct device **device,
                                    struct lane **lane) {
   const struct known_stream *known = &known_streams[id % KNOWN_STREAMS];
-  if (!known->lane || atomic_load_explicit(&known->lane->id, memory_order_acquire) != id ||
+  if (known->id != id || atomic_load_explicit(&known->lane->id, memory_order_acquire) != id ||
       (*device ? *device != known->device : !known->is_home))
     return stream_open_lane(stream, id, device, lane);
   *device = known->device;

@@ -25,6 +25,34 @@ CASE(the_stream_or_pool_chooses_the_device, ALWAYS, .env = {"SIM_DEVICES=2"}) {
   AT_LEAST(taken_from(1), 2 * GIB);
 }
 
+struct errand {
+  CUdeviceptr block;
+  CUstream stream;
+};
+
+static void *free_for_another_thread(void *argument) {
+  const struct errand *errand = argument;
+  OK(cuMemFreeAsync(errand->block, errand->stream));
+  return NULL;
+}
+
+/* The second device's record of a destroyed stream goes to a stream of the first, and this thread
+ * may still remember it. One more stream in each round tries every distance between their ids. */
+CASE(a_free_on_another_devices_stream_does_not_move_the_stream, ALWAYS, .env = {"SIM_DEVICES=2"}) {
+  for (int distance = 0; distance < 16; distance++) {
+    use_device(1);
+    CUstream gone = new_stream();
+    struct errand errand = {.block = allocate_on(MIB, gone)};
+    OK(cuStreamSynchronize(gone));
+    OK(cuStreamDestroy(gone));
+    use_device(0);
+    for (int i = 0; i <= distance; i++) errand.stream = new_stream();
+    in_thread(free_for_another_thread, &errand);
+    CUdeviceptr block = allocate_on(MIB, errand.stream);
+    EQUAL(pointer_attribute(block, CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL), 0);
+  }
+}
+
 CASE(visible_devices_are_renumbered, ALWAYS, .env = {"SIM_DEVICES=4", "CUDA_VISIBLE_DEVICES=3,1"},
      BOTH_STORES) {
   use_device(1);
