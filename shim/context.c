@@ -73,6 +73,22 @@ static struct context *primary_behind_green(CUdevice ordinal) {
   return context_get(handle, NULL);
 }
 
+/* About the current context. Naming the per-thread stream would create it, and its destructor
+ * crashes in a forked child. The legacy one must not be asked about while that could disturb a
+ * capture. */
+static CUresult ask_if_green(void **as_green) {
+  CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
+  CUresult result = driver()->cuStreamIsCapturing(CU_STREAM_LEGACY, &status);
+  if (result == CUDA_SUCCESS) return driver()->cuStreamGetGreenCtx(CU_STREAM_LEGACY, as_green);
+  if (result != CUDA_ERROR_STREAM_CAPTURE_IMPLICIT) return result;
+  CUstream stream = NULL;
+  result = driver()->cuStreamCreate(&stream, CU_STREAM_NON_BLOCKING);
+  if (result != CUDA_SUCCESS) return result;
+  result = driver()->cuStreamGetGreenCtx(stream, as_green);
+  (void)driver()->cuStreamDestroy_v2(stream);
+  return result;
+}
+
 static struct context *discover(CUcontext handle, uint64_t id, bool *green, bool primary) {
   if (driver()->cuCtxPushCurrent_v2(handle) != CUDA_SUCCESS) return NULL;
   CUstreamCaptureMode mode = capture_relax();
@@ -80,11 +96,7 @@ static struct context *discover(CUcontext handle, uint64_t id, bool *green, bool
   struct device *device = NULL;
   CUdevice ordinal = 0;
   void *as_green = NULL;
-  /* Naming the per-thread stream would create it, and its destructor crashes in a forked child. The
-   * legacy one must not be asked about while that could disturb a capture. */
-  CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
-  CUresult asked = driver()->cuStreamIsCapturing(CU_STREAM_LEGACY, &status);
-  if (asked == CUDA_SUCCESS) asked = driver()->cuStreamGetGreenCtx(CU_STREAM_LEGACY, &as_green);
+  CUresult asked = ask_if_green(&as_green);
   if ((asked == CUDA_SUCCESS || asked == CUDA_ERROR_NOT_SUPPORTED) &&
       driver()->cuCtxGetDevice(&ordinal) == CUDA_SUCCESS && (device = device_get(ordinal)))
     context = as_green ? primary_behind_green(ordinal) : create(handle, id, device, primary);

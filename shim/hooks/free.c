@@ -9,6 +9,14 @@
  * the address, it is given one at which no block can start. */
 static CUdeviceptr unfreeable(CUdeviceptr address) { return address | 1; }
 
+static CUresult allocate_token(const struct context *context, CUdeviceptr *token) {
+  CUresult result = driver()->cuMemAlloc_v2(token, 1);
+  if (result != CUDA_ERROR_OUT_OF_MEMORY) return result;
+  pool_collect(&context->device->pool);
+  (void)pool_release(&context->device->pool, UINT64_MAX);
+  return driver()->cuMemAlloc_v2(token, 1);
+}
+
 /* During a capture, the driver's own free is the one context-wide wait that is allowed. */
 static CUresult wait_as_a_free_does(struct context *context) {
   int status = cuda_backend.context_wait(context);
@@ -16,7 +24,7 @@ static CUresult wait_as_a_free_does(struct context *context) {
   bool pushed = false;
   CUdeviceptr token = 0;
   CUresult result = context_push(context, &pushed);
-  if (result == CUDA_SUCCESS) result = driver()->cuMemAlloc_v2(&token, 1);
+  if (result == CUDA_SUCCESS) result = allocate_token(context, &token);
   if (result == CUDA_SUCCESS) result = driver()->cuMemFree_v2(token);
   if (pushed) context_pop();
   return result;

@@ -211,6 +211,24 @@ CASE(blocks_outlive_a_green_context, ALWAYS, .talks = true, BOTH_STORES) {
   use(allocate(CARD), CARD, NULL);
 }
 
+CASE(a_green_stream_can_free_while_a_blocking_one_captures, ALWAYS) {
+  void *green = NULL;
+  CUcontext context = NULL;
+  CUstream blocking = NULL;
+  CUgraph graph = NULL;
+  start();
+  CUdeviceptr block = allocate_on(MIB, NULL);
+  OK(cuCtxSynchronize());
+  OK(green_create(&green, NULL, 0, 1));
+  OK(green_as_context(&context, green));
+  OK(cuCtxSetCurrent(context));
+  CUstream other = new_stream();
+  OK(cuStreamCreate(&blocking, CU_STREAM_DEFAULT));
+  OK(cuStreamBeginCapture(blocking, CU_STREAM_CAPTURE_MODE_RELAXED));
+  OK(cuMemFreeAsync(block, other));
+  OK(cuStreamEndCapture(blocking, &graph));
+}
+
 /* The driver aborts if one of the primary context's streams or events is used after that. */
 CASE(a_green_context_may_take_the_primary_one_along, ALWAYS, .env = {"GPUSHIM_IDLE=20ms"},
      BOTH_STORES) {
