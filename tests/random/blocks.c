@@ -141,6 +141,14 @@ static void release(struct block *block) {
   if (!ordered && !block->owner) OK(cuStreamSynchronize(stream));
   struct handover handover = {block->place.context->handle, NULL, block->address};
   if (ordered) handover.stream = stream ? stream : CU_STREAM_LEGACY;
+  /* A spilled block's free needs a byte of the card to wait during a capture. */
+  if (capturing && !ordered && block->owner && world.spill &&
+      sim_free_bytes(block->device->ordinal) < 2 * MIB) {
+    CUresult result = cuMemFree(block->address);
+    EXPECT(result == CUDA_SUCCESS || result == CUDA_ERROR_OUT_OF_MEMORY);
+    if (result == CUDA_SUCCESS) block->address = 0;
+    return;
+  }
   bool anywhere = !capturing && (!ordered || block->place.stream >= BLOCKING);
   if (anywhere && one_in(4))
     handover.context = one_in(2) ? NULL : pick_place(pick_device(), NULL).context->handle;
