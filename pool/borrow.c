@@ -3,7 +3,8 @@
  *
  * A run of free ranges that is long enough is taken where it lies, in any zone. Otherwise whole
  * pages are stitched together: mapped side by side at a fresh address, while their old addresses
- * stay mapped as ghosts for the work that is still queued. */
+ * stay mapped as ghosts for the work that is still queued. Stitching also serves, now and then, to
+ * keep the arena from growing on a card that has room. */
 #include "pool/arena_private.h"
 
 #include <stdlib.h>

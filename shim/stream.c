@@ -47,11 +47,14 @@ CUresult stream_open_lane(CUstream stream, uint64_t id, struct device **device,
   return result;
 }
 
+static bool is_default(CUstream stream) {
+  return !stream || stream == CU_STREAM_LEGACY || stream == CU_STREAM_PER_THREAD;
+}
+
 struct device *stream_device(CUstream stream) {
   CUcontext handle = NULL;
-  bool named = stream && stream != CU_STREAM_LEGACY && stream != CU_STREAM_PER_THREAD;
-  CUresult result =
-      named ? driver()->cuStreamGetCtx(stream, &handle) : driver()->cuCtxGetCurrent(&handle);
+  CUresult result = is_default(stream) ? driver()->cuCtxGetCurrent(&handle)
+                                       : driver()->cuStreamGetCtx(stream, &handle);
   struct context *context = result == CUDA_SUCCESS ? context_get(handle, NULL) : NULL;
   return context ? context->device : NULL;
 }
@@ -63,7 +66,7 @@ static bool ends_all_work(CUresult result) {
 }
 
 CUresult stream_close_lanes(CUstream stream) {
-  if (!stream || stream == CU_STREAM_LEGACY || stream == CU_STREAM_PER_THREAD) return CUDA_SUCCESS;
+  if (is_default(stream)) return CUDA_SUCCESS;
   for (struct device *device = devices(); device; device = device->next) {
     struct arena *arena = &device->pool.arena;
     for (struct lane *lane = NULL; (lane = arena_find_stream(arena, stream));) {

@@ -1,6 +1,7 @@
 /* Blocks come back here. Either call takes a block of either store, or one of the driver's. */
 #include "shim/backend.h"
 #include "shim/capture.h"
+#include "shim/flush/api.h"
 #include "shim/flush/flush.h"
 #include "shim/holdings.h"
 #include "shim/stream.h"
@@ -12,8 +13,7 @@ static CUdeviceptr unfreeable(CUdeviceptr address) { return address | 1; }
 static CUresult allocate_token(const struct context *context, CUdeviceptr *token) {
   CUresult result = driver()->cuMemAlloc_v2(token, 1);
   if (result != CUDA_ERROR_OUT_OF_MEMORY) return result;
-  pool_collect(&context->device->pool);
-  (void)pool_release(&context->device->pool, UINT64_MAX);
+  (void)device_trim(context->device->card.ordinal);
   return driver()->cuMemAlloc_v2(token, 1);
 }
 
