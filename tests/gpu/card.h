@@ -23,6 +23,18 @@ inline void *try_allocate(Store store, size_t bytes, cudaStream_t stream) {
   return nullptr;
 }
 
+// 0 when the card is full. Any other error fails the case.
+inline CUmemGenericAllocationHandle try_create_pages(size_t bytes) {
+  CUmemAllocationProp properties = {};
+  properties.type = CU_MEM_ALLOCATION_TYPE_PINNED;
+  properties.location.type = CU_MEM_LOCATION_TYPE_DEVICE;
+  CUmemGenericAllocationHandle pages = 0;
+  CUresult code = cuMemCreate(&pages, bytes, &properties, 0);
+  if (code == CUDA_ERROR_OUT_OF_MEMORY) return 0;
+  OK(code);
+  return pages;
+}
+
 inline Blocks fill_card(Store store, size_t bytes, cudaStream_t stream) {
   Blocks blocks;
   while (void *block = try_allocate(store, bytes, stream)) blocks.push_back(block);

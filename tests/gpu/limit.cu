@@ -36,13 +36,8 @@ Release take_from(cudaMemPool_t pool) {
 }
 
 Release take_pages() {
-  CUmemAllocationProp properties = {};
-  properties.type = CU_MEM_ALLOCATION_TYPE_PINNED;
-  properties.location.type = CU_MEM_LOCATION_TYPE_DEVICE;
-  CUmemGenericAllocationHandle pages = 0;
-  CUresult code = cuMemCreate(&pages, GiB, &properties, 0);
-  if (code == CUDA_ERROR_OUT_OF_MEMORY) return nullptr;
-  OK(code);
+  CUmemGenericAllocationHandle pages = try_create_pages(GiB);
+  if (!pages) return nullptr;
   return [=] { OK(cuMemRelease(pages)); };
 }
 

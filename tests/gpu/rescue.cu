@@ -88,13 +88,8 @@ cudaError_t request_pitched(cudaStream_t stream) {
 }
 
 cudaError_t request_pages() {
-  CUmemAllocationProp properties = {};
-  properties.type = CU_MEM_ALLOCATION_TYPE_PINNED;
-  properties.location.type = CU_MEM_LOCATION_TYPE_DEVICE;
-  CUmemGenericAllocationHandle pages = 0;
-  CUresult code = cuMemCreate(&pages, REQUEST, &properties, 0);
-  if (code == CUDA_ERROR_OUT_OF_MEMORY) return cudaErrorMemoryAllocation;
-  OK(code);
+  CUmemGenericAllocationHandle pages = try_create_pages(REQUEST);
+  if (!pages) return cudaErrorMemoryAllocation;
   OK(cuMemRelease(pages));
   return cudaSuccess;
 }
