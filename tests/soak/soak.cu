@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <cinttypes>
 #include <cstdio>
+#include <malloc.h>
 #include <thread>
 
 namespace {
@@ -20,8 +21,14 @@ constexpr double MOST_HOST_GROWTH_MIB = 16;
 constexpr size_t MOST_LOST = 256 * MiB, SHELF_SIZE = 4096;
 
 struct Samples {
-  std::vector<double> percent_in_use, resident_mib;
+  std::vector<double> percent_in_use, resident_mib, heap_mib;
 };
+
+// Resident memory also counts what malloc keeps for each thread. This is what is in use.
+double heap_mib() {
+  struct mallinfo2 heap = mallinfo2();
+  return double(heap.uordblks + heap.hblkhd) / MiB;
+}
 
 // Of the samples between two fractions of the run.
 double quantile(const std::vector<double> &samples, double from, double to, double fraction) {
@@ -54,13 +61,14 @@ Samples watch(Soak &soak, const Progress (&workers)[WORKERS], double seconds) {
     double in_use = 100 * double(soak.live + soak.neighbour_share) / double(soak.capacity);
     samples.percent_in_use.push_back(std::min(in_use, 100.0));
     samples.resident_mib.push_back(double(resident_bytes()) / MiB);
+    if (double(samples.heap_mib.size()) <= time) samples.heap_mib.push_back(heap_mib());
     check_progress(workers);
     if (time < next_report) continue;
     next_report += REPORT_EVERY_S;
     printf("%4.0f s: %" PRIu64 " blocks, %" PRIu64 " refused, %" PRIu64
-           " avoidably, host %.1f MiB\n",
+           " avoidably, host %.1f MiB, heap %.1f\n",
            time, soak.plain + soak.ordered, soak.refusals.load(), soak.avoidable.load(),
-           samples.resident_mib.back());
+           samples.resident_mib.back(), samples.heap_mib.back());
   }
   soak.stopping = true;
   while (check_progress(workers)) sleep_ms(10);
@@ -87,6 +95,8 @@ void judge(const Soak &soak, const Samples &samples, double seconds) {
          soak.visits_served.load());
   printf("host memory: %.1f MiB in the second quarter, %.1f in the last%s\n", early, late,
          long_enough ? "" : " (too short a run to judge)");
+  printf("heap in use: %.1f MiB in the second quarter, %.1f in the last\n",
+         quantile(samples.heap_mib, 0.25, 0.5, 0.5), quantile(samples.heap_mib, 0.75, 1, 0.5));
   printf("at the end:  %zu MiB less are free than at the start\n", lost / MiB);
 
   CHECK(soak.judged > 0, "no request was made within the safe level");
