@@ -10,6 +10,8 @@
 
 static struct context *_Atomic context_list;
 static pthread_mutex_t creation_lock = PTHREAD_MUTEX_INITIALIZER;
+/* Not in a device's record, since the first retain comes before there is one. */
+static pthread_mutex_t primary_locks[DEVICES_MAX];
 
 struct context *contexts(void) {
   return atomic_load_explicit(&context_list, memory_order_acquire);
@@ -26,6 +28,16 @@ struct context *context_primary(CUdevice ordinal) {
   while (context && !(context->id && context->primary && context->device->card.ordinal == ordinal))
     context = context->next;
   return context;
+}
+
+pthread_mutex_t *context_lock_primary(CUdevice ordinal) {
+  if (ordinal < 0 || ordinal >= DEVICES_MAX || !shim_is_active()) return NULL;
+  lock(&primary_locks[ordinal]);
+  return &primary_locks[ordinal];
+}
+
+void contexts_reset_primary_locks(void) {
+  for (int i = 0; i < DEVICES_MAX; i++) lock_init(&primary_locks[i]);
 }
 
 static struct context *vacant_record(struct device *device) {

@@ -33,6 +33,11 @@ void context_note_created(CUcontext handle);
 struct context *context_find(CUcontext handle);
 /* The same, for a device's primary context. */
 struct context *context_primary(CUdevice ordinal);
+/* Takes the lock on the references to that context, and returns it. Null if the library is passive
+ * or there can be no such device. */
+pthread_mutex_t *context_lock_primary(CUdevice ordinal);
+/* Before the library is active, and in a forked child. */
+void contexts_reset_primary_locks(void);
 /* Some context on the device, the current one if it will do; or null. */
 struct context *context_on(const struct device *device);
 

@@ -80,7 +80,6 @@ static struct device *create(CUdevice ordinal) {
   if (!device) return NULL;
   memset(device, 0, sizeof *device);
   device->card = card;
-  lock_init(&device->primary_lock);
   /* Without stream-ordered frees, a cached block could not go back while kernels run. */
   device->caches = options.mode == MODE_POOL && has_pools;
   device->has_arena = device->caches && has_pages && arena_can_work(ordinal);

@@ -16,8 +16,7 @@ struct device {
   bool can_spill;                           /* the arena could take host pages */
   struct memory_pool *_Atomic current_pool; /* null if the driver's is not one that we know */
   _Atomic uint64_t peers;                   /* a bit for each device that may use the arena */
-  _Atomic bool shed_owed;       /* a wait has ended just before some of the fences did */
-  pthread_mutex_t primary_lock; /* around a retain, release or reset; outside every other lock */
+  _Atomic bool shed_owed; /* a wait has ended just before some of the fences did */
   gauge rescues, failures, waited_ns;
 };
 

@@ -76,6 +76,7 @@ static void at_exit(void) {
  * never touches a lock that another thread held at the fork. */
 static void in_child(void) {
   if (devices_after_fork()) shim_state = SHIM_PASSIVE;
+  contexts_reset_primary_locks();
   callers_after_fork();
   flush_after_fork();
   neighbours_after_fork();
@@ -86,6 +87,7 @@ static void in_child(void) {
 
 bool lifetime_begin(void) {
   if (pthread_atfork(NULL, NULL, in_child) != 0) return false;
+  contexts_reset_primary_locks();
   neighbours_note_cuda();
   stats_open();
   return true;

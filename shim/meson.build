@@ -9,7 +9,7 @@ shim_sources = files('backend.c', 'capture.c', 'context.c', 'device.c', 'dlsym.c
   'holdings.c', 'lifetime.c', 'memory_pool.c', 'outcome.c', 'rescue.c', 'stream.c', 'thread.c',
   'hooks/allocate.c', 'hooks/arrays.c', 'hooks/consumers.c', 'hooks/contexts.c', 'hooks/free.c',
   'hooks/launches.c', 'hooks/lookup.c', 'hooks/mappings.c', 'hooks/pointers.c', 'hooks/pools.c',
-  'hooks/sizing.c', 'hooks/streams.c', 'hooks/synchronize.c', 'hooks/waits.c')
+  'hooks/primary.c', 'hooks/sizing.c', 'hooks/streams.c', 'hooks/synchronize.c', 'hooks/waits.c')
 
 library_sources = (pool_sources + shim_base + shim_sources + flush_sources + neighbours_sources +
   observe_sources)

@@ -61,12 +61,16 @@ static inline void rescue_note_success(void) { deferred_bytes = 0; }
 
 /* The whole body of a hook that only adds the ladder. `where` has fields of struct call. */
 #define RETURN_WITH_RESCUE(symbol, where, ...)                                                     \
+  RETURN_ATTEMPT_WITH_RESCUE(symbol, where, driver()->symbol(__VA_ARGS__))
+
+/* The same, where an attempt is more than the driver's call. */
+#define RETURN_ATTEMPT_WITH_RESCUE(symbol, where, attempt)                                         \
   do {                                                                                             \
-    CUresult result = driver()->symbol(__VA_ARGS__);                                               \
+    CUresult result = (attempt);                                                                   \
     if (result != CUDA_ERROR_OUT_OF_MEMORY || !shim_is_active()) return result;                    \
     struct rescue rescue;                                                                          \
     rescue_begin(&rescue, (struct call){.function = #symbol, where});                              \
-    while (rescue_again(&rescue, result)) result = driver()->symbol(__VA_ARGS__);                  \
+    while (rescue_again(&rescue, result)) result = (attempt);                                      \
     return result;                                                                                 \
   } while (false)
 

@@ -180,6 +180,21 @@ void share_device(struct actor *actor) {
   usleep((useconds_t)below(actor, 500));
 }
 
+void share_device_as_green(struct actor *actor) {
+  void *green = NULL;
+  CUcontext context = NULL;
+  OK(green_create(&green, NULL, 1, 1));
+  if (!below(actor, 4)) {
+    OK(green_as_context(&context, green));
+    OK(cuCtxSetCurrent(context));
+    churn(actor, below(actor, 2), NULL);
+    OK(cuCtxSynchronize());
+    start();
+  }
+  OK(green_destroy(green));
+  usleep((useconds_t)below(actor, 500));
+}
+
 static void free_cached(int device, uint64_t bytes, void *cached) {
   (void)device;
   (void)bytes;

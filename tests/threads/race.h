@@ -34,8 +34,9 @@ act take_a_quarter; /* of the card, from either store */
 act ask_for_too_much;
 act read_figures, trim;
 act cycle_stream, cycle_thread, cycle_pool, cycle_context;
-act reset_device; /* device 1; at most one thread may do this */
-act share_device; /* retains device 1, works there and releases it */
+act reset_device;          /* device 1; at most one thread may do this */
+act share_device;          /* retains device 1, works there and releases it */
+act share_device_as_green; /* the same, through a green context */
 act cycle_context_on_other_device;
 act cycle_callback; /* registers a cache for the ladder to flush */
 act capture, fork_child;

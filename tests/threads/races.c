@@ -69,6 +69,11 @@ CASE(a_primary_context_comes_and_goes, POOLING, .env = {BUSY_TICK, "SIM_DEVICES=
   expect_nothing_left();
 }
 
+CASE(green_contexts_revive_a_primary_one, POOLING, .env = {BUSY_TICK, "SIM_DEVICES=2"}) {
+  RACE(share_device, share_device_as_green, share_device_as_green, churn_plain, trim);
+  expect_nothing_left();
+}
+
 #define EVERYTHING                                                                                 \
   take_a_quarter, take_a_quarter, churn_plain, churn_ordered, pass_blocks, pass_blocks,            \
       query_others, read_figures, cycle_stream, cycle_thread, cycle_pool, cycle_context,           \

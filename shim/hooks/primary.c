@@ -1,0 +1,90 @@
+/* References to a device's primary context come and go here; a green context is one too. Each
+ * change is made under the device's lock, or it could hide from another that the context ended. */
+#include "shim/context.h"
+#include "shim/rescue.h"
+
+static CUresult retain(CUcontext *handle, CUdevice ordinal) {
+  pthread_mutex_t *held = context_lock_primary(ordinal);
+  CUresult result = driver()->cuDevicePrimaryCtxRetain(handle, ordinal);
+  if (held) unlock(held);
+  return result;
+}
+
+CUresult hook_cuDevicePrimaryCtxRetain(CUcontext *handle, CUdevice ordinal) {
+  RETURN_ATTEMPT_WITH_RESCUE(cuDevicePrimaryCtxRetain, ON_DEVICE(ordinal), retain(handle, ordinal));
+}
+
+static CUresult create_green(void *handle, void *resources, CUdevice ordinal, unsigned flags) {
+  pthread_mutex_t *held = context_lock_primary(ordinal);
+  CUresult result = driver()->cuGreenCtxCreate(handle, resources, ordinal, flags);
+  if (held) unlock(held);
+  return result;
+}
+
+CUresult hook_cuGreenCtxCreate(void *handle, void *resources, CUdevice ordinal, unsigned flags) {
+  RETURN_ATTEMPT_WITH_RESCUE(cuGreenCtxCreate, ON_DEVICE(ordinal),
+                             create_green(handle, resources, ordinal, flags));
+}
+
+static bool primary_is_gone(CUdevice ordinal) {
+  unsigned flags = 0;
+  int active = 1;
+  return driver()->cuDevicePrimaryCtxGetState(ordinal, &flags, &active) == CUDA_SUCCESS && !active;
+}
+
+static CUresult end_primary(CUresult (*call)(CUdevice), CUdevice ordinal, bool resets) {
+  pthread_mutex_t *held = context_lock_primary(ordinal);
+  if (!held) return call(ordinal);
+  struct context *context = context_primary(ordinal);
+  if (context) context_begin_teardown(context);
+  CUresult result = call(ordinal);
+  if (context)
+    context_end_teardown(context, result == CUDA_SUCCESS && (resets || primary_is_gone(ordinal)));
+  unlock(held);
+  return result;
+}
+
+CUresult hook_cuDevicePrimaryCtxRelease(CUdevice ordinal) {
+  return end_primary(driver()->cuDevicePrimaryCtxRelease, ordinal, false);
+}
+
+CUresult hook_cuDevicePrimaryCtxRelease_v2(CUdevice ordinal) {
+  return end_primary(driver()->cuDevicePrimaryCtxRelease_v2, ordinal, false);
+}
+
+CUresult hook_cuDevicePrimaryCtxReset(CUdevice ordinal) {
+  return end_primary(driver()->cuDevicePrimaryCtxReset, ordinal, true);
+}
+
+CUresult hook_cuDevicePrimaryCtxReset_v2(CUdevice ordinal) {
+  return end_primary(driver()->cuDevicePrimaryCtxReset_v2, ordinal, true);
+}
+
+/* True if the device's primary context exists, and we now have a reference to it. That we have no
+ * record of it says nothing: another thread may be about to make one. */
+static bool pin_primary(CUdevice ordinal) {
+  pthread_mutex_t *held = context_lock_primary(ordinal);
+  if (!held) return false;
+  unsigned flags = 0;
+  int active = 0;
+  CUcontext handle = NULL;
+  if (driver()->cuDevicePrimaryCtxGetState(ordinal, &flags, &active) != CUDA_SUCCESS)
+    active = context_primary(ordinal) != NULL;
+  bool pinned = active && driver()->cuDevicePrimaryCtxRetain(&handle, ordinal) == CUDA_SUCCESS;
+  unlock(held);
+  return pinned;
+}
+
+/* A green context may hold the last reference to its primary one, and does not name its device. Our
+ * own references make that last release one that we see. */
+CUresult hook_cuGreenCtxDestroy(void *handle) {
+  int count = 0;
+  if (shim_is_active() && driver()->cuDeviceGetCount(&count) != CUDA_SUCCESS) count = DEVICES_MAX;
+  uint64_t pinned = 0;
+  for (CUdevice ordinal = 0; ordinal < count; ordinal++)
+    if (pin_primary(ordinal)) pinned |= UINT64_C(1) << ordinal;
+  CUresult result = driver()->cuGreenCtxDestroy(handle);
+  for (; pinned; pinned &= pinned - 1)
+    (void)hook_cuDevicePrimaryCtxRelease_v2(__builtin_ctzll(pinned));
+  return result;
+}
