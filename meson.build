@@ -37,9 +37,13 @@ subdir('shim')
 # -Bsymbolic makes a hook's address our own, whoever else defines the name. UCX patches the
 # first instructions of the allocation functions, and cannot move a branch-protection marker. The
 # library is never unloaded, since its thread and its thread-exit handler outlive a dlclose.
+#
+# The unwinder is linked in. Loading libgcc_s would take the loader's lock inside an allocation, and
+# stand in the way of a newer one. No exception may then pass through a cleanup of ours.
+own_unwinder = ['-static-libgcc', '-lgcc_eh']
 libgpushim = shared_library('gpushim', library_sources,
-  c_args: cc.get_supported_arguments('-fcf-protection=none', '-fno-plt'),
-  link_args: ['-Wl,-Bsymbolic', '-Wl,-z,nodelete'],
+  c_args: cc.get_supported_arguments('-fcf-protection=none', '-fno-plt', '-fno-exceptions'),
+  link_args: ['-Wl,-Bsymbolic', '-Wl,-z,nodelete', own_unwinder],
   gnu_symbol_visibility: 'hidden',
   include_directories: root_include,
   dependencies: [cuda_headers, threads, libdl],

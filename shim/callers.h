@@ -2,8 +2,8 @@
  * the driver, the CUDA runtime, libc, and Python's bindings to them (CuPy's, cuda-python, ctypes,
  * cffi).
  *
- * Stacks are walked by libgcc's unwinder, loaded at first use. Without it the answer is the library
- * of the return address, or none. Everything here keeps errno. */
+ * Where the stack cannot be walked, the answer is the library of the return address, or none.
+ * Everything here keeps errno. */
 #pragma once
 
 #include <stdbool.h>

@@ -1,13 +1,9 @@
 #include "shim/flush/objects.h"
 
-#include "shim/dlsym.h"
-
-#include <dlfcn.h>
 #include <errno.h>
 #include <fnmatch.h>
 #include <limits.h>
 #include <link.h>
-#include <stdatomic.h>
 #include <stdio.h>
 #include <string.h>
 #include <unistd.h>
@@ -91,9 +87,7 @@ struct search {
   struct object *object;
 };
 
-static int search_object(struct dl_phdr_info *info, size_t size, void *state) {
-  (void)size;
-  const struct search *search = state;
+static struct object extent_of(const struct dl_phdr_info *info) {
   struct object object = {.start = UINTPTR_MAX};
   for (size_t i = 0; i < info->dlpi_phnum; i++) {
     const ElfW(Phdr) *segment = &info->dlpi_phdr[i];
@@ -102,6 +96,13 @@ static int search_object(struct dl_phdr_info *info, size_t size, void *state) {
     if (start < object.start) object.start = start;
     if (start + segment->p_memsz > object.end) object.end = start + segment->p_memsz;
   }
+  return object;
+}
+
+static int search_object(struct dl_phdr_info *info, size_t size, void *state) {
+  (void)size;
+  const struct search *search = state;
+  struct object object = extent_of(info);
   if (!object_holds(&object, search->address)) return 0;
 
   if (info->dlpi_name[0])
@@ -136,47 +137,46 @@ unsigned objects_frameworks(void) {
   return frameworks;
 }
 
-/* This is the unwinder behind glibc's backtrace. Called directly, it can stop early and says where
- * each frame lies. */
 struct walk {
-  _Unwind_Reason_Code (*run)(_Unwind_Trace_Fn, void *);
-  _Unwind_Ptr (*address)(struct _Unwind_Context *);
-  _Unwind_Word (*stack)(struct _Unwind_Context *);
   frame_visitor *visit;
   void *state;
   int frames;
 };
 
-/* Threads race to load it: behind a lock of ours, one could wait for the loader while the loader
- * runs a constructor that allocates. */
-static bool load_unwinder(struct walk *walk) {
-  static _Atomic(void *) run, address, stack;
-  static atomic_bool tried;
-  if (!tried) {
-    void *library = dlopen("libgcc_s.so.1", RTLD_NOW | RTLD_LOCAL);
-    if (library) {
-      run = dlsym(library, "_Unwind_Backtrace");
-      address = dlsym(library, "_Unwind_GetIP");
-      stack = dlsym(library, "_Unwind_GetCFA");
-    } else {
-      dlerror_clear();
-    }
-    tried = true;
-  }
-  memcpy(&walk->run, &(void *){run}, sizeof walk->run);
-  memcpy(&walk->address, &(void *){address}, sizeof walk->address);
-  memcpy(&walk->stack, &(void *){stack}, sizeof walk->stack);
-  return walk->run && walk->address && walk->stack;
-}
-
 static _Unwind_Reason_Code visit_frame(struct _Unwind_Context *context, void *state) {
   struct walk *walk = state;
-  const void *address = (const void *)walk->address(context);
-  bool more = address && walk->visit(address, (const void *)walk->stack(context), walk->state);
+  const void *address = (const void *)_Unwind_GetIP(context);
+  bool more = address && walk->visit(address, (const void *)_Unwind_GetCFA(context), walk->state);
   return more && ++walk->frames < FRAMES_MAX ? _URC_NO_REASON : _URC_END_OF_STACK;
 }
 
+/* Unlike glibc's backtrace, the unwinder itself can stop early and says where each frame lies. */
 void stack_walk(frame_visitor *visit, void *state) {
-  struct walk walk = {.visit = visit, .state = state};
-  if (load_unwinder(&walk)) walk.run(visit_frame, &walk);
+  (void)_Unwind_Backtrace(visit_frame, &(struct walk){.visit = visit, .state = state});
+}
+
+struct reentry {
+  struct object own;
+  bool has_left, is_found;
+};
+
+static bool find_reentry(const void *address, const void *stack, void *state) {
+  (void)stack;
+  struct reentry *reentry = state;
+  bool is_own = object_holds(&reentry->own, address);
+  reentry->is_found = is_own && reentry->has_left;
+  reentry->has_left |= !is_own;
+  return !reentry->is_found;
+}
+
+static int find_own_extent(struct dl_phdr_info *info, size_t size, void *object) {
+  (void)size;
+  *(struct object *)object = extent_of(info);
+  return object_holds(object, known_files);
+}
+
+bool stack_has_reentered(void) {
+  struct reentry reentry = {0};
+  if (dl_iterate_phdr(find_own_extent, &reentry.own)) stack_walk(find_reentry, &reentry);
+  return reentry.is_found;
 }

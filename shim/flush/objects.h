@@ -41,5 +41,8 @@ unsigned objects_frameworks(void);
  * to go on. */
 typedef bool frame_visitor(const void *address, const void *stack, void *state);
 
-/* Visits at most 256 frames, innermost first; none if the unwinder is not installed. */
+/* Visits at most 256 frames, innermost first, and none beyond generated code. */
 void stack_walk(frame_visitor *visit, void *state);
+
+/* Whether gpushim is also further up the stack, as in a signal handler that has interrupted it. */
+bool stack_has_reentered(void);

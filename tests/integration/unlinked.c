@@ -95,6 +95,18 @@ CASE(a_local_plugin_searches_its_own_scope, ALWAYS) {
   EXPECT(is_in(running(BARE) ? "libcuda" : "libgpushim", look_up(RTLD_DEFAULT, "cuMemAlloc_v2")));
 }
 
+/* Going through a runtime makes the library walk the stack. */
+CASE(an_allocation_leaves_the_loader_alone, ALWAYS) {
+  if (is_sanitized()) skip("the sanitizers load libgcc_s");
+  void *runtime = open_library(FRAMEWORK_RUNTIME);
+  int (*allocate)(const void *, uint64_t) = FROM(runtime, hook_allocate);
+  EXPECT(allocate(NULL, 0) == 0); /* starts the library, and allocates nothing */
+  EXPECT(!dlopen("libmissing.so", RTLD_NOW));
+  EXPECT(allocate(NULL, MIB));
+  EXPECT(dlerror());
+  EXPECT(!dlopen("libgcc_s.so.1", RTLD_NOW | RTLD_NOLOAD));
+}
+
 struct search {
   const char *library;
   const void *address;

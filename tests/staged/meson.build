@@ -7,7 +7,7 @@ endforeach
 
 staged_library = shared_library('gpushim-staged', 'host.c',
   objects: libgpushim.extract_all_objects(recursive: true),
-  link_args: ['-Wl,-Bsymbolic-functions', wrapped],
+  link_args: ['-Wl,-Bsymbolic-functions', wrapped, own_unwinder],
   gnu_symbol_visibility: 'hidden',
   include_directories: root_include,
   dependencies: [threads, libdl])
