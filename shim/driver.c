@@ -83,6 +83,7 @@ const struct driver *driver_load(void) {
   struct addresses addresses[ROWS];
   bool loaded = look_up(addresses);
   if (loaded) {
+    lifetime_prepare();
     pthread_mutex_lock(&start_lock);
     if (shim_state == SHIM_UNSTARTED) shim_state = start(addresses);
     pthread_mutex_unlock(&start_lock);
@@ -90,6 +91,8 @@ const struct driver *driver_load(void) {
   errno = saved_errno;
   return loaded ? &driver_table : &unloaded;
 }
+
+void driver_after_fork(void) { pthread_mutex_init(&start_lock, NULL); }
 
 int driver_find_hook(const char *name) {
   for (int i = 0; i < ROWS; i++)

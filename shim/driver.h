@@ -35,6 +35,9 @@ extern struct driver driver_table; /* constant once started */
 /* Starts the library if the driver is loaded. Returns its table, or one whose calls all fail. */
 const struct driver *driver_load(void);
 
+/* In the child, which starts again if another thread was in the midst of that. */
+void driver_after_fork(void);
+
 static inline const struct driver *driver(void) {
   bool started = atomic_load_explicit(&shim_state, memory_order_acquire) != SHIM_UNSTARTED;
   return started ? &driver_table : driver_load();

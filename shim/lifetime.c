@@ -5,6 +5,7 @@
 #include "shim/clock.h"
 #include "shim/context.h"
 #include "shim/flush/flush.h"
+#include "shim/flush/objects.h"
 #include "shim/memory_pool.h"
 #include "shim/neighbours/neighbours.h"
 #include "shim/observe/explain.h"
@@ -19,7 +20,10 @@
 /* A tick is short, unless the driver keeps it waiting behind a call of the program's. */
 #define EXIT_PATIENCE (500 * MILLISECOND)
 
-static atomic_bool has_thread, has_exit_handler, exiting, ticking;
+/* For the thread to wake up and write the files. */
+#define HANDOVER_PATIENCE CLOCK_SECOND
+
+static atomic_bool has_thread, has_exit_handler, exiting, ticking, thread_must_finish;
 
 static void make_room(struct device *device) {
   (void)pool_release(&device->pool, UINT64_MAX);
@@ -37,6 +41,16 @@ static void tick(struct device *device, bool publishing) {
   device_publish(device);
 }
 
+static void finish(bool with_counters) {
+  explain_finish();
+  if (with_counters) {
+    for (struct device *device = devices(); device; device = device->next) device_publish(device);
+    stats_write(STATS_EXIT);
+  }
+  neighbours_finish();
+  trace_close();
+}
+
 static void *tick_until_exit(void *unused) {
   uint64_t published = 0;
   while (true) {
@@ -50,32 +64,46 @@ static void *tick_until_exit(void *unused) {
     ticking = false;
   }
   ticking = false;
+  if (thread_must_finish) finish(true);
+  thread_must_finish = false;
   return unused;
+}
+
+static void await_clear(const atomic_bool *flag, uint64_t patience) {
+  for (uint64_t deadline = clock_now() + patience; *flag && clock_now() < deadline;)
+    clock_sleep(100 * MICROSECOND);
+}
+
+static void cut_releases_short(bool stopping) {
+  for (struct device *device = devices(); device; device = device->next)
+    device->pool.stopping = stopping;
 }
 
 /* Registered after the driver has started, so it runs while the driver still works. */
 static void at_exit(void) {
   if (!shim_is_active()) return;
+  /* A signal handler that calls exit may have interrupted this thread while it held any lock. */
+  bool interrupted = stack_has_reentered();
+  thread_must_finish = interrupted && has_thread;
   exiting = true;
-  for (struct device *device = devices(); device; device = device->next)
-    device->pool.stopping = true;
-  contexts_finish_postponed();
-  for (uint64_t deadline = clock_now() + EXIT_PATIENCE; ticking && clock_now() < deadline;)
-    clock_sleep(100 * MICROSECOND);
-  explain_finish();
-  /* A tick that is stuck may hold the locks that the counters need. */
-  if (!ticking) {
-    for (struct device *device = devices(); device; device = device->next) device_publish(device);
-    stats_write(STATS_EXIT);
+  cut_releases_short(true);
+  if (interrupted) {
+    await_clear(&thread_must_finish, HANDOVER_PATIENCE);
+  } else {
+    contexts_finish_postponed();
+    await_clear(&ticking, EXIT_PATIENCE);
+    /* A tick that is stuck may hold the locks that the counters need. */
+    finish(!ticking);
   }
-  neighbours_finish();
-  trace_close();
+  /* The handlers that run after this one may still allocate. */
+  if (!ticking) cut_releases_short(false);
 }
 
 /* CUDA does not work in the child of a process that has used it, so the child only forwards, and
  * never touches a lock that another thread held at the fork. */
 static void in_child(void) {
   if (devices_after_fork()) shim_state = SHIM_PASSIVE;
+  driver_after_fork();
   contexts_reset_primary_locks();
   callers_after_fork();
   flush_after_fork();
@@ -85,8 +113,17 @@ static void in_child(void) {
   trace_after_fork();
 }
 
+static bool watches_forks;
+
+static void watch_forks(void) { watches_forks = pthread_atfork(NULL, NULL, in_child) == 0; }
+
+void lifetime_prepare(void) {
+  static pthread_once_t once = PTHREAD_ONCE_INIT;
+  pthread_once(&once, watch_forks);
+}
+
 bool lifetime_begin(void) {
-  if (pthread_atfork(NULL, NULL, in_child) != 0) return false;
+  if (!watches_forks) return false;
   contexts_reset_primary_locks();
   neighbours_note_cuda();
   stats_open();

@@ -4,6 +4,9 @@
 
 #include <stdbool.h>
 
+/* Before the library takes its first lock, so that no fork can leave one held in the child. */
+void lifetime_prepare(void);
+
 /* At the first use of CUDA, after the options are read. False if the library must stay out. */
 bool lifetime_begin(void);
 

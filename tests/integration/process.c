@@ -2,6 +2,7 @@
 #include "tests/integration/harness/program.h"
 
 #include <dlfcn.h>
+#include <fcntl.h>
 #include <pthread.h>
 #include <signal.h>
 #include <stdatomic.h>
@@ -86,6 +87,76 @@ CASE(blocks_are_freed_during_exit, ALWAYS, BOTH_STORES) {
   work_a_little();
   left_for_atexit = take(MIB, NULL);
   left_for_destructor = take(MIB, NULL);
+}
+
+static void take_the_card(void) { allocate(CARD); }
+
+CASE(idle_memory_makes_way_during_exit, ALWAYS, .talks = true, BOTH_STORES) {
+  EXPECT(atexit(take_the_card) == 0);
+  start();
+  give(take(IDLE_ALLOWANCE / 2, NULL), NULL);
+  OK(cuCtxSynchronize());
+}
+
+// NOLINTNEXTLINE(bugprone-signal-handler,cert-sig30-c): not allowed, but many programs do it
+static void exit_at_once(int signal_number) { exit(signal_number != SIGALRM); }
+
+static void exit_after_us(unsigned us) {
+  signal(SIGALRM, exit_at_once);
+  ualarm(us, 0);
+}
+
+CASE(a_signal_handler_may_exit_amid_a_call, POOLING) {
+  if (is_sanitized()) skip("the sanitizers' own locks may be held");
+  pid_t children[40];
+  for (unsigned i = 0; i < COUNT(children); i++) {
+    if ((children[i] = fork())) continue;
+    work_a_little();
+    OK(cuMemFreeAsync(allocate_on(64 * MIB, NULL), NULL));
+    exit_after_us(100 + 7 * i);
+    for (;;) OK(cuMemFreeAsync(allocate_on(64 * MIB, NULL), NULL));
+  }
+  for (unsigned i = 0; i < COUNT(children); i++) EQUAL(wait_for(children[i]), 0);
+}
+
+CASE(such_an_exit_amid_a_wait_writes_the_files, POOL, .env = {"GPUSHIM_STATS=stats"}) {
+  if (is_sanitized()) skip("the sanitizers' own locks may be held");
+  pid_t child = fork();
+  if (!child) {
+    start();
+    OK(sim_parked(NULL, allocate(MIB), MIB, GATE));
+    exit_after_us(50000);
+    OK(cuCtxSynchronize());
+  }
+  EQUAL(wait_for(child), 0);
+  EQUAL(access("stats", R_OK), 0);
+}
+
+static void *start_the_library(void *unused) {
+  start();
+  return unused;
+}
+
+/* The warning about the option finds its pipe full, which holds the start up. */
+CASE(a_child_forked_amid_the_start_does_not_hang, POOL, .env = {"GPUSHIM_IDLE=banana"}) {
+  if (is_sanitized()) skip("the sanitizers' own allocator may be locked at a fork");
+  int ends[2];
+  pthread_t starter;
+  int own_stderr = dup(STDERR_FILENO);
+  EXPECT(pipe2(ends, O_NONBLOCK) == 0);
+  while (write(ends[1], "full", 4) > 0) continue;
+  EXPECT(fcntl(ends[1], F_SETFL, 0) == 0 && dup2(ends[1], STDERR_FILENO) >= 0);
+  EXPECT(pthread_create(&starter, NULL, start_the_library, NULL) == 0);
+  sleep_ms(100);
+  pid_t child = fork();
+  if (!child) {
+    CUdeviceptr block = 0;
+    close(STDERR_FILENO);
+    _exit(cuMemAlloc(&block, MIB) == CUDA_SUCCESS);
+  }
+  EXPECT(dup2(own_stderr, STDERR_FILENO) >= 0);
+  EQUAL(wait_for(child), 0);
+  _exit(EXIT_SUCCESS);
 }
 
 CASE(a_driver_that_has_shut_down_is_not_an_error, ALWAYS, .env = {"GPUSHIM_IDLE=5ms"},
