@@ -62,12 +62,22 @@ static enum turn_verdict turn(void *self, uint64_t room) {
   return verdict == VERDICT_TRY ? TURN_TRY : TURN_HOLD;
 }
 
+/* No neighbour can have that memory yet, and the work ahead of it may be waiting for the host. */
+static bool pending_frees_cover(const struct call *call) {
+  struct totals totals = pool_totals(&call->device->pool);
+  return call->bytes <= (call->ordered            ? totals.pending
+                         : call->from_driver_pool ? totals.forwarded
+                                                  : 0);
+}
+
 void rescue_queue_up(struct rescue *rescue) {
   struct device *device = rescue->call.device;
-  if (!device || rescue->call.bytes > device->card.total || !neighbours_queue_ahead(&device->card))
+  if (!device || rescue->call.bytes > lesser(device->card.total, device->pool.budget.limit) ||
+      !neighbours_queue_ahead(&device->card))
     return;
-  engage(rescue);
   (void)device_trim(device->card.ordinal);
+  if (pending_frees_cover(&rescue->call)) return;
+  engage(rescue);
   uint64_t start = clock_now();
   while (turn(rescue, budget_card_room(&device->pool.budget)) == TURN_HOLD &&
          clock_now() - start < options.wait)

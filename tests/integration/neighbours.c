@@ -127,6 +127,29 @@ CASE(a_holder_is_not_queued_behind_its_own_waiter, POOL, .env = {PATIENT}, .talk
   OK(peer_answer(waiter));
 }
 
+CASE(a_stream_reuses_its_pending_block_without_queueing, POOL | RESCUE, .env = {PATIENT},
+     .talks = true) {
+  start();
+  CUstream stream = new_stream();
+  CUdeviceptr block = allocate_on(64 * MIB, stream);
+  start_holder(percent(50));
+  struct peer waiter = start_waiter(percent(80));
+  OK(sim_parked(stream, block, 64 * MIB, GATE));
+  OK(cuMemFreeAsync(block, stream));
+  allocate_on(64 * MIB, stream);
+  sim_open(GATE);
+  peer_kill(waiter);
+}
+
+CASE(a_request_above_the_limit_does_not_queue, POOL, .env = {PATIENT}, .talks = true) {
+  start_holder(percent(50));
+  struct peer waiter = start_waiter(percent(80));
+  struct peer limited = peer_start("GPUSHIM_LIMIT=1G");
+  peer_ask(limited, 2 * GIB);
+  REFUSED(peer_answer(limited), OUT_OF_MEMORY);
+  peer_kill(waiter);
+}
+
 CASE(time_in_the_queue_is_reported, POOL, .env = {PATIENT}, .talks = true) {
   struct peer holder = start_holder(percent(50));
   struct peer large = start_waiter(percent(80));
