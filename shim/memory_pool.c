@@ -13,6 +13,20 @@ struct memory_pool *memory_pool_find(CUmemoryPool handle) {
   return pool;
 }
 
+struct memory_pool *memory_pool_get(CUmemoryPool handle) {
+  struct memory_pool *pool = memory_pool_find(handle);
+  int count = 0;
+  if (pool || driver()->cuDeviceGetCount(&count) != CUDA_SUCCESS) return pool;
+  for (CUdevice ordinal = 0; ordinal < count; ordinal++) {
+    CUmemoryPool its_default = NULL;
+    if (!device_find(ordinal) &&
+        driver()->cuDeviceGetDefaultMemPool(&its_default, ordinal) == CUDA_SUCCESS &&
+        its_default == handle)
+      (void)device_get(ordinal);
+  }
+  return memory_pool_find(handle);
+}
+
 static struct memory_pool *vacant_record(struct device *device) {
   struct arena *arena = &device->pool.arena;
   for (struct memory_pool *pool = pools; pool; pool = pool->next) {

@@ -23,6 +23,9 @@ static inline struct memory_pool *memory_pool_of(struct tenant *tenant) {
 /* Null for a pool that is not on a device, or not one of a device that the process has used. */
 struct memory_pool *memory_pool_find(CUmemoryPool handle);
 
+/* The same, but the default pool of any device is found, which starts that device's record. */
+struct memory_pool *memory_pool_get(CUmemoryPool handle);
+
 /* A pool that cannot be recorded stays the driver's. */
 void memory_pool_add(struct device *device, CUmemoryPool handle, bool plain);
 CUresult memory_pool_destroy(CUmemoryPool handle);

@@ -128,13 +128,15 @@ static void explain(struct rescue *rescue) {
                             .framework = frameworks[rescue_asker(rescue)->framework],
                             .card = device->card,
                             .counters = device_counters(device),
+                            .forwarded = gauge_read(&budget->departing),
                             .free = budget_card_room(budget),
                             .neighbours = held_by_neighbours(&device->card),
                             .host_available = cuda_backend.host_room(device)};
   failure.can_spill =
       device->can_spill && (call->spillable || spill_would_leave_room(call, &failure));
-  uint64_t under_limit = minus(budget->limit, failure.counters.held);
-  failure.over_limit = device->card.limit && call->bytes > under_limit;
+  uint64_t under_limit = minus(budget->limit, failure.counters.held + failure.forwarded);
+  failure.over_limit = device->card.limit && (call->bytes > under_limit ||
+                                              cache_natural_bytes(call->bytes) > under_limit);
   failure.shortfall = minus(call->bytes, lesser(failure.free, under_limit));
   pool_count_tags(&device->pool, failure.live_by_library);
   failure.flushable = flushable(&failure);

@@ -201,7 +201,7 @@ static CUresult allocate_ordered(const struct ordered_call *call) {
   uint64_t id = stream_identify(call->stream);
   if (id && stream_lane(call->stream, id, &device, &lane) != CUDA_SUCCESS) lane = NULL;
   if (id && call->pool)
-    pool = memory_pool_find(call->pool);
+    pool = memory_pool_get(call->pool);
   else if (device)
     pool = atomic_load_explicit(&device->current_pool, memory_order_acquire);
 

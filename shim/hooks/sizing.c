@@ -23,8 +23,10 @@ CUresult hook_cuMemGetInfo_v2(size_t *free_bytes, size_t *total) {
   }
   uint64_t limit = pool->settings.limit;
   if (total) *total = lesser(card_total, limit);
-  if (free_bytes)
-    *free_bytes = lesser(lesser(card_free + reclaimable, card_total), minus(limit, in_use));
+  /* A long block takes whole pages, and one of the reported size must fit. */
+  uint64_t under_limit = minus(limit, in_use);
+  if (under_limit > SLOT_BYTES) under_limit -= under_limit % SLOT_BYTES;
+  if (free_bytes) *free_bytes = lesser(lesser(card_free + reclaimable, card_total), under_limit);
   return CUDA_SUCCESS;
 }
 

@@ -26,7 +26,7 @@ static size_t find_own_row(const struct nvml_processes *processes, uint32_t pid,
 struct holders find_holders(const struct failure *failure, const struct nvml_processes *processes,
                             uint32_t pid) {
   uint64_t used = minus(failure->card.total, failure->free);
-  uint64_t known = failure->counters.held;
+  uint64_t known = plus(failure->counters.held, failure->forwarded);
   /* About the most that a context and the kernels of large libraries take. */
   uint64_t context = lesser(2 * GIB, failure->card.total / 8);
 
@@ -69,8 +69,7 @@ static struct advice advise_spill(const struct failure *failure, uint64_t shortf
   uint64_t spilled = failure->counters.spilled;
   /* A block may have to spill whole. */
   uint64_t need = plus(spilled, greater(shortfall, failure->asked));
-  uint64_t room = failure->host_available ? failure->host_available : 4096 * GIB;
-  uint64_t ceiling = plus(spilled, room / 4 * 3);
+  uint64_t ceiling = plus(spilled, failure->host_available / 4 * 3);
   uint64_t value = lesser(ceiling, greater(failure->card.total, 4 * lesser(need, UINT64_MAX / 4)));
   if (ceiling < plus(spilled, shortfall) || value <= allowed || allowed >= plus(need, GIB))
     return (struct advice){.cure = CURE_NONE_HOST_FULL};
@@ -81,8 +80,7 @@ static struct advice advise_spill(const struct failure *failure, uint64_t shortf
 struct advice advise(const struct failure *failure, const struct holders *holders,
                      const struct options *in_force) {
   uint64_t shortfall = greater(failure->shortfall, 1);
-  enum step_outcome drain = failure->steps[FAILURE_DRAIN].outcome;
-  if ((drain == OUTCOME_TIMED_OUT || drain == OUTCOME_OFF) &&
+  if (failure->steps[FAILURE_DRAIN].outcome == OUTCOME_TIMED_OUT &&
       failure->counters.pending >= shortfall)
     return advise_time(CURE_DRAIN_TIMEOUT, "GPUSHIM_DRAIN_TIMEOUT", in_force->drain_timeout);
 

@@ -82,7 +82,7 @@ static void say_steps(const struct failure *failure) {
   for (size_t first = 0; first < FAILURE_STEPS; first += 3) {
     struct line line = {""};
     add(&line, "%s", first ? "           " : "  tried:   ");
-    for (size_t step = first; step < first + 3; step++) {
+    for (size_t step = first; step < first + 3 && step < FAILURE_STEPS; step++) {
       add_step(&line, step_name(step), &failure->steps[step]);
       if (step + 1 < FAILURE_STEPS) add(&line, "%s", step < first + 2 ? ", " : ",");
     }

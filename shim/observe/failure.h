@@ -50,10 +50,11 @@ struct failure {
 
   struct card card;
   struct counters counters;
+  uint64_t forwarded;      /* pending in the driver, and so ours although not held */
   uint64_t free;           /* on the card, as the driver says, whatever the limit */
   uint64_t neighbours;     /* held by other gpushim processes, from the shared records */
   uint64_t flushable;      /* live in frameworks that the flush step asks, or would if it were on */
-  uint64_t host_available; /* host memory that a spill could still take; 0 if unknown */
+  uint64_t host_available; /* host memory that a spill could still take */
   uint64_t live_by_library[LIBRARIES_MAX];
 
   struct step_result steps[FAILURE_STEPS];

@@ -149,3 +149,36 @@ CASE(racing_threads_stay_within_the_limit, POOL | RESCUE, .env = {LIMITED}, .tal
   for (size_t i = 0; i < COUNT(threads); i++) pthread_join(threads[i], NULL);
   EQUAL(granted, LIMIT);
 }
+
+CASE(what_an_odd_limit_reports_free_can_be_had, PRELOADED, .env = {"GPUSHIM_LIMIT=33%"},
+     BOTH_STORES) {
+  start();
+  take(free_of(CARD * 33 / 100), NULL);
+}
+
+CASE(a_refusal_for_rounding_is_put_down_to_the_limit, POOL, .env = {"GPUSHIM_LIMIT=101M"},
+     .says = "refused the call") {
+  CUdeviceptr block = 0;
+  start();
+  REFUSED(cuMemAlloc(&block, 101 * MIB), OUT_OF_MEMORY);
+}
+
+CASE(a_refusal_for_the_drivers_pending_block_is_too, RESCUE,
+     .env = {LIMITED, "GPUSHIM_DRAIN_TIMEOUT=20ms"}, .says = "refused the call") {
+  start();
+  CUstream stream = new_stream();
+  CUdeviceptr block = allocate_on(LIMIT, stream);
+  OK(sim_parked(stream, block, LIMIT, GATE));
+  OK(cuMemFreeAsync(block, stream));
+  REFUSED(cuMemAlloc(&block, GIB), OUT_OF_MEMORY);
+  EQUAL(logged("others:  0 B"), 1);
+  sim_open(GATE);
+}
+
+CASE(the_pool_of_a_device_not_used_yet_has_the_limit, PRELOADED, .env = {LIMITED, "SIM_DEVICES=2"},
+     .talks = true) {
+  CUdeviceptr block = 0;
+  start();
+  REFUSED(cuMemAllocFromPoolAsync(&block, LIMIT + GIB, default_pool(1), NULL), OUT_OF_MEMORY);
+  OK(cuMemAllocFromPoolAsync(&block, LIMIT, default_pool(1), NULL));
+}

@@ -33,6 +33,8 @@ Test(advice, a_spill_leaves_the_host_some_room) {
   expect(&failure, CURE_SPILL, "GPUSHIM_SPILL=3G");
   failure.host_available = GIB / 2;
   expect(&failure, CURE_NONE_HOST_FULL, "");
+  failure.host_available = 0;
+  expect(&failure, CURE_NONE_HOST_FULL, "");
 }
 
 Test(advice, a_spill_that_was_allowed_and_failed_is_not_advised_again) {
