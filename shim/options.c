@@ -15,7 +15,7 @@
 static const char *const modes[] = {"pool", "rescue", "off|0|false|no|none", NULL};
 static const char *const frees[] = {"sync", "async", NULL};
 static const char *const fills[] = {"off|false|no|none", "zero|zeros", "poison", NULL};
-static const char *const toggles[] = {"off|0|false|no", "on|1|true|yes", NULL};
+static const char *const toggles[] = {"off|0|false|no|none", "on|1|true|yes", NULL};
 static const char *const levels[] = {
     "off|0|false|no|none", "error", "warn|warning", "info", "debug", NULL};
 

@@ -40,6 +40,13 @@ Test(options, each_variable_sets_its_field) {
   cr_expect_str_empty(contents("stderr"));
 }
 
+Test(options, none_turns_a_toggle_off) {
+  setenv("GPUSHIM_FLUSH", "none", 1);
+  options_load();
+  cr_expect_eq(options.flush, TOGGLE_OFF);
+  cr_expect_str_empty(contents("stderr"));
+}
+
 Test(options, a_bad_value_gets_one_line_and_the_default) {
   setenv("GPUSHIM_DRAIN_TIMEOUT", "1,5s\r", 1);
   options_load();
