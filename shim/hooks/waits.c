@@ -127,7 +127,7 @@ CUresult hook_cuStreamWaitEvent(CUstream stream, CUevent event, unsigned flags) 
 }
 
 CUresult hook_cuStreamWaitEvent_ptsz(CUstream stream, CUevent event, unsigned flags) {
-  devices_seal(stream);
+  devices_seal(or_per_thread(stream));
   return driver()->cuStreamWaitEvent_ptsz(stream, event, flags);
 }
 
