@@ -1,4 +1,4 @@
-/* Monotonic time in nanoseconds. Neither call changes errno. */
+/* Monotonic time in nanoseconds. No call changes errno. */
 #pragma once
 
 #include <errno.h>
@@ -14,13 +14,21 @@ static inline uint64_t clock_now(void) {
   return (uint64_t)now.tv_sec * CLOCK_SECOND + (uint64_t)now.tv_nsec;
 }
 
+static inline struct timespec clock_timespec(uint64_t ns) {
+  return (struct timespec){(time_t)(ns / CLOCK_SECOND), (long)(ns % CLOCK_SECOND)};
+}
+
 /* Sleeps for the whole time, whatever signals arrive. The thread cannot be cancelled meanwhile,
  * since the caller may hold a lock or a turn. */
 static inline void clock_sleep(uint64_t ns) {
-  struct timespec left = {.tv_sec = (time_t)(ns / CLOCK_SECOND),
-                          .tv_nsec = (long)(ns % CLOCK_SECOND)};
+  struct timespec left = clock_timespec(ns);
   int cancel_state = 0;
   pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
-  while (clock_nanosleep(CLOCK_MONOTONIC, 0, &left, &left) == EINTR) continue;
+  if (clock_nanosleep(CLOCK_MONOTONIC, 0, &left, &left) == EINTR) {
+    /* Each restart of a relative sleep would add the handler's time and the timer's slack. */
+    struct timespec end =
+        clock_timespec(clock_now() + (uint64_t)left.tv_sec * CLOCK_SECOND + (uint64_t)left.tv_nsec);
+    while (clock_nanosleep(CLOCK_MONOTONIC, TIMER_ABSTIME, &end, NULL) == EINTR) continue;
+  }
   pthread_setcancelstate(cancel_state, &cancel_state);
 }
