@@ -13,16 +13,24 @@
 struct hierarchy {
   const char *file_system;
   const char *controller; /* empty where the hierarchy has them all */
-  const char *limit;
+  struct {
+    const char *file, *key;
+  } limits[2];
   const char *usage;
   const char *cache[2]; /* in memory.stat; shared memory is on neither list */
 };
 
+/* Past memory.high the kernel throttles the process, and pinned pages never bring it back under.
+ * hierarchical_memory_limit covers the groups above the mount, which a container cannot see. */
 static const struct hierarchy hierarchies[] = {
-    {"cgroup2", "", "memory.max", "memory.current", {"active_file", "inactive_file"}},
+    {"cgroup2",
+     "",
+     {{"memory.max", ""}, {"memory.high", ""}},
+     "memory.current",
+     {"active_file", "inactive_file"}},
     {"cgroup",
      "memory",
-     "memory.limit_in_bytes",
+     {{"memory.limit_in_bytes", ""}, {"memory.stat", "hierarchical_memory_limit"}},
      "memory.usage_in_bytes",
      {"total_active_file", "total_inactive_file"}},
 };
@@ -137,9 +145,14 @@ static const char *below_mount(char *line, const struct hierarchy *hierarchy, co
 }
 
 static uint64_t room_in_group(const char *folder, const struct hierarchy *hierarchy) {
-  uint64_t limit = 0;
+  uint64_t limit = UINT64_MAX;
+  for (size_t i = 0; i < 2; i++) {
+    uint64_t number = 0;
+    if (read_number(folder, hierarchy->limits[i].file, hierarchy->limits[i].key, &number))
+      limit = lesser(limit, number);
+  }
+  if (limit == UINT64_MAX) return limit;
   uint64_t used = 0;
-  if (!read_number(folder, hierarchy->limit, "", &limit)) return UINT64_MAX;
   read_number(folder, hierarchy->usage, "", &used);
   for (size_t i = 0; i < 2; i++) {
     uint64_t cache = 0;

@@ -1,4 +1,4 @@
-/* How much more host memory the process can take before the kernel or a cgroup ends it. */
+/* How much more host memory the process can take before it is ended or throttled. */
 #pragma once
 
 #include <stdint.h>

@@ -73,6 +73,26 @@ Test(host_memory, a_v1_mount_may_start_below_the_top_and_hold_blanks) {
   cr_expect_eq(available(), 1520);
 }
 
+Test(host_memory, the_v2_limit_that_throttles_counts_too) {
+  put("proc/self/cgroup", "0::/job\n");
+  put("proc/self/mountinfo", V2_MOUNT);
+  put("cg/job/memory.max", "max\n");
+  put("cg/job/memory.high", "3000\n");
+  put("cg/job/memory.current", "1000\n");
+  cr_expect_eq(available(), 2000);
+  put("cg/job/memory.max", "2500\n");
+  cr_expect_eq(available(), 1500);
+}
+
+Test(host_memory, a_v1_limit_above_the_mount_counts) {
+  put("proc/self/cgroup", "4:memory:/pod/abc\n");
+  put("proc/self/mountinfo", "33 24 0:28 /pod/abc /cg rw - cgroup cgroup rw,memory\n");
+  put("cg/memory.limit_in_bytes", "9223372036854771712\n");
+  put("cg/memory.usage_in_bytes", "1000\n");
+  put("cg/memory.stat", "hierarchical_memory_limit 5000\ntotal_inactive_file 200\n");
+  cr_expect_eq(available(), 4200);
+}
+
 Test(host_memory, this_machine_has_some_and_errno_is_kept) {
   errno = EDOM;
   uint64_t bytes = host_memory_available();
