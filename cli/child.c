@@ -78,7 +78,17 @@ static void pass_on(const siginfo_t *signal, pid_t child, const struct witness *
     kill(child, signal->si_signo);
 }
 
-static int supervise(pid_t child, const sigset_t *signals, const struct witness *witness) {
+/* The first process of a container inherits every orphan. Returns whether the command has ended.
+ * Reports of stops stay where they are, since witness_saw needs the witness's. */
+static bool reap(pid_t child, struct witness *witness, int *status) {
+  for (pid_t ended; (ended = waitpid(-1, status, WNOHANG)) > 0;) {
+    if (ended == child) return true;
+    if (ended == witness->pid) witness->pid = 0; /* another process may get the number */
+  }
+  return false;
+}
+
+static int supervise(pid_t child, const sigset_t *signals, struct witness *witness) {
   /* A shell sees the job stop only when this process does. That takes both a request and a stopped
    * command, since a command that was stopped on its own will be continued on its own. */
   int stop_request = 0;
@@ -90,7 +100,9 @@ static int supervise(pid_t child, const sigset_t *signals, const struct witness 
     if (number == SIGCONT) stop_request = 0;
     if (number > 0 && number != SIGCHLD) pass_on(&signal, child, witness);
 
-    for (int status; waitpid(child, &status, WNOHANG | WUNTRACED | WCONTINUED) == child;) {
+    int status = 0;
+    if (reap(child, witness, &status)) return status;
+    while (waitpid(child, &status, WNOHANG | WUNTRACED | WCONTINUED) == child) {
       if (WIFEXITED(status) || WIFSIGNALED(status)) return status;
       is_stopped = WIFSTOPPED(status);
     }

@@ -8,7 +8,7 @@
 #include <sys/types.h>
 
 struct witness {
-  pid_t pid; /* not positive if it could not be started; it then sees nothing */
+  pid_t pid; /* not positive if it could not be started or has been reaped; it then sees nothing */
   int socket;
 };
 

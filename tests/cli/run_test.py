@@ -1,11 +1,15 @@
+import ctypes
 import os
 import shlex
 import signal
 import sys
 import time
+from itertools import takewhile
 from pathlib import Path
 
 from support import DEADLINE, JOB, CommandTest
+
+PR_SET_CHILD_SUBREAPER = 36
 
 # Real-time signals queue up, so a repeat cannot merge with the first.
 COUNTED = signal.SIGRTMIN + 3
@@ -26,6 +30,13 @@ def state(pid):
         return Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2][0]
     except (FileNotFoundError, ProcessLookupError):
         return "Z"
+
+
+def parent(pid):
+    try:
+        return int(Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2].split()[1])
+    except (FileNotFoundError, ProcessLookupError):
+        return None
 
 
 class Flags(CommandTest):
@@ -162,6 +173,45 @@ class Signals(CommandTest):
         self.run_.kill()
         self.assertEqual(self.run_.communicate(timeout=DEADLINE / 2)[0], "")
         self.await_state(self.child, "Z")
+
+    def witness(self):
+        pids = (int(path.name) for path in Path("/proc").glob("[0-9]*"))
+        return next(pid for pid in pids if pid != self.child and parent(pid) == self.run_.pid)
+
+    def test_signals_pass_after_a_stop_that_only_the_witness_stays_in(self):
+        self.start_counting()
+        witness = self.witness()
+        os.kill(witness, signal.SIGSTOP)
+        self.await_state(witness, "T")
+        self.expect_no_repeat()
+
+    def test_signals_pass_without_the_witness(self):
+        self.start_counting()
+        witness = self.witness()
+        os.kill(witness, signal.SIGKILL)
+        self.await_state(witness, "Z")
+        self.expect_no_repeat()
+
+    def test_orphans_are_reaped_as_by_the_first_process_of_a_container(self):
+        def adopt_orphans():
+            os.setpgrp()
+            if ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0) != 0:
+                os._exit(77)
+
+        script = "for n in 1 2 3; do (sleep 60 >&- 2>&- & echo $!); done; echo; read x; exit 42"
+        run = self.start(self.command, "run", "sh", "-c", script, preexec_fn=adopt_orphans)
+        orphans = [int(line) for line in takewhile(str.strip, run.stdout)]
+        if not orphans and run.wait() == 77:
+            self.skipTest("there are no subreapers here")
+        self.assertEqual(list(map(parent, orphans)), [run.pid] * 3)
+        for orphan in orphans:
+            os.kill(orphan, signal.SIGKILL)
+        until = time.monotonic() + DEADLINE
+        while any(map(parent, orphans)) and time.monotonic() < until:
+            time.sleep(0.01)
+        self.assertEqual(list(map(parent, orphans)), [None] * 3)
+        run.communicate("\n", timeout=DEADLINE)
+        self.assertEqual(run.returncode, 42)
 
 
 class Summary(CommandTest):
