@@ -69,6 +69,7 @@ static int dispatch(char **arguments) {
 }
 
 int main(int count, char **arguments) {
+  log_wait_forever();
   int status = dispatch(count ? arguments + 1 : arguments);
   if (fflush(stdout) == 0 && !ferror(stdout)) return status;
   say("cannot write to stdout: %s", strerror(errno));

@@ -19,6 +19,7 @@ struct line {
 };
 
 static enum log_level threshold = LOG_LEVEL_WARN;
+static int patience_ms = WRITE_PATIENCE_MS;
 
 static struct {
   atomic_bool in_use;
@@ -49,8 +50,11 @@ static void compose(struct line *line, const char *message) {
   add(line, *message ? "...\n" : "\n");
 }
 
-static int write_line(int descriptor, const struct line *line) {
-  return write_quietly(descriptor, line->text, line->length);
+/* Once the reader has stalled, no line waits for it until one has got through. */
+static void write_to_stderr(const struct line *line) {
+  static atomic_bool is_stalled;
+  int wait_ms = is_stalled ? 0 : patience_ms;
+  is_stalled = write_quietly(STDERR_FILENO, line->text, line->length, wait_ms) == EAGAIN;
 }
 
 /* Returns null or the cause. Opening the file for each line gives a forked child its own %p, and
@@ -67,9 +71,9 @@ static const char *append_to_file(const struct line *line) {
   int descriptor = open(*name == '/' ? name : path,
                         O_WRONLY | O_APPEND | O_CREAT | O_CLOEXEC | O_NOCTTY | O_NONBLOCK, 0666);
   if (descriptor < 0) return strerror(errno);
-  int error = write_line(descriptor, line);
+  int error = write_quietly(descriptor, line->text, line->length, patience_ms);
   close(descriptor);
-  return error ? strerror(error) : NULL;
+  return error ? write_cause(error) : NULL;
 }
 
 static void give_up_file(const char *cause) {
@@ -80,7 +84,7 @@ static void give_up_file(const char *cause) {
                  cause);
   struct line line;
   compose(&line, message);
-  write_line(STDERR_FILENO, &line);
+  write_to_stderr(&line);
 }
 
 static void deliver(const struct line *line) {
@@ -89,7 +93,7 @@ static void deliver(const struct line *line) {
     if (!cause) return;
     give_up_file(cause);
   }
-  write_line(STDERR_FILENO, line);
+  write_to_stderr(line);
 }
 
 void log_configure(enum log_level level, const char *pattern) {
@@ -103,6 +107,8 @@ void log_configure(enum log_level level, const char *pattern) {
   atomic_store(&file.in_use, *pattern != '\0');
   errno = saved_errno;
 }
+
+void log_wait_forever(void) { patience_ms = WRITE_FOREVER; }
 
 bool log_enabled(enum log_level level) { return level != LOG_LEVEL_OFF && level <= threshold; }
 

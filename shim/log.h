@@ -1,7 +1,8 @@
 /* The library's messages. Each is one line, prefixed "gpushim: " and sent in one write, so lines of
  * different threads and processes do not mix.
  *
- * Logging takes no lock, keeps errno, raises no signal and holds no descriptor between lines. */
+ * Logging takes no lock, keeps errno, raises no signal and holds no descriptor between lines.
+ * Lines are dropped while the reader of stderr is stalled: see write.h. */
 #pragma once
 
 #include <stdbool.h>
@@ -16,6 +17,9 @@ enum log_level { LOG_LEVEL_OFF, LOG_LEVEL_ERROR, LOG_LEVEL_WARN, LOG_LEVEL_INFO,
  * `pattern` names a file (see paths.h), or is empty for stderr. The first line creates the file; if
  * a line cannot be appended, one warning says why and stderr takes over. */
 void log_configure(enum log_level level, const char *pattern);
+
+/* For the command, which holds up no program: its lines wait for a reader such as a pager. */
+void log_wait_forever(void);
 
 bool log_enabled(enum log_level level);
 

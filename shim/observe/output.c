@@ -126,14 +126,14 @@ bool output_create(struct output *output) {
 bool output_write(struct output *output, const char *text, size_t length) {
   if (output->failed) return false;
   if (!descriptor_is_ours(output)) return output_fail(output, "the program closed the file");
-  int error = write_quietly(output->descriptor, text, length);
+  int error = write_quietly(output->descriptor, text, length, WRITE_PATIENCE_MS);
   if (!error) {
     output->size += length;
     return true;
   }
   if (*output->path && ftruncate(output->descriptor, (off_t)output->size) != 0)
     log_line(LOG_LEVEL_DEBUG, "%s ends in a partial line", output->path);
-  return output_fail(output, strerror(error));
+  return output_fail(output, write_cause(error));
 }
 
 int output_sink(void *output, const char *text, size_t length) {

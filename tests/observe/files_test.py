@@ -183,6 +183,20 @@ class Names(Case):
         self.assertEqual(json.loads(output)["format"], "gpushim-stats")
 
 
+class Streams(Case):
+    def test_a_burst_waits_for_the_reader(self):
+        process = self.start("open churn close", GPUSHIM_TRACE="/dev/stdout")
+        output, log = process.communicate(timeout=60)
+        self.assertEqual(log, "")
+        self.assertGreater(len(json.loads(output)), 2 * PAIRS)
+
+    def test_a_reader_that_stalls_is_given_up(self):
+        for path, warnings in ("/dev/stdout", 1), ("/dev/stderr", 0):
+            with self.subTest(path), self.start("open threads close", GPUSHIM_TRACE=path) as process:
+                self.assertEqual(process.wait(timeout=30), 0)
+                self.assertEqual(process.stderr.read().count("nobody is reading"), warnings)
+
+
 class Trouble(Case):
     def test_a_bad_path_gets_one_warning(self):
         (self.folder / "folder").mkdir()

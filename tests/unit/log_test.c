@@ -104,3 +104,21 @@ Test(log, a_fifo_without_a_reader_does_not_block) {
   log_line(LOG_LEVEL_WARN, "one");
   cr_expect_not_null(strstr(contents("stderr"), "logging to stderr\ngpushim: one\n"));
 }
+
+/* Makes stderr a full pipe that blocks, and returns its other end. */
+static int clog_stderr(void) {
+  int ends[2];
+  cr_assert(pipe2(ends, O_NONBLOCK) == 0 && dup2(ends[1], STDERR_FILENO) >= 0);
+  while (write(STDERR_FILENO, "x", 1) == 1) continue;
+  cr_assert_eq(fcntl(STDERR_FILENO, F_SETFL, 0), 0);
+  return ends[0];
+}
+
+Test(log, a_stalled_stderr_costs_one_wait_and_may_recover) {
+  int reader = clog_stderr();
+  for (int i = 0; i < 1000; i++) log_line(LOG_LEVEL_WARN, "lost");
+  char text[4096];
+  while (read(reader, text, sizeof text) > 0) continue;
+  log_line(LOG_LEVEL_WARN, "back");
+  cr_expect_eq(read(reader, text, sizeof text), (ssize_t)strlen("gpushim: back\n"));
+}
