@@ -67,9 +67,7 @@ static const char *append_to_file(const struct line *line) {
   const char *cause = path_expand(file.pattern, name, sizeof path - folder_length);
   if (cause) return cause;
 
-  /* O_NONBLOCK: a FIFO without a reader must not stop the program. */
-  int descriptor = open(*name == '/' ? name : path,
-                        O_WRONLY | O_APPEND | O_CREAT | O_CLOEXEC | O_NOCTTY | O_NONBLOCK, 0666);
+  int descriptor = open_to_append(*name == '/' ? name : path, O_CREAT);
   if (descriptor < 0) return strerror(errno);
   int error = write_quietly(descriptor, line->text, line->length, patience_ms);
   close(descriptor);

@@ -2,6 +2,7 @@
 
 #include "shim/clock.h"
 #include "shim/paths.h"
+#include "shim/write.h"
 
 #include <dirent.h>
 #include <fcntl.h>
@@ -97,14 +98,6 @@ void folder_close(struct record_file *file) {
   struct stat status;
   if (is_still_ours(file, &status)) close(file->descriptor);
   *file = (struct record_file){0};
-}
-
-/* A program whose standard streams are closed must not print into a record. */
-static int above_standard_streams(int descriptor) {
-  if (descriptor < 0 || descriptor > STDERR_FILENO) return descriptor;
-  int moved = fcntl(descriptor, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
-  close(descriptor);
-  return moved;
 }
 
 static const char *create(const struct folder *folder, const struct record_key *key,

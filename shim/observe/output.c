@@ -80,6 +80,8 @@ static const char *resolve(struct output *output, bool *is_stream) {
                path) >= PATH_MAX)
     return strerror(ENAMETOOLONG);
 
+  *is_stream = named_descriptor(path) >= 0;
+  if (*is_stream) return NULL;
   struct stat file;
   if (stat(output->wanted, &file) != 0) return errno == ENOENT ? NULL : strerror(errno);
   *is_stream = !S_ISREG(file.st_mode) || starts_with(path, "/dev/std") ||
@@ -101,14 +103,13 @@ bool output_create(struct output *output) {
 
   char temporary[sizeof output->temporary] = "";
   if (is_stream) {
-    /* O_NONBLOCK: a pipe that nobody reads must not stop the program. */
-    output->descriptor =
-        open(output->wanted, O_WRONLY | O_APPEND | O_CLOEXEC | O_NOCTTY | O_NONBLOCK);
+    output->descriptor = open_to_append(output->wanted, 0);
   } else {
     (void)snprintf(temporary, sizeof temporary, "%.*s.gpushim-%ld-%" PRIx64,
                    (int)(base_name(output->wanted) - output->wanted), output->wanted,
                    (long)getpid(), clock_now());
-    output->descriptor = open(temporary, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
+    output->descriptor =
+        above_standard_streams(open(temporary, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666));
   }
   if (output->descriptor < 0) return output_fail(output, strerror(errno));
   memcpy(output->temporary, temporary, sizeof temporary);
@@ -169,8 +170,8 @@ static int claim(const struct output *output, const char *path) {
     return 0;
   }
   /* O_CREAT serves file systems without hard links. NFS locks only what is open for writing. */
-  int descriptor =
-      open(path, O_RDWR | O_CREAT | O_CLOEXEC | O_NOCTTY | O_NONBLOCK | O_NOFOLLOW, 0666);
+  int descriptor = above_standard_streams(
+      open(path, O_RDWR | O_CREAT | O_CLOEXEC | O_NOCTTY | O_NONBLOCK | O_NOFOLLOW, 0666));
   if (descriptor < 0) return errno == EACCES || errno == ELOOP || errno == EISDIR ? TAKEN : errno;
   int result = TAKEN;
   if (is_left_over(output, descriptor, path))

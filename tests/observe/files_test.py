@@ -3,6 +3,7 @@
 import json
 import os
 import resource
+import socket
 import subprocess
 import sys
 import tempfile
@@ -38,7 +39,7 @@ class Case(unittest.TestCase):
         self.addCleanup(folder.cleanup)
         self.folder = Path(folder.name)
 
-    def start(self, command, size_limit=None, **variables):
+    def start(self, command, size_limit=None, stdout=subprocess.PIPE, **variables):
         def limit():
             resource.setrlimit(resource.RLIMIT_FSIZE, (size_limit, size_limit))
 
@@ -48,7 +49,7 @@ class Case(unittest.TestCase):
             cwd=self.folder,
             env={**kept, **variables},
             stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
+            stdout=stdout,
             stderr=subprocess.PIPE,
             text=True,
             preexec_fn=limit if size_limit else None,  # noqa: PLW1509 (no threads here)
@@ -195,6 +196,46 @@ class Streams(Case):
             with self.subTest(path), self.start("open threads close", GPUSHIM_TRACE=path) as process:
                 self.assertEqual(process.wait(timeout=30), 0)
                 self.assertEqual(process.stderr.read().count("nobody is reading"), warnings)
+
+    def shell(self, script, **keywords):
+        return self.write(["/bin/sh", "-c", script, WRITER], **keywords)
+
+    def test_a_closed_stdout_does_not_become_the_trace(self):
+        self.shell('"$0" open await close >&-', **BOTH)
+        self.assertEqual(load(self.folder / "t.json")[-1]["args"]["reason"], "exit")
+
+    def test_a_redirected_stream_keeps_what_both_write(self):
+        for variable in *BOTH, "GPUSHIM_LOG_FILE":
+            for path in "/dev/stdout", "/dev/fd/1", "/proc/self/fd/1":
+                script = '{ echo first; "$0" open close; echo the last word; } >log'
+                variables = {"GPUSHIM_LOG": "info", "GPUSHIM_TRACE": "t", variable: path}
+                self.shell(script, warnings=int(variable in BOTH), **variables)
+                text = (self.folder / "log").read_text()
+                self.assertRegex(text, r"(?s)\Afirst\n.*gpushim.*\nthe last word\n\Z")
+
+    def start_on_socket(self):
+        ours, theirs = socket.socketpair()
+        self.addCleanup(ours.close)
+        self.addCleanup(theirs.close)
+        process = self.start("open churn close", stdout=theirs, GPUSHIM_TRACE="/dev/stdout")
+        return process, ours, theirs
+
+    def test_a_socket_is_written_to(self):
+        process, ours, theirs = self.start_on_socket()
+        theirs.close()
+        with ours.makefile() as reader:
+            output = reader.read()
+        self.finish(process)
+        self.assertGreater(len(json.loads(output)), 2 * PAIRS)
+
+    def test_a_socket_that_stalls_is_given_up_and_keeps_its_flags(self):
+        process, _, theirs = self.start_on_socket()
+        self.assertIn("nobody is reading", self.finish(process, warnings=1))
+        self.assertTrue(os.get_blocking(theirs.fileno()))
+
+    def test_the_name_of_a_closed_stream_is_no_file_to_create(self):
+        log = self.shell('"$0" open close 9>&-', warnings=1, GPUSHIM_STATS="/dev/fd/9")
+        self.assertIn("Bad file descriptor", log)
 
 
 class Trouble(Case):
