@@ -7,6 +7,7 @@
 #include <pthread.h>
 #include <stdbool.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 /* The two versions of cgroups differ only in their names. */
@@ -41,10 +42,20 @@ struct lines {
   char text[HOST_LINE_MAX + 1];
 };
 
+/* On the heap, since the caller may be a thread of the program with a small stack. */
+struct buffers {
+  struct lines mounts;
+  struct lines lines; /* of any other file */
+  char group[HOST_LINE_MAX + 1];
+  char folder[PATH_MAX];
+};
+
 static bool open_lines(struct lines *lines, const char *folder, const char *name) {
-  char path[PATH_MAX];
-  if (snprintf(path, sizeof path, "%s/%s", folder, name) >= (int)sizeof path) return false;
-  *lines = (struct lines){.file = fopen(path, "re"), .left = HOST_FILE_MAX};
+  char *path = lines->text;
+  if (snprintf(path, sizeof lines->text, "%s/%s", folder, name) >= (int)sizeof lines->text)
+    return false;
+  lines->file = fopen(path, "re");
+  lines->left = HOST_FILE_MAX;
   return lines->file;
 }
 
@@ -67,18 +78,18 @@ static char *next_line(struct lines *lines) {
 }
 
 /* The number after `key` at the start of a line; an empty key takes a file of one number. */
-static bool read_number(const char *folder, const char *name, const char *key, uint64_t *number) {
-  struct lines lines;
-  if (!open_lines(&lines, folder, name)) return false;
+static bool read_number(struct lines *lines, const char *folder, const char *name, const char *key,
+                        uint64_t *number) {
+  if (!open_lines(lines, folder, name)) return false;
   size_t key_length = strlen(key);
   bool found = false;
-  for (const char *text; !found && (text = next_line(&lines));) {
+  for (const char *text; !found && (text = next_line(lines));) {
     if (strncmp(text, key, key_length) != 0 || (key_length && text[key_length] != ' ')) continue;
     text += key_length + strspn(text + key_length, " ");
     for (*number = 0; *text >= '0' && *text <= '9'; text++, found = true)
       *number = *number >= UINT64_MAX / 10 ? UINT64_MAX : *number * 10 + (uint64_t)(*text - '0');
   }
-  fclose(lines.file);
+  fclose(lines->file);
   return found;
 }
 
@@ -93,17 +104,17 @@ static bool lists(const char *list, const char *word) {
 }
 
 /* Lines are "number:controllers:path". `group` has room for a line. */
-static bool find_group(const char *root, const struct hierarchy *hierarchy, char *group) {
-  struct lines lines;
-  if (!open_lines(&lines, root, "proc/self/cgroup")) return false;
+static bool find_group(struct lines *lines, const char *root, const struct hierarchy *hierarchy,
+                       char *group) {
+  if (!open_lines(lines, root, "proc/self/cgroup")) return false;
   bool found = false;
-  for (char *text; !found && (text = next_line(&lines));) {
+  for (char *text; !found && (text = next_line(lines));) {
     strsep(&text, ":");
     const char *controllers = strsep(&text, ":");
     found = text && lists(controllers, hierarchy->controller);
     if (found) memcpy(group, text, strlen(text) + 1);
   }
-  fclose(lines.file);
+  fclose(lines->file);
   return found;
 }
 
@@ -144,51 +155,64 @@ static const char *below_mount(char *line, const struct hierarchy *hierarchy, co
   return is_below ? group + length : NULL;
 }
 
-static uint64_t room_in_group(const char *folder, const struct hierarchy *hierarchy) {
+static uint64_t room_in_group(struct lines *lines, const char *folder,
+                              const struct hierarchy *hierarchy) {
   uint64_t limit = UINT64_MAX;
   for (size_t i = 0; i < 2; i++) {
     uint64_t number = 0;
-    if (read_number(folder, hierarchy->limits[i].file, hierarchy->limits[i].key, &number))
+    if (read_number(lines, folder, hierarchy->limits[i].file, hierarchy->limits[i].key, &number))
       limit = lesser(limit, number);
   }
   if (limit == UINT64_MAX) return limit;
   uint64_t used = 0;
-  read_number(folder, hierarchy->usage, "", &used);
+  read_number(lines, folder, hierarchy->usage, "", &used);
   for (size_t i = 0; i < 2; i++) {
     uint64_t cache = 0;
-    read_number(folder, "memory.stat", hierarchy->cache[i], &cache);
+    read_number(lines, folder, "memory.stat", hierarchy->cache[i], &cache);
     used = minus(used, cache);
   }
   return minus(limit, used);
 }
 
-static uint64_t room_up_to_mount(const char *root, const char *point, const char *below,
-                                 const struct hierarchy *hierarchy) {
-  char folder[PATH_MAX];
+static uint64_t room_up_to_mount(struct buffers *buffers, const char *root, const char *point,
+                                 const char *below, const struct hierarchy *hierarchy) {
+  char *folder = buffers->folder;
   uint64_t room = UINT64_MAX;
-  if (snprintf(folder, sizeof folder, "%s%s%s", root, point, below) >= (int)sizeof folder)
-    return room;
+  if (snprintf(folder, PATH_MAX, "%s%s%s", root, point, below) >= PATH_MAX) return room;
   char *groups = folder + strlen(root) + strlen(point);
   for (;;) {
-    room = lesser(room, room_in_group(folder, hierarchy));
+    room = lesser(room, room_in_group(&buffers->lines, folder, hierarchy));
     char *slash = strrchr(groups, '/');
     if (!slash) return room;
     *slash = '\0';
   }
 }
 
-static uint64_t room_in_hierarchy(const char *root, const struct hierarchy *hierarchy) {
-  char group[HOST_LINE_MAX + 1];
-  struct lines mounts;
+static uint64_t room_in_hierarchy(struct buffers *buffers, const char *root,
+                                  const struct hierarchy *hierarchy) {
+  char *group = buffers->group;
+  struct lines *mounts = &buffers->mounts;
   uint64_t room = UINT64_MAX;
-  if (!find_group(root, hierarchy, group) || !open_lines(&mounts, root, "proc/self/mountinfo"))
+  if (!find_group(&buffers->lines, root, hierarchy, group) ||
+      !open_lines(mounts, root, "proc/self/mountinfo"))
     return room;
-  for (char *line; (line = next_line(&mounts));) {
+  for (char *line; (line = next_line(mounts));) {
     const char *point = NULL;
     const char *below = below_mount(line, hierarchy, group, &point);
-    if (below) room = lesser(room, room_up_to_mount(root, point, below, hierarchy));
+    if (below) room = lesser(room, room_up_to_mount(buffers, root, point, below, hierarchy));
   }
-  fclose(mounts.file);
+  fclose(mounts->file);
+  return room;
+}
+
+static uint64_t least_room(struct buffers *buffers, const char *root) {
+  uint64_t kib = 0;
+  /* Kernels before 3.14 have no MemAvailable. */
+  if (!read_number(&buffers->lines, root, "proc/meminfo", "MemAvailable:", &kib))
+    read_number(&buffers->lines, root, "proc/meminfo", "MemFree:", &kib);
+  uint64_t room = lesser(kib, UINT64_MAX / 1024) * 1024;
+  for (size_t i = 0; i < sizeof hierarchies / sizeof *hierarchies; i++)
+    room = lesser(room, room_in_hierarchy(buffers, root, &hierarchies[i]));
   return room;
 }
 
@@ -197,13 +221,9 @@ uint64_t host_memory_available_under(const char *root) {
   int cancel_state = 0;
   pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
 
-  uint64_t kib = 0;
-  /* Kernels before 3.14 have no MemAvailable. */
-  if (!read_number(root, "proc/meminfo", "MemAvailable:", &kib))
-    read_number(root, "proc/meminfo", "MemFree:", &kib);
-  uint64_t room = lesser(kib, UINT64_MAX / 1024) * 1024;
-  for (size_t i = 0; i < sizeof hierarchies / sizeof *hierarchies; i++)
-    room = lesser(room, room_in_hierarchy(root, &hierarchies[i]));
+  struct buffers *buffers = malloc(sizeof *buffers);
+  uint64_t room = buffers ? least_room(buffers, root) : 0;
+  free(buffers);
 
   pthread_setcancelstate(cancel_state, &cancel_state);
   errno = saved_errno;

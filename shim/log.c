@@ -58,8 +58,9 @@ static void write_to_stderr(const struct line *line) {
 }
 
 /* Returns null or the cause. Opening the file for each line gives a forked child its own %p, and
- * leaves no descriptor that the program could close and then reuse for its data. */
-static const char *append_to_file(const struct line *line) {
+ * leaves no descriptor that the program could close and then reuse for its data.
+ * Out of line, so that a line for stderr needs no stack for a path. */
+__attribute__((noinline)) static const char *append_to_file(const struct line *line) {
   char path[PATH_MAX];
   size_t folder_length = strlen(file.folder);
   memcpy(path, file.folder, folder_length);

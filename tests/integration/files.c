@@ -3,6 +3,7 @@
 #include "tests/integration/harness/peer.h"
 #include "tests/integration/harness/text.h"
 
+#include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -87,6 +88,28 @@ CASE(a_rescue_and_a_failure_are_written_at_once, POOL | RESCUE, .env = {BOTH_FIL
   EQUAL(number_in(after(trace, EVENT("rescue")), "bytes"), 10 * GIB);
   EQUAL(number_in(after(trace, EVENT("failure")), "bytes"), 10 * GIB);
   HOLDS(trace, EVENT("GPU 0"));
+}
+
+static void *run_out(void *context) {
+  CUdeviceptr block = 0;
+  OK(cuCtxSetCurrent(context));
+  REFUSED(cuMemAlloc(&block, 10 * GIB), OUT_OF_MEMORY);
+  return NULL;
+}
+
+CASE(a_failure_is_reported_from_a_small_stack, POOL, .env = {BOTH_FILES, "GPUSHIM_LOG_FILE=log"}) {
+  CUcontext context = NULL;
+  pthread_attr_t small;
+  pthread_t thread;
+  EQUAL(pthread_attr_init(&small), 0);
+  if (is_sanitized() || pthread_attr_setstacksize(&small, 32 * KIB) != 0)
+    skip("no stack is that small here");
+  start();
+  allocate(10 * GIB);
+  OK(cuCtxGetCurrent(&context));
+  EXPECT(pthread_create(&thread, &small, run_out, context) == 0 && pthread_join(thread, NULL) == 0);
+  HOLDS(contents_of("log"), "out of memory");
+  HOLDS(contents_of("stats.json"), "\"out_of_memory\"");
 }
 
 CASE(ranks_and_siblings_keep_their_files, POOL, .env = {BOTH_FILES}) {

@@ -99,3 +99,18 @@ Test(host_memory, this_machine_has_some_and_errno_is_kept) {
   cr_expect_eq(errno, EDOM);
   cr_expect_gt(bytes, 0);
 }
+
+static bool malloc_fails;
+
+// NOLINTBEGIN(bugprone-reserved-identifier,cert-dcl*): the linker chooses the names
+void *__real_malloc(size_t bytes);
+void *__wrap_malloc(size_t bytes);
+void *__wrap_malloc(size_t bytes) { return malloc_fails ? NULL : __real_malloc(bytes); }
+// NOLINTEND(bugprone-reserved-identifier,cert-dcl*)
+
+Test(host_memory, there_is_none_if_malloc_fails) {
+  malloc_fails = true;
+  uint64_t bytes = available();
+  malloc_fails = false;
+  cr_expect_eq(bytes, 0);
+}
