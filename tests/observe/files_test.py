@@ -166,6 +166,11 @@ class Names(Case):
         self.write("open close", RANK="3", GPUSHIM_STATS="s%q{RANK}.json")
         self.assertEqual(self.names(), ["s3.json"])
 
+    def test_a_rank_that_the_program_sets_after_start_up_counts(self):
+        for pattern in "s.json", "s%q{RANK}.json":
+            self.write("open rank close", GPUSHIM_STATS=pattern)
+        self.assertEqual(self.names(), ["s.rank3.json", "s3.json"])
+
     def test_forked_children_keep_their_files(self):
         self.write("open churn child child close", **BOTH)
         self.assert_writers(3)
@@ -193,7 +198,10 @@ class Streams(Case):
 
     def test_a_reader_that_stalls_is_given_up(self):
         for path, warnings in ("/dev/stdout", 1), ("/dev/stderr", 0):
-            with self.subTest(path), self.start("open threads close", GPUSHIM_TRACE=path) as process:
+            with (
+                self.subTest(path),
+                self.start("open threads close", GPUSHIM_TRACE=path) as process,
+            ):
                 self.assertEqual(process.wait(timeout=30), 0)
                 self.assertEqual(process.stderr.read().count("nobody is reading"), warnings)
 

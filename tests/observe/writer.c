@@ -105,15 +105,18 @@ static void take_descriptors(void) {
   for (int descriptor = 3; descriptor < 32; descriptor++) dup2(own, descriptor);
 }
 
+static void become_rank(void) { setenv("RANK", "3", 1); }
+
 static void die(void) { raise(SIGKILL); }
 
 static const struct {
   const char *name;
   void (*run)(void);
-} actions[] = {{"open", open_both}, {"close", close_both},  {"oom", run_out},
-               {"story", story},    {"churn", churn},       {"threads", threads},
-               {"child", child},    {"await", await_input}, {"chdir", leave_folder},
-               {"die", die},        {"flush", trace_flush}, {"take", take_descriptors}};
+} actions[] = {{"open", open_both},  {"close", close_both},  {"oom", run_out},
+               {"story", story},     {"churn", churn},       {"threads", threads},
+               {"child", child},     {"await", await_input}, {"chdir", leave_folder},
+               {"die", die},         {"flush", trace_flush}, {"take", take_descriptors},
+               {"rank", become_rank}};
 
 /* An argument that is no action only shows up in the command line. */
 int main(int argc, char **argv) {
