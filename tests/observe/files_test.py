@@ -3,6 +3,7 @@
 import json
 import os
 import resource
+import socket
 import subprocess
 import sys
 import tempfile
@@ -38,7 +39,7 @@ class Case(unittest.TestCase):
         self.addCleanup(folder.cleanup)
         self.folder = Path(folder.name)
 
-    def start(self, command, size_limit=None, **variables):
+    def start(self, command, size_limit=None, stdout=subprocess.PIPE, **variables):
         def limit():
             resource.setrlimit(resource.RLIMIT_FSIZE, (size_limit, size_limit))
 
@@ -48,7 +49,7 @@ class Case(unittest.TestCase):
             cwd=self.folder,
             env={**kept, **variables},
             stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
+            stdout=stdout,
             stderr=subprocess.PIPE,
             text=True,
             preexec_fn=limit if size_limit else None,  # noqa: PLW1509 (no threads here)
@@ -165,6 +166,11 @@ class Names(Case):
         self.write("open close", RANK="3", GPUSHIM_STATS="s%q{RANK}.json")
         self.assertEqual(self.names(), ["s3.json"])
 
+    def test_a_rank_that_the_program_sets_after_start_up_counts(self):
+        for pattern in "s.json", "s%q{RANK}.json":
+            self.write("open rank close", GPUSHIM_STATS=pattern)
+        self.assertEqual(self.names(), ["s.rank3.json", "s3.json"])
+
     def test_forked_children_keep_their_files(self):
         self.write("open churn child child close", **BOTH)
         self.assert_writers(3)
@@ -181,6 +187,63 @@ class Names(Case):
     def test_a_pipe_is_written_to(self):
         output, _ = self.start("open close", GPUSHIM_STATS="/dev/stdout").communicate(timeout=60)
         self.assertEqual(json.loads(output)["format"], "gpushim-stats")
+
+
+class Streams(Case):
+    def test_a_burst_waits_for_the_reader(self):
+        process = self.start("open churn close", GPUSHIM_TRACE="/dev/stdout")
+        output, log = process.communicate(timeout=60)
+        self.assertEqual(log, "")
+        self.assertGreater(len(json.loads(output)), 2 * PAIRS)
+
+    def test_a_reader_that_stalls_is_given_up(self):
+        for path, warnings in ("/dev/stdout", 1), ("/dev/stderr", 0):
+            with (
+                self.subTest(path),
+                self.start("open threads close", GPUSHIM_TRACE=path) as process,
+            ):
+                self.assertEqual(process.wait(timeout=30), 0)
+                self.assertEqual(process.stderr.read().count("nobody is reading"), warnings)
+
+    def shell(self, script, **keywords):
+        return self.write(["/bin/sh", "-c", script, WRITER], **keywords)
+
+    def test_a_closed_stdout_does_not_become_the_trace(self):
+        self.shell('"$0" open await close >&-', **BOTH)
+        self.assertEqual(load(self.folder / "t.json")[-1]["args"]["reason"], "exit")
+
+    def test_a_redirected_stream_keeps_what_both_write(self):
+        for variable in *BOTH, "GPUSHIM_LOG_FILE":
+            for path in "/dev/stdout", "/dev/fd/1", "/proc/self/fd/1":
+                script = '{ echo first; "$0" open close; echo the last word; } >log'
+                variables = {"GPUSHIM_LOG": "info", "GPUSHIM_TRACE": "t", variable: path}
+                self.shell(script, warnings=int(variable in BOTH), **variables)
+                text = (self.folder / "log").read_text()
+                self.assertRegex(text, r"(?s)\Afirst\n.*gpushim.*\nthe last word\n\Z")
+
+    def start_on_socket(self):
+        ours, theirs = socket.socketpair()
+        self.addCleanup(ours.close)
+        self.addCleanup(theirs.close)
+        process = self.start("open churn close", stdout=theirs, GPUSHIM_TRACE="/dev/stdout")
+        return process, ours, theirs
+
+    def test_a_socket_is_written_to(self):
+        process, ours, theirs = self.start_on_socket()
+        theirs.close()
+        with ours.makefile() as reader:
+            output = reader.read()
+        self.finish(process)
+        self.assertGreater(len(json.loads(output)), 2 * PAIRS)
+
+    def test_a_socket_that_stalls_is_given_up_and_keeps_its_flags(self):
+        process, _, theirs = self.start_on_socket()
+        self.assertIn("nobody is reading", self.finish(process, warnings=1))
+        self.assertTrue(os.get_blocking(theirs.fileno()))
+
+    def test_the_name_of_a_closed_stream_is_no_file_to_create(self):
+        log = self.shell('"$0" open close 9>&-', warnings=1, GPUSHIM_STATS="/dev/fd/9")
+        self.assertIn("Bad file descriptor", log)
 
 
 class Trouble(Case):
