@@ -53,7 +53,8 @@ static bool torch_retries(void) {
 
 static unsigned inspect(enum lane lane, const struct errand *errand) {
   (void)lane;
-  return python_call("inspect", (uint64_t)errand->asker, errand->asker_holds_locks);
+  /* Python 3.11 lists frames under a lock that a collection may want, and keeps the GIL. */
+  return python_call("inspect", (uint64_t)errand->asker, true);
 }
 
 /* SEEN_ flags, or 0 if the interpreter cannot be asked. */
@@ -61,10 +62,7 @@ static unsigned ask_python(const struct asker *asker) {
   if (options.flush == TOGGLE_OFF || errand_is_this_thread()) return 0;
   enum gil gil = python_gil(asker->from_binding);
   if (gil != GIL_NOT_HELD && gil != GIL_LENDABLE) return 0;
-  struct errand errand = {.run = inspect,
-                          .patience = INSPECT_PATIENCE,
-                          .asker = pthread_self(),
-                          .asker_holds_locks = gil == GIL_LENDABLE};
+  struct errand errand = {.run = inspect, .patience = INSPECT_PATIENCE, .asker = pthread_self()};
   void *loan = gil == GIL_LENDABLE ? python_lend() : NULL;
   unsigned seen = errands_run(LANE_BIT(LANE_INSPECT), &errand).results;
   if (loan) python_take_back(loan);

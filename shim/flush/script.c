@@ -38,10 +38,12 @@ const char python_script[] =
     "    pending.clear()\n"
     "    return 1\n"
 
-    /* The numbers are the SEEN_ flags. Numba's allocator is two calls above its driver wrapper. */
+    /* The numbers are the SEEN_ flags. Numba's allocator is two calls above its driver wrapper.
+     * Without a GIL, listing the frames of running threads is unsafe, so only Numba's users do. */
     "def inspect(thread):\n"
     "    seen, cupy = 0, loaded('cupy')\n"
-    "    frame = sys._current_frames().get(thread)\n"
+    "    numba = loaded('numba.cuda.cudadrv.driver')\n"
+    "    frame = sys._current_frames().get(thread) if numba else None\n"
     "    for _ in range(3):\n"
     "        if frame is None or not frame.f_globals.get('__name__', '').startswith('numba.'):\n"
     "            break\n"

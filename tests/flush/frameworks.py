@@ -199,6 +199,22 @@ def no_finaliser_runs_while_torch_holds_its_lock():
 
 
 @case
+def no_collection_runs_while_frames_are_listed():
+    """Python 3.11 lists them under a lock that freeing a threading.local takes."""
+    _, allocate, _ = fakes.numba()
+    collector_was_on = []
+    sys._current_frames = lambda: collector_was_on.append(gc.isenabled()) or {}
+    assert not allocate(200)
+    assert collector_was_on == [False] and gc.isenabled()
+
+
+@case
+def frames_are_listed_only_for_numba():
+    sys._current_frames = os.abort
+    assert not fakes.cupy().ask(200)
+
+
+@case
 def a_held_allocator_lock_delays_once_and_spares_the_others():
     torch, cupy = fakes.torch(), fakes.cupy()
     torch.keep(40)
