@@ -9,7 +9,15 @@
 #include <stddef.h>
 #include <string.h>
 
-enum { PY_FILE_INPUT = 257 };
+enum { PY_FILE_INPUT = 257, PY_METH_NOARGS = 4 };
+
+/* PyMethodDef, which is part of the stable ABI. */
+struct method {
+  const char *name;
+  void *(*function)(void *self, void *arguments);
+  int flags;
+  const char *doc;
+};
 
 /* Name, the name that it had before 3.13 if another, result and parameters. Objects and states are
  * opaque pointers, so no version's layout matters. */
@@ -17,8 +25,9 @@ enum { PY_FILE_INPUT = 257 };
   X(Py_IsInitialized, NULL, int, (void))                                                           \
   X(Py_IsFinalizing, "_Py_IsFinalizing", int, (void))                                              \
   X(Py_DecRef, NULL, void, (void *))                                                               \
+  X(Py_BuildValue, NULL, void *, (const char *, ...))                                              \
+  X(PyCFunction_NewEx, NULL, void *, (struct method *, void *, void *))                            \
   X(PyDict_GetItemString, NULL, void *, (void *, const char *))                                    \
-  X(PyDict_New, NULL, void *, (void))                                                              \
   X(PyDict_SetItemString, NULL, int, (void *, const char *, void *))                               \
   X(PyErr_Clear, NULL, void, (void))                                                               \
   X(PyEval_RestoreThread, NULL, void, (void *))                                                    \
@@ -115,13 +124,24 @@ static void collector_resume(void) {
   if (--pauses == 0 && atomic_exchange(&collector_was_on, false)) call_gc("enable");
 }
 
+/* Python calls it in the child of a fork. */
+static void *end_pauses(void *self, void *arguments) {
+  (void)self;
+  (void)arguments;
+  pauses = 1;
+  collector_resume();
+  return py.Py_BuildValue("");
+}
+
 /* The script's globals, borrowed. They are kept in the interpreter's private dictionary, where the
  * program does not see them and they die with the interpreter. */
 static void *script_globals(void) {
   void *store = py.PyInterpreterState_GetDict(py.PyInterpreterState_Main());
   if (!store) return NULL;
   if (!py.PyDict_GetItemString(store, "gpushim")) {
-    void *globals = py.PyDict_New();
+    static struct method method = {"end_pauses", end_pauses, PY_METH_NOARGS, NULL};
+    void *globals =
+        py.Py_BuildValue("{sN}", method.name, py.PyCFunction_NewEx(&method, NULL, NULL));
     if (!globals) return NULL;
     void *none = py.PyRun_StringFlags(python_script, PY_FILE_INPUT, globals, globals, NULL);
     /* Another helper may have got there meanwhile, and be using its own. */

@@ -6,6 +6,11 @@ const char python_script[] =
     "import sys, _thread\n"
     "loaded = sys.modules.get\n"
 
+    /* A child has none of the helpers. python.c provides end_pauses. */
+    "loaded('posix').register_at_fork(after_in_child=end_pauses)\n"
+    "busy = set()\n"
+    "loaded('posix').register_at_fork(after_in_child=busy.clear)\n"
+
     "def empty_torch(device):\n"
     "    cuda = loaded('torch.cuda')\n"
     "    if cuda is None or not cuda.is_initialized():\n"
@@ -53,7 +58,6 @@ const char python_script[] =
     "        seen |= 1\n"
     "    return seen\n"
 
-    "busy = set()\n"
     "def call(name, argument):\n"
     "    lock = _thread.allocate_lock()\n"
     "    with lock:\n"

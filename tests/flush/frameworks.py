@@ -1,5 +1,6 @@
 """Flush and attribution in this interpreter: frameworks.py [CASE]. Each case has a process."""
 
+import atexit
 import ctypes
 import gc
 import os
@@ -8,6 +9,7 @@ import sys
 import tempfile
 import threading
 import time
+import warnings
 from concurrent.futures import ThreadPoolExecutor
 
 import fakes
@@ -280,6 +282,35 @@ def exit_waits_for_a_late_helper():
     assert not chain(CUBLAS)(200)
     failed.set()
     sys.exit(9)
+
+
+@case
+def a_child_inherits_nothing_of_a_late_helper():
+    def in_child():
+        if os.fork() == 0:
+            sys.setprofile(refuse_to_wait)
+            atexit._run_exitfuncs()
+            sys.setprofile(None)
+            was_on = gc.isenabled()
+            fakes.cupy()  # whose lock is free
+            torch.ask(200)
+            os._exit(was_on + gc.isenabled())
+        return ["off", "on once", "on", "waits at exit"][os.WEXITSTATUS(os.wait()[1])]
+
+    def refuse_to_wait(frame, event, call):
+        in_script = frame.f_code.co_filename == "<string>"
+        if in_script and event == "c_call" and call.__name__ == "acquire":
+            os._exit(3)
+
+    warnings.simplefilter("ignore", DeprecationWarning)  # about forking with threads
+    torch, cupy = fakes.torch(), fakes.cupy()
+    with cupy.lock:
+        assert not torch.ask(200) and not gc.isenabled()
+        assert in_child() == "on"
+    while not gc.isenabled():
+        time.sleep(0.01)
+    gc.disable()
+    assert in_child() == "off"
 
 
 def library(ask):
