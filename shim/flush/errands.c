@@ -74,7 +74,8 @@ static void finish(void *state) {
 
 static void *helper_main(void *state) {
   this_helper = state;
-  /* Python ends a thread that wants the GIL during finalisation. */
+  /* During finalisation, Python ends a thread that wants the GIL. Later releases, such as 3.14,
+   * hang it instead, and it counts as stuck. */
   pthread_cleanup_push(finish, state);
   const struct errand *errand = &this_helper->errand;
   if (errand->enter) errand->enter(errand->argument);

@@ -230,6 +230,8 @@ def a_held_allocator_lock_delays_once_and_spares_the_others():
 @case
 def another_thread_keeps_the_gil():
     """This thread holds it until a thread of C code has given up on its allocation."""
+    if not getattr(sys, "_is_gil_enabled", lambda: True)():
+        return
     torch = fakes.torch()
     torch.keep(90)
     assert ctypes.PyDLL(os.environ["TEST_RELAY"]).relay_on_a_thread(hooks.hook_allocate, 50) == 0
