@@ -42,7 +42,10 @@ static bool read_frame(const void *address, const void *stack, void *state) {
   return true;
 }
 
-/* All of PyTorch's backends are in one library, and it chooses among them by these variables. */
+/* All of PyTorch's backends are in one library, and it chooses among them by these variables.
+ *
+ * Older releases take even "0" for uncached, and then fail as they do bare. The opposite guess
+ * would make a current release wait, spill or be reported where its own retry succeeds. */
 static bool torch_retries(void) {
   const char *uncached = getenv("PYTORCH_NO_CUDA_MEMORY_CACHING");
   if (uncached && *uncached && strcmp(uncached, "0") != 0) return false;
