@@ -5,7 +5,10 @@
 #include <dlfcn.h>
 #include <errno.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
+
+enum { INSUFFICIENT_SIZE = 7, LIST_ATTEMPTS = 3 };
 
 /* The first version of the process calls: its record is the same in every driver. */
 struct record {
@@ -49,7 +52,10 @@ static void insert(struct nvml_processes *processes, struct record record) {
   struct nvml_process process = {record.pid, record.bytes == ~0ULL ? 0 : record.bytes};
   for (size_t i = 0; i < processes->count; i++)
     if (processes->list[i].pid == process.pid && processes->list[i].bytes == process.bytes) return;
-  if (processes->count == NVML_PROCESSES_MAX) return;
+  if (processes->count == NVML_PROCESSES_MAX) {
+    if (processes->list[NVML_PROCESSES_MAX - 1].bytes >= process.bytes) return;
+    processes->count--;
+  }
   size_t at = processes->count++;
   for (; at && processes->list[at - 1].bytes < process.bytes; at--)
     processes->list[at] = processes->list[at - 1];
@@ -57,11 +63,19 @@ static void insert(struct nvml_processes *processes, struct record record) {
 }
 
 static bool collect(list_call *call, void *device, struct nvml_processes *processes) {
-  struct record records[NVML_PROCESSES_MAX];
-  unsigned count = NVML_PROCESSES_MAX;
-  if (call(device, &count, records) != 0 || count > NVML_PROCESSES_MAX) return false;
-  for (unsigned i = 0; i < count; i++) insert(processes, records[i]);
-  return true;
+  unsigned room = NVML_PROCESSES_MAX;
+  int status = INSUFFICIENT_SIZE;
+  for (int i = 0; i < LIST_ATTEMPTS && status == INSUFFICIENT_SIZE; i++) {
+    struct record *records = calloc(room, sizeof *records);
+    if (!records) return false;
+    unsigned count = room;
+    status = call(device, &count, records);
+    for (unsigned at = 0; status == 0 && at < count && at < room; at++)
+      insert(processes, records[at]);
+    free(records);
+    room = count + NVML_PROCESSES_MAX; /* more may start meanwhile */
+  }
+  return status == 0;
 }
 
 struct uuid_text uuid_text(const uint8_t uuid[16]) {
@@ -75,6 +89,14 @@ struct uuid_text uuid_text(const uint8_t uuid[16]) {
   return out;
 }
 
+/* The UUID does not say whether it is that of a card or of a MIG instance. */
+static bool find_device(const struct nvml *nvml, const uint8_t uuid[16], void **device) {
+  struct uuid_text name = uuid_text(uuid);
+  if (nvml->device_by_uuid(name.text, device) == 0) return true;
+  memcpy(name.text, "MIG", 3); /* NOLINT(bugprone-not-null-terminated-result): only the prefix */
+  return nvml->device_by_uuid(name.text, device) == 0;
+}
+
 bool nvml_processes(const uint8_t uuid[16], struct nvml_processes *processes) {
   int saved_errno = errno;
   processes->count = 0;
@@ -82,8 +104,7 @@ bool nvml_processes(const uint8_t uuid[16], struct nvml_processes *processes) {
   struct nvml nvml;
   if (start(&nvml)) {
     void *device = NULL;
-    known = nvml.device_by_uuid(uuid_text(uuid).text, &device) == 0 &&
-            collect(nvml.compute_processes, device, processes);
+    known = find_device(&nvml, uuid, &device) && collect(nvml.compute_processes, device, processes);
     if (known) collect(nvml.graphics_processes, device, processes);
     nvml.shutdown();
   }

@@ -17,7 +17,7 @@ struct nvml_process {
 
 struct nvml_processes {
   size_t count;
-  struct nvml_process list[NVML_PROCESSES_MAX]; /* largest first */
+  struct nvml_process list[NVML_PROCESSES_MAX]; /* the largest, in falling order */
 };
 
 struct uuid_text {

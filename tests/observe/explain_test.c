@@ -148,3 +148,18 @@ Test(nvml, gives_the_drivers_version) {
   cr_assert(nvml_driver_version(version, sizeof version));
   cr_expect_str_eq(version, "580.1.2");
 }
+
+Test(nvml, knows_a_mig_instance) {
+  struct nvml_processes processes;
+  cr_assert(nvml_processes((uint8_t[16]){0xcd}, &processes));
+  cr_expect_eq(processes.list[0].pid, 5000001);
+}
+
+Test(nvml, keeps_the_largest_of_a_long_list) {
+  setenv("TEST_NVML", "crowded", 1);
+  struct nvml_processes processes;
+  cr_assert(nvml_processes((uint8_t[16]){0xab}, &processes));
+  cr_assert_eq(processes.count, NVML_PROCESSES_MAX);
+  cr_expect_eq(processes.list[0].pid, 5000002);
+  for (size_t i = 1; i < NVML_PROCESSES_MAX; i++) cr_expect_eq(processes.list[i].bytes, 302 - i);
+}

@@ -1,5 +1,7 @@
-/* Built as libnvidia-ml.so.1. It knows the card whose UUID is ab, then zeros. TEST_NVML is
- * "broken" to make it fail to start. */
+/* Built as libnvidia-ml.so.1. It knows the card whose UUID is ab, then zeros, and the MIG
+ * instance cd, then zeros. TEST_NVML is "broken" to make it fail to start, or "crowded" for a list
+ * that is long and grows at each call. */
+#include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -23,9 +25,13 @@ static int list(const struct record *from, unsigned length, unsigned *count, str
   return SUCCESS;
 }
 
-int nvmlInit_v2(void) {
+static bool mode_is(const char *wanted) {
   const char *mode = getenv("TEST_NVML");
-  if (mode && strcmp(mode, "broken") == 0) return DRIVER_NOT_LOADED;
+  return mode && strcmp(mode, wanted) == 0;
+}
+
+int nvmlInit_v2(void) {
+  if (mode_is("broken")) return DRIVER_NOT_LOADED;
   users++;
   return SUCCESS;
 }
@@ -42,11 +48,19 @@ int nvmlSystemGetDriverVersion(char *version, unsigned size) {
 
 int nvmlDeviceGetHandleByUUID(const char *uuid, void **device) {
   *device = &users;
+  if (strcmp(uuid, "MIG-cd000000-0000-0000-0000-000000000000") == 0) return SUCCESS;
   return strcmp(uuid, "GPU-ab000000-0000-0000-0000-000000000000") == 0 ? SUCCESS : NOT_FOUND;
 }
 
 int nvmlDeviceGetComputeRunningProcesses(void *device, unsigned *count, struct record *records) {
   (void)device;
+  if (mode_is("crowded")) {
+    static struct record crowd[1000];
+    static unsigned length = 299;
+    length++;
+    for (unsigned i = 0; i < length; i++) crowd[i] = (struct record){i + 1, i + 1};
+    return list(crowd, length, count, records);
+  }
   const struct record all[] = {
       {(unsigned)getpid(), 6ULL << 30}, {5000001, 9ULL << 30}, {5000002, 1ULL << 29}};
   return list(all, 3, count, records);
