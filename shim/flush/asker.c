@@ -54,8 +54,8 @@ static bool torch_retries(void) {
   return !settings || !strstr(settings, "cudaMallocAsync");
 }
 
-static unsigned inspect(enum lane lane, const struct errand *errand) {
-  (void)lane;
+static unsigned inspect(enum duty duty, const struct errand *errand) {
+  (void)duty;
   /* Python 3.11 lists frames under a lock that a collection may want, and keeps the GIL. */
   return python_call("inspect", (uint64_t)errand->asker, true);
 }
@@ -67,7 +67,7 @@ static unsigned ask_python(const struct asker *asker) {
   if (gil != GIL_NOT_HELD && gil != GIL_LENDABLE) return 0;
   struct errand errand = {.run = inspect, .patience = INSPECT_PATIENCE, .asker = pthread_self()};
   void *loan = gil == GIL_LENDABLE ? python_lend() : NULL;
-  unsigned seen = errands_run(LANE_BIT(LANE_INSPECT), &errand).results;
+  unsigned seen = errands_run(DUTY_BIT(DUTY_INSPECT), &errand).results;
   if (loan) python_take_back(loan);
   return seen;
 }

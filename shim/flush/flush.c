@@ -11,45 +11,45 @@
 
 #define PATIENCE (2 * CLOCK_SECOND)
 
-_Static_assert(LANE_TORCH == (int)FRAMEWORK_TORCH && LANE_CUPY == (int)FRAMEWORK_CUPY &&
-                   LANE_NUMBA == (int)FRAMEWORK_NUMBA,
-               "a framework is its own lane");
+_Static_assert(DUTY_TORCH == (int)FRAMEWORK_TORCH && DUTY_CUPY == (int)FRAMEWORK_CUPY &&
+                   DUTY_NUMBA == (int)FRAMEWORK_NUMBA,
+               "a framework is its own duty");
 
 static const struct {
   const char *name;
   const char *function; /* in python_script */
 } caches[] = {
-    [LANE_CALLBACKS] = {"a reclaim callback", NULL},
-    [LANE_TORCH] = {"PyTorch", "empty_torch"},
-    [LANE_CUPY] = {"CuPy", "empty_cupy"},
-    [LANE_NUMBA] = {"Numba", "empty_numba"},
+    [DUTY_CALLBACKS] = {"a reclaim callback", NULL},
+    [DUTY_TORCH] = {"PyTorch", "empty_torch"},
+    [DUTY_CUPY] = {"CuPy", "empty_cupy"},
+    [DUTY_NUMBA] = {"Numba", "empty_numba"},
 };
 
-static unsigned empty_cache(enum lane lane, const struct errand *errand) {
-  bool asked = lane == LANE_CALLBACKS ? callbacks_run(errand->device, errand->bytes)
-                                      : python_call(caches[lane].function, (uint64_t)errand->device,
+static unsigned empty_cache(enum duty duty, const struct errand *errand) {
+  bool asked = duty == DUTY_CALLBACKS ? callbacks_run(errand->device, errand->bytes)
+                                      : python_call(caches[duty].function, (uint64_t)errand->device,
                                                     errand->asker_holds_locks);
-  return asked ? LANE_BIT(lane) : 0;
+  return asked ? DUTY_BIT(duty) : 0;
 }
 
 static void report(const struct outcome *outcome) {
-  for (size_t lane = 0; lane < sizeof caches / sizeof *caches; lane++) {
-    if (outcome->results & LANE_BIT(lane))
-      log_line(LOG_LEVEL_DEBUG, "flush: asked %s to free memory", caches[lane].name);
-    if (outcome->late & LANE_BIT(lane))
-      log_line(LOG_LEVEL_INFO, "flush: %s did not finish in time", caches[lane].name);
+  for (size_t duty = 0; duty < sizeof caches / sizeof *caches; duty++) {
+    if (outcome->results & DUTY_BIT(duty))
+      log_line(LOG_LEVEL_DEBUG, "flush: asked %s to free memory", caches[duty].name);
+    if (outcome->late & DUTY_BIT(duty))
+      log_line(LOG_LEVEL_INFO, "flush: %s did not finish in time", caches[duty].name);
   }
 }
 
 static bool flush(const struct asker *asker, struct errand *errand) {
   unsigned frameworks =
       objects_frameworks() & ~asker->allocators & ~FRAMEWORK_BIT(asker->framework);
-  unsigned lanes = callbacks_exist() ? LANE_BIT(LANE_CALLBACKS) : 0;
-  if (!frameworks && !lanes) return false;
+  unsigned duties = callbacks_exist() ? DUTY_BIT(DUTY_CALLBACKS) : 0;
+  if (!frameworks && !duties) return false;
 
   enum gil gil = python_gil(asker->from_binding);
   if (gil == GIL_LENDABLE && !errand->bytes) gil = GIL_KEPT;
-  if (gil == GIL_NOT_HELD || gil == GIL_LENDABLE) lanes |= frameworks;
+  if (gil == GIL_NOT_HELD || gil == GIL_LENDABLE) duties |= frameworks;
   if (gil == GIL_KEPT && frameworks)
     log_line(LOG_LEVEL_INFO, "flush: no framework was asked, because %s holds the GIL",
              asker->library);
@@ -58,7 +58,7 @@ static bool flush(const struct asker *asker, struct errand *errand) {
   errand->asker_holds_locks =
       gil == GIL_LENDABLE || asker->allocators & FRAMEWORK_BIT(FRAMEWORK_TORCH);
   void *loan = gil == GIL_LENDABLE ? python_lend() : NULL;
-  struct outcome outcome = errands_run(lanes, errand);
+  struct outcome outcome = errands_run(duties, errand);
   if (loan) python_take_back(loan);
   report(&outcome);
   return outcome.results || outcome.progressed;
