@@ -67,7 +67,7 @@ static unsigned ask_python(const struct asker *asker) {
   if (gil != GIL_NOT_HELD && gil != GIL_LENDABLE) return 0;
   struct errand errand = {.run = inspect, .patience = INSPECT_PATIENCE, .asker = pthread_self()};
   void *loan = gil == GIL_LENDABLE ? python_lend() : NULL;
-  unsigned seen = errands_run(DUTY_BIT(DUTY_INSPECT), &errand).results;
+  unsigned seen = errands_run(DUTY_BIT(DUTY_INSPECT), &errand, NULL).results;
   if (loan) python_take_back(loan);
   return seen;
 }

@@ -3,7 +3,7 @@
 #include "shim/clock.h"
 #include "shim/thread.h"
 
-#include <stddef.h>
+#include <string.h>
 
 #define POLL (CLOCK_SECOND / 4000)
 #define WAIT_MAX (60 * CLOCK_SECOND)
@@ -16,6 +16,7 @@
 struct receipt {
   enum { RECEIPT_QUEUED, RECEIPT_STARTED, RECEIPT_DONE } state;
   unsigned result;
+  void *answer;
 };
 
 struct helper {
@@ -49,6 +50,14 @@ bool errand_abandoned(void) {
   return abandoned;
 }
 
+void errand_answer(const void *answer, size_t size) {
+  if (!this_helper) return;
+  pthread_mutex_lock(&lock);
+  const struct receipt *receipt = this_helper->receipt;
+  if (receipt && receipt->answer) memcpy(receipt->answer, answer, size);
+  pthread_mutex_unlock(&lock);
+}
+
 void errands_after_fork(void) {
   pthread_mutex_init(&lock, NULL);
   for (size_t duty = 0; duty < DUTY_COUNT; duty++) {
@@ -64,7 +73,7 @@ static void finish(void *state) {
   this_helper = NULL;
   pthread_mutex_lock(&lock);
   if (helper->receipt) {
-    *helper->receipt = (struct receipt){RECEIPT_DONE, helper->result};
+    *helper->receipt = (struct receipt){.state = RECEIPT_DONE, .result = helper->result};
     helper->wary_until = 0;
   }
   helper->receipt = NULL;
@@ -91,7 +100,7 @@ static void start(struct helper *helper, const struct errand *errand, struct rec
       .deadline = now + (now < helper->wary_until ? WARY_PATIENCE : errand->patience),
       .wary_until = helper->wary_until,
   };
-  helper->running = thread_start("gpushim-flush", helper_main, helper);
+  helper->running = thread_start("gpushim-helper", helper_main, helper);
   if (helper->running) helper->receipt = receipt;
   receipt->state = helper->running ? RECEIPT_STARTED : RECEIPT_DONE;
 }
@@ -117,11 +126,12 @@ static bool advance(enum duty duty, const struct errand *errand, struct receipt 
   return true;
 }
 
-struct outcome errands_run(unsigned duties, const struct errand *errand) {
+struct outcome errands_run(unsigned duties, const struct errand *errand, void *answer) {
   /* The helpers point to the receipts on this stack. */
   int cancel_state = 0;
   pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
   struct receipt receipts[DUTY_COUNT] = {0};
+  for (size_t duty = 0; duty < DUTY_COUNT; duty++) receipts[duty].answer = answer;
   struct outcome outcome = {0};
   uint64_t limit = clock_now() + WAIT_MAX;
   while (duties) {

@@ -58,7 +58,7 @@ static bool flush(const struct asker *asker, struct errand *errand) {
   errand->asker_holds_locks =
       gil == GIL_LENDABLE || asker->allocators & FRAMEWORK_BIT(FRAMEWORK_TORCH);
   void *loan = gil == GIL_LENDABLE ? python_lend() : NULL;
-  struct outcome outcome = errands_run(duties, errand);
+  struct outcome outcome = errands_run(duties, errand, NULL);
   if (loan) python_take_back(loan);
   report(&outcome);
   return outcome.results || outcome.progressed;

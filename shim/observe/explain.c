@@ -1,14 +1,17 @@
 #include "shim/observe/explain.h"
 
 #include "shim/clock.h"
+#include "shim/flush/errands.h"
 #include "shim/observe/explanation.h"
 #include "shim/observe/guard.h"
 #include "shim/observe/repeats.h"
 
 #include <inttypes.h>
+#include <string.h>
 
-/* Also keeps the lines of two threads apart. Not held while NVML loads: a thread that fails inside
- * a library's constructor holds the loader's lock. */
+#define NVML_PATIENCE (3 * CLOCK_SECOND)
+
+/* Also keeps the lines of two threads apart. Not held while waiting for NVML. */
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 
 static struct {
@@ -47,10 +50,22 @@ static void explain(const struct failure *failure, const struct nvml_processes *
   state.unexplained = 0;
 }
 
+/* On a helper: the failing thread may have a dlerror pending, or be awaited by a constructor that
+ * holds the loader's lock. Once the asker has left, the process may be exiting. */
+static unsigned list_processes(enum duty duty, const struct errand *errand) {
+  (void)duty;
+  struct nvml_processes processes;
+  if (nvml_processes(errand->uuid, errand_abandoned, &processes))
+    errand_answer(&processes, sizeof processes);
+  return 0;
+}
+
 void explain_failure(const struct failure *failure) {
   if (!log_enabled(LOG_LEVEL_ERROR) || !deserves_explanation(failure)) return;
-  struct nvml_processes processes;
-  nvml_processes(failure->card.uuid, &processes);
+  struct nvml_processes processes = {0};
+  struct errand errand = {.run = list_processes, .patience = NVML_PATIENCE};
+  memcpy(errand.uuid, failure->card.uuid, sizeof errand.uuid);
+  errands_run(DUTY_BIT(DUTY_NVML), &errand, &processes);
   struct guard guard = guard_begin(&lock);
   explain(failure, &processes);
   guard_end(guard);

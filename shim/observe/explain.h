@@ -9,7 +9,7 @@
 
 enum { EXPLAIN_LINES_MAX = 12 };
 
-/* May load NVML: hold no lock. */
+/* Waits up to 3 s for NVML's list of processes, and then goes without it: hold no lock. */
 void explain_failure(const struct failure *failure);
 
 /* At exit: explains the last failure if it was only counted and of another size, since it may have

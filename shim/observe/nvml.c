@@ -34,7 +34,7 @@ static bool find(void *library, const char *name, void *function) {
 }
 
 /* The library stays loaded: it may have left threads or exit handlers behind. */
-static bool start(struct nvml *nvml) {
+static bool start(struct nvml *nvml, bool (*too_late)(void)) {
   void *library = dlopen("libnvidia-ml.so.1", RTLD_LAZY | RTLD_LOCAL);
   if (library && find(library, "nvmlInit_v2", &nvml->init) &&
       find(library, "nvmlShutdown", &nvml->shutdown) &&
@@ -42,7 +42,7 @@ static bool start(struct nvml *nvml) {
       find(library, "nvmlDeviceGetHandleByUUID", &nvml->device_by_uuid) &&
       find(library, "nvmlDeviceGetComputeRunningProcesses", &nvml->compute_processes) &&
       find(library, "nvmlDeviceGetGraphicsRunningProcesses", &nvml->graphics_processes))
-    return nvml->init() == 0;
+    return !(too_late && too_late()) && nvml->init() == 0;
   dlerror_clear();
   return false;
 }
@@ -97,12 +97,13 @@ static bool find_device(const struct nvml *nvml, const uint8_t uuid[16], void **
   return nvml->device_by_uuid(name.text, device) == 0;
 }
 
-bool nvml_processes(const uint8_t uuid[16], struct nvml_processes *processes) {
+bool nvml_processes(const uint8_t uuid[16], bool (*too_late)(void),
+                    struct nvml_processes *processes) {
   int saved_errno = errno;
   processes->count = 0;
   bool known = false;
   struct nvml nvml;
-  if (start(&nvml)) {
+  if (start(&nvml, too_late)) {
     void *device = NULL;
     known = find_device(&nvml, uuid, &device) && collect(nvml.compute_processes, device, processes);
     if (known) collect(nvml.graphics_processes, device, processes);
@@ -117,7 +118,7 @@ bool nvml_driver_version(char *version, size_t size) {
   char text[96] = "";
   bool known = false;
   struct nvml nvml;
-  if (start(&nvml)) {
+  if (start(&nvml, NULL)) {
     known = nvml.driver_version(text, sizeof text - 1) == 0;
     nvml.shutdown();
   }

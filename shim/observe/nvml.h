@@ -1,5 +1,6 @@
 /* Who uses a card, according to NVIDIA's management library, which is loaded at run time if it is
- * there. Each call starts and stops NVML, which can take a second: call with no lock held.
+ * there. Each call starts and stops NVML, which can take a second or hang, and takes the loader's
+ * lock.
  *
  * In a container the process ids may be the host's, and the list may be partial or empty. */
 #pragma once
@@ -27,8 +28,10 @@ struct uuid_text {
 /* "GPU-01234567-89ab-...", as nvidia-smi -L prints it. */
 struct uuid_text uuid_text(const uint8_t uuid[16]);
 
-/* False, with an empty list, if NVML is missing, fails or does not know the card. */
-bool nvml_processes(const uint8_t uuid[16], struct nvml_processes *processes);
+/* False, with an empty list, if NVML is missing, fails or does not know the card. Loading may
+ * wait for another thread, so NVML is not started if `too_late`, unless null, then says so. */
+bool nvml_processes(const uint8_t uuid[16], bool (*too_late)(void),
+                    struct nvml_processes *processes);
 
 /* Such as "580.178.04". False if NVML is missing or fails. */
 bool nvml_driver_version(char *version, size_t size);

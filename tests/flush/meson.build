@@ -6,6 +6,7 @@ foreach name : ['cudart', 'c10_cuda']
   flush_relays += {name: shared_library(name, 'relay.c', include_directories: root_include,
     dependencies: threads)}
 endforeach
+flush_joiner = shared_module('joiner', 'joiner.c', dependencies: threads)
 flush_program = {'include_directories': root_include, 'dependencies': [threads, libdl]}
 flush_sanitizer = get_option('b_sanitize')
 

@@ -1,4 +1,5 @@
 #include "shim/clock.h"
+#include "shim/flush/errands.h"
 #include "shim/observe/explain.h"
 #include "shim/observe/nvml.h"
 #include "shim/options.h"
@@ -85,6 +86,67 @@ Test(explain, neighbours_are_derived_when_nvml_fails) {
   cr_expect_null(dlerror());
 }
 
+static void explain_a_known_card(void) {
+  struct failure failure = crowded_card();
+  failure.card.uuid[0] = 0xab;
+  explain_failure(&failure);
+}
+
+Test(explain, the_programs_dlerror_is_kept) {
+  cr_assert_null(dlopen("libmissing.so", RTLD_NOW));
+  explain_a_known_card();
+  expect_once("NVML lists");
+  cr_expect_not_null(dlerror());
+}
+
+Test(explain, a_stuck_nvml_is_left_behind, .timeout = 30) {
+  setenv("TEST_NVML", "stuck", 1);
+  explain_a_known_card();
+  expect_once("in other processes and the driver");
+}
+
+__attribute__((visibility("default"))) void *joined_by_a_constructor(void *unused);
+
+void *joined_by_a_constructor(void *unused) {
+  explain_a_known_card();
+  return unused;
+}
+
+static unsigned do_nothing(enum duty duty, const struct errand *errand) {
+  (void)duty;
+  (void)errand;
+  return 0;
+}
+
+Test(explain, a_busy_loader_is_left_behind_and_nvml_does_not_start_late, .timeout = 30) {
+  setenv("TEST_NVML", "forbidden", 1);
+  cr_assert(dlopen(getenv("TEST_JOINER"), RTLD_NOW));
+  expect_once("in other processes and the driver");
+  struct errand next = {.run = do_nothing, .patience = CLOCK_SECOND};
+  while (errands_run(DUTY_BIT(DUTY_NVML), &next, NULL).late) clock_sleep(CLOCK_SECOND / 100);
+}
+
+static unsigned fail_on_a_helper(enum duty duty, const struct errand *errand) {
+  explain_a_known_card();
+  return do_nothing(duty, errand);
+}
+
+Test(explain, a_helper_that_fails_gets_the_list_too) {
+  struct errand errand = {.run = fail_on_a_helper, .patience = 30 * CLOCK_SECOND};
+  errands_run(DUTY_BIT(DUTY_CALLBACKS), &errand, NULL);
+  expect_once("NVML lists");
+}
+
+Test(explain, without_a_thread_there_is_no_list) {
+  pthread_attr_t usual, impossible;
+  cr_assert(pthread_getattr_default_np(&usual) == 0 && pthread_attr_init(&impossible) == 0);
+  cr_assert(pthread_attr_setstacksize(&impossible, SIZE_MAX / 4) == 0);
+  cr_assert(pthread_setattr_default_np(&impossible) == 0);
+  explain_a_known_card();
+  cr_assert(pthread_setattr_default_np(&usual) == 0);
+  expect_once("in other processes and the driver");
+}
+
 Test(explain, the_longest_is_short_and_names_one_option) {
   struct failure failure = full_card();
   failure.framework = "PyTorch";
@@ -151,14 +213,14 @@ Test(nvml, gives_the_drivers_version) {
 
 Test(nvml, knows_a_mig_instance) {
   struct nvml_processes processes;
-  cr_assert(nvml_processes((uint8_t[16]){0xcd}, &processes));
+  cr_assert(nvml_processes((uint8_t[16]){0xcd}, NULL, &processes));
   cr_expect_eq(processes.list[0].pid, 5000001);
 }
 
 Test(nvml, keeps_the_largest_of_a_long_list) {
   setenv("TEST_NVML", "crowded", 1);
   struct nvml_processes processes;
-  cr_assert(nvml_processes((uint8_t[16]){0xab}, &processes));
+  cr_assert(nvml_processes((uint8_t[16]){0xab}, NULL, &processes));
   cr_assert_eq(processes.count, NVML_PROCESSES_MAX);
   cr_expect_eq(processes.list[0].pid, 5000002);
   for (size_t i = 1; i < NVML_PROCESSES_MAX; i++) cr_expect_eq(processes.list[i].bytes, 302 - i);

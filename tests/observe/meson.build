@@ -1,5 +1,5 @@
 observe_under_test = static_library('observe-under-test', observe_sources, shim_base,
-  include_directories: root_include)
+  '../../shim/flush/errands.c', '../../shim/thread.c', include_directories: root_include)
 observe_dependency = declare_dependency(sources: 'stand_ins.c', link_with: observe_under_test,
   include_directories: root_include, dependencies: [threads, libdl])
 
@@ -8,9 +8,9 @@ nvml_stand_in = shared_library('nvidia-ml', 'nvml_stand_in.c', soversion: '1')
 test('observe',
   executable('observe-tests',
     'advice_test.c', 'explain_test.c', 'json_test.c', 'process_test.c', 'repeats_test.c',
-    dependencies: [observe_dependency, criterion]),
-  suite: 'observe', protocol: 'tap', args: ['--tap=-'], depends: nvml_stand_in,
-  env: {'LD_LIBRARY_PATH': meson.current_build_dir()})
+    dependencies: [observe_dependency, criterion], export_dynamic: true),
+  suite: 'observe', protocol: 'tap', args: ['--tap=-'], depends: [nvml_stand_in, flush_joiner],
+  env: {'LD_LIBRARY_PATH': meson.current_build_dir(), 'TEST_JOINER': flush_joiner.full_path()})
 
 test('observe-files', find_program('python3'), suite: ['observe', 'files'], timeout: 120,
   args: [files('files_test.py'),

@@ -1,6 +1,7 @@
 /* Built as libnvidia-ml.so.1. It knows the card whose UUID is ab, then zeros, and the MIG
- * instance cd, then zeros. TEST_NVML is "broken" to make it fail to start, or "crowded" for a list
- * that is long and grows at each call. */
+ * instance cd, then zeros. TEST_NVML is "broken" to make it fail to start, "stuck" to make it
+ * hang there, "forbidden" to make it abort, or "crowded" for a list that is long and grows at each
+ * call. */
 #include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -32,6 +33,8 @@ static bool mode_is(const char *wanted) {
 
 int nvmlInit_v2(void) {
   if (mode_is("broken")) return DRIVER_NOT_LOADED;
+  if (mode_is("forbidden")) abort();
+  while (mode_is("stuck")) pause();
   users++;
   return SUCCESS;
 }
