@@ -1,6 +1,6 @@
 #include "shim/flush/python.h"
 
-#include "shim/dlsym.h"
+#include "shim/clock.h"
 #include "shim/flush/errands.h"
 #include "shim/log.h"
 
@@ -8,6 +8,8 @@
 #include <stdatomic.h>
 #include <stddef.h>
 #include <string.h>
+
+#define FIND_PATIENCE (2 * CLOCK_SECOND)
 
 enum { PY_FILE_INPUT = 257, PY_METH_NOARGS = 4 };
 
@@ -57,24 +59,28 @@ static atomic_bool found;
 static bool find_function(const char *name, const char *old_name, void *function) {
   void *address = dlsym(RTLD_DEFAULT, name);
   if (!address && old_name) address = dlsym(RTLD_DEFAULT, old_name);
-  if (!address) dlerror_clear();
   memcpy(function, &address, sizeof address);
   return address != NULL;
 }
 
-/* A failure is not remembered: the program may load Python later. */
-static bool find_python(void) {
-  static atomic_flag claimed = ATOMIC_FLAG_INIT;
-  if (found) return true;
-  struct python functions;
+/* On a helper, one at a time: the asker may have a dlerror pending, or be awaited by a constructor
+ * that holds the loader's lock. */
+static unsigned find_functions(enum duty duty, const struct errand *errand) {
+  (void)duty;
+  (void)errand;
+  if (found) return 0;
 #define X(name, old_name, result, parameters)                                                      \
-  if (!find_function(#name, old_name, &functions.name)) return false;
+  if (!find_function(#name, old_name, &py.name)) return 0;
   PYTHON_FUNCTIONS(X)
 #undef X
-  if (!atomic_flag_test_and_set(&claimed)) {
-    py = functions;
-    found = true;
-  }
+  found = true;
+  return 0;
+}
+
+/* A failure is not remembered: the program may load Python later. */
+static bool find_python(void) {
+  struct errand errand = {.run = find_functions, .patience = FIND_PATIENCE};
+  if (!found) errands_run(DUTY_BIT(DUTY_FIND_PYTHON), &errand, NULL);
   return found;
 }
 

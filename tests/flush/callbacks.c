@@ -5,6 +5,7 @@
 #include "tests/flush/hooks.h"
 #include "tests/flush/require.h"
 
+#include <dlfcn.h>
 #include <pthread.h>
 #include <semaphore.h>
 #include <signal.h>
@@ -181,6 +182,18 @@ static void counters_and_trim(void) {
   REQUIRE(gpushim_trim(-2) == 0 && gpushim_trim(DEVICES_MAX) == 0);
 }
 
+__attribute__((visibility("default"))) void *joined_by_a_constructor(void *unused);
+
+void *joined_by_a_constructor(void *unused) { return fail_to_allocate(unused); }
+
+/* Looking for Python takes the loader's lock. */
+static void the_loader_is_left_alone(void) {
+  REQUIRE(gpushim_add_reclaim_callback(count, NULL));
+  REQUIRE(!allocate(1)); /* loads the unwinder */
+  REQUIRE(!dlopen("libmissing.so", RTLD_NOW) && !allocate(1) && dlerror());
+  REQUIRE(dlopen(getenv("TEST_JOINER"), RTLD_NOW) && calls == 3);
+}
+
 #define CASE(name)                                                                                 \
   { #name, name }
 
@@ -193,7 +206,7 @@ static const struct {
     CASE(removal_waits),      CASE(stuck_once),
     CASE(stuck_every_time),   CASE(progress_extends_the_deadline),
     CASE(many_askers),        CASE(fork_while_stuck),
-    CASE(counters_and_trim),
+    CASE(counters_and_trim),  CASE(the_loader_is_left_alone),
 };
 
 int main(int argc, char **argv) {

@@ -11,15 +11,16 @@ flush_program = {'include_directories': root_include, 'dependencies': [threads, 
 flush_sanitizer = get_option('b_sanitize')
 
 flush_callbacks = executable('callbacks', 'callbacks.c', link_with: flush_hooks,
-  kwargs: flush_program)
+  export_dynamic: true, kwargs: flush_program)
 flush_cases = ['nothing_to_ask', 'rescue', 'order_and_capacity', 'removal_from_inside',
   'removal_waits', 'stuck_once', 'stuck_every_time', 'progress_extends_the_deadline',
-  'many_askers', 'counters_and_trim']
+  'many_askers', 'counters_and_trim', 'the_loader_is_left_alone']
 if flush_sanitizer != 'thread' # which allows no new thread in the child
   flush_cases += 'fork_while_stuck'
 endif
 foreach name : flush_cases
-  test(name, flush_callbacks, args: name, suite: 'flush')
+  test(name, flush_callbacks, args: name, env: {'TEST_JOINER': flush_joiner.full_path()},
+    depends: flush_joiner, suite: 'flush')
 endforeach
 
 foreach name, flags : {'callers': [], 'callers-without-unwinder': ['-DWITHOUT_UNWINDER']}
