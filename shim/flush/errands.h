@@ -43,8 +43,7 @@ struct outcome {
 };
 
 /* Runs the errand in all of `duties` at once, each after any errand of another asker's.
- * `answer` is where errand_answer writes, or null. It is not touched once this call has returned.
- */
+ * `answer` is where errand_answer writes, or null. Nothing writes there after the return. */
 struct outcome errands_run(unsigned duties, const struct errand *errand, void *answer);
 
 /* The following are for the errand's own thread; elsewhere they do nothing or say false. */
