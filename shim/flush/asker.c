@@ -42,7 +42,10 @@ static bool read_frame(const void *address, const void *stack, void *state) {
   return true;
 }
 
-/* All of PyTorch's backends are in one library, and it chooses among them by these variables. */
+/* All of PyTorch's backends are in one library, and it chooses among them by these variables.
+ *
+ * Older releases take even "0" for uncached, and then fail as they do bare. The opposite guess
+ * would make a current release wait, spill or be reported where its own retry succeeds. */
 static bool torch_retries(void) {
   const char *uncached = getenv("PYTORCH_NO_CUDA_MEMORY_CACHING");
   if (uncached && *uncached && strcmp(uncached, "0") != 0) return false;
@@ -51,9 +54,10 @@ static bool torch_retries(void) {
   return !settings || !strstr(settings, "cudaMallocAsync");
 }
 
-static unsigned inspect(enum lane lane, const struct errand *errand) {
-  (void)lane;
-  return python_call("inspect", (uint64_t)errand->asker, errand->asker_holds_locks);
+static unsigned inspect(enum duty duty, const struct errand *errand) {
+  (void)duty;
+  /* Python 3.11 lists frames under a lock that a collection may want, and keeps the GIL. */
+  return python_call("inspect", (uint64_t)errand->asker, true);
 }
 
 /* SEEN_ flags, or 0 if the interpreter cannot be asked. */
@@ -61,12 +65,9 @@ static unsigned ask_python(const struct asker *asker) {
   if (options.flush == TOGGLE_OFF || errand_is_this_thread()) return 0;
   enum gil gil = python_gil(asker->from_binding);
   if (gil != GIL_NOT_HELD && gil != GIL_LENDABLE) return 0;
-  struct errand errand = {.run = inspect,
-                          .patience = INSPECT_PATIENCE,
-                          .asker = pthread_self(),
-                          .asker_holds_locks = gil == GIL_LENDABLE};
+  struct errand errand = {.run = inspect, .patience = INSPECT_PATIENCE, .asker = pthread_self()};
   void *loan = gil == GIL_LENDABLE ? python_lend() : NULL;
-  unsigned seen = errands_run(LANE_BIT(LANE_INSPECT), &errand).results;
+  unsigned seen = errands_run(DUTY_BIT(DUTY_INSPECT), &errand, NULL).results;
   if (loan) python_take_back(loan);
   return seen;
 }

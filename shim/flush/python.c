@@ -1,6 +1,6 @@
 #include "shim/flush/python.h"
 
-#include "shim/dlsym.h"
+#include "shim/clock.h"
 #include "shim/flush/errands.h"
 #include "shim/log.h"
 
@@ -9,7 +9,17 @@
 #include <stddef.h>
 #include <string.h>
 
-enum { PY_FILE_INPUT = 257 };
+#define FIND_PATIENCE (2 * CLOCK_SECOND)
+
+enum { PY_FILE_INPUT = 257, PY_METH_NOARGS = 4 };
+
+/* PyMethodDef, which is part of the stable ABI. */
+struct method {
+  const char *name;
+  void *(*function)(void *self, void *arguments);
+  int flags;
+  const char *doc;
+};
 
 /* Name, the name that it had before 3.13 if another, result and parameters. Objects and states are
  * opaque pointers, so no version's layout matters. */
@@ -17,8 +27,9 @@ enum { PY_FILE_INPUT = 257 };
   X(Py_IsInitialized, NULL, int, (void))                                                           \
   X(Py_IsFinalizing, "_Py_IsFinalizing", int, (void))                                              \
   X(Py_DecRef, NULL, void, (void *))                                                               \
+  X(Py_BuildValue, NULL, void *, (const char *, ...))                                              \
+  X(PyCFunction_NewEx, NULL, void *, (struct method *, void *, void *))                            \
   X(PyDict_GetItemString, NULL, void *, (void *, const char *))                                    \
-  X(PyDict_New, NULL, void *, (void))                                                              \
   X(PyDict_SetItemString, NULL, int, (void *, const char *, void *))                               \
   X(PyErr_Clear, NULL, void, (void))                                                               \
   X(PyEval_RestoreThread, NULL, void, (void *))                                                    \
@@ -29,13 +40,11 @@ enum { PY_FILE_INPUT = 257 };
   X(PyImport_GetModuleDict, NULL, void *, (void))                                                  \
   X(PyInterpreterState_GetDict, NULL, void *, (void *))                                            \
   X(PyInterpreterState_Main, NULL, void *, (void))                                                 \
-  X(PyInterpreterState_ThreadHead, NULL, void *, (void *))                                         \
   X(PyLong_AsLong, NULL, long, (void *))                                                           \
   X(PyObject_CallFunction, NULL, void *, (void *, const char *, ...))                              \
   X(PyObject_CallMethod, NULL, void *, (void *, const char *, const char *, ...))                  \
   X(PyRun_StringFlags, NULL, void *, (const char *, int, void *, void *, void *))                  \
   X(PyThreadState_GetUnchecked, "_PyThreadState_UncheckedGet", void *, (void))                     \
-  X(PyThreadState_Next, NULL, void *, (void *))                                                    \
   X(PyUnicode_AsUTF8, NULL, const char *, (void *))
 
 /* Constant once `found` is set. */
@@ -50,24 +59,28 @@ static atomic_bool found;
 static bool find_function(const char *name, const char *old_name, void *function) {
   void *address = dlsym(RTLD_DEFAULT, name);
   if (!address && old_name) address = dlsym(RTLD_DEFAULT, old_name);
-  if (!address) dlerror_clear();
   memcpy(function, &address, sizeof address);
   return address != NULL;
 }
 
-/* A failure is not remembered: the program may load Python later. */
-static bool find_python(void) {
-  static atomic_flag claimed = ATOMIC_FLAG_INIT;
-  if (found) return true;
-  struct python functions;
+/* On a helper, one at a time: the asker may have a dlerror pending, or be awaited by a constructor
+ * that holds the loader's lock. */
+static unsigned find_functions(enum duty duty, const struct errand *errand) {
+  (void)duty;
+  (void)errand;
+  if (found) return 0;
 #define X(name, old_name, result, parameters)                                                      \
-  if (!find_function(#name, old_name, &functions.name)) return false;
+  if (!find_function(#name, old_name, &py.name)) return 0;
   PYTHON_FUNCTIONS(X)
 #undef X
-  if (!atomic_flag_test_and_set(&claimed)) {
-    py = functions;
-    found = true;
-  }
+  found = true;
+  return 0;
+}
+
+/* A failure is not remembered: the program may load Python later. */
+static bool find_python(void) {
+  struct errand errand = {.run = find_functions, .patience = FIND_PATIENCE};
+  if (!found) errands_run(DUTY_BIT(DUTY_FIND_PYTHON), &errand, NULL);
   return found;
 }
 
@@ -78,9 +91,7 @@ enum gil python_gil(bool from_binding) {
   /* PyGILState_Check always says yes once there has been a subinterpreter. */
   void *own = py.PyGILState_GetThisThreadState();
   if (!own || own != py.PyThreadState_GetUnchecked()) return GIL_NOT_HELD;
-  bool alone = py.PyInterpreterState_ThreadHead(py.PyInterpreterState_Main()) == own &&
-               !py.PyThreadState_Next(own);
-  return from_binding || alone ? GIL_LENDABLE : GIL_KEPT;
+  return from_binding ? GIL_LENDABLE : GIL_KEPT;
 }
 
 void *python_lend(void) { return py.PyEval_SaveThread(); }
@@ -115,13 +126,24 @@ static void collector_resume(void) {
   if (--pauses == 0 && atomic_exchange(&collector_was_on, false)) call_gc("enable");
 }
 
+/* Python calls it in the child of a fork. */
+static void *end_pauses(void *self, void *arguments) {
+  (void)self;
+  (void)arguments;
+  pauses = 1;
+  collector_resume();
+  return py.Py_BuildValue("");
+}
+
 /* The script's globals, borrowed. They are kept in the interpreter's private dictionary, where the
  * program does not see them and they die with the interpreter. */
 static void *script_globals(void) {
   void *store = py.PyInterpreterState_GetDict(py.PyInterpreterState_Main());
   if (!store) return NULL;
   if (!py.PyDict_GetItemString(store, "gpushim")) {
-    void *globals = py.PyDict_New();
+    static struct method method = {"end_pauses", end_pauses, PY_METH_NOARGS, NULL};
+    void *globals =
+        py.Py_BuildValue("{sN}", method.name, py.PyCFunction_NewEx(&method, NULL, NULL));
     if (!globals) return NULL;
     void *none = py.PyRun_StringFlags(python_script, PY_FILE_INPUT, globals, globals, NULL);
     /* Another helper may have got there meanwhile, and be using its own. */

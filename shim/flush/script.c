@@ -6,6 +6,11 @@ const char python_script[] =
     "import sys, _thread\n"
     "loaded = sys.modules.get\n"
 
+    /* A child has none of the helpers. python.c provides end_pauses. */
+    "loaded('posix').register_at_fork(after_in_child=end_pauses)\n"
+    "busy = set()\n"
+    "loaded('posix').register_at_fork(after_in_child=busy.clear)\n"
+
     "def empty_torch(device):\n"
     "    cuda = loaded('torch.cuda')\n"
     "    if cuda is None or not cuda.is_initialized():\n"
@@ -38,10 +43,12 @@ const char python_script[] =
     "    pending.clear()\n"
     "    return 1\n"
 
-    /* The numbers are the SEEN_ flags. Numba's allocator is two calls above its driver wrapper. */
+    /* The numbers are the SEEN_ flags. Numba's allocator is two calls above its driver wrapper.
+     * Without a GIL, listing the frames of running threads is unsafe, so only Numba's users do. */
     "def inspect(thread):\n"
     "    seen, cupy = 0, loaded('cupy')\n"
-    "    frame = sys._current_frames().get(thread)\n"
+    "    numba = loaded('numba.cuda.cudadrv.driver')\n"
+    "    frame = sys._current_frames().get(thread) if numba else None\n"
     "    for _ in range(3):\n"
     "        if frame is None or not frame.f_globals.get('__name__', '').startswith('numba.'):\n"
     "            break\n"
@@ -51,7 +58,6 @@ const char python_script[] =
     "        seen |= 1\n"
     "    return seen\n"
 
-    "busy = set()\n"
     "def call(name, argument):\n"
     "    lock = _thread.allocate_lock()\n"
     "    with lock:\n"

@@ -1,5 +1,6 @@
 """Flush and attribution in this interpreter: frameworks.py [CASE]. Each case has a process."""
 
+import atexit
 import ctypes
 import gc
 import os
@@ -8,6 +9,7 @@ import sys
 import tempfile
 import threading
 import time
+import warnings
 from concurrent.futures import ThreadPoolExecutor
 
 import fakes
@@ -159,19 +161,16 @@ def gil_is_lent_from_a_binding():
 
 
 @case
-def gil_is_lent_from_unknown_code_only_by_a_lone_thread():
-    torch, extension = fakes.torch(), chain("extension" + fakes.TAG, CUDART, hold_gil=True)
-    torch.keep(60)
-    assert extension(50)
-    assert asker() == ("extension", NONE, False)
-    torch.keep(50)
-    idle_thread()
-    assert not extension(50) and hooks.hook_helpers_started() == 1
+def gil_is_not_lent_from_unknown_code():
+    """Not even by the only thread: one of C code is unknown to Python until it wants the GIL."""
+    fakes.torch().keep(60)
+    assert not chain("extension" + fakes.TAG, CUDART, hold_gil=True)(50)
+    assert asker() == ("extension", NONE, False) and hooks.hook_helpers_started() == 0
+    assert chain("extension" + fakes.TAG, CUDART)(50)
 
 
 @case
 def gil_is_not_lent_while_the_runtime_starts():
-    idle_thread()
     fakes.torch().keep(90)
     assert not chain(fakes.BINDINGS, "once/libpthread.so.9", CUDART, hold_gil=True)(50)
     assert "python" in asker()[0]
@@ -186,7 +185,7 @@ def gil_is_lent_only_for_allocations():
 
 @case
 def no_finaliser_runs_while_torch_holds_its_lock():
-    torch, cupy = fakes.torch(hold_gil=True), fakes.cupy()
+    torch, cupy = fakes.torch(), fakes.cupy()
     cupy.keep(90)
     collected_on = set()
     gc.callbacks.append(lambda *_: collected_on.add(threading.get_ident()))
@@ -196,6 +195,22 @@ def no_finaliser_runs_while_torch_holds_its_lock():
         assert collected_on <= {threading.get_ident()}
     gc.disable()
     assert not torch.malloc(200) and not gc.isenabled()
+
+
+@case
+def no_collection_runs_while_frames_are_listed():
+    """Python 3.11 lists them under a lock that freeing a threading.local takes."""
+    _, allocate, _ = fakes.numba()
+    collector_was_on = []
+    sys._current_frames = lambda: collector_was_on.append(gc.isenabled()) or {}
+    assert not allocate(200)
+    assert collector_was_on == [False] and gc.isenabled()
+
+
+@case
+def frames_are_listed_only_for_numba():
+    sys._current_frames = os.abort
+    assert not fakes.cupy().ask(200)
 
 
 @case
@@ -215,6 +230,8 @@ def a_held_allocator_lock_delays_once_and_spares_the_others():
 @case
 def another_thread_keeps_the_gil():
     """This thread holds it until a thread of C code has given up on its allocation."""
+    if not getattr(sys, "_is_gil_enabled", lambda: True)():
+        return
     torch = fakes.torch()
     torch.keep(90)
     assert ctypes.PyDLL(os.environ["TEST_RELAY"]).relay_on_a_thread(hooks.hook_allocate, 50) == 0
@@ -264,6 +281,35 @@ def exit_waits_for_a_late_helper():
     assert not chain(CUBLAS)(200)
     failed.set()
     sys.exit(9)
+
+
+@case
+def a_child_inherits_nothing_of_a_late_helper():
+    def in_child():
+        if os.fork() == 0:
+            sys.setprofile(refuse_to_wait)
+            atexit._run_exitfuncs()
+            sys.setprofile(None)
+            was_on = gc.isenabled()
+            fakes.cupy()  # whose lock is free
+            torch.ask(200)
+            os._exit(was_on + gc.isenabled())
+        return ["off", "on once", "on", "waits at exit"][os.WEXITSTATUS(os.wait()[1])]
+
+    def refuse_to_wait(frame, event, call):
+        in_script = frame.f_code.co_filename == "<string>"
+        if in_script and event == "c_call" and call.__name__ == "acquire":
+            os._exit(3)
+
+    warnings.simplefilter("ignore", DeprecationWarning)  # about forking with threads
+    torch, cupy = fakes.torch(), fakes.cupy()
+    with cupy.lock:
+        assert not torch.ask(200) and not gc.isenabled()
+        assert in_child() == "on"
+    while not gc.isenabled():
+        time.sleep(0.01)
+    gc.disable()
+    assert in_child() == "off"
 
 
 def library(ask):
