@@ -40,11 +40,13 @@ struct method {
   X(PyImport_GetModuleDict, NULL, void *, (void))                                                  \
   X(PyInterpreterState_GetDict, NULL, void *, (void *))                                            \
   X(PyInterpreterState_Main, NULL, void *, (void))                                                 \
+  X(PyInterpreterState_ThreadHead, NULL, void *, (void *))                                         \
   X(PyLong_AsLong, NULL, long, (void *))                                                           \
   X(PyObject_CallFunction, NULL, void *, (void *, const char *, ...))                              \
   X(PyObject_CallMethod, NULL, void *, (void *, const char *, const char *, ...))                  \
   X(PyRun_StringFlags, NULL, void *, (const char *, int, void *, void *, void *))                  \
   X(PyThreadState_GetUnchecked, "_PyThreadState_UncheckedGet", void *, (void))                     \
+  X(PyThreadState_Next, NULL, void *, (void *))                                                    \
   X(PyUnicode_AsUTF8, NULL, const char *, (void *))
 
 /* Constant once `found` is set. */
@@ -91,7 +93,9 @@ enum gil python_gil(bool from_binding) {
   /* PyGILState_Check always says yes once there has been a subinterpreter. */
   void *own = py.PyGILState_GetThisThreadState();
   if (!own || own != py.PyThreadState_GetUnchecked()) return GIL_NOT_HELD;
-  return from_binding ? GIL_LENDABLE : GIL_KEPT;
+  bool alone = py.PyInterpreterState_ThreadHead(py.PyInterpreterState_Main()) == own &&
+               !py.PyThreadState_Next(own);
+  return from_binding || alone ? GIL_LENDABLE : GIL_KEPT;
 }
 
 void *python_lend(void) { return py.PyEval_SaveThread(); }

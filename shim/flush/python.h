@@ -4,12 +4,13 @@
  * An asker that holds the GIL has to lend it to the helpers. Any thread may then take it, and the
  * asker's wait to get it back has no deadline. That deadlocks if the taker blocks on a lock of the
  * asker's, and it breaks native code that counts on the GIL to keep other threads out. Running the
- * frameworks in place is no better, since they release the GIL themselves.
+ * frameworks in place is no better, since they release the GIL themselves. So it is lent only:
  *
- * So it is lent only to get out of a binding. Python code called it, which could have lost the GIL
- * one instruction earlier, and a binding holds no lock and keeps no state across the call. Being
- * the interpreter's only thread is not enough: a thread of C code has no state there until it
- * wants the GIL. */
+ * - to get out of a binding. Python code called it, which could have lost the GIL one instruction
+ *   earlier, and a binding holds no lock and keeps no state across the call; or
+ * - when the interpreter has no other thread. Helpers take it, and they run neither the
+ *   program's code nor an allocator that is on the asker's stack. So could a thread of C code that
+ *   calls into Python just then: it has no state there beforehand, and cannot be seen. */
 #pragma once
 
 #include <stdbool.h>

@@ -17,19 +17,19 @@ int main(void) {
   hook_configure(0, 0, true);
   REQUIRE(!relay(&(struct link){hook_allocate}, 1));
   for (int round = 0; round < 2; round++) {
-    REQUIRE(!asks() && hook_helpers_started() == round);
+    REQUIRE(!asks() && hook_helpers_started() == 2 * round);
     Py_Initialize();
     REQUIRE(PyRun_SimpleString(fake_torch) == 0);
 
     PyErr_SetString(PyExc_KeyError, "the program's");
-    REQUIRE(!asks() && PyGILState_Check() && PyErr_Occurred() == PyExc_KeyError);
+    REQUIRE(asks() && PyGILState_Check() && PyErr_Occurred() == PyExc_KeyError);
     PyErr_Clear();
 
     PyThreadState *state = PyEval_SaveThread();
     REQUIRE(asks() && !PyGILState_Check());
     PyEval_RestoreThread(state);
 
-    REQUIRE(PyRun_SimpleString("assert calls == [1]") == 0);
+    REQUIRE(PyRun_SimpleString("assert calls == [1, 1]") == 0);
     REQUIRE(Py_FinalizeEx() == 0);
   }
   return 0;

@@ -87,8 +87,8 @@ def module(name, **members):
     return sys.modules[name]
 
 
-def torch(initialized=True):
-    cache = Cache(C10, CUDART)
+def torch(initialized=True, hold_gil=False):
+    cache = Cache(C10, CUDART, hold_gil=hold_gil)
     module("torch.cuda", is_initialized=lambda: initialized, empty_cache=cache.free_all_blocks)
     return cache
 

@@ -161,16 +161,19 @@ def gil_is_lent_from_a_binding():
 
 
 @case
-def gil_is_not_lent_from_unknown_code():
-    """Not even by the only thread: one of C code is unknown to Python until it wants the GIL."""
-    fakes.torch().keep(60)
-    assert not chain("extension" + fakes.TAG, CUDART, hold_gil=True)(50)
-    assert asker() == ("extension", NONE, False) and hooks.hook_helpers_started() == 0
-    assert chain("extension" + fakes.TAG, CUDART)(50)
+def gil_is_lent_from_unknown_code_only_by_a_lone_thread():
+    torch, extension = fakes.torch(), chain("extension" + fakes.TAG, CUDART, hold_gil=True)
+    torch.keep(60)
+    assert extension(50)
+    assert asker() == ("extension", NONE, False)
+    torch.keep(50)
+    idle_thread()
+    assert not extension(50) and hooks.hook_helpers_started() == 1
 
 
 @case
 def gil_is_not_lent_while_the_runtime_starts():
+    idle_thread()
     fakes.torch().keep(90)
     assert not chain(fakes.BINDINGS, "once/libpthread.so.9", CUDART, hold_gil=True)(50)
     assert "python" in asker()[0]
@@ -185,7 +188,7 @@ def gil_is_lent_only_for_allocations():
 
 @case
 def no_finaliser_runs_while_torch_holds_its_lock():
-    torch, cupy = fakes.torch(), fakes.cupy()
+    torch, cupy = fakes.torch(hold_gil=True), fakes.cupy()
     cupy.keep(90)
     collected_on = set()
     gc.callbacks.append(lambda *_: collected_on.add(threading.get_ident()))
