@@ -27,8 +27,8 @@ struct asker {
 };
 
 /* For the slow path only, with no lock held: to tell Numba's and CuPy's allocators from other
- * Python code it asks the interpreter, for at most 0.25 s, unless GPUSHIM_FLUSH is off. Defined in
- * flush/asker.c. */
+ * Python code it asks the interpreter, for at most 0.25 s once it has been found, unless
+ * GPUSHIM_FLUSH is off. Defined in flush/asker.c. */
 struct asker asker_find(void);
 
 /* Valid for the life of the process. "unknown" for 0 and for an id that was never given out. */

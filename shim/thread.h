@@ -1,5 +1,6 @@
-/* The library's own threads. They are detached and block every signal, so the program's handlers
- * never run on them and its sigwait still sees everything. */
+/* The library's own threads. They are detached and block every signal but those of their own
+ * faults, so the program's other handlers never run on them and its sigwait still sees everything.
+ */
 #pragma once
 
 #include <stdbool.h>
