@@ -60,8 +60,8 @@ static void *tick_until_exit(void *unused) {
     bool publishing = clock_now() - published >= PUBLISH_INTERVAL;
     if (publishing) published = clock_now();
     for (struct device *device = devices(); device; device = device->next) tick(device, publishing);
-    trace_flush();
     ticking = false;
+    trace_flush(); /* may wait for a slow reader, but needs neither the driver nor the pool */
   }
   ticking = false;
   if (thread_must_finish) finish(true);

@@ -7,6 +7,7 @@
 #include "shim/sizes.h"
 
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 _Static_assert((int)STEPS == (int)FAILURE_STEPS && (int)BLOCK_TAGS == (int)LIBRARIES_MAX,
@@ -79,10 +80,11 @@ static void report_rescue(const struct call *call, const char *how, uint64_t ns)
 void outcome_report_reuse(const struct call *call) { report_rescue(call, by_reuse, 0); }
 
 static uint64_t held_by_neighbours(const struct card *card) {
-  struct neighbour list[NEIGHBOURS_SUMMED];
-  size_t count = neighbours_list(card, list, NEIGHBOURS_SUMMED, NULL);
+  struct neighbour *list = malloc(NEIGHBOURS_SUMMED * sizeof *list); /* the stack may be short */
+  size_t count = list ? neighbours_list(card, list, NEIGHBOURS_SUMMED, NULL) : 0;
   uint64_t held = 0;
   for (size_t i = 0; i < count; i++) held = plus(held, list[i].counters.held);
+  free(list);
   return held;
 }
 
