@@ -1,8 +1,6 @@
 #include "cli/text.h"
 
 #include "cli/commands.h"
-#include "shim/clock.h"
-
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -26,15 +24,6 @@ char *printable(char *text) {
     if (is_c1_in_utf8 || *c < ' ' || *c == 0x7f) *c = '?';
   }
   return text;
-}
-
-struct time_text time_text(uint64_t ns) {
-  struct time_text out = {"0 s"};
-  if (ns >= CLOCK_SECOND)
-    (void)snprintf(out.text, sizeof out.text, "%.1f s", (double)ns / 1e9);
-  else if (ns)
-    (void)snprintf(out.text, sizeof out.text, "%u ms", (unsigned)((ns + 999999) / 1000000));
-  return out;
 }
 
 const char *plural(uint64_t count) { return count == 1 ? "" : "s"; }

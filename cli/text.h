@@ -15,13 +15,6 @@ __attribute__((format(printf, 1, 2), returns_nonnull)) char *format(const char *
 /* Replaces control characters with '?', in place. */
 char *printable(char *text);
 
-struct time_text {
-  char text[32];
-};
-
-/* "0 s", "12 ms" or "3.4 s". */
-struct time_text time_text(uint64_t ns);
-
 /* The ending of an English plural. */
 const char *plural(uint64_t count);
 

@@ -25,6 +25,10 @@ struct step_report {
   uint64_t recovered; /* bytes */
 };
 
+static inline bool step_ran(const struct step_report *report) {
+  return report->fate == FATE_RAN || report->fate == FATE_TIMED_OUT;
+}
+
 enum turn_verdict { TURN_TRY, TURN_HOLD, TURN_YIELD };
 
 /* The steps that reach outside the pool. `self` is passed to each. */

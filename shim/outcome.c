@@ -10,8 +10,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-_Static_assert((int)STEPS == (int)FAILURE_STEPS && (int)BLOCK_TAGS == (int)LIBRARIES_MAX,
-               "the explanation lists the pool's steps and tags");
+_Static_assert((int)BLOCK_TAGS == (int)LIBRARIES_MAX, "a block's tag is its library");
 
 enum { NEIGHBOURS_SUMMED = 32 };
 
@@ -33,15 +32,14 @@ static struct size_text of_size(uint64_t bytes) {
 void outcome_announce_wait(const struct rescue *rescue, uint64_t room) {
   static atomic_flag said = ATOMIC_FLAG_INIT;
   if (atomic_flag_test_and_set(&said)) return;
-  log_line(
-      LOG_LEVEL_WARN,
-      "waiting up to %.3g s for other processes to free memory on device %d: %s%s, with %s free",
-      (double)options.wait / 1e9, rescue->call.device->card.ordinal, rescue->call.function,
-      of_size(rescue->call.bytes).text, size_text(room).text);
+  log_line(LOG_LEVEL_WARN,
+           "waiting up to %s for other processes to free memory on device %d: %s%s, with %s free",
+           time_text(options.wait).text, rescue->call.device->card.ordinal, rescue->call.function,
+           of_size(rescue->call.bytes).text, size_text(room).text);
 }
 
 static bool ran(const struct ladder *ladder, enum step step) {
-  return ladder->reports[step].fate == FATE_RAN || ladder->reports[step].fate == FATE_TIMED_OUT;
+  return step_ran(&ladder->reports[step]);
 }
 
 static const char by_reuse[] = "with memory whose frees are still queued";
@@ -109,15 +107,6 @@ static bool spill_would_leave_room(const struct call *call, const struct failure
          minus(failure->counters.live, unspillable.live) > device->card.total / 2;
 }
 
-static struct step_result result_of(const struct step_report *report) {
-  static const enum step_outcome outcomes[] = {[FATE_NOT_REACHED] = OUTCOME_SKIPPED,
-                                               [FATE_RAN] = OUTCOME_RAN,
-                                               [FATE_OFF] = OUTCOME_OFF,
-                                               [FATE_SKIPPED] = OUTCOME_SKIPPED,
-                                               [FATE_TIMED_OUT] = OUTCOME_TIMED_OUT};
-  return (struct step_result){outcomes[report->fate], report->recovered, report->duration};
-}
-
 static void explain(struct rescue *rescue) {
   static const char *const frameworks[] = {
       [FRAMEWORK_TORCH] = "PyTorch", [FRAMEWORK_CUPY] = "CuPy", [FRAMEWORK_NUMBA] = "Numba"};
@@ -142,8 +131,7 @@ static void explain(struct rescue *rescue) {
   failure.shortfall = minus(call->bytes, lesser(failure.free, under_limit));
   pool_count_tags(&device->pool, failure.live_by_library);
   failure.flushable = flushable(&failure);
-  for (int step = 0; step < STEPS; step++)
-    failure.steps[step] = result_of(&rescue->ladder.reports[step]);
+  memcpy(failure.steps, rescue->ladder.reports, sizeof failure.steps);
   explain_failure(&failure);
 }
 
@@ -155,7 +143,7 @@ void outcome_report(struct rescue *rescue, CUresult result) {
   uint64_t ns = 0;
   for (int step = 0; step < STEPS; step++) {
     const struct step_report *report = &rescue->ladder.reports[step];
-    if (!ran(&rescue->ladder, (enum step)step)) continue;
+    if (!step_ran(report)) continue;
     ns += report->duration;
     trace_step(ordinal, step_name((size_t)step), report->started,
                report->started + report->duration, report->recovered);

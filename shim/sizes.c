@@ -1,5 +1,8 @@
 #include "shim/sizes.h"
 
+#include "pool/units.h"
+
+#include <inttypes.h>
 #include <stdio.h>
 
 struct size_text size_text(uint64_t bytes) {
@@ -17,4 +20,16 @@ struct size_text size_text(uint64_t bytes) {
                    (unsigned)(tenths % 10), *prefix);
     return out;
   }
+}
+
+struct time_text time_text(uint64_t ns) {
+  struct time_text out = {"0 s"};
+  uint64_t ms = ns / MILLISECOND + (ns % MILLISECOND != 0);
+  uint64_t tenths = (ms + 50) / 100;
+  if (ms >= 1000)
+    (void)snprintf(out.text, sizeof out.text, "%" PRIu64 ".%" PRIu64 " s", tenths / 10,
+                   tenths % 10);
+  else if (ms)
+    (void)snprintf(out.text, sizeof out.text, "%" PRIu64 " ms", ms);
+  return out;
 }

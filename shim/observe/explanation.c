@@ -1,6 +1,5 @@
 #include "shim/observe/explanation.h"
 
-#include "shim/clock.h"
 #include "shim/log.h"
 #include "shim/sizes.h"
 
@@ -59,32 +58,25 @@ static void say_request(const struct failure *failure) {
   say(&line);
 }
 
-static void add_duration(struct line *line, uint64_t ns) {
-  if (ns >= CLOCK_SECOND)
-    add(line, "%" PRIu64 ".%" PRIu64 " s", ns / CLOCK_SECOND, ns / (CLOCK_SECOND / 10) % 10);
-  else
-    add(line, "%" PRIu64 " ms", ns / 1000000);
-}
-
-static void add_step(struct line *line, const char *name, const struct step_result *step) {
+static void add_step(struct line *line, const char *name, const struct step_report *step) {
   add(line, "%s ", name);
-  if (step->outcome == OUTCOME_OFF || step->outcome == OUTCOME_SKIPPED) {
-    add(line, "%s", step->outcome == OUTCOME_OFF ? "off" : "skipped");
+  if (!step_ran(step)) {
+    add(line, "%s", step->fate == FATE_OFF ? "off" : "skipped");
     return;
   }
   add(line, "got %s", SIZE(step->recovered));
-  if (step->outcome == OUTCOME_RAN && step->ns < 1000000) return;
-  add(line, "%s", step->outcome == OUTCOME_RAN ? " in " : " and timed out after ");
-  add_duration(line, step->ns);
+  if (step->fate == FATE_RAN && step->duration < MILLISECOND) return;
+  add(line, " %s %s", step->fate == FATE_RAN ? "in" : "and timed out after",
+      time_text(step->duration).text);
 }
 
 static void say_steps(const struct failure *failure) {
-  for (size_t first = 0; first < FAILURE_STEPS; first += 3) {
+  for (size_t first = 0; first < STEPS; first += 3) {
     struct line line = {""};
     add(&line, "%s", first ? "           " : "  tried:   ");
-    for (size_t step = first; step < first + 3 && step < FAILURE_STEPS; step++) {
+    for (size_t step = first; step < first + 3 && step < STEPS; step++) {
       add_step(&line, step_name(step), &failure->steps[step]);
-      if (step + 1 < FAILURE_STEPS) add(&line, "%s", step < first + 2 ? ", " : ",");
+      if (step + 1 < STEPS) add(&line, "%s", step < first + 2 ? ", " : ",");
     }
     say(&line);
   }

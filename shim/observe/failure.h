@@ -2,6 +2,7 @@
  * after the last step of the ladder. Strings are static. What is not known stays zero. */
 #pragma once
 
+#include "pool/ladder.h"
 #include "shim/callers.h"
 #include "shim/counters.h"
 
@@ -9,35 +10,11 @@
 #include <stddef.h>
 #include <stdint.h>
 
-enum failure_step {
-  FAILURE_REUSE,
-  FAILURE_RELEASE,
-  FAILURE_DRAIN,
-  FAILURE_FLUSH,
-  FAILURE_WAIT,
-  FAILURE_SPILL,
-  FAILURE_STEPS
-};
-
 /* As the explanation, the log and the trace spell it. */
 static inline const char *step_name(size_t step) {
-  static const char *const names[FAILURE_STEPS] = {"reuse", "release", "drain",
-                                                   "flush", "wait",    "spill"};
+  static const char *const names[STEPS] = {"reuse", "release", "drain", "flush", "wait", "spill"};
   return names[step];
 }
-
-enum step_outcome {
-  OUTCOME_SKIPPED, /* it could not have helped */
-  OUTCOME_RAN,
-  OUTCOME_TIMED_OUT,
-  OUTCOME_OFF, /* by its option */
-};
-
-struct step_result {
-  enum step_outcome outcome;
-  uint64_t recovered;
-  uint64_t ns;
-};
 
 struct failure {
   const char *function;  /* the driver's, such as "cuMemAlloc" */
@@ -57,5 +34,5 @@ struct failure {
   uint64_t host_available; /* host memory that a spill could still take */
   uint64_t live_by_library[LIBRARIES_MAX];
 
-  struct step_result steps[FAILURE_STEPS];
+  struct step_report steps[STEPS];
 };

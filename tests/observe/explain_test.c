@@ -152,7 +152,8 @@ Test(explain, the_longest_is_short_and_names_one_option) {
   failure.framework = "PyTorch";
   failure.over_limit = true;
   failure.card.limit = 15 * GIB;
-  failure.steps[FAILURE_DRAIN] = (struct step_result){OUTCOME_TIMED_OUT, 0, 30 * CLOCK_SECOND};
+  failure.steps[STEP_DRAIN] =
+      (struct step_report){.fate = FATE_TIMED_OUT, .duration = 30 * CLOCK_SECOND};
   for (size_t id = 0; id < LIBRARIES_MAX; id++) failure.live_by_library[id] = 1024;
   failure.live_by_library[6] = GIB;
   explain_failure(&failure);

@@ -18,10 +18,10 @@ static inline struct failure full_card(void) {
       .free = 3 * GIB / 2,
       .host_available = 100 * GIB,
       .live_by_library = {[1] = 13 * GIB, [2] = GIB},
-      .steps = {[FAILURE_REUSE] = {OUTCOME_RAN},
-                [FAILURE_RELEASE] = {OUTCOME_RAN, GIB, 3000000},
-                [FAILURE_WAIT] = {OUTCOME_OFF},
-                [FAILURE_SPILL] = {OUTCOME_OFF}},
+      .steps = {[STEP_REUSE] = {.fate = FATE_RAN},
+                [STEP_RELEASE] = {.fate = FATE_RAN, .duration = 3000000, .recovered = GIB},
+                [STEP_WAIT] = {.fate = FATE_OFF},
+                [STEP_SPILL] = {.fate = FATE_OFF}},
   };
 }
 

@@ -21,3 +21,19 @@ Test(sizes, pick_the_unit_after_rounding) {
     cr_expect_str_eq(size.text, cases[i].text);
   }
 }
+
+Test(sizes, times_pick_the_unit_after_rounding) {
+  static const struct {
+    uint64_t ns;
+    const char *text;
+  } cases[] = {{0, "0 s"},
+               {1, "1 ms"},
+               {999000000, "999 ms"},
+               {999000001, "1.0 s"},
+               {1800000000000, "1800.0 s"},
+               {UINT64_MAX, "18446744073.7 s"}};
+  for (size_t i = 0; i < sizeof cases / sizeof *cases; i++) {
+    struct time_text time = time_text(cases[i].ns);
+    cr_expect_str_eq(time.text, cases[i].text);
+  }
+}
