@@ -16,6 +16,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
+#include <sys/stat.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -101,6 +102,12 @@ static void check_output_file(const struct option_row *row, const char *pattern)
   char path[PATH_MAX];
   /* A launcher sets the variables of a pattern later, so one that does not expand is no fault. */
   if (!*pattern || path_expand(pattern, path, sizeof path)) return;
+  struct stat facts;
+  if (stat(path, &facts) == 0 && S_ISDIR(facts.st_mode)) {
+    finding(FINDING_PROBLEM, "options", "%s names the folder \"%s\"", row->name, path);
+    advice("Name a file in it.");
+    return;
+  }
   if (access(path, W_OK) == 0) return;
   const char *folder = dirname(path);
   if (access(folder, W_OK | X_OK) == 0) return;

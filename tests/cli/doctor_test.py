@@ -70,6 +70,9 @@ class Doctor(CommandTest):
         self.assertIn('GPUSHIM_TRACE cannot be written in "missing"', out)
         self.assertIn('cannot use "/dev/null"', out)
 
+    def test_a_folder_is_no_output_file(self):
+        self.assertIn("GPUSHIM_STATS names the folder", self.doctor(1, GPUSHIM_STATS="."))
+
     def test_other_preloads(self):
         (self.folder / "libgpushim.so").write_text("")
         out = self.doctor(2, LD_PRELOAD=f"libm.so.6 /gone.so {self.folder}/libgpushim.so")
