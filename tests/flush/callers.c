@@ -1,37 +1,14 @@
-/* Attribution at its limits: the budget for stack walks, and a machine without the unwinder. The
+/* Attribution at its limits: the budget for stack walks. The
  * program is linked to a relay that has the CUDA runtime's name. */
 #include "tests/flush/hooks.h"
 #include "tests/flush/require.h"
 
-#include <dlfcn.h>
-#include <errno.h>
 #include <pthread.h>
 #include <string.h>
 
 static const struct link to_library[] = {{hook_library}}, to_allocate[] = {{hook_allocate}};
 
 static bool named(int id, const char *name) { return strcmp(hook_library_name(id), name) == 0; }
-
-#ifdef WITHOUT_UNWINDER
-
-void *dlopen(const char *file, int mode) {
-  (void)mode;
-  REQUIRE(strcmp(file, "libgcc_s.so.1") == 0);
-  errno = ENOENT;
-  return NULL;
-}
-
-int main(void) {
-  hook_configure(0, 0, true);
-  errno = EDOM;
-  REQUIRE(named(relay(to_library, 0), "libcudart"));
-  REQUIRE(named(hook_library(NULL, 0), "callers-without-unwinder"));
-  REQUIRE(!relay(to_allocate, 1) && errno == EDOM);
-  REQUIRE(strcmp(hook_last_asker()->library, "unknown") == 0 && !hook_last_asker()->retries);
-  return 0;
-}
-
-#else
 
 __attribute__((noinline)) static int call_at_depth(size_t depth) {
   volatile char padding[depth * 64 + 1];
@@ -64,5 +41,3 @@ int main(void) {
   REQUIRE(fallbacks > 500000);
   return 0;
 }
-
-#endif

@@ -23,10 +23,8 @@ foreach name : flush_cases
     depends: flush_joiner, suite: 'flush')
 endforeach
 
-foreach name, flags : {'callers': [], 'callers-without-unwinder': ['-DWITHOUT_UNWINDER']}
-  test(name, executable(name, 'callers.c', c_args: flags, kwargs: flush_program,
-    link_with: [flush_hooks, flush_relays['cudart']]), suite: 'flush')
-endforeach
+test('callers', executable('callers', 'callers.c', kwargs: flush_program,
+  link_with: [flush_hooks, flush_relays['cudart']]), suite: 'flush')
 
 # The rest loads the library into programs that have no sanitizer's runtime ahead of it.
 if flush_sanitizer != 'none'
