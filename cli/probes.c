@@ -1,6 +1,7 @@
 #include "cli/probes.h"
 
 #include "cli/findings.h"
+#include "shim/entry_points.h"
 #include "shim/observe/nvml.h"
 #include "shim/sizes.h"
 
@@ -11,8 +12,6 @@
 #include <string.h>
 
 #define DRIVER_NAME "libcuda.so.1"
-
-enum { OLDEST_DRIVER = 12000 };
 
 #define FUNCTIONS(X)                                                                               \
   X(cuInit)                                                                                        \

@@ -1,5 +1,5 @@
-/* What gpushim counts for each device. The summary, the statistics file, the trace, the shared
- * records and gpushim.h all take their fields from this one list. */
+/* What gpushim counts for each device. The summary, the statistics file, the trace and the
+ * shared records take their fields from this one list. gpushim.h repeats it, as it stands alone. */
 #pragma once
 
 #include <stdbool.h>

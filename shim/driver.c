@@ -10,8 +10,6 @@
 #include <stddef.h>
 #include <string.h>
 
-enum { OLDEST_DRIVER = 12000 };
-
 struct row {
   const char *name;
   size_t offset;     /* in struct driver */

@@ -7,6 +7,8 @@
 
 #include <cuda.h>
 
+enum { OLDEST_DRIVER = 12000 };
+
 /* cuda.h renames these to later versions, and the old ones are still in use. */
 #undef cuCtxDestroy
 #undef cuDeviceGetUuid

@@ -1,6 +1,6 @@
 /* The GPUSHIM_ environment variables. One table gives each its name, type, default and help.
  *
- * To add one: a field here, a row in options.c and the same row in docs/options.md. */
+ * CONTRIBUTING.md says how to add one. */
 #pragma once
 
 #include "shim/log.h"

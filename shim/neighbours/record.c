@@ -1,5 +1,7 @@
 #include "shim/neighbours/record.h"
 
+#include "shim/hash.h"
+
 #include <inttypes.h>
 #include <stdio.h>
 #include <string.h>
@@ -47,11 +49,8 @@ bool record_parse_name(const char *name, struct record_key *key) {
 
 /* FNV-1a of all that follows the checksum. */
 static uint64_t checksum(const struct record *record) {
-  const unsigned char *bytes = (const unsigned char *)record;
-  uint64_t sum = UINT64_C(0xcbf29ce484222325);
-  for (size_t i = offsetof(struct record, pid); i < sizeof *record; i++)
-    sum = (sum ^ bytes[i]) * UINT64_C(0x100000001b3);
-  return sum;
+  size_t skipped = offsetof(struct record, pid);
+  return hash_of((const char *)record + skipped, sizeof *record - skipped);
 }
 
 void record_seal(struct record *record) {

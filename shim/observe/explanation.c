@@ -1,5 +1,6 @@
 #include "shim/observe/explanation.h"
 
+#include "pool/units.h"
 #include "shim/log.h"
 #include "shim/sizes.h"
 

@@ -2,7 +2,7 @@
  * after the last step of the ladder. Strings are static. What is not known stays zero. */
 #pragma once
 
-#include "pool/ladder.h"
+#include "pool/steps.h"
 #include "shim/callers.h"
 #include "shim/counters.h"
 

@@ -1,5 +1,7 @@
 #include "shim/observe/process.h"
 
+#include "shim/hash.h"
+
 #include "shim/clock.h"
 
 #include <fcntl.h>
@@ -96,12 +98,7 @@ static uint64_t start_time(uint64_t ticks) {
   return start < since_boot ? now - (since_boot - start) : now;
 }
 
-/* FNV-1a. */
-static uint64_t hash(const char *text) {
-  uint64_t value = UINT64_C(0xcbf29ce484222325);
-  for (; *text; text++) value = (value ^ (unsigned char)*text) * UINT64_C(0x100000001b3);
-  return value;
-}
+static uint64_t hash(const char *text) { return hash_of(text, strlen(text)); }
 
 struct run process_run(const char *variable) {
   char text[2048];

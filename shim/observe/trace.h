@@ -29,7 +29,7 @@ static inline bool trace_enabled(void) {
   return atomic_load_explicit(&trace_is_on, memory_order_relaxed);
 }
 
-/* Call at the first use of CUDA. Later calls do nothing. */
+/* Call at the first use of a device. Later calls do nothing. */
 void trace_open(void);
 
 /* Names a card and gives its size. Call once for each, when the process first uses it. */
