@@ -14,9 +14,7 @@
 
 // With the page that the block may keep from other use: one that is partly filled at either end,
 // and half of each on average. Larger blocks lie on larger pages.
-inline size_t charge_for(size_t bytes) {
-  return bytes + (bytes <= MiB ? 2 * MiB : bytes <= 64 * MiB ? 8 * MiB : 32 * MiB);
-}
+inline size_t charge_for(size_t bytes) { return bytes + (bytes < 128 * MiB ? 2 * MiB : 16 * MiB); }
 
 class Budget {
 public:
