@@ -1,6 +1,7 @@
 #include "shim/driver.h"
 
 #include "shim/dlsym.h"
+#include "shim/flush/python.h"
 #include "shim/lifetime.h"
 #include "shim/options.h"
 
@@ -54,6 +55,7 @@ static bool look_up(struct addresses addresses[ROWS]) {
     void *next = rows[i].hook ? dlsym_of_libc(RTLD_NEXT, rows[i].name) : NULL;
     addresses[i] = (struct addresses){in_driver, next ? next : in_driver};
   }
+  if (library) python_find();
   dlerror_clear();
   return library;
 }

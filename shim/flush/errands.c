@@ -121,7 +121,7 @@ static bool advance(enum duty duty, const struct errand *errand, struct receipt 
   if (receipt->state == RECEIPT_STARTED) {
     outcome->progressed |= helper->progressed;
     helper->receipt = NULL;
-    helper->wary_until = now + WARY_FOR;
+    if (duty != DUTY_NVML) helper->wary_until = now + WARY_FOR; /* it is slow at its best */
   }
   return true;
 }

@@ -65,17 +65,24 @@ static bool find_function(const char *name, const char *old_name, void *function
   return address != NULL;
 }
 
-/* On a helper, one at a time: the asker may have a dlerror pending, or be awaited by a constructor
- * that holds the loader's lock. */
+void python_find(void) {
+  static atomic_flag claimed = ATOMIC_FLAG_INIT;
+  struct python functions;
+#define X(name, old_name, result, parameters)                                                      \
+  if (found || !find_function(#name, old_name, &functions.name)) return;
+  PYTHON_FUNCTIONS(X)
+#undef X
+  if (atomic_flag_test_and_set(&claimed)) return;
+  py = functions;
+  found = true;
+}
+
+/* On a helper: the asker may have a dlerror pending, or be awaited by a constructor that holds the
+ * loader's lock. */
 static unsigned find_functions(enum duty duty, const struct errand *errand) {
   (void)duty;
   (void)errand;
-  if (found) return 0;
-#define X(name, old_name, result, parameters)                                                      \
-  if (!find_function(#name, old_name, &py.name)) return 0;
-  PYTHON_FUNCTIONS(X)
-#undef X
-  found = true;
+  python_find();
   return 0;
 }
 

@@ -16,6 +16,10 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+/* Looks the interpreter up, which takes the loader's lock and may leave a dlerror. Call it when the
+ * library starts: later, a helper does it, and cannot while a constructor is asking. */
+void python_find(void);
+
 enum gil {
   GIL_ABSENT,   /* no interpreter, or one that is starting or finalising */
   GIL_NOT_HELD, /* by this thread */

@@ -8,6 +8,7 @@ guests = [
   shared_library('chain-a', 'guests/chain.c', kwargs: guest_settings),
   shared_library('chain-b', 'guests/chain.c', kwargs: guest_settings),
   shared_library('plugin', 'guests/plugin.c', dependencies: sim_dep),
+  shared_library('eager', 'guests/eager.c', dependencies: sim_dep),
   framework_runtime,
   flush_relays['cudart'],
 ]

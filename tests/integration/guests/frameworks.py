@@ -3,6 +3,7 @@
 The library reads its options at the first use of CUDA, so a scene can still set them.
 """
 
+import ctypes
 import os
 import subprocess
 import sys
@@ -86,6 +87,11 @@ def flush_is_advised_when_off():
 def an_allocator_without_a_retry_gets_every_step():
     os.environ.update(GPUSHIM_SPILL="4G", PYTORCH_NO_CUDA_MEMORY_CACHING="1")
     assert fakes.torch().ask(17 * GIB)
+
+
+def a_constructor_is_rescued():
+    fakes.torch().keep(15 * GIB)
+    assert ctypes.c_int.in_dll(ctypes.CDLL("libeager.so"), "eager_result").value == 0
 
 
 def a_run_of_pages_is_retried_as_a_whole():
