@@ -44,8 +44,8 @@ static void tick(struct device *device, bool publishing) {
 static void finish(bool with_counters) {
   explain_finish();
   if (with_counters) {
-    for (struct device *device = devices(); device; device = device->next) device_publish(device);
     stats_write(STATS_EXIT);
+    for (struct device *device = devices(); device; device = device->next) device_publish(device);
   }
   neighbours_finish();
   trace_close();
@@ -61,7 +61,7 @@ static void *tick_until_exit(void *unused) {
     if (publishing) published = clock_now();
     for (struct device *device = devices(); device; device = device->next) tick(device, publishing);
     ticking = false;
-    trace_flush(); /* may wait for a slow reader, but needs neither the driver nor the pool */
+    trace_tick();
   }
   ticking = false;
   if (thread_must_finish) finish(true);

@@ -6,6 +6,7 @@
 #include "shim/observe/nvml.h"
 #include "shim/observe/trace_file.h"
 #include "shim/options.h"
+#include "shim/thread.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -26,6 +27,7 @@ static struct {
 static struct {
   pthread_mutex_t lock;
   bool was_opened;
+  atomic_bool has_thread;
   struct trace_record *buffers; /* both */
   struct trace_record *records;
 } writer = {.lock = PTHREAD_MUTEX_INITIALIZER};
@@ -62,6 +64,15 @@ void trace_flush(void) {
   struct guard guard = guard_begin(&writer.lock);
   write_queue();
   guard_end(guard);
+}
+
+void trace_tick(void) {
+  if (!writer.has_thread) trace_flush();
+}
+
+static void *flush_until_closed(void *unused) {
+  for (; trace_enabled(); clock_sleep(CLOCK_SECOND / 10)) trace_flush();
+  return unused;
 }
 
 /* Returns `count` records with the queue locked, or null if tracing has ended. */
@@ -218,6 +229,8 @@ void trace_open(void) {
   if (opened) atomic_store(&trace_is_on, true);
   guard_end(guard);
   if (!opened) return;
+  writer.has_thread =
+      trace_file_has_reader() && thread_start("gpushim-trace", flush_until_closed, NULL);
   char name[64];
   (void)snprintf(name, sizeof name, "%s", program_invocation_short_name);
   name_track("process_name", -1, name);
@@ -239,7 +252,7 @@ void trace_after_fork(void) {
   pthread_mutex_init(&writer.lock, NULL);
   queue.count = 0;
   memset(queue.last_sample, 0, sizeof queue.last_sample);
-  writer.was_opened = false;
+  writer.was_opened = writer.has_thread = false;
   trace_file_after_fork();
   errno = saved_errno;
 }

@@ -54,6 +54,9 @@ void trace_failure(int device, const char *function, uint64_t bytes, uint8_t lib
 /* Makes no system call when nothing is queued. */
 void trace_flush(void);
 
+/* Flushes, unless that could wait for a reader. Such a trace has a thread of its own. */
+void trace_tick(void);
+
 void trace_close(void);
 
 /* In the child: leaves the parent's file alone. Tracing is off until the child's trace_open. */

@@ -189,6 +189,8 @@ bool trace_file_open(void) {
   return true;
 }
 
+bool trace_file_has_reader(void) { return !S_ISREG(output.file.st_mode); }
+
 void trace_file_close(void) { finish("exit"); }
 
 void trace_file_after_fork(void) {

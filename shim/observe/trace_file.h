@@ -30,6 +30,8 @@ static inline size_t records_for_text(size_t bytes) {
 }
 
 bool trace_file_open(void);
+/* Whether it is a pipe, a socket or a device. */
+bool trace_file_has_reader(void);
 bool trace_file_write(const struct trace_record *records, size_t count);
 void trace_file_close(void);
 void trace_file_after_fork(void);

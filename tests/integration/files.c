@@ -3,7 +3,9 @@
 #include "tests/integration/harness/peer.h"
 #include "tests/integration/harness/text.h"
 
+#include <fcntl.h>
 #include <pthread.h>
+#include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -181,4 +183,25 @@ CASE(a_bad_path_or_a_full_disk_gives_one_warning, POOL, .says = "going on withou
 CASE(a_process_without_cuda_writes_nothing, POOL, .env = {BOTH_FILES}) {
   output_of(0, "true");
   EQUAL(files_like("*"), 0);
+}
+
+static atomic_bool may_hurry;
+
+/* Too slowly to get through the burst within a case's patience. */
+static void *read_slowly(void *descriptor) {
+  for (char page[4096]; read(*(int *)descriptor, page, sizeof page) > 0;)
+    if (!may_hurry) sleep_ms(100);
+  return NULL;
+}
+
+CASE(a_slow_reader_of_the_trace_keeps_no_memory_idle, POOL,
+     .env = {"GPUSHIM_TRACE=/dev/fd/99", "GPUSHIM_IDLE=500ms"}) {
+  static int ends[2];
+  pthread_t reader;
+  EXPECT(pipe2(ends, O_CLOEXEC) == 0 && dup2(ends[1], 99) == 99);
+  EXPECT(pthread_create(&reader, NULL, read_slowly, ends) == 0 && pthread_detach(reader) == 0);
+  start();
+  for (int i = 0; i < 3000; i++) OK(cuMemFree(allocate(4 * MIB)));
+  EVENTUALLY(taken_from(0) == 0);
+  may_hurry = true;
 }
