@@ -252,7 +252,8 @@ void trace_after_fork(void) {
   pthread_mutex_init(&writer.lock, NULL);
   queue.count = 0;
   memset(queue.last_sample, 0, sizeof queue.last_sample);
-  writer.was_opened = writer.has_thread = false;
+  writer.has_thread = false;
+  writer.was_opened = false;
   trace_file_after_fork();
   errno = saved_errno;
 }
