@@ -51,7 +51,9 @@ static bool add_span(struct loan *loan, struct span span) {
   return true;
 }
 
-/* Orders the borrower behind every other stream's fence on the spans. */
+/* Orders the borrower behind every other stream's fence on the spans. If that fails, as when the
+ * other's context is just ending, the error is not the borrower's: there is only nothing to lend.
+ */
 static int await_spans(const struct loan *loan) {
   for (const struct span *span = loan->spans; span < loan->spans + loan->count; span++) {
     const struct range *range = ranges_find(&loan->arena->ranges, span->address);
@@ -67,7 +69,7 @@ static int await_spans(const struct loan *loan) {
           fences_await(&owner->backlog.fences, owner->wanted, loan->lane->backlog.fences.queue);
     owner->wanted = 0;
   }
-  return status;
+  return status == STATUS_OK ? STATUS_OK : STATUS_FULL;
 }
 
 /* A ticket of the borrower that covers every fence on the spans. */

@@ -56,16 +56,22 @@ void pool_collect(struct pool *pool) {
   arena_collect(&pool->arena);
 }
 
-static uint64_t release_pages(struct pool *pool, uint64_t bytes, uint32_t age) {
+static uint64_t release_in_batches(struct pool *pool, uint64_t bytes, uint32_t age, bool needed) {
   uint64_t released = 0;
-  for (uint64_t batch = 1; batch && released < bytes && !pool->stopping; released += batch)
+  for (uint64_t batch = 1; batch && released < bytes && (needed || !pool->stopping);
+       released += batch)
     batch = arena_release(&pool->arena, bytes - released, age);
   return released;
 }
 
+/* For memory that no request is waiting for. */
+static uint64_t release_pages(struct pool *pool, uint64_t bytes, uint32_t age) {
+  return release_in_batches(pool, bytes, age, false);
+}
+
 uint64_t pool_release(struct pool *pool, uint64_t bytes) {
   uint64_t released = cache_release(&pool->cache, bytes, 0);
-  return released + release_pages(pool, minus(bytes, released), 0);
+  return released + release_in_batches(pool, minus(bytes, released), 0, true);
 }
 
 /* An upper bound: spare pages may be pending, and idle ranges may share a page with a block. */

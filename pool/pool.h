@@ -23,7 +23,7 @@ struct pool {
   struct cache cache;
   struct ledger ledger;
   gauge retired_at_tick; /* the cache's figure */
-  _Atomic bool stopping; /* the process is exiting: cut long releases short */
+  _Atomic bool stopping; /* the process is exiting: only pool_release still gives pages back */
 };
 
 void pool_init(struct pool *pool, const struct backend *backend, void *device,

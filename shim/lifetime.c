@@ -26,7 +26,8 @@
 static atomic_bool has_thread, has_exit_handler, exiting, ticking, thread_must_finish;
 
 static void make_room(struct device *device) {
-  (void)pool_release(&device->pool, UINT64_MAX);
+  (void)cache_release(&device->pool.cache, UINT64_MAX, 0);
+  (void)pool_trim_arena(&device->pool, 0);
   CUstreamCaptureMode mode = capture_relax();
   memory_pools_trim(device);
   capture_restore(mode);
@@ -74,11 +75,6 @@ static void await_clear(const atomic_bool *flag, uint64_t patience) {
     clock_sleep(100 * MICROSECOND);
 }
 
-static void cut_releases_short(bool stopping) {
-  for (struct device *device = devices(); device; device = device->next)
-    device->pool.stopping = stopping;
-}
-
 /* Registered after the driver has started, so it runs while the driver still works. */
 static void at_exit(void) {
   if (!shim_is_active()) return;
@@ -86,7 +82,8 @@ static void at_exit(void) {
   bool interrupted = stack_has_reentered();
   thread_must_finish = interrupted && has_thread;
   exiting = true;
-  cut_releases_short(true);
+  for (struct device *device = devices(); device; device = device->next)
+    device->pool.stopping = true;
   if (interrupted) {
     await_clear(&thread_must_finish, HANDOVER_PATIENCE);
   } else {
@@ -95,8 +92,6 @@ static void at_exit(void) {
     /* A tick that is stuck may hold the locks that the counters need. */
     finish(!ticking);
   }
-  /* The handlers that run after this one may still allocate. */
-  if (!ticking) cut_releases_short(false);
 }
 
 /* CUDA does not work in the child of a process that has used it, so the child only forwards, and

@@ -307,3 +307,13 @@ CASE(a_drain_is_no_cancellation_point, PRELOADED, .says = "rescued") {
   in_thread(allocate_while_cancelled, &block);
   EXPECT(block != 0);
 }
+
+CASE(an_error_about_the_lenders_fence_is_not_the_borrowers, POOLING, .says = "rescued") {
+  start();
+  CUstream borrower = new_stream();
+  crowd_with_pending_frees(new_stream());
+  sim_fail("cuStreamWaitEvent", 1, true, CUDA_ERROR_CONTEXT_IS_DESTROYED);
+  use(allocate_on(REQUEST, borrower), REQUEST, borrower);
+  AT_LEAST(sim_failures(), 1);
+  OK(cuCtxSynchronize());
+}
