@@ -7,7 +7,7 @@
 #define WAIT_PAUSE (5 * MILLISECOND)
 
 /* With other threads freeing all the time, there is always a reason for one more attempt. */
-enum { RETRIES_ENOUGH = 64 };
+enum { RETRIES_ENOUGH = 64, LOOKS_ENOUGH = 16 };
 
 enum phase { PHASE_OWN, PHASE_FLUSHED, PHASE_WAIT, PHASE_SPILL, PHASE_LAST, PHASE_OVER };
 
@@ -101,18 +101,31 @@ static bool has_had_enough(struct ladder *ladder) {
   return ++ladder->retries > RETRIES_ENOUGH && pool_retired(ladder->pool) >= ladder->drain_goal;
 }
 
+static uint64_t traffic(const struct pool *pool) {
+  return gauge_read(&pool->budget.taken) + pool_progress(pool);
+}
+
+/* The figures are read one by one, and miss what other threads take and free meanwhile. A plain
+ * block that became idle after the release shows in no sum of progress either. */
+static bool may_have_missed_some(const struct pool *pool, uint64_t traffic_before) {
+  return traffic(pool) != traffic_before || gauge_read(&pool->cache.idle);
+}
+
 /* Takes fences as they retire, until there is something new to try with. */
 static bool drain(struct ladder *ladder) {
   struct pool *pool = ladder->pool;
+  unsigned looks = 0;
   for (uint64_t last = now(ladder);;) {
     pool_collect(pool);
     (void)pool_release(pool, shortfall(ladder));
+    uint64_t traffic_before = traffic(pool);
     struct totals totals = pool_totals(pool);
     bool moved = pool_progress(pool) != ladder->progress;
     /* What the driver's pools have got back is room only after a trim. */
     if (moved) pool->budget.backend->trim(pool->budget.device);
     bool waiting = totals.forwarded || (totals.pending && recoverable(ladder, &totals));
     if (!(moved || waiting) || !could_fit(ladder, &totals)) {
+      if (may_have_missed_some(pool, traffic_before) && ++looks < LOOKS_ENOUGH) continue;
       pass_over(ladder, STEP_DRAIN, FATE_SKIPPED);
       return false;
     }
@@ -193,8 +206,9 @@ static void flush(struct ladder *ladder) {
 /* Other processes cannot help if this one's own blocks, or its limit, leave no room. */
 static bool neighbours_could_help(struct ladder *ladder) {
   const struct budget *budget = &ladder->pool->budget;
+  uint64_t held = gauge_read(&budget->held); /* read twice, since other threads may be at work */
   struct totals totals = pool_totals(ladder->pool);
-  uint64_t own = minus(gauge_read(&budget->held), totals.reclaimable);
+  uint64_t own = minus(lesser(held, gauge_read(&budget->held)), totals.reclaimable);
   return plus(own, ladder->request.bytes) <= capacity(ladder);
 }
 

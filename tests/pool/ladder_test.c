@@ -224,3 +224,47 @@ RIG_TEST(ladder, drains_for_the_whole_host_page_that_a_pending_block_pins) {
   cr_assert_eq(rig->model.spilled, 16 * MIB);
   (void)get(1, 64 * MIB);
 }
+
+/* Stands for a thread that gets its turn just as the ladder asks for the card's room. */
+static struct {
+  uint64_t block;
+  int readings_left;
+} rival;
+
+static bool room_after_rival(void *device, uint64_t *bytes) {
+  if (--rival.readings_left == 0) {
+    put(NO_STREAM, rival.block);
+    put(NO_STREAM, get(NO_STREAM, 100 * MIB));
+  }
+  return model_backend.room(device, bytes);
+}
+
+/* The request fits at every moment, so the last attempt must find room. True if the rival ran. */
+static bool climb_with_rival_at(int reading) {
+  const uint64_t wanted = 150 * MIB;
+  struct backend backend = model_backend;
+  backend.room = room_after_rival;
+  rival.block = get(NO_STREAM, 60 * MIB);
+  rig->model.foreign = CARD - 260 * MIB;
+  struct ladder ladder;
+  ladder_start(&ladder, &rig->pool, (struct request){.bytes = wanted, .counted = true});
+  rival.readings_left = reading;
+  for (int attempt = 0; ladder.effort != EFFORT_LAST; attempt++) {
+    if (attempt < 4) leave_idle(0, 1, MIB); /* a reason to go on */
+    rig->pool.budget.backend = &backend;
+    cr_assert(ladder_next(&ladder));
+    rig->pool.budget.backend = &model_backend;
+  }
+  cr_assert_geq(model_room(&rig->model), wanted, "with the rival at reading %d", reading);
+  rig->model.foreign = 0;
+  return rival.readings_left <= 0;
+}
+
+Test(ladder, misses_nothing_that_another_thread_frees_between_two_readings) {
+  int reading = 0;
+  for (bool ran = true; ran; finish()) {
+    start();
+    ran = climb_with_rival_at(++reading);
+  }
+  cr_assert_gt(reading, 3);
+}
