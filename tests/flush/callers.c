@@ -1,8 +1,9 @@
-/* Attribution at its limits: the budget for stack walks. The
- * program is linked to a relay that has the CUDA runtime's name. */
+/* Attribution at its limits: the budget for stack walks. The program is linked to a relay that has
+ * the CUDA runtime's name. */
 #include "tests/flush/hooks.h"
 #include "tests/flush/require.h"
 
+#include <errno.h>
 #include <pthread.h>
 #include <string.h>
 
@@ -23,7 +24,10 @@ static void *call_from_a_thread(void *unused) {
 
 int main(void) {
   hook_configure(0, 0, true);
+  errno = EDOM;
+  REQUIRE(named(relay(to_library, 0), "callers") && named(hook_library(NULL, 0), "callers"));
   REQUIRE(!relay(to_allocate, 1) && strcmp(hook_last_asker()->library, "callers") == 0);
+  REQUIRE(errno == EDOM);
   pthread_t thread;
   REQUIRE(pthread_create(&thread, NULL, call_from_a_thread, NULL) == 0);
   pthread_join(thread, NULL);
