@@ -1,6 +1,7 @@
 #include "cli/text.h"
 
 #include "cli/commands.h"
+
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>

@@ -1,8 +1,7 @@
 #include "shim/observe/process.h"
 
-#include "shim/hash.h"
-
 #include "shim/clock.h"
+#include "shim/hash.h"
 
 #include <fcntl.h>
 #include <inttypes.h>

@@ -25,18 +25,28 @@ while info := signal.sigtimedwait(wanted, {DEADLINE}):
 """
 
 
-def state(pid):
+def stat_fields(pid):
+    """Those after the command's name, or none if the process is gone."""
     try:
-        return Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2][0]
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2].split()
     except (FileNotFoundError, ProcessLookupError):
-        return "Z"
+        return []
+
+
+def state(pid):
+    fields = stat_fields(pid)
+    return fields[0] if fields else "Z"
 
 
 def parent(pid):
-    try:
-        return int(Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2].split()[1])
-    except (FileNotFoundError, ProcessLookupError):
-        return None
+    fields = stat_fields(pid)
+    return int(fields[1]) if fields else None
+
+
+def wait_until(condition):
+    until = time.monotonic() + DEADLINE
+    while not condition() and time.monotonic() < until:
+        time.sleep(0.01)
 
 
 class Flags(CommandTest):
@@ -127,9 +137,7 @@ class Signals(CommandTest):
             self.expect(signal.SIGUSR1)
 
     def await_state(self, pid, states):
-        until = time.monotonic() + DEADLINE
-        while state(pid) not in states and time.monotonic() < until:
-            time.sleep(0.01)
+        wait_until(lambda: state(pid) in states)
         self.assertIn(state(pid), states)
 
     def test_signals_to_the_process_are_passed_on(self):
@@ -174,22 +182,20 @@ class Signals(CommandTest):
         self.assertEqual(self.run_.communicate(timeout=DEADLINE / 2)[0], "")
         self.await_state(self.child, "Z")
 
-    def witness(self):
+    def signal_witness(self, number, resulting_state):
         pids = (int(path.name) for path in Path("/proc").glob("[0-9]*"))
-        return next(pid for pid in pids if pid != self.child and parent(pid) == self.run_.pid)
+        witness = next(pid for pid in pids if pid != self.child and parent(pid) == self.run_.pid)
+        os.kill(witness, number)
+        self.await_state(witness, resulting_state)
 
     def test_signals_pass_after_a_stop_that_only_the_witness_stays_in(self):
         self.start_counting()
-        witness = self.witness()
-        os.kill(witness, signal.SIGSTOP)
-        self.await_state(witness, "T")
+        self.signal_witness(signal.SIGSTOP, "T")
         self.expect_no_repeat()
 
     def test_signals_pass_without_the_witness(self):
         self.start_counting()
-        witness = self.witness()
-        os.kill(witness, signal.SIGKILL)
-        self.await_state(witness, "Z")
+        self.signal_witness(signal.SIGKILL, "Z")
         self.expect_no_repeat()
 
     def test_orphans_are_reaped_as_by_the_first_process_of_a_container(self):
@@ -206,9 +212,7 @@ class Signals(CommandTest):
         self.assertEqual(list(map(parent, orphans)), [run.pid] * 3)
         for orphan in orphans:
             os.kill(orphan, signal.SIGKILL)
-        until = time.monotonic() + DEADLINE
-        while any(map(parent, orphans)) and time.monotonic() < until:
-            time.sleep(0.01)
+        wait_until(lambda: not any(map(parent, orphans)))
         self.assertEqual(list(map(parent, orphans)), [None] * 3)
         run.communicate("\n", timeout=DEADLINE)
         self.assertEqual(run.returncode, 42)

@@ -189,7 +189,7 @@ void *joined_by_a_constructor(void *unused) { return fail_to_allocate(unused); }
 /* Looking for Python takes the loader's lock. */
 static void the_loader_is_left_alone(void) {
   REQUIRE(gpushim_add_reclaim_callback(count, NULL));
-  REQUIRE(!allocate(1)); /* loads the unwinder */
+  REQUIRE(!allocate(1));
   REQUIRE(!dlopen("libmissing.so", RTLD_NOW) && !allocate(1) && dlerror());
   REQUIRE(dlopen(getenv("TEST_JOINER"), RTLD_NOW) && calls == 3);
 }

@@ -100,15 +100,13 @@ static void *run_out(void *context) {
 }
 
 CASE(a_failure_is_reported_from_a_small_stack, POOL, .env = {BOTH_FILES, "GPUSHIM_LOG_FILE=log"}) {
-  CUcontext context = NULL;
   pthread_attr_t small;
   pthread_t thread;
   EQUAL(pthread_attr_init(&small), 0);
   if (is_sanitized() || pthread_attr_setstacksize(&small, 32 * KIB) != 0)
     skip("no stack is that small here");
-  start();
+  CUcontext context = start();
   allocate(10 * GIB);
-  OK(cuCtxGetCurrent(&context));
   EXPECT(pthread_create(&thread, &small, run_out, context) == 0 && pthread_join(thread, NULL) == 0);
   HOLDS(contents_of("log"), "out of memory");
   HOLDS(contents_of("stats.json"), "\"out_of_memory\"");
