@@ -26,7 +26,7 @@ endif
 gpushim_command = executable('gpushim',
   'child.c', 'doctor.c', 'findings.c', 'installation.c', 'main.c', 'preload.c', 'probes.c',
   'report.c', 'run.c', 'scratch.c', 'settings.c', 'status.c', 'summary.c', 'text.c', 'witness.c',
-  shim_base, neighbours_sources, json_sources, nvml_sources,
+  shim_base, neighbours_sources,
   c_args: layout,
   include_directories: root_include,
   dependencies: [cuda_headers, threads, libdl],

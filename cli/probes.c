@@ -1,9 +1,9 @@
 #include "cli/probes.h"
 
 #include "cli/findings.h"
-#include "shim/entry_points.h"
-#include "shim/observe/nvml.h"
-#include "shim/sizes.h"
+#include "shim/base/nvml.h"
+#include "shim/base/sizes.h"
+#include "shim/driver/entry_points.h"
 
 #include <cuda.h>
 #include <dlfcn.h>

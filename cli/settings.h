@@ -1,7 +1,7 @@
 /* The library's options as the command sees them: as flags, and in the environment. */
 #pragma once
 
-#include "shim/options.h"
+#include "shim/options/options.h"
 
 #define OPTION_PREFIX "GPUSHIM_"
 

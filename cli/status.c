@@ -2,10 +2,10 @@
 #include "cli/commands.h"
 #include "cli/settings.h"
 #include "cli/text.h"
+#include "shim/base/json.h"
+#include "shim/base/nvml.h"
+#include "shim/base/sizes.h"
 #include "shim/neighbours/neighbours.h"
-#include "shim/observe/json.h"
-#include "shim/observe/nvml.h"
-#include "shim/sizes.h"
 
 #include <stdio.h>
 #include <stdlib.h>

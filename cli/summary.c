@@ -1,8 +1,8 @@
 #include "cli/summary.h"
 
 #include "cli/text.h"
+#include "shim/base/sizes.h"
 #include "shim/neighbours/folder.h"
-#include "shim/sizes.h"
 
 #include <inttypes.h>
 #include <stdio.h>

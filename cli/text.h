@@ -1,7 +1,7 @@
 /* Text for the terminal. Unlike the library, the command ends when it runs out of memory. */
 #pragma once
 
-#include "shim/log.h"
+#include "shim/base/log.h"
 
 #include <stdbool.h>
 #include <stdint.h>

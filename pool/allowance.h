@@ -5,8 +5,8 @@
  */
 #pragma once
 
+#include "pool/base/lock.h"
 #include "pool/budget.h"
-#include "pool/lock.h"
 
 struct allowance {
   struct budget *budget;

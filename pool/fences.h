@@ -6,7 +6,7 @@
 #pragma once
 
 #include "pool/backend.h"
-#include "pool/lock.h"
+#include "pool/base/lock.h"
 #include "pool/units.h"
 
 #include <stddef.h>

@@ -3,11 +3,11 @@
  * Each entry has a kind and a key, and goes when its last reference does. Thread-safe. */
 #pragma once
 
+#include "pool/base/hash_table.h"
+#include "pool/base/lock.h"
+#include "pool/base/slab.h"
 #include "pool/block.h"
 #include "pool/budget.h"
-#include "pool/index.h"
-#include "pool/lock.h"
-#include "pool/stock.h"
 
 enum holding_kind {
   HOLDING_BLOCK,   /* keyed by address */

@@ -1,3 +1,6 @@
-pool_sources = files('allowance.c', 'arena.c', 'arena_release.c', 'bins.c', 'borrow.c', 'budget.c',
-  'cache.c', 'cache_release.c', 'fences.c', 'homes.c', 'index.c', 'ladder.c', 'lanes.c', 'ledger.c',
-  'pages.c', 'place.c', 'pool.c', 'ranges.c', 'shelf.c', 'stock.c', 'tenants.c')
+pool_sources = files('allowance.c', 'budget.c', 'fences.c', 'ladder.c', 'ledger.c', 'pool.c',
+  'arena/accounts.c', 'arena/arena.c', 'arena/borrow.c', 'arena/lanes.c', 'arena/place.c',
+  'arena/quick_list.c', 'arena/ranges.c', 'arena/release.c',
+  'base/bins.c', 'base/hash_table.c', 'base/slab.c',
+  'cache/cache.c', 'cache/contexts.c', 'cache/release.c',
+  'pages/pages.c')

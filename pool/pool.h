@@ -3,8 +3,8 @@
 #pragma once
 
 #include "pool/allowance.h"
-#include "pool/arena.h"
-#include "pool/cache.h"
+#include "pool/arena/arena.h"
+#include "pool/cache/cache.h"
 #include "pool/ledger.h"
 
 struct pool_settings {

@@ -1,18 +1,19 @@
 #include "shim/lifetime.h"
 
-#include "shim/callers.h"
-#include "shim/capture.h"
-#include "shim/clock.h"
-#include "shim/context.h"
-#include "shim/flush/flush.h"
-#include "shim/flush/objects.h"
-#include "shim/memory_pool.h"
+#include "shim/base/clock.h"
+#include "shim/base/thread.h"
+#include "shim/cuda/capture.h"
+#include "shim/cuda/context.h"
+#include "shim/cuda/mempool.h"
+#include "shim/explain/explain.h"
+#include "shim/frameworks/callers.h"
+#include "shim/frameworks/objects.h"
 #include "shim/neighbours/neighbours.h"
-#include "shim/observe/explain.h"
 #include "shim/observe/stats.h"
 #include "shim/observe/trace.h"
-#include "shim/options.h"
-#include "shim/thread.h"
+#include "shim/options/options.h"
+#include "shim/rescue/flush.h"
+#include "shim/start.h"
 
 #include <stdlib.h>
 
@@ -77,7 +78,7 @@ static void await_clear(const atomic_bool *flag, uint64_t patience) {
 
 /* Registered after the driver has started, so it runs while the driver still works. */
 static void at_exit(void) {
-  if (!shim_is_active()) return;
+  if (shim_state != SHIM_ACTIVE) return;
   /* A signal handler that calls exit may have interrupted this thread while it held any lock. */
   bool interrupted = stack_has_reentered();
   thread_must_finish = interrupted && has_thread;
@@ -92,37 +93,6 @@ static void at_exit(void) {
     /* A tick that is stuck may hold the locks that the counters need. */
     finish(!ticking);
   }
-}
-
-/* CUDA does not work in the child of a process that has used it, so the child only forwards, and
- * never touches a lock that another thread held at the fork. */
-static void in_child(void) {
-  if (devices_after_fork()) shim_state = SHIM_PASSIVE;
-  driver_after_fork();
-  contexts_reset_primary_locks();
-  callers_after_fork();
-  flush_after_fork();
-  neighbours_after_fork();
-  explain_after_fork();
-  stats_after_fork();
-  trace_after_fork();
-}
-
-static bool watches_forks;
-
-static void watch_forks(void) { watches_forks = pthread_atfork(NULL, NULL, in_child) == 0; }
-
-void lifetime_prepare(void) {
-  static pthread_once_t once = PTHREAD_ONCE_INIT;
-  pthread_once(&once, watch_forks);
-}
-
-bool lifetime_begin(void) {
-  if (!watches_forks) return false;
-  contexts_reset_primary_locks();
-  neighbours_note_cuda();
-  stats_open();
-  return true;
 }
 
 void lifetime_watch(void) {

@@ -1,11 +1,11 @@
 /* Blocks are handed out here. A call that the driver would reject goes to the driver unchanged. */
-#include "shim/backend.h"
-#include "shim/capture.h"
-#include "shim/flush/api.h"
-#include "shim/holdings.h"
-#include "shim/outcome.h"
-#include "shim/rescue.h"
-#include "shim/stream.h"
+#include "shim/cuda/backend.h"
+#include "shim/cuda/capture.h"
+#include "shim/cuda/stream.h"
+#include "shim/hooks/forward.h"
+#include "shim/hooks/hook.h"
+#include "shim/rescue/outcome.h"
+#include "shim/rescue/rescue.h"
 
 enum { POISON = 0xff };
 

@@ -1,6 +1,7 @@
 /* Arrays. The driver does not say what one takes, so it is counted as its elements, unpadded. */
-#include "shim/context.h"
-#include "shim/holdings.h"
+#include "shim/cuda/context.h"
+#include "shim/hooks/forward.h"
+#include "shim/hooks/hook.h"
 
 static uint64_t element_bits(CUarray_format format, unsigned channels) {
   enum { BLOCK_FIRST = 0x91, BLOCK_LAST = 0x9e, NORMALISED_FIRST = 0xc0, NORMALISED_LAST = 0xcb };

@@ -1,6 +1,7 @@
 /* Calls in which the driver takes device memory for itself, and cannot take it from us. With lazy
  * loading, any call that needs a kernel may load its code. */
-#include "shim/rescue.h"
+#include "shim/hooks/hook.h"
+#include "shim/rescue/rescue.h"
 
 CUresult hook_cuCtxSetLimit(CUlimit limit, size_t value) {
   RETURN_WITH_RESCUE(cuCtxSetLimit, IN_CONTEXT, limit, value);

@@ -1,6 +1,7 @@
 /* Created contexts come and go here. One takes hundreds of MiB, and takes its blocks along. */
-#include "shim/context.h"
-#include "shim/rescue.h"
+#include "shim/cuda/context.h"
+#include "shim/hooks/hook.h"
+#include "shim/rescue/rescue.h"
 
 static CUresult note_created(CUresult result, const CUcontext *handle) {
   if (result == CUDA_SUCCESS && shim_is_active()) context_note_created(*handle);

@@ -1,10 +1,10 @@
 /* Blocks come back here. Either call takes a block of either store, or one of the driver's. */
-#include "shim/backend.h"
-#include "shim/capture.h"
-#include "shim/flush/api.h"
-#include "shim/flush/flush.h"
-#include "shim/holdings.h"
-#include "shim/stream.h"
+#include "shim/cuda/backend.h"
+#include "shim/cuda/capture.h"
+#include "shim/cuda/stream.h"
+#include "shim/hooks/forward.h"
+#include "shim/hooks/hook.h"
+#include "shim/rescue/flush.h"
 
 /* The driver does not know the arena's blocks. To learn which error it has for a call, apart from
  * the address, it is given one at which no block can start. */

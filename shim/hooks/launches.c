@@ -1,7 +1,8 @@
 /* A launch can run out of memory, for its stack or its code. It may also never end, so the fences
  * of earlier frees go ahead of it. */
-#include "shim/rescue.h"
-#include "shim/stream.h"
+#include "shim/cuda/stream.h"
+#include "shim/hooks/hook.h"
+#include "shim/rescue/rescue.h"
 
 CUresult hook_cuLaunchKernel(CUfunction function, unsigned grid_x, unsigned grid_y, unsigned grid_z,
                              unsigned block_x, unsigned block_y, unsigned block_z,

@@ -1,8 +1,9 @@
 /* Pages that the program creates and maps by hand. They count until both released and unmapped. */
-#include "shim/context.h"
-#include "shim/flush/flush.h"
-#include "shim/holdings.h"
-#include "shim/rescue.h"
+#include "shim/cuda/context.h"
+#include "shim/hooks/forward.h"
+#include "shim/hooks/hook.h"
+#include "shim/rescue/flush.h"
+#include "shim/rescue/rescue.h"
 
 struct pages_call {
   CUmemGenericAllocationHandle *handle;

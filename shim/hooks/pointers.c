@@ -1,5 +1,6 @@
 /* Queries about a pointer describe the program's block, not our pages or our rounding. */
-#include "shim/memory_pool.h"
+#include "shim/cuda/mempool.h"
+#include "shim/hooks/hook.h"
 
 #include <string.h>
 

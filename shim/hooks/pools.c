@@ -1,5 +1,6 @@
 /* The program's memory pools. The driver answers first, and the arena's share is added. */
-#include "shim/memory_pool.h"
+#include "shim/cuda/mempool.h"
+#include "shim/hooks/hook.h"
 
 #include <string.h>
 

@@ -1,10 +1,15 @@
 /* References to a device's primary context come and go here; a green context is one too. Each
  * change is made under the device's lock, or it could hide from another that the context ended. */
-#include "shim/context.h"
-#include "shim/rescue.h"
+#include "shim/cuda/context.h"
+#include "shim/hooks/hook.h"
+#include "shim/rescue/rescue.h"
+
+static pthread_mutex_t *lock_primary(CUdevice ordinal) {
+  return shim_is_active() ? context_lock_primary(ordinal) : NULL;
+}
 
 static CUresult retain(CUcontext *handle, CUdevice ordinal) {
-  pthread_mutex_t *held = context_lock_primary(ordinal);
+  pthread_mutex_t *held = lock_primary(ordinal);
   CUresult result = driver()->cuDevicePrimaryCtxRetain(handle, ordinal);
   if (held) unlock(held);
   return result;
@@ -15,7 +20,7 @@ CUresult hook_cuDevicePrimaryCtxRetain(CUcontext *handle, CUdevice ordinal) {
 }
 
 static CUresult create_green(void *handle, void *resources, CUdevice ordinal, unsigned flags) {
-  pthread_mutex_t *held = context_lock_primary(ordinal);
+  pthread_mutex_t *held = lock_primary(ordinal);
   CUresult result = driver()->cuGreenCtxCreate(handle, resources, ordinal, flags);
   if (held) unlock(held);
   return result;
@@ -33,7 +38,7 @@ static bool primary_is_gone(CUdevice ordinal) {
 }
 
 static CUresult end_primary(CUresult (*call)(CUdevice), CUdevice ordinal, bool resets) {
-  pthread_mutex_t *held = context_lock_primary(ordinal);
+  pthread_mutex_t *held = lock_primary(ordinal);
   if (!held) return call(ordinal);
   struct context *context = context_primary(ordinal);
   if (context) context_begin_teardown(context);
@@ -63,7 +68,7 @@ CUresult hook_cuDevicePrimaryCtxReset_v2(CUdevice ordinal) {
 /* True if the device's primary context exists, and we now have a reference to it. That we have no
  * record of it says nothing: another thread may be about to make one. */
 static bool pin_primary(CUdevice ordinal) {
-  pthread_mutex_t *held = context_lock_primary(ordinal);
+  pthread_mutex_t *held = lock_primary(ordinal);
   if (!held) return false;
   unsigned flags = 0;
   int active = 0;

@@ -1,6 +1,7 @@
 /* What a program sizes itself from: idle and pending bytes count as free, and a limit is the card.
  */
-#include "shim/context.h"
+#include "shim/cuda/context.h"
+#include "shim/hooks/hook.h"
 
 CUresult hook_cuMemGetInfo_v2(size_t *free_bytes, size_t *total) {
   struct context *context = shim_is_active() ? context_current(NULL) : NULL;

@@ -1,6 +1,7 @@
 /* The end of a stream, and the beginning and end of its captures. */
-#include "shim/capture.h"
-#include "shim/stream.h"
+#include "shim/cuda/capture.h"
+#include "shim/cuda/stream.h"
+#include "shim/hooks/hook.h"
 
 static CUresult destroy(CUresult (*call)(CUstream), CUstream stream) {
   if (!shim_is_active()) return call(stream);

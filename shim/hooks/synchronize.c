@@ -1,5 +1,6 @@
 /* The driver's pools give memory back when the program waits, and so does the arena. */
-#include "shim/device.h"
+#include "shim/cuda/device.h"
+#include "shim/hooks/hook.h"
 
 /* A bit for each device that may have something to give. Its fences are queued ahead of the wait.
  */

@@ -1,6 +1,7 @@
 /* Work that waits for something else, and so may never end. The fences of earlier frees go ahead of
  * it, or their memory could not be had until it does. */
-#include "shim/stream.h"
+#include "shim/cuda/stream.h"
+#include "shim/hooks/hook.h"
 
 /* The work waits for the host or the outside, so another stream would rather not queue behind it.
  */

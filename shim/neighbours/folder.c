@@ -1,8 +1,8 @@
 #include "shim/neighbours/folder.h"
 
-#include "shim/clock.h"
-#include "shim/paths.h"
-#include "shim/write.h"
+#include "shim/base/clock.h"
+#include "shim/base/paths.h"
+#include "shim/base/write.h"
 
 #include <dirent.h>
 #include <fcntl.h>

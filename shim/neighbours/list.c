@@ -1,5 +1,5 @@
 /* The records of the folder, joined into one entry for each process and card. */
-#include "shim/clock.h"
+#include "shim/base/clock.h"
 #include "shim/neighbours/neighbours.h"
 #include "shim/neighbours/self.h"
 

@@ -1,2 +1,2 @@
 neighbours_sources = files('folder.c', 'list.c', 'order.c', 'publish.c', 'record.c', 'self.c',
-  'turns.c', '../host_memory.c')
+  'turns.c')

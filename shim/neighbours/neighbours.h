@@ -8,7 +8,7 @@
  * The module's one lock is innermost: nothing but the log is called while it is held. */
 #pragma once
 
-#include "shim/counters.h"
+#include "shim/base/counters.h"
 
 #include <stdbool.h>
 #include <stddef.h>

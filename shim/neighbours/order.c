@@ -2,7 +2,9 @@
 
 #include "pool/units.h"
 
-static const struct party *end(const struct queue *queue) { return queue->parties + queue->count; }
+static const struct party *end(const struct parties *queue) {
+  return queue->parties + queue->count;
+}
 
 /* What a context takes, which no record counts. Too high a guess would fail a request that could
  * be served, and too low a guess only lets it wait to its deadline, so small cards get less. */
@@ -13,7 +15,7 @@ bool order_is_possible(uint64_t total, const struct party *waiter) {
 }
 
 /* An impossible request is about to fail by itself: nobody queues behind it or fails for it. */
-static bool is_queued(const struct queue *queue, const struct party *party) {
+static bool is_queued(const struct parties *queue, const struct party *party) {
   return party->is_waiting && order_is_possible(queue->total, party);
 }
 
@@ -23,7 +25,7 @@ static bool is_before(const struct party *a, const struct party *b) {
 }
 
 /* The turn that speaks for a process is its latest. Null if the process is not queued. */
-static const struct party *last_turn(const struct queue *queue, uint64_t process) {
+static const struct party *last_turn(const struct parties *queue, uint64_t process) {
   const struct party *last = NULL;
   for (const struct party *party = queue->parties; party < end(queue); party++)
     if (party->process == process && is_queued(queue, party) && (!last || is_before(last, party)))
@@ -34,7 +36,7 @@ static const struct party *last_turn(const struct queue *queue, uint64_t process
 /* The most that can become free while every waiter keeps what it has. Processes without gpushim
  * leave no record, so this is the card less the waiters' share; the records of running processes
  * only correct the guess about contexts. */
-static uint64_t reachable_bytes(const struct queue *queue) {
+static uint64_t reachable_bytes(const struct parties *queue) {
   uint64_t stuck = 0;
   uint64_t known = queue->free;
   for (const struct party *party = queue->parties; party < end(queue); party++) {
@@ -46,7 +48,7 @@ static uint64_t reachable_bytes(const struct queue *queue) {
   return rest > known ? rest : known;
 }
 
-static bool failure_serves_another(const struct queue *queue, const struct party *victim,
+static bool failure_serves_another(const struct parties *queue, const struct party *victim,
                                    uint64_t reachable) {
   uint64_t then = reachable + victim->holds + context_bytes(queue->total);
   for (const struct party *party = queue->parties; party < end(queue); party++)
@@ -56,7 +58,7 @@ static bool failure_serves_another(const struct queue *queue, const struct party
 }
 
 /* The latest arrival whose failure is enough; if no single one is, the largest holder. */
-static const struct party *choose_victim(const struct queue *queue, uint64_t reachable) {
+static const struct party *choose_victim(const struct parties *queue, uint64_t reachable) {
   const struct party *latest = NULL;
   const struct party *largest = NULL;
   for (const struct party *party = queue->parties; party < end(queue); party++) {
@@ -70,7 +72,7 @@ static const struct party *choose_victim(const struct queue *queue, uint64_t rea
   return latest ? latest : largest;
 }
 
-enum verdict order_verdict(const struct queue *queue, const struct party *waiter) {
+enum verdict order_verdict(const struct parties *queue, const struct party *waiter) {
   if (!is_queued(queue, waiter)) return VERDICT_YIELD;
   uint64_t reachable = reachable_bytes(queue);
   bool is_deadlock = true;

@@ -14,7 +14,7 @@ struct party {
   uint64_t serial;
 };
 
-struct queue {
+struct parties {
   const struct party *parties; /* in any order; a process may be there more than once */
   size_t count;
   uint64_t total;
@@ -25,4 +25,4 @@ struct queue {
 bool order_is_possible(uint64_t total, const struct party *waiter);
 
 /* `waiter` is one of the queue's parties. At most one possible request gets VERDICT_YIELD. */
-enum verdict order_verdict(const struct queue *queue, const struct party *waiter);
+enum verdict order_verdict(const struct parties *queue, const struct party *waiter);

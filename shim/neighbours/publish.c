@@ -1,6 +1,6 @@
 /* This process's counters: one record for each card in the shared folder, which goes at exit, and
  * a copy in the summary's folder, which stays. */
-#include "shim/clock.h"
+#include "shim/base/clock.h"
 #include "shim/neighbours/neighbours.h"
 #include "shim/neighbours/self.h"
 

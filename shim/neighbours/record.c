@@ -1,6 +1,6 @@
 #include "shim/neighbours/record.h"
 
-#include "shim/hash.h"
+#include "shim/base/hash.h"
 
 #include <inttypes.h>
 #include <stdio.h>

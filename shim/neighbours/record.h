@@ -3,7 +3,7 @@
  * Readers take no lock, so a record carries a checksum: a torn or damaged one is never used. */
 #pragma once
 
-#include "shim/counters.h"
+#include "shim/base/counters.h"
 
 #include <stddef.h>
 

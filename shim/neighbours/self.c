@@ -1,7 +1,7 @@
 #include "shim/neighbours/self.h"
 
 #include "shim/neighbours/neighbours.h"
-#include "shim/options.h"
+#include "shim/options/options.h"
 
 #include <errno.h>
 #include <pthread.h>

@@ -1,6 +1,6 @@
 /* The queue for a card: one record for each waiting thread, rewritten at every poll. */
-#include "shim/clock.h"
-#include "shim/log.h"
+#include "shim/base/clock.h"
+#include "shim/base/log.h"
 #include "shim/neighbours/neighbours.h"
 #include "shim/neighbours/order.h"
 #include "shim/neighbours/self.h"
@@ -164,8 +164,8 @@ static enum verdict judge(const struct self *self, struct place *place, const st
 
   if (!cause) cause = gather_others(self, place, &gathering);
   if (cause) warn_once(self, cause);
-  struct queue queue = {gathering.parties, gathering.count, place->record.total,
-                        capped(free_bytes)};
+  struct parties queue = {gathering.parties, gathering.count, place->record.total,
+                          capped(free_bytes)};
   enum verdict verdict = cause ? VERDICT_TRY : order_verdict(&queue, waiter);
   if (verdict != VERDICT_YIELD) {
     place->chosen_at = 0;

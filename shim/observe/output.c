@@ -1,9 +1,9 @@
 #include "shim/observe/output.h"
 
-#include "shim/clock.h"
-#include "shim/log.h"
-#include "shim/paths.h"
-#include "shim/write.h"
+#include "shim/base/clock.h"
+#include "shim/base/log.h"
+#include "shim/base/paths.h"
+#include "shim/base/write.h"
 
 #include <errno.h>
 #include <fcntl.h>

@@ -5,7 +5,7 @@
  * signal or allocates. The caller serialises calls, and saves errno and disables cancellation. */
 #pragma once
 
-#include "shim/observe/json.h"
+#include "shim/base/json.h"
 #include "shim/observe/process.h"
 
 #include <limits.h>

@@ -1,7 +1,7 @@
 #include "shim/observe/process.h"
 
-#include "shim/clock.h"
-#include "shim/hash.h"
+#include "shim/base/clock.h"
+#include "shim/base/hash.h"
 
 #include <fcntl.h>
 #include <inttypes.h>

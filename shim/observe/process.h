@@ -1,7 +1,7 @@
 /* Who this process is, from /proc and the environment. Nothing here allocates. */
 #pragma once
 
-#include "shim/observe/json.h"
+#include "shim/base/json.h"
 
 #include <stdbool.h>
 #include <stdint.h>

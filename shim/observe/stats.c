@@ -1,10 +1,10 @@
 #include "shim/observe/stats.h"
 
-#include "shim/counters.h"
-#include "shim/observe/guard.h"
-#include "shim/observe/nvml.h"
+#include "shim/base/guard.h"
+#include "shim/base/nvml.h"
+#include "shim/cuda/cards.h"
 #include "shim/observe/output.h"
-#include "shim/options.h"
+#include "shim/options/options.h"
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct output output;

@@ -1,12 +1,12 @@
 /* Two buffers: threads fill one while the other is written. Lock order: writer, then queue. */
 #include "shim/observe/trace.h"
 
-#include "shim/clock.h"
-#include "shim/observe/guard.h"
-#include "shim/observe/nvml.h"
+#include "shim/base/clock.h"
+#include "shim/base/guard.h"
+#include "shim/base/nvml.h"
+#include "shim/base/thread.h"
 #include "shim/observe/trace_file.h"
-#include "shim/options.h"
-#include "shim/thread.h"
+#include "shim/options/options.h"
 
 #include <stdio.h>
 #include <stdlib.h>

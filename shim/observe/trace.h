@@ -9,7 +9,7 @@
  * static strings, and times come from clock_now. */
 #pragma once
 
-#include "shim/counters.h"
+#include "shim/base/counters.h"
 
 #include <stdatomic.h>
 #include <stdbool.h>

@@ -1,11 +1,11 @@
 #include "shim/observe/trace_file.h"
 
-#include "shim/callers.h"
-#include "shim/clock.h"
+#include "shim/base/clock.h"
+#include "shim/base/sizes.h"
+#include "shim/frameworks/callers.h"
 #include "shim/observe/output.h"
 #include "shim/observe/trace.h"
-#include "shim/options.h"
-#include "shim/sizes.h"
+#include "shim/options/options.h"
 
 #include <stdio.h>
 #include <stdlib.h>

@@ -2,7 +2,7 @@
  * calls. One that returns false has closed the file and logged the reason. */
 #pragma once
 
-#include "shim/observe/json.h"
+#include "shim/base/json.h"
 
 #include <stdbool.h>
 #include <stddef.h>

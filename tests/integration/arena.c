@@ -1,5 +1,5 @@
 /* The arena behind stream-ordered allocation: pages on demand, and reuse of pending ranges. */
-#include "tests/integration/harness/program.h"
+#include "tests/support/harness/program.h"
 
 #include <stdlib.h>
 

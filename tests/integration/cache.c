@@ -1,5 +1,5 @@
 /* The block cache behind cuMemAlloc: reuse, and its bounds. */
-#include "tests/integration/harness/program.h"
+#include "tests/support/harness/program.h"
 
 CASE(a_freed_block_is_reused_without_the_driver, POOLING, .env = {"GPUSHIM_IDLE=never"},
      .each = {"SIZE=small", "SIZE=large"}) {

@@ -1,7 +1,7 @@
 /* The gpushim command with the real library. */
-#include "tests/integration/harness/peer.h"
-#include "tests/integration/harness/text.h"
 #include "tests/integration/locations.h"
+#include "tests/support/harness/peer.h"
+#include "tests/support/harness/text.h"
 
 #include <signal.h>
 #include <stdlib.h>

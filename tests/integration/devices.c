@@ -1,5 +1,5 @@
 /* Several devices and contexts, their ends, and devices or drivers that lack a feature. */
-#include "tests/integration/harness/program.h"
+#include "tests/support/harness/program.h"
 
 CASE(each_device_has_its_own_account, ALWAYS, .env = {"SIM_DEVICES=3"}, BOTH_STORES) {
   for (CUdevice device = 0; device < 3; device++) {

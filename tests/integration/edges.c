@@ -1,5 +1,5 @@
 /* Edge and wrong input gets the driver's code and changes nothing. */
-#include "tests/integration/harness/program.h"
+#include "tests/support/harness/program.h"
 
 CASE(size_zero, ALWAYS) {
   CUdeviceptr block = 1;

@@ -1,6 +1,6 @@
 /* A failure explains itself, and the option that it names lets the same job finish. */
-#include "tests/integration/harness/peer.h"
-#include "tests/integration/harness/text.h"
+#include "tests/support/harness/peer.h"
+#include "tests/support/harness/text.h"
 
 #include <stdlib.h>
 #include <string.h>

@@ -1,7 +1,7 @@
 /* GPUSHIM_STATS and GPUSHIM_TRACE, as the hooks feed them. */
-#include "tests/integration/harness/kinds.h"
-#include "tests/integration/harness/peer.h"
-#include "tests/integration/harness/text.h"
+#include "tests/support/harness/kinds.h"
+#include "tests/support/harness/peer.h"
+#include "tests/support/harness/text.h"
 
 #include <fcntl.h>
 #include <pthread.h>

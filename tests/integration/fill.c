@@ -1,5 +1,5 @@
 /* GPUSHIM_FILL. */
-#include "tests/integration/harness/program.h"
+#include "tests/support/harness/program.h"
 
 static void expect_filled_blocks(uint8_t value) {
   static const size_t sizes[] = {1, 1001, 4 * MIB, 300 * MIB + 3};

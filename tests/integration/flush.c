@@ -1,8 +1,8 @@
 /* gpushim.h, and the step that asks other caches in the process to empty themselves. */
-#include "tests/integration/harness/counters.h"
-#include "tests/integration/harness/kinds.h"
-#include "tests/integration/harness/text.h"
 #include "tests/integration/locations.h"
+#include "tests/support/harness/counters.h"
+#include "tests/support/harness/kinds.h"
+#include "tests/support/harness/text.h"
 
 #include <stdatomic.h>
 #include <stdlib.h>
@@ -144,9 +144,9 @@ CASE(frameworks_in_python, POOL,
               "SCENE=an_allocator_without_a_retry_gets_every_step",
               "SCENE=a_constructor_is_rescued", "SCENE=a_run_of_pages_is_retried_as_a_whole"}) {
   if (is_sanitized()) skip("the interpreter has no sanitizer");
-  setenv("PYTHONPATH", SOURCE_FOLDER "/../flush", 1);
+  setenv("PYTHONPATH", SOURCE_FOLDER "/../unit/flush", 1);
   setenv("TEST_HOOKS", FRAMEWORK_RUNTIME, 1);
   setenv("TEST_RELAY", FRAMEWORK_RELAY, 1);
   setenv("TEST_SITE", "site", 1);
-  output_of(0, "python3", "-B", SOURCE_FOLDER "/guests/frameworks.py");
+  output_of(0, "python3", "-B", SOURCE_FOLDER "/../support/guests/frameworks.py");
 }

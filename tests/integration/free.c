@@ -1,5 +1,5 @@
 /* What cuMemFree waits for, by default and under GPUSHIM_FREE=async. */
-#include "tests/integration/harness/program.h"
+#include "tests/support/harness/program.h"
 
 #include <stdatomic.h>
 #include <stdlib.h>

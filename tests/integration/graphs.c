@@ -1,5 +1,5 @@
 /* Stream capture and graphs. Nothing that gpushim does may invalidate a capture. */
-#include "tests/integration/harness/program.h"
+#include "tests/support/harness/program.h"
 
 #define EVERY_MODE .each = {"CAPTURE=global", "CAPTURE=thread-local", "CAPTURE=relaxed"}
 

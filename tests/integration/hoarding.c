@@ -1,5 +1,5 @@
 /* Neighbours, and allocations that no hook sees, find about the room that they find bare. */
-#include "tests/integration/harness/program.h"
+#include "tests/support/harness/program.h"
 
 static void burst(size_t count, size_t bytes) {
   CUdeviceptr blocks[64];

@@ -1,6 +1,6 @@
 /* Every version and twin of the thin hooks does its one job: it seals fences, or is rescued. */
-#include "shim/entry_points.h"
-#include "tests/integration/harness/program.h"
+#include "shim/driver/entry_points.h"
+#include "tests/support/harness/program.h"
 
 #include <semaphore.h>
 #include <string.h>

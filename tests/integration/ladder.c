@@ -1,5 +1,5 @@
 /* The reclaim ladder: what it rescues, how long it waits, and how it fails. */
-#include "tests/integration/harness/program.h"
+#include "tests/support/harness/program.h"
 
 #include <pthread.h>
 

@@ -1,6 +1,6 @@
 /* GPUSHIM_LIMIT: one budget for each device, over every kind of allocation. */
-#include "tests/integration/harness/counters.h"
-#include "tests/integration/harness/kinds.h"
+#include "tests/support/harness/counters.h"
+#include "tests/support/harness/kinds.h"
 
 #include <pthread.h>
 #include <stdatomic.h>

@@ -1,6 +1,6 @@
 /* The routes by which a program finds the driver's functions, and look-ups that are not ours. */
-#include "tests/integration/guests/guests.h"
-#include "tests/integration/harness/program.h"
+#include "tests/support/guests/guests.h"
+#include "tests/support/harness/program.h"
 
 #include <dlfcn.h>
 #include <string.h>

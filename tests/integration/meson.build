@@ -2,13 +2,13 @@
 fs = import('fs')
 guest_settings = {'include_directories': root_include, 'dependencies': [cuda_headers, libdl]}
 
-framework_runtime = shared_library('cudart-frameworks', 'guests/framework_runtime.c',
+framework_runtime = shared_library('cudart-frameworks', '../support/guests/framework_runtime.c',
   dependencies: sim_dep)
 guests = [
-  shared_library('chain-a', 'guests/chain.c', kwargs: guest_settings),
-  shared_library('chain-b', 'guests/chain.c', kwargs: guest_settings),
-  shared_library('plugin', 'guests/plugin.c', dependencies: sim_dep),
-  shared_library('eager', 'guests/eager.c', dependencies: sim_dep),
+  shared_library('chain-a', '../support/guests/chain.c', kwargs: guest_settings),
+  shared_library('chain-b', '../support/guests/chain.c', kwargs: guest_settings),
+  shared_library('plugin', '../support/guests/plugin.c', dependencies: sim_dep),
+  shared_library('eager', '../support/guests/eager.c', dependencies: sim_dep),
   framework_runtime,
   flush_relays['cudart'],
 ]
@@ -18,7 +18,7 @@ static_runtime = ''
 foreach folder : [cuda_include / '../lib64', cuda_include / '../lib']
   if static_runtime == '' and fs.exists(folder / 'libcudart_static.a')
     shared_runtime = folder / 'libcudart.so'
-    runtime_guest = shared_library('runtime', 'guests/runtime.c', kwargs: guest_settings,
+    runtime_guest = shared_library('runtime', '../support/guests/runtime.c', kwargs: guest_settings,
       link_args: [folder / 'libcudart_static.a', '-pthread', '-lrt'],
       override_options: ['b_sanitize=none'])
     static_runtime = runtime_guest.full_path()
@@ -37,14 +37,14 @@ locations.set_quoted('GPUSHIM_COMMAND', gpushim_command.full_path())
 locations.set_quoted('SOURCE_FOLDER', meson.current_source_dir())
 configure_file(output: 'locations.h', configuration: locations)
 
-runner = static_library('runner', 'harness/case.c', 'harness/runner.c',
+runner = static_library('runner', '../support/harness/case.c', '../support/harness/runner.c',
   include_directories: root_include)
 runner_dep = declare_dependency(link_whole: runner, include_directories: root_include,
   dependencies: [cuda_headers, threads, libdl])
 
 case_programs = {
-  'integration': executable('cases', 'harness/program.c',
-    'harness/kinds.c', 'harness/peer.c', 'harness/text.c',
+  'integration': executable('cases', '../support/harness/program.c',
+    '../support/harness/kinds.c', '../support/harness/peer.c', '../support/harness/text.c',
     'arena.c',
     'cache.c',
     'command.c',

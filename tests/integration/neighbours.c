@@ -1,7 +1,7 @@
 /* GPUSHIM_WAIT: processes that share a card. A wait that a case does not expect to end in a failure
  * is longer than the case may run. */
-#include "tests/integration/harness/peer.h"
-#include "tests/integration/harness/text.h"
+#include "tests/support/harness/peer.h"
+#include "tests/support/harness/text.h"
 
 #include <fcntl.h>
 #include <signal.h>

@@ -1,5 +1,5 @@
 /* Options as people type them, and where the log goes. */
-#include "tests/integration/harness/program.h"
+#include "tests/support/harness/program.h"
 
 #include <fcntl.h>
 #include <stdio.h>

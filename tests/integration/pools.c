@@ -1,5 +1,5 @@
 /* Programs with pools of their own. */
-#include "tests/integration/harness/program.h"
+#include "tests/support/harness/program.h"
 
 static CUdeviceptr allocate_from(CUmemoryPool pool, size_t bytes) {
   CUdeviceptr block = 0;

@@ -1,5 +1,5 @@
 /* Process life: fork, exec, signals, exit, and unusual hosts. */
-#include "tests/integration/harness/program.h"
+#include "tests/support/harness/program.h"
 
 #include <dlfcn.h>
 #include <fcntl.h>

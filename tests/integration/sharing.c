@@ -1,5 +1,5 @@
 /* What other libraries and processes learn about a block: pointer queries, IPC and peer access. */
-#include "tests/integration/harness/program.h"
+#include "tests/support/harness/program.h"
 
 #include <stdio.h>
 

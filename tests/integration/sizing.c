@@ -1,5 +1,5 @@
 /* Programs that size themselves from what the driver reports. */
-#include "tests/integration/harness/program.h"
+#include "tests/support/harness/program.h"
 
 #include <stdlib.h>
 

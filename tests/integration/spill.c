@@ -1,6 +1,6 @@
 /* GPUSHIM_SPILL: only the excess goes to host pages, loudly, and only as the last step. */
-#include "tests/integration/harness/counters.h"
-#include "tests/integration/harness/program.h"
+#include "tests/support/harness/counters.h"
+#include "tests/support/harness/program.h"
 
 #define SPILLING "GPUSHIM_SPILL=4G"
 #define WARNS .says = "65 times slower"

@@ -1,6 +1,6 @@
 /* A stream-ordered request is met from scattered pending pages, and the host does not wait. */
-#include "tests/integration/harness/counters.h"
-#include "tests/integration/harness/program.h"
+#include "tests/support/harness/counters.h"
+#include "tests/support/harness/program.h"
 
 CASE(scattered_pages_are_stitched_while_kernels_are_parked, POOLING, .talks = true,
      .each = {"STREAM=same", "STREAM=other"}) {

@@ -1,5 +1,5 @@
 /* Blocks that move between streams, threads and contexts. */
-#include "tests/integration/harness/program.h"
+#include "tests/support/harness/program.h"
 
 #include <pthread.h>
 

@@ -1,9 +1,9 @@
 /* Programs that are not linked to the driver: they open it themselves, through a plug-in or the
  * runtime, or never. */
-#include "tests/integration/guests/guests.h"
-#include "tests/integration/harness/case.h"
 #include "tests/integration/locations.h"
-#include "tests/sim/sim.h"
+#include "tests/support/guests/guests.h"
+#include "tests/support/harness/case.h"
+#include "tests/support/sim/sim.h"
 
 #include <dlfcn.h>
 #include <link.h>

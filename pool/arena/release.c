@@ -1,0 +1,124 @@
+/* The arena: from pending to idle, and from idle back to the card. */
+#include "pool/arena/private.h"
+
+/* Other threads get the lock again after this much, which takes about 5 ms in the smallest pages.
+ */
+#define BATCH_BYTES (256 * MIB)
+
+uint64_t dissolve(struct arena *arena, struct range *range) {
+  uint64_t released = 0;
+  int status = pages_remove(&arena->pages, range->address, range_bytes(range), &released);
+  range->backlog = NULL;
+  range->ticket = 0;
+  (void)ranges_put(&arena->ranges, range, status == STATUS_OK ? RANGE_VOID : RANGE_GHOST);
+  return released;
+}
+
+void collect_lane(struct arena *arena, struct lane *lane) {
+  struct backlog *backlog = &lane->backlog;
+  arena_empty_shelf(arena, lane);
+  uint64_t forwarded = gauge_read(&backlog->fences.forwarded);
+  if (list_is_empty(&backlog->queue) && !forwarded) return;
+  (void)fences_seal(&backlog->fences);
+  (void)fences_poll(&backlog->fences);
+  gauge_add(&arena->freed, minus(forwarded, gauge_read(&backlog->fences.forwarded)));
+  while (!list_is_empty(&backlog->queue)) {
+    struct range *range = OWNER(backlog->queue.next, struct range, order);
+    if (!fences_have_retired(&backlog->fences, range->ticket)) break;
+    bool ghost = range->state == RANGE_GHOST;
+    ranges_unfile(&arena->ranges, range);
+    gauge_add(&arena->freed, range_bytes(range));
+    if (ghost)
+      budget_note_return(arena->budget, dissolve(arena, range));
+    else
+      (void)ranges_put(&arena->ranges, range, RANGE_IDLE);
+  }
+}
+
+/* What the driver would not unmap or take back before. */
+static void retry_leftovers(struct arena *arena) {
+  struct link *ghosts = &arena->ranges.ghosts;
+  uint64_t released = pages_release_orphans(&arena->pages);
+  for (const struct link *last = ghosts->previous, *link = ghosts; link != last;) {
+    link = ghosts->next;
+    struct range *range = OWNER(link, struct range, order);
+    ranges_unfile(&arena->ranges, range);
+    released += dissolve(arena, range);
+  }
+  if (released) budget_note_return(arena->budget, released);
+}
+
+void collect_all(struct arena *arena) {
+  for (struct lane *lane = arena->lanes; lane; lane = lane->next) collect_lane(arena, lane);
+  if (arena->ranges.zones[ZONE_SPILL].idle_bytes)
+    (void)release_zone(arena, ZONE_SPILL, UINT64_MAX, 0);
+}
+
+void arena_collect(struct arena *arena) {
+  lock(&arena->lock);
+  retry_leftovers(arena);
+  collect_all(arena);
+  unlock(&arena->lock);
+}
+
+/* The last stretch of old pages inside an idle range, of about `bytes` at most. The end goes first
+ * because blocks are cut from the start. */
+static bool find_old_pages(const struct pages *pages, const struct range *range, uint64_t bytes,
+                           uint32_t age, uint64_t *start, uint64_t *end) {
+  uint64_t first = pages_ceiling(pages, range->address);
+  *end = pages_floor(pages, range_end(range));
+  for (*start = *end; *start > first && *end - *start < bytes;) {
+    uint64_t page = pages_floor(pages, *start - 1);
+    bool old = !age || pages_age(pages, page) >= age;
+    if (!old && *start < *end) break;
+    if (!old) *end = page;
+    *start = page;
+  }
+  return *start < *end;
+}
+
+uint64_t release_zone(struct arena *arena, int zone, uint64_t bytes, uint32_t age) {
+  struct ranges *ranges = &arena->ranges;
+  const struct bins *idle = &ranges->zones[zone].idle;
+  uint64_t released = 0;
+  /* What is left of a range is shorter, so the walk comes to it later or the next one does. */
+  for (struct bin_entry *next = bins_next(idle, NULL);
+       next && next->bytes >= SLOT_BYTES && released < bytes;) {
+    struct range *range = range_of(next);
+    next = bins_next(idle, next);
+    uint64_t start = 0;
+    uint64_t end = 0;
+    if (!find_old_pages(&arena->pages, range, bytes - released, age, &start, &end)) continue;
+    if (!ranges_reserve(ranges, 2)) break;
+    released += dissolve(arena, ranges_cut(ranges, range, start, end - start, NULL));
+  }
+  if (released) budget_note_return(arena->budget, released);
+  return released;
+}
+
+uint64_t arena_release(struct arena *arena, uint64_t bytes, uint32_t age) {
+  if (!gauge_read(&arena->pages.spare)) return 0;
+  uint64_t released = 0;
+  bytes = lesser(bytes, BATCH_BYTES);
+  lock(&arena->lock);
+  for (int zone = ZONE_HUGE; zone >= 0 && released < bytes; zone--)
+    released += release_zone(arena, zone, bytes - released, age);
+  unlock(&arena->lock);
+  return released;
+}
+
+int arena_regrant(struct arena *arena) {
+  struct budget *budget = arena->budget;
+  int status = STATUS_OK;
+  lock(&arena->lock);
+  for (int zone = 0; zone < ZONES; zone++)
+    for (const struct range *range = arena->ranges.zones[zone].first; range; range = range->after) {
+      if (range->state == RANGE_VOID) continue;
+      uint64_t start = range->address;
+      while (range->after && range->after->state != RANGE_VOID) range = range->after;
+      if (status == STATUS_OK)
+        status = budget->backend->grant(budget->device, start, range_end(range) - start);
+    }
+  unlock(&arena->lock);
+  return status;
+}

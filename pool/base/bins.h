@@ -1,0 +1,32 @@
+/* Entries sorted by size into bins, eight to each power of two, with bitmaps to find the next bin
+ * that has any. Every call takes constant time. All zero is empty. Not locked. */
+#pragma once
+
+#include "pool/base/list.h"
+
+#include <stdint.h>
+
+enum { BINS_PER_ROW = 8, BIN_ROWS = 40 };
+
+struct bin_entry {
+  uint64_t bytes; /* from 512 to below 2^49, and constant while in a bin */
+  struct link link;
+};
+
+struct bins {
+  uint64_t rows;
+  uint8_t columns[BIN_ROWS];
+  struct link *first[BIN_ROWS * BINS_PER_ROW]; /* each is a ring without a head */
+};
+
+enum bin_end { BIN_FRONT, BIN_BACK };
+
+void bins_add(struct bins *bins, struct bin_entry *entry, enum bin_end end);
+void bins_remove(struct bins *bins, struct bin_entry *entry);
+
+/* An entry of at least `bytes`, from the lowest bin that has one and near its front. In the bin of
+ * `bytes` itself, where some entries are too short, it looks at the first few only. */
+struct bin_entry *bins_fit(const struct bins *bins, uint64_t bytes);
+
+/* Walks from the highest bin down: null gives the first entry, and the last one gives null. */
+struct bin_entry *bins_next(const struct bins *bins, const struct bin_entry *entry);

@@ -1,0 +1,128 @@
+#include "shim/base/nvml.h"
+
+#include "shim/base/symbols.h"
+
+#include <dlfcn.h>
+#include <errno.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum { INSUFFICIENT_SIZE = 7, LIST_ATTEMPTS = 3 };
+
+/* The first version of the process calls: its record is the same in every driver. */
+struct record {
+  unsigned pid;
+  unsigned long long bytes; /* all ones if unknown */
+};
+
+typedef int list_call(void *device, unsigned *count, struct record *records);
+
+struct nvml {
+  int (*init)(void);
+  int (*shutdown)(void);
+  int (*driver_version)(char *version, unsigned size);
+  int (*device_by_uuid)(const char *uuid, void **device);
+  list_call *compute_processes;
+  list_call *graphics_processes;
+};
+
+static bool find(void *library, const char *name, void *function) {
+  void *address = dlsym(library, name);
+  memcpy(function, &address, sizeof address);
+  return address != NULL;
+}
+
+/* The library stays loaded: it may have left threads or exit handlers behind. */
+static bool start(struct nvml *nvml, bool (*too_late)(void)) {
+  void *library = dlopen("libnvidia-ml.so.1", RTLD_LAZY | RTLD_LOCAL);
+  if (library && find(library, "nvmlInit_v2", &nvml->init) &&
+      find(library, "nvmlShutdown", &nvml->shutdown) &&
+      find(library, "nvmlSystemGetDriverVersion", &nvml->driver_version) &&
+      find(library, "nvmlDeviceGetHandleByUUID", &nvml->device_by_uuid) &&
+      find(library, "nvmlDeviceGetComputeRunningProcesses", &nvml->compute_processes) &&
+      find(library, "nvmlDeviceGetGraphicsRunningProcesses", &nvml->graphics_processes))
+    return !(too_late && too_late()) && nvml->init() == 0;
+  dlerror_clear();
+  return false;
+}
+
+/* A process that computes and draws is in both lists, with the same bytes. */
+static void insert(struct nvml_processes *processes, struct record record) {
+  struct nvml_process process = {record.pid, record.bytes == ~0ULL ? 0 : record.bytes};
+  for (size_t i = 0; i < processes->count; i++)
+    if (processes->list[i].pid == process.pid && processes->list[i].bytes == process.bytes) return;
+  if (processes->count == NVML_PROCESSES_MAX) {
+    if (processes->list[NVML_PROCESSES_MAX - 1].bytes >= process.bytes) return;
+    processes->count--;
+  }
+  size_t at = processes->count++;
+  for (; at && processes->list[at - 1].bytes < process.bytes; at--)
+    processes->list[at] = processes->list[at - 1];
+  processes->list[at] = process;
+}
+
+static bool collect(list_call *call, void *device, struct nvml_processes *processes) {
+  unsigned room = NVML_PROCESSES_MAX;
+  int status = INSUFFICIENT_SIZE;
+  for (int i = 0; i < LIST_ATTEMPTS && status == INSUFFICIENT_SIZE; i++) {
+    struct record *records = calloc(room, sizeof *records);
+    if (!records) return false;
+    unsigned count = room;
+    status = call(device, &count, records);
+    for (unsigned at = 0; status == 0 && at < count && at < room; at++)
+      insert(processes, records[at]);
+    free(records);
+    room = count + NVML_PROCESSES_MAX; /* more may start meanwhile */
+  }
+  return status == 0;
+}
+
+struct uuid_text uuid_text(const uint8_t uuid[16]) {
+  struct uuid_text out = {"GPU"};
+  for (unsigned i = 0; i < 16; i++) {
+    size_t used = strlen(out.text);
+    bool starts_group = i == 0 || i == 4 || i == 6 || i == 8 || i == 10;
+    (void)snprintf(out.text + used, sizeof out.text - used, "%s%02x", starts_group ? "-" : "",
+                   uuid[i]);
+  }
+  return out;
+}
+
+/* The UUID does not say whether it is that of a card or of a MIG instance. */
+static bool find_device(const struct nvml *nvml, const uint8_t uuid[16], void **device) {
+  struct uuid_text name = uuid_text(uuid);
+  if (nvml->device_by_uuid(name.text, device) == 0) return true;
+  memcpy(name.text, "MIG", 3); /* NOLINT(bugprone-not-null-terminated-result): only the prefix */
+  return nvml->device_by_uuid(name.text, device) == 0;
+}
+
+bool nvml_processes(const uint8_t uuid[16], bool (*too_late)(void),
+                    struct nvml_processes *processes) {
+  int saved_errno = errno;
+  processes->count = 0;
+  bool known = false;
+  struct nvml nvml;
+  if (start(&nvml, too_late)) {
+    void *device = NULL;
+    known = find_device(&nvml, uuid, &device) && collect(nvml.compute_processes, device, processes);
+    if (known) collect(nvml.graphics_processes, device, processes);
+    nvml.shutdown();
+  }
+  errno = saved_errno;
+  return known;
+}
+
+bool nvml_driver_version(char *version, size_t size) {
+  int saved_errno = errno;
+  char text[96] = "";
+  bool known = false;
+  struct nvml nvml;
+  if (start(&nvml, NULL)) {
+    known = nvml.driver_version(text, sizeof text - 1) == 0;
+    nvml.shutdown();
+  }
+  (void)snprintf(version, size, "%s", known ? text : "");
+  errno = saved_errno;
+  return known;
+}

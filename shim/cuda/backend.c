@@ -1,0 +1,284 @@
+#include "shim/cuda/backend.h"
+
+#include "shim/base/clock.h"
+#include "shim/base/host_memory.h"
+#include "shim/cuda/capture.h"
+#include "shim/cuda/stream.h"
+
+_Static_assert((int)STATUS_INVALID == (int)CUDA_ERROR_INVALID_VALUE &&
+                   (int)STATUS_FULL == (int)CUDA_ERROR_OUT_OF_MEMORY,
+               "the pool's codes are the driver's");
+
+/* From CUDA 12.2, and so not in the oldest headers. */
+enum { LOCATION_HOST_NUMA = 3, ATTRIBUTE_HOST_NUMA_ID = 134 };
+
+/* An idle stream or context answers well within this. */
+#define PROMPTLY (2 * MILLISECOND)
+/* Of what the host has left, this much is never taken for pages. */
+#define HOST_RESERVE (512 * MIB)
+
+/* Blocks. The first three run in the program's own call, in its own capture mode. */
+
+static int block_create(void *context, uint64_t bytes, uint64_t *address) {
+  (void)context; /* it is the current one */
+  CUdeviceptr block = 0;
+  CUresult result = driver_table.cuMemAlloc_v2(&block, bytes);
+  *address = block;
+  return (int)result;
+}
+
+static int block_free(struct queue queue, uint64_t address) {
+  return (int)(queue.stream ? driver_table.cuMemFreeAsync(address, queue.stream)
+                            : driver_table.cuMemFree_v2(address));
+}
+
+static int context_wait(void *context) {
+  if (!capture_begin_exclusion(context)) return STATUS_DECLINED;
+  bool pushed = false;
+  CUresult result = context_push(context, &pushed);
+  if (result == CUDA_SUCCESS) result = driver_table.cuCtxSynchronize();
+  if (pushed) context_pop();
+  capture_end_exclusion(context);
+  return (int)result;
+}
+
+/* cuMemFree would wait for every kernel, and block other threads' launches meanwhile. */
+static int block_return(void *token, uint64_t address) {
+  struct context *context = token;
+  struct visit visit;
+  CUresult result = context_enter(context, VISIT_CURRENT, &visit);
+  if (result != CUDA_SUCCESS) return (int)result;
+  result = driver_table.cuMemFreeAsync(address, context->stream);
+  context_leave(&visit);
+  return (int)result;
+}
+
+/* Only a synchronise makes the driver give the blocks up, and the queries keep it from blocking:
+ * the stream can be held up by a wait of the whole context. */
+static bool blocks_settle(void *token) {
+  struct context *context = token;
+  struct visit visit;
+  if (context_enter(context, VISIT_CURRENT | VISIT_HASTY, &visit) != CUDA_SUCCESS) return false;
+  CUresult result = driver_table.cuStreamQuery(context->stream);
+  for (uint64_t deadline = clock_now() + PROMPTLY;
+       result == CUDA_ERROR_NOT_READY && clock_now() < deadline;) {
+    clock_sleep(10 * MICROSECOND);
+    result = driver_table.cuStreamQuery(context->stream);
+  }
+  if (result == CUDA_SUCCESS) result = driver_table.cuStreamSynchronize(context->stream);
+  context_leave(&visit);
+  return result == CUDA_SUCCESS;
+}
+
+int backend_fill(struct context *context, uint64_t address, uint64_t bytes, uint8_t value) {
+  CUstreamCaptureMode mode = capture_relax();
+  CUresult result = driver_table.cuMemsetD8Async(address, value, bytes, context->stream);
+  if (result == CUDA_SUCCESS) result = driver_table.cuStreamSynchronize(context->stream);
+  capture_restore(mode);
+  return (int)result;
+}
+
+/* Pages. These calls need no context, and are legal during a capture. */
+
+static int reserve(void *device, uint64_t bytes, uint64_t *base) {
+  (void)device;
+  CUdeviceptr address = 0;
+  CUresult result = driver_table.cuMemAddressReserve(&address, bytes, SLOT_BYTES, 0, 0);
+  *base = result == CUDA_SUCCESS ? address : 0;
+  return (int)result;
+}
+
+static CUmemLocation nearest_host_node(CUdevice ordinal) {
+  int node = 0;
+  (void)driver_table.cuDeviceGetAttribute(&node, (CUdevice_attribute)ATTRIBUTE_HOST_NUMA_ID,
+                                          ordinal);
+  return (CUmemLocation){(CUmemLocationType)LOCATION_HOST_NUMA, node < 0 ? 0 : node};
+}
+
+static int page_create(void *token, uint64_t bytes, bool on_host, uint64_t *page) {
+  CUdevice ordinal = ((const struct device *)token)->card.ordinal;
+  CUmemAllocationProp properties = {.type = CU_MEM_ALLOCATION_TYPE_PINNED,
+                                    .location = {CU_MEM_LOCATION_TYPE_DEVICE, ordinal}};
+  if (on_host) properties.location = nearest_host_node(ordinal);
+  CUmemGenericAllocationHandle handle = 0;
+  CUresult result = driver_table.cuMemCreate(&handle, bytes, &properties, 0);
+  *page = handle;
+  /* A driver without host pages has no room on the host. */
+  return on_host && result != CUDA_SUCCESS ? STATUS_FULL : (int)result;
+}
+
+static int page_release(void *device, uint64_t page) {
+  (void)device;
+  return (int)driver_table.cuMemRelease(page);
+}
+
+static int map(void *device, uint64_t address, uint64_t bytes, uint64_t page) {
+  (void)device;
+  return (int)driver_table.cuMemMap(address, bytes, 0, page, 0);
+}
+
+static int grant(void *token, uint64_t address, uint64_t bytes) {
+  const struct device *device = token;
+  CUmemAccessDesc access[DEVICES_MAX];
+  size_t count = 0;
+  for (uint64_t bits = device->peers | UINT64_C(1) << device->card.ordinal; bits; bits &= bits - 1)
+    access[count++] = (CUmemAccessDesc){{CU_MEM_LOCATION_TYPE_DEVICE, __builtin_ctzll(bits)},
+                                        CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
+  return (int)driver_table.cuMemSetAccess(address, bytes, access, count);
+}
+
+static int unmap(void *device, uint64_t address, uint64_t bytes) {
+  (void)device;
+  return (int)driver_table.cuMemUnmap(address, bytes);
+}
+
+/* Fences */
+
+static int in_context(struct queue queue, unsigned flags, CUresult (*call)(CUevent), void *event) {
+  struct visit visit;
+  CUresult result = context_enter(queue.context, flags, &visit);
+  if (result != CUDA_SUCCESS) return (int)result;
+  result = call(event);
+  context_leave(&visit);
+  return (int)result;
+}
+
+static int event_create(struct queue queue, void **event) {
+  struct visit visit;
+  CUresult result = context_enter(queue.context, VISIT_CURRENT, &visit);
+  if (result != CUDA_SUCCESS) return (int)result;
+  CUevent created = NULL;
+  result = driver_table.cuEventCreate(&created, CU_EVENT_DISABLE_TIMING);
+  context_leave(&visit);
+  if (result == CUDA_SUCCESS) *event = created;
+  return (int)result;
+}
+
+static void event_destroy(struct queue queue, void *event) {
+  (void)in_context(queue, 0, driver_table.cuEventDestroy_v2, event);
+}
+
+static CUstream handle_of(struct queue queue) {
+  return queue.stream == STREAM_OF_CALLER ? CU_STREAM_LEGACY : queue.stream;
+}
+
+static int record_on_context(struct context *context, CUevent event, bool order_later_work) {
+  if (!DRIVER_HAS(cuCtxRecordEvent) || !capture_begin_exclusion(context)) return STATUS_DECLINED;
+  CUresult result = driver_table.cuCtxRecordEvent(context->handle, event);
+  if (result == CUDA_SUCCESS && order_later_work)
+    result = driver_table.cuCtxWaitEvent(context->handle, event);
+  capture_end_exclusion(context);
+  return (int)result;
+}
+
+static int event_record(struct queue queue, void *event) {
+  if (!queue.stream) return record_on_context(queue.context, event, true);
+  struct visit visit;
+  CUresult result =
+      context_enter(queue.context, queue.stream == CU_STREAM_LEGACY ? VISIT_CURRENT : 0, &visit);
+  if (result != CUDA_SUCCESS) return (int)result;
+  /* A ticket is open during its stream's capture only if the seal before the capture failed. */
+  if (capture_is_running() && !stream_identify(handle_of(queue)))
+    result = CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
+  else
+    result = driver_table.cuEventRecord(event, handle_of(queue));
+  context_leave(&visit);
+  return (int)result;
+}
+
+static int event_query(struct queue queue, void *event) {
+  int status = in_context(queue, VISIT_HASTY, driver_table.cuEventQuery, event);
+  return status == CUDA_ERROR_NOT_READY ? STATUS_BUSY : status;
+}
+
+static int event_settle(struct queue queue, void *event) {
+  return in_context(queue, 0, driver_table.cuEventSynchronize, event);
+}
+
+/* The waiter is the calling thread's stream, so its context is the right one already. */
+static int event_await(struct queue waiter, struct queue queue, void *event) {
+  struct visit visit;
+  CUresult result = context_enter(queue.context, 0, &visit);
+  if (result != CUDA_SUCCESS) return (int)result;
+  result = driver_table.cuStreamWaitEvent(handle_of(waiter), event, 0);
+  context_leave(&visit);
+  return (int)result;
+}
+
+bool backend_context_is_idle(struct context *context) {
+  struct queue queue = {.context = context};
+  void *event = NULL;
+  if (event_create(queue, &event) != STATUS_OK) return false;
+  int status =
+      record_on_context(context, event, false) == STATUS_OK ? STATUS_BUSY : STATUS_DECLINED;
+  for (uint64_t deadline = clock_now() + 50 * MICROSECOND; status == STATUS_BUSY;) {
+    bool last_try = clock_now() >= deadline;
+    status = event_query(queue, event);
+    if (last_try) break;
+  }
+  event_destroy(queue, event);
+  return status == STATUS_OK;
+}
+
+/* The card and the clock */
+
+static bool room(void *device, uint64_t *bytes) {
+  struct context *context = context_on(device);
+  struct visit visit;
+  if (!context || context_enter(context, VISIT_CURRENT | VISIT_HASTY, &visit) != CUDA_SUCCESS)
+    return false;
+  size_t free_bytes = 0;
+  size_t total = 0;
+  CUresult result = driver_table.cuMemGetInfo_v2(&free_bytes, &total);
+  context_leave(&visit);
+  *bytes = free_bytes;
+  return result == CUDA_SUCCESS;
+}
+
+static uint64_t host_room(void *device) {
+  (void)device;
+  return minus(host_memory_available(), HOST_RESERVE);
+}
+
+static void trim(void *token) {
+  struct device *device = token;
+  CUstreamCaptureMode mode = capture_relax();
+  memory_pools_trim(device);
+  if (context_on(device)) (void)driver_table.cuDeviceGraphMemTrim(device->card.ordinal);
+  capture_restore(mode);
+}
+
+static uint64_t now(void *device) {
+  (void)device;
+  return clock_now();
+}
+
+static void sleep_for(void *device, uint64_t ns) {
+  (void)device;
+  clock_sleep(ns);
+}
+
+const struct backend cuda_backend = {
+    .block_create = block_create,
+    .block_free = block_free,
+    .block_return = block_return,
+    .blocks_settle = blocks_settle,
+    .context_wait = context_wait,
+    .reserve = reserve,
+    .page_create = page_create,
+    .page_release = page_release,
+    .map = map,
+    .grant = grant,
+    .unmap = unmap,
+    .event_create = event_create,
+    .event_destroy = event_destroy,
+    .event_record = event_record,
+    .event_query = event_query,
+    .event_settle = event_settle,
+    .event_await = event_await,
+    .room = room,
+    .host_room = host_room,
+    .trim = trim,
+    .now = now,
+    .sleep = sleep_for,
+};

@@ -1,0 +1,126 @@
+#include "shim/cuda/capture.h"
+
+#include "shim/base/clock.h"
+#include "shim/options/options.h"
+
+#include <stdlib.h>
+
+struct capture {
+  CUstream stream;
+  pthread_t thread;
+  const struct context *context;
+  bool strict;
+  struct capture *next;
+};
+
+_Atomic unsigned capture_count;
+_Atomic unsigned strict_capture_count;
+
+static struct capture *captures;
+static pthread_mutex_t captures_lock = PTHREAD_MUTEX_INITIALIZER;
+
+/* The program must not be left in our mode, so a failure gets a second try. */
+static CUstreamCaptureMode exchange_mode(CUstreamCaptureMode mode) {
+  if (driver_table.cuThreadExchangeStreamCaptureMode(&mode) != CUDA_SUCCESS)
+    (void)driver_table.cuThreadExchangeStreamCaptureMode(&mode);
+  return mode;
+}
+
+CUstreamCaptureMode capture_relax(void) { return exchange_mode(CU_STREAM_CAPTURE_MODE_RELAXED); }
+
+void capture_restore(CUstreamCaptureMode mode) {
+  if (mode != CU_STREAM_CAPTURE_MODE_RELAXED) (void)exchange_mode(mode);
+}
+
+static void free_token(CUdeviceptr token, CUstream stream) {
+  CUstreamCaptureMode mode = capture_relax();
+  (void)driver_table.cuMemFreeAsync(token, stream);
+  capture_restore(mode);
+}
+
+bool capture_allows_allocation(CUstream stream) {
+  CUdeviceptr token = 0;
+  CUresult result = driver_table.cuMemAllocAsync(&token, 1, stream);
+  if (result == CUDA_SUCCESS) free_token(token, stream);
+  return result == CUDA_SUCCESS || result == CUDA_ERROR_OUT_OF_MEMORY;
+}
+
+CUresult capture_verdict_on_free(struct device *device, CUstream stream) {
+  const struct context *context = context_on(device);
+  if (!context) return CUDA_SUCCESS;
+  CUstream order = stream ? stream : context->stream;
+  CUdeviceptr token = 0;
+  CUstreamCaptureMode mode = capture_relax();
+  CUresult made = driver_table.cuMemAllocAsync(&token, 1, order);
+  capture_restore(mode);
+  if (made != CUDA_SUCCESS) return CUDA_SUCCESS;
+  CUresult verdict =
+      stream ? driver_table.cuMemFreeAsync(token, stream) : driver_table.cuMemFree_v2(token);
+  if (verdict != CUDA_SUCCESS) free_token(token, order);
+  return verdict;
+}
+
+static struct context *context_of(CUstream stream) {
+  CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
+  CUcontext handle = NULL;
+  bool known = driver_table.cuStreamIsCapturing(stream, &status) == CUDA_SUCCESS &&
+               status == CU_STREAM_CAPTURE_STATUS_NONE &&
+               driver_table.cuStreamGetCtx(stream, &handle) == CUDA_SUCCESS;
+  return known ? context_get(handle, NULL) : NULL;
+}
+
+/* A capture that cannot be recorded counts for ever, which only makes the library forward more. */
+struct capture *capture_before_begin(CUstream stream, CUstreamCaptureMode mode) {
+  bool strict = mode != CU_STREAM_CAPTURE_MODE_RELAXED;
+  struct context *context = context_of(stream);
+  capture_count++;
+  strict_capture_count += strict;
+  uint64_t deadline = clock_now() + greater(options.drain_timeout, 30 * CLOCK_SECOND);
+  while (context && context->waiters && clock_now() < deadline) clock_sleep(20 * MICROSECOND);
+  /* An event that is recorded on the stream from now on would become a part of the graph. */
+  devices_seal_all();
+  struct capture *capture = malloc(sizeof *capture);
+  if (capture) *capture = (struct capture){stream, pthread_self(), context, strict, NULL};
+  return capture;
+}
+
+static void end(struct capture *capture) {
+  strict_capture_count -= capture->strict;
+  capture_count--;
+  free(capture);
+}
+
+void capture_after_begin(struct capture *capture, bool begun) {
+  if (!capture) return;
+  if (!begun) {
+    end(capture);
+    return;
+  }
+  lock(&captures_lock);
+  capture->next = captures;
+  captures = capture;
+  unlock(&captures_lock);
+}
+
+static bool is_on(const struct capture *capture, CUstream stream) {
+  return capture->stream == stream &&
+         (stream != CU_STREAM_PER_THREAD || pthread_equal(capture->thread, pthread_self()));
+}
+
+static void forget(CUstream stream, const struct context *context) {
+  if (!capture_is_running()) return;
+  lock(&captures_lock);
+  for (struct capture **place = &captures; *place;) {
+    struct capture *capture = *place;
+    if (context ? capture->context == context : is_on(capture, stream)) {
+      *place = capture->next;
+      end(capture);
+    } else {
+      place = &capture->next;
+    }
+  }
+  unlock(&captures_lock);
+}
+
+void capture_forget_stream(CUstream stream) { forget(stream, NULL); }
+void capture_forget_context(const struct context *context) { forget(NULL, context); }

@@ -1,0 +1,258 @@
+#include "shim/cuda/context.h"
+
+#include "shim/cuda/backend.h"
+#include "shim/cuda/capture.h"
+#include "shim/lifetime.h"
+#include "shim/observe/trace.h"
+#include "shim/options/options.h"
+
+#include <stdlib.h>
+
+static struct context *_Atomic context_list;
+static pthread_mutex_t creation_lock = PTHREAD_MUTEX_INITIALIZER;
+/* Not in a device's record, since the first retain comes before there is one. */
+static pthread_mutex_t primary_locks[DEVICES_MAX];
+
+struct context *contexts(void) {
+  return atomic_load_explicit(&context_list, memory_order_acquire);
+}
+
+struct context *context_find(CUcontext handle) {
+  struct context *context = contexts();
+  while (context && !(context->id && context->handle == handle)) context = context->next;
+  return context;
+}
+
+struct context *context_primary(CUdevice ordinal) {
+  struct context *context = contexts();
+  while (context && !(context->id && context->primary && context->device->card.ordinal == ordinal))
+    context = context->next;
+  return context;
+}
+
+pthread_mutex_t *context_lock_primary(CUdevice ordinal) {
+  if (ordinal < 0 || ordinal >= DEVICES_MAX) return NULL;
+  lock(&primary_locks[ordinal]);
+  return &primary_locks[ordinal];
+}
+
+void contexts_reset_primary_locks(void) {
+  for (int i = 0; i < DEVICES_MAX; i++) lock_init(&primary_locks[i]);
+}
+
+static struct context *vacant_record(struct device *device) {
+  for (struct context *context = contexts(); context; context = context->next)
+    if (context->vacant && context->device == device) return context;
+  struct context *context = calloc(1, sizeof *context);
+  if (!context) return NULL;
+  context->device = context->spills.device = device;
+  context->spills.context = context;
+  context->guard = (pthread_rwlock_t)PTHREAD_RWLOCK_INITIALIZER;
+  context->vacant = true;
+  home_init(&context->home, &cuda_backend);
+  context->next = contexts();
+  context_list = context;
+  return context;
+}
+
+/* With the context current, in relaxed mode. */
+static struct context *create(CUcontext handle, uint64_t id, struct device *device, bool primary) {
+  lock(&creation_lock);
+  struct context *context = context_find(handle);
+  if (!context && (context = vacant_record(device))) {
+    if (driver_table.cuStreamCreate(&context->stream, CU_STREAM_NON_BLOCKING) == CUDA_SUCCESS) {
+      cache_add_home(&device->pool.cache, &context->home, context);
+      context->vacant = false;
+      context->primary = primary;
+      context->handle = handle;
+      context->id = id;
+    } else {
+      context = NULL;
+    }
+  }
+  unlock(&creation_lock);
+  lifetime_watch();
+  return context;
+}
+
+/* The green context holds a reference to the primary one, so ours is not the last. */
+static struct context *primary_behind_green(CUdevice ordinal) {
+  struct context *context = context_primary(ordinal);
+  if (context) return context;
+  CUcontext handle = NULL;
+  if (driver_table.cuDevicePrimaryCtxRetain(&handle, ordinal) != CUDA_SUCCESS) return NULL;
+  (void)driver_table.cuDevicePrimaryCtxRelease_v2(ordinal);
+  return context_get(handle, NULL);
+}
+
+/* About the current context. Naming the per-thread stream would create it, and its destructor
+ * crashes in a forked child. The legacy one must not be asked about while that could disturb a
+ * capture. */
+static CUresult ask_if_green(void **as_green) {
+  CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
+  CUresult result = driver_table.cuStreamIsCapturing(CU_STREAM_LEGACY, &status);
+  if (result == CUDA_SUCCESS) return driver_table.cuStreamGetGreenCtx(CU_STREAM_LEGACY, as_green);
+  if (result != CUDA_ERROR_STREAM_CAPTURE_IMPLICIT) return result;
+  CUstream stream = NULL;
+  result = driver_table.cuStreamCreate(&stream, CU_STREAM_NON_BLOCKING);
+  if (result != CUDA_SUCCESS) return result;
+  result = driver_table.cuStreamGetGreenCtx(stream, as_green);
+  (void)driver_table.cuStreamDestroy_v2(stream);
+  return result;
+}
+
+static struct context *discover(CUcontext handle, uint64_t id, bool *green, bool primary) {
+  if (driver_table.cuCtxPushCurrent_v2(handle) != CUDA_SUCCESS) return NULL;
+  CUstreamCaptureMode mode = capture_relax();
+  struct context *context = NULL;
+  struct device *device = NULL;
+  CUdevice ordinal = 0;
+  void *as_green = NULL;
+  CUresult asked = ask_if_green(&as_green);
+  if ((asked == CUDA_SUCCESS || asked == CUDA_ERROR_NOT_SUPPORTED) &&
+      driver_table.cuCtxGetDevice(&ordinal) == CUDA_SUCCESS && (device = device_get(ordinal)))
+    context = as_green ? primary_behind_green(ordinal) : create(handle, id, device, primary);
+  if (green) *green = as_green;
+  capture_restore(mode);
+  context_pop();
+  return context;
+}
+
+static void stop_visits(struct context *context) {
+  pthread_rwlock_wrlock(&context->guard);
+  context->home.endings++;
+}
+
+static struct context *look_up(CUcontext handle, bool *green, bool primary) {
+  unsigned long long id = 0;
+  if (!handle || driver_table.cuCtxGetId(handle, &id) != CUDA_SUCCESS) return NULL;
+  struct context *context = context_find(handle);
+  if (green) *green = false;
+  if (context && context->id == id + 1) return context;
+  if (context) { /* it was destroyed just now, or by a call that is not hooked */
+    stop_visits(context);
+    /* The record may have gone to another context meanwhile. */
+    uint64_t recorded = context->id;
+    context_end_teardown(context, recorded && recorded != id + 1 && context->handle == handle);
+  }
+  return discover(handle, id + 1, green, primary);
+}
+
+struct context *context_get(CUcontext handle, bool *green) {
+  return look_up(handle, green, true);
+}
+
+void context_note_created(CUcontext handle) { (void)look_up(handle, NULL, false); }
+
+struct context *context_current(bool *green) {
+  /* Asked about the current context, and only then, the driver also reports a kernel's fault. */
+  unsigned long long id = 0;
+  if (driver_table.cuCtxGetId(NULL, &id) != CUDA_SUCCESS) return NULL;
+  if (green) *green = false;
+  for (struct context *context = contexts(); context; context = context->next)
+    if (context->id == id + 1) return context;
+  CUcontext handle = NULL;
+  return driver_table.cuCtxGetCurrent(&handle) == CUDA_SUCCESS ? context_get(handle, green) : NULL;
+}
+
+struct context *context_on(const struct device *device) {
+  CUcontext current = NULL;
+  (void)driver_table.cuCtxGetCurrent(&current);
+  struct context *found = NULL;
+  for (struct context *context = contexts(); context; context = context->next)
+    if (context->id && context->device == device && (!found || context->handle == current))
+      found = context;
+  return found;
+}
+
+CUresult context_push(const struct context *context, bool *pushed) {
+  CUcontext current = NULL;
+  CUresult result = driver_table.cuCtxGetCurrent(&current);
+  *pushed = false;
+  if (result != CUDA_SUCCESS || current == context->handle) return result;
+  result = driver_table.cuCtxPushCurrent_v2(context->handle);
+  *pushed = result == CUDA_SUCCESS;
+  return result;
+}
+
+/* The program must not be left with our context current, so a failure gets a second try. */
+void context_pop(void) {
+  CUcontext popped = NULL;
+  if (driver_table.cuCtxPopCurrent_v2(&popped) != CUDA_SUCCESS)
+    (void)driver_table.cuCtxPopCurrent_v2(&popped);
+}
+
+CUresult context_enter(struct context *context, unsigned flags, struct visit *visit) {
+  if (flags & VISIT_HASTY ? pthread_rwlock_tryrdlock(&context->guard)
+                          : pthread_rwlock_rdlock(&context->guard))
+    return CUDA_ERROR_NOT_READY;
+  *visit = (struct visit){.context = context};
+  CUresult result = context->id ? CUDA_SUCCESS : CUDA_ERROR_CONTEXT_IS_DESTROYED;
+  if (result == CUDA_SUCCESS && flags & VISIT_CURRENT)
+    result = context_push(context, &visit->pushed);
+  if (result == CUDA_SUCCESS)
+    visit->mode = capture_relax();
+  else
+    pthread_rwlock_unlock(&context->guard);
+  return result;
+}
+
+void context_leave(struct visit *visit) {
+  capture_restore(visit->mode);
+  if (visit->pushed) context_pop();
+  pthread_rwlock_unlock(&visit->context->guard);
+}
+
+static void finish_postponed(struct context *context) {
+  if (options.free != FREE_ASYNC) return;
+  uint64_t id = context->id;
+  CUevent event = fences_newest_event(&context->home.fences);
+  struct visit visit;
+  if (!event || context_enter(context, 0, &visit) != CUDA_SUCCESS) return;
+  if (context->id == id) (void)driver_table.cuEventSynchronize(event);
+  context_leave(&visit);
+}
+
+void contexts_finish_postponed(void) {
+  for (struct context *context = contexts(); context; context = context->next)
+    finish_postponed(context);
+}
+
+void context_begin_teardown(struct context *context) {
+  finish_postponed(context);
+  devices_seal_all();
+  stop_visits(context);
+}
+
+/* A trace sums allocations and frees, so it is told what the context took along. */
+static void forget_blocks(struct context *context) {
+  struct pool *pool = &context->device->pool;
+  uint64_t before[BLOCK_TAGS] = {0};
+  uint64_t after[BLOCK_TAGS] = {0};
+  ledger_forget_context(&pool->ledger, context); /* which tells the trace itself */
+  if (trace_enabled()) pool_count_tags(pool, before);
+  cache_remove_home(&pool->cache, &context->home);
+  arena_empty_tenant(&pool->arena, &context->spills.tenant);
+  if (trace_enabled()) pool_count_tags(pool, after);
+  for (int tag = 0; tag < BLOCK_TAGS; tag++)
+    if (before[tag] > after[tag])
+      trace_free(context->device->card.ordinal, 0, before[tag] - after[tag], (uint8_t)tag);
+}
+
+void context_end_teardown(struct context *context, bool gone) {
+  gone = gone && atomic_exchange(&context->id, 0);
+  pthread_rwlock_unlock(&context->guard);
+  if (gone) {
+    capture_forget_context(context);
+    for (struct device *device = devices(); device; device = device->next)
+      arena_close_context(&device->pool.arena, context);
+    forget_blocks(context);
+  }
+  context->home.endings--;
+  if (!gone) return;
+  /* The driver's pools give their spare memory back at this point too. */
+  (void)pool_trim_arena(&context->device->pool, arena_kept(&context->device->pool.arena));
+  lock(&creation_lock);
+  context->vacant = true;
+  unlock(&creation_lock);
+}

@@ -1,0 +1,183 @@
+#include "shim/cuda/device.h"
+
+#include "shim/base/sizes.h"
+#include "shim/cuda/backend.h"
+#include "shim/cuda/mempool.h"
+#include "shim/hooks/forward.h"
+#include "shim/lifetime.h"
+#include "shim/neighbours/neighbours.h"
+#include "shim/observe/trace.h"
+#include "shim/options/options.h"
+
+#include <stdlib.h>
+#include <string.h>
+#include <sys/resource.h>
+
+struct device *_Atomic device_list;
+_Atomic uint64_t block_serials = UINT64_C(1) << 48;
+atomic_bool has_blocking_streams;
+static pthread_mutex_t creation_lock = PTHREAD_MUTEX_INITIALIZER;
+static atomic_bool has_begun;
+
+struct device *device_find(CUdevice ordinal) {
+  struct device *device = devices();
+  while (device && device->card.ordinal != ordinal) device = device->next;
+  return device;
+}
+
+uint64_t device_limit(uint64_t total) {
+  return options.limit.value ? greater(amount_bytes(options.limit, total), 1) : UINT64_MAX;
+}
+
+/* False if the driver gave no answer. */
+static bool ask(CUdevice ordinal, CUdevice_attribute attribute, bool *supported) {
+  int value = 0;
+  CUresult result = driver_table.cuDeviceGetAttribute(&value, attribute, ordinal);
+  *supported = value;
+  return result == CUDA_SUCCESS;
+}
+
+/* The arena's addresses count against `ulimit -v`, where the program may need them itself. */
+static bool arena_can_work(CUdevice ordinal) {
+  struct rlimit addresses;
+  if (getrlimit(RLIMIT_AS, &addresses) != 0 || addresses.rlim_cur != RLIM_INFINITY) return false;
+  CUmemAllocationProp properties = {.type = CU_MEM_ALLOCATION_TYPE_PINNED,
+                                    .location = {CU_MEM_LOCATION_TYPE_DEVICE, ordinal}};
+  size_t granularity = 0;
+  return driver_table.cuMemGetAllocationGranularity(
+             &granularity, &properties, CU_MEM_ALLOC_GRANULARITY_MINIMUM) == CUDA_SUCCESS &&
+         granularity && SLOT_BYTES % granularity == 0;
+}
+
+static bool driver_has_host_pages(void) {
+  int version = 0;
+  return driver_table.cuDriverGetVersion(&version) != CUDA_SUCCESS || version >= 12020;
+}
+
+static bool describe_card(CUdevice ordinal, struct card *card) {
+  size_t total = 0;
+  CUuuid uuid;
+  if (driver_table.cuDeviceTotalMem_v2(&total, ordinal) != CUDA_SUCCESS || !total ||
+      driver_table.cuDeviceGetUuid_v2(&uuid, ordinal) != CUDA_SUCCESS)
+    return false;
+  uint64_t limit = device_limit(total);
+  *card = (struct card){.ordinal = ordinal, .total = total, .limit = limit < total ? limit : 0};
+  memcpy(card->uuid, uuid.bytes, sizeof card->uuid);
+  (void)driver_table.cuDeviceGetName(card->name, sizeof card->name - 1, ordinal);
+  return true;
+}
+
+static struct device *create(CUdevice ordinal) {
+  struct card card;
+  bool has_pools = false;
+  bool has_pages = false;
+  if (!describe_card(ordinal, &card) ||
+      !ask(ordinal, CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED, &has_pools) ||
+      !ask(ordinal, CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED, &has_pages))
+    return NULL;
+  struct device *device = aligned_alloc(_Alignof(struct device), sizeof *device);
+  if (!device) return NULL;
+  memset(device, 0, sizeof *device);
+  device->card = card;
+  /* Without stream-ordered frees, a cached block could not go back while kernels run. */
+  device->caches = options.mode == MODE_POOL && has_pools;
+  device->has_arena = device->caches && has_pages && arena_can_work(ordinal);
+  device->can_spill = device->has_arena && driver_has_host_pages();
+  uint64_t spill = device->can_spill ? amount_bytes(options.spill, card.total) : 0;
+  if (options.spill.value && !device->can_spill)
+    log_line(LOG_LEVEL_WARN,
+             "GPUSHIM_SPILL is ignored on device %d: it needs GPUSHIM_MODE=pool, "
+             "a driver for CUDA 12.2, virtual memory management and no `ulimit -v`",
+             ordinal);
+  pool_init(&device->pool, &cuda_backend, device,
+            (struct pool_settings){.total = card.total,
+                                   .limit = card.limit ? card.limit : UINT64_MAX,
+                                   .spill = lesser(spill, 4096 * GIB),
+                                   .idle = options.idle,
+                                   .drain_timeout = options.drain_timeout});
+  device->pool.ledger.on_end = holding_note_end;
+  if (has_pools) memory_pools_adopt_default(device);
+  log_line(LOG_LEVEL_INFO, "device %d, %s, %s: block cache %s, arena %s", ordinal, card.name,
+           size_text(card.total).text, device->caches ? "on" : "off",
+           device->has_arena ? "on" : "off");
+  trace_open();
+  trace_device(&card);
+  return device;
+}
+
+struct device *device_get(CUdevice ordinal) {
+  struct device *device = device_find(ordinal);
+  if (device || ordinal < 0 || ordinal >= DEVICES_MAX) return device;
+  has_begun = true;
+  lock(&creation_lock);
+  if (!(device = device_find(ordinal)) && (device = create(ordinal))) {
+    device->next = devices();
+    device_list = device;
+  }
+  has_begun = devices() != NULL;
+  unlock(&creation_lock);
+  if (device) lifetime_watch();
+  return device;
+}
+
+void devices_seal_all(void) {
+  for (struct device *device = devices(); device; device = device->next)
+    arena_seal(&device->pool.arena, NULL);
+}
+
+CUresult device_add_peer(struct device *device, CUdevice peer) {
+  if (peer < 0 || peer >= DEVICES_MAX) return CUDA_ERROR_NOT_SUPPORTED;
+  uint64_t bit = UINT64_C(1) << peer;
+  if (peer == device->card.ordinal || atomic_fetch_or(&device->peers, bit) & bit)
+    return CUDA_SUCCESS;
+  int status = arena_regrant(&device->pool.arena);
+  if (status != STATUS_OK) atomic_fetch_and(&device->peers, ~bit);
+  return (CUresult)status;
+}
+
+struct counters device_counters(struct device *device) {
+  const struct budget *budget = &device->pool.budget;
+  struct totals totals = pool_totals(&device->pool);
+  return (struct counters){.live = totals.live,
+                           .pending = totals.pending + totals.forwarded,
+                           .idle = totals.idle,
+                           .held = lesser(gauge_read(&budget->held), budget->total),
+                           .spilled = gauge_read(&budget->spilled),
+                           .peak_held = gauge_read(&budget->peak_held),
+                           .peak_spilled = gauge_read(&budget->peak_spilled),
+                           .allocations = totals.allocations,
+                           .frees = totals.frees,
+                           .rescues = gauge_read(&device->rescues),
+                           .failures = gauge_read(&device->failures),
+                           .waited_ns = gauge_read(&device->waited_ns)};
+}
+
+void device_publish(struct device *device) {
+  struct counters counters = device_counters(device);
+  neighbours_publish(&device->card, &counters);
+  trace_counters(device->card.ordinal, &counters);
+}
+
+bool device_describe(int ordinal, struct card *card, struct counters *counters) {
+  struct device *device = device_find(ordinal);
+  if (!device) return false;
+  *card = device->card;
+  *counters = device_counters(device);
+  return true;
+}
+
+uint64_t device_trim(int ordinal) {
+  uint64_t released = 0;
+  for (struct device *device = devices(); device; device = device->next) {
+    if (ordinal >= 0 && ordinal != device->card.ordinal) continue;
+    pool_collect(&device->pool);
+    released += pool_release(&device->pool, UINT64_MAX);
+  }
+  return released;
+}
+
+bool devices_after_fork(void) {
+  bool had_any = has_begun || devices();
+  device_list = NULL;
+  return had_any;
+}

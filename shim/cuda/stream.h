@@ -1,0 +1,62 @@
+/* From a stream's handle to its lane. Streams are told apart by id, because a destroyed stream's
+ * handle is used again while its work still runs. */
+#pragma once
+
+#include "shim/cuda/device.h"
+
+/* Stands for the legacy stream of a green context, which only its own thread can name. */
+#define STREAM_OF_CALLER ((CUstream)3)
+
+/* Inside the library a stream is never null, so the twins of a function can share their body. */
+static inline CUstream or_legacy(CUstream stream) { return stream ? stream : CU_STREAM_LEGACY; }
+static inline CUstream or_per_thread(CUstream stream) {
+  return stream ? stream : CU_STREAM_PER_THREAD;
+}
+
+enum { KNOWN_STREAMS = 8 };
+
+struct known_stream {
+  uint64_t id; /* 0 if unused. The lane has another once it is closed, or serves another stream */
+  struct device *device; /* whose arena has the lane */
+  struct lane *lane;
+  bool is_home; /* that is the stream's own device */
+};
+
+extern _Thread_local struct known_stream known_streams[KNOWN_STREAMS]
+    __attribute__((tls_model("initial-exec")));
+
+/* Tells this thread from every other running one. */
+static inline const void *this_thread(void) { return known_streams; }
+
+/* The stream's id plus one. 0 if the stream is capturing or the driver has an error for it: the
+ * call is then the driver's to answer. The order matters, since asking for the id of a capturing
+ * stream invalidates the capture. */
+static inline uint64_t stream_identify(CUstream stream) {
+  CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
+  unsigned long long id = 0;
+  bool usable = driver_table.cuStreamIsCapturing(stream, &status) == CUDA_SUCCESS &&
+                status == CU_STREAM_CAPTURE_STATUS_NONE &&
+                driver_table.cuStreamGetId(stream, &id) == CUDA_SUCCESS;
+  return usable ? id + 1 : 0;
+}
+
+CUresult stream_open_lane(CUstream stream, uint64_t id, struct device **device, struct lane **lane);
+
+/* The stream's lane in the arena of `*device` or, if that is null, of the stream's own device,
+ * which it then becomes. */
+static inline CUresult stream_lane(CUstream stream, uint64_t id, struct device **device,
+                                   struct lane **lane) {
+  const struct known_stream *known = &known_streams[id % KNOWN_STREAMS];
+  if (known->id != id || atomic_load_explicit(&known->lane->id, memory_order_acquire) != id ||
+      (*device ? *device != known->device : !known->is_home))
+    return stream_open_lane(stream, id, device, lane);
+  *device = known->device;
+  *lane = known->lane;
+  return CUDA_SUCCESS;
+}
+
+/* The device of a stream that may be capturing; null if the driver will not say. */
+struct device *stream_device(CUstream stream);
+
+/* Before the stream is destroyed. After a failure it must stay: its frees have no fence yet. */
+CUresult stream_close_lanes(CUstream stream);

@@ -1,0 +1,107 @@
+#include "shim/explain/advice.h"
+
+#include "pool/units.h"
+#include "shim/base/clock.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+
+#define MINUTE (60 * CLOCK_SECOND)
+
+/* Our row has our id or, where the ids are another namespace's, is the smallest that could hold
+ * what we know we have, give or take a context. */
+static size_t find_own_row(const struct nvml_processes *processes, uint32_t pid, uint64_t known,
+                           uint64_t context) {
+  size_t row = SIZE_MAX;
+  for (size_t i = 0; i < processes->count; i++) {
+    const struct nvml_process *process = &processes->list[i];
+    if (process->pid == pid && process->bytes >= known) return i;
+    if (process->bytes && process->bytes >= known &&
+        (processes->count == 1 || process->bytes - known <= context))
+      row = i;
+  }
+  return row;
+}
+
+struct holders find_holders(const struct failure *failure, const struct nvml_processes *processes,
+                            uint32_t pid) {
+  uint64_t used = minus(failure->card.total, failure->free);
+  uint64_t known = plus(failure->counters.held, failure->forwarded);
+  /* About the most that a context and the kernels of large libraries take. */
+  uint64_t context = lesser(2 * GIB, failure->card.total / 8);
+
+  struct holders holders = {.ours = known, .own_row = find_own_row(processes, pid, known, context)};
+  uint64_t listed = 0;
+  for (size_t i = 0; i < processes->count; i++) {
+    if (i == holders.own_row)
+      holders.ours = processes->list[i].bytes;
+    else
+      listed = plus(listed, processes->list[i].bytes);
+  }
+  holders.others = minus(used, holders.ours);
+  uint64_t certain = greater(failure->neighbours, holders.own_row == SIZE_MAX ? 0 : listed);
+  holders.doubt = lesser(context, minus(holders.others, certain));
+  return holders;
+}
+
+static struct advice advise_time(enum cure cure, const char *name, uint64_t tried) {
+  struct advice advice = {.cure = cure};
+  (void)snprintf(advice.setting, sizeof advice.setting, "%s=%" PRIu64 "m", name,
+                 greater(10, tried / MINUTE * 4 + 4));
+  return advice;
+}
+
+/* Rounds up, to whole GiB where that adds little. */
+static struct advice advise_size(enum cure cure, const char *name, uint64_t bytes) {
+  struct advice advice = {.cure = cure};
+  bool large = bytes >= 8 * GIB || bytes % GIB == 0;
+  uint64_t unit = large ? GIB : MIB;
+  (void)snprintf(advice.setting, sizeof advice.setting, "%s=%" PRIu64 "%c", name,
+                 bytes / unit + (bytes % unit != 0), large ? 'G' : 'M');
+  return advice;
+}
+
+/* A second card's worth or four times the need, but a quarter of the host's room stays free. */
+static struct advice advise_spill(const struct failure *failure, uint64_t shortfall,
+                                  const struct options *in_force) {
+  if (!failure->can_spill) return (struct advice){.cure = CURE_NONE_CANNOT_SPILL};
+  uint64_t allowed = amount_bytes(in_force->spill, failure->card.total);
+  uint64_t spilled = failure->counters.spilled;
+  /* A block may have to spill whole. */
+  uint64_t need = plus(spilled, greater(shortfall, failure->asked));
+  uint64_t ceiling = plus(spilled, failure->host_available / 4 * 3);
+  uint64_t value = lesser(ceiling, greater(failure->card.total, 4 * lesser(need, UINT64_MAX / 4)));
+  if (ceiling < plus(spilled, shortfall) || value <= allowed || allowed >= plus(need, GIB))
+    return (struct advice){.cure = CURE_NONE_HOST_FULL};
+  return advise_size(CURE_SPILL, "GPUSHIM_SPILL", value);
+}
+
+/* The cheapest cure comes first. */
+struct advice advise(const struct failure *failure, const struct holders *holders,
+                     const struct options *in_force) {
+  uint64_t shortfall = greater(failure->shortfall, 1);
+  if (failure->steps[STEP_DRAIN].fate == FATE_TIMED_OUT && failure->counters.pending >= shortfall)
+    return advise_time(CURE_DRAIN_TIMEOUT, "GPUSHIM_DRAIN_TIMEOUT", in_force->drain_timeout);
+
+  if (in_force->flush == TOGGLE_OFF && failure->flushable >= shortfall)
+    return (struct advice){CURE_FLUSH, "GPUSHIM_FLUSH=on"};
+
+  if (failure->over_limit) {
+    uint64_t available = plus(holders->ours, failure->free);
+    if (failure->free >= failure->asked && available > failure->card.limit)
+      return advise_size(CURE_LIMIT, "GPUSHIM_LIMIT", available);
+    return advise_spill(failure, shortfall, in_force);
+  }
+
+  /* Neighbours that outlasted one wait may never leave: then spilling is the surer cure. */
+  struct advice spill = advise_spill(failure, shortfall, in_force);
+  bool outlasted = failure->steps[STEP_WAIT].fate == FATE_TIMED_OUT;
+  uint64_t others = holders->others - holders->doubt;
+  /* A neighbour that holds a sliver might make room for this call, but not for the next. */
+  bool crowded = others >= failure->card.total / 16 && holders->others >= shortfall;
+  /* A wait that ended early had no chance: the holders were waiting too. */
+  bool deadlocked = failure->steps[STEP_WAIT].fate == FATE_RAN;
+  if (crowded && !deadlocked && !(outlasted && spill.cure == CURE_SPILL))
+    return advise_time(CURE_WAIT, "GPUSHIM_WAIT", in_force->wait);
+  return spill;
+}

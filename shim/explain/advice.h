@@ -1,0 +1,41 @@
+/* Who holds the card, and the one option that would have cured a failure. Pure functions. */
+#pragma once
+
+#include "shim/base/nvml.h"
+#include "shim/explain/failure.h"
+#include "shim/options/options.h"
+
+#include <stddef.h>
+#include <stdint.h>
+
+/* The used part of the card, in bytes. */
+struct holders {
+  uint64_t ours;   /* what gpushim knows of, or more if NVML says so */
+  uint64_t others; /* the rest */
+  uint64_t doubt;  /* of `others`, how much may be our own context and code */
+  size_t own_row;  /* in NVML's list, or SIZE_MAX */
+};
+
+enum cure {
+  CURE_DRAIN_TIMEOUT,
+  CURE_FLUSH,
+  CURE_LIMIT,
+  CURE_WAIT,
+  CURE_SPILL,
+  CURE_NONE_CANNOT_SPILL,
+  CURE_NONE_HOST_FULL,
+};
+
+struct advice {
+  enum cure cure;
+  char setting[64]; /* such as "GPUSHIM_SPILL=16G"; empty if no option would help */
+};
+
+/* `processes` may be empty, and its ids need not be those that `pid` is one of. */
+struct holders find_holders(const struct failure *failure, const struct nvml_processes *processes,
+                            uint32_t pid);
+
+/* The rest of the job is unknown, so values are generous: each is a ceiling, and costs nothing
+ * unless the job needs it. */
+struct advice advise(const struct failure *failure, const struct holders *holders,
+                     const struct options *in_force);

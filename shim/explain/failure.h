@@ -1,0 +1,38 @@
+/* Everything that is known about a call that ran out of memory. Sizes are in bytes, as they stood
+ * after the last step of the ladder. Strings are static. What is not known stays zero. */
+#pragma once
+
+#include "pool/steps.h"
+#include "shim/base/counters.h"
+#include "shim/frameworks/callers.h"
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+/* As the explanation, the log and the trace spell it. */
+static inline const char *step_name(size_t step) {
+  static const char *const names[STEPS] = {"reuse", "release", "drain", "flush", "wait", "spill"};
+  return names[step];
+}
+
+struct failure {
+  const char *function;  /* the driver's, such as "cuMemAlloc" */
+  uint64_t asked;        /* 0 if unknown, as for a launch */
+  uint64_t shortfall;    /* how much more room it needed */
+  uint8_t library;       /* that asked */
+  const char *framework; /* such as "PyTorch" if that caching allocator asked, or null */
+  bool over_limit;       /* GPUSHIM_LIMIT refused, not the card */
+  bool can_spill;        /* host pages could make room for this call, were GPUSHIM_SPILL set */
+
+  struct card card;
+  struct counters counters;
+  uint64_t forwarded;      /* pending in the driver, and so ours although not held */
+  uint64_t free;           /* on the card, as the driver says, whatever the limit */
+  uint64_t neighbours;     /* held by other gpushim processes, from the shared records */
+  uint64_t flushable;      /* live in frameworks that the flush step asks, or would if it were on */
+  uint64_t host_available; /* host memory that a spill could still take */
+  uint64_t live_by_library[LIBRARIES_MAX];
+
+  struct step_report steps[STEPS];
+};

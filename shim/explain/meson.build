@@ -1,0 +1,1 @@
+explain_sources = files('advice.c', 'explain.c', 'repeats.c', 'text.c')

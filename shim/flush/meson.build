@@ -1,2 +1,0 @@
-flush_sources = files('../callers.c', 'api.c', 'asker.c', 'callbacks.c', 'errands.c', 'flush.c',
-  'objects.c', 'python.c', 'script.c')

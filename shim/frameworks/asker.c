@@ -1,0 +1,98 @@
+/* Who ran out of memory: from the native stack, and from Python where that cannot tell. */
+#include "shim/frameworks/callers.h"
+
+#include "shim/base/clock.h"
+#include "shim/base/tasks.h"
+#include "shim/frameworks/objects.h"
+#include "shim/frameworks/python.h"
+#include "shim/options/options.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define INSPECT_PATIENCE (CLOCK_SECOND / 4)
+
+struct reading {
+  struct asker asker;
+  struct object object; /* of the latest frame */
+  bool named, passed_binding, passed_libc, from_interpreter;
+};
+
+static bool read_frame(const void *address, const void *stack, void *state) {
+  (void)stack;
+  struct reading *reading = state;
+  struct asker *asker = &reading->asker;
+  struct object *object = &reading->object;
+  if (!object_holds(object, address) && !object_find(address, object))
+    *object = (struct object){.name = "unknown"};
+  if (object->role == ROLE_ALLOCATOR) asker->allocators |= FRAMEWORK_BIT(object->framework);
+  if (reading->named) return true;
+
+  if (object->role == ROLE_BINDING) reading->passed_binding = true;
+  if (object->role == ROLE_LIBC) reading->passed_libc = true;
+  if (object_wraps(object)) return true;
+  reading->named = true;
+  memcpy(asker->library, object->name, sizeof asker->library);
+  if (object->role == ROLE_ALLOCATOR) asker->framework = object->framework;
+  reading->from_interpreter = object->role == ROLE_INTERPRETER;
+  /* Inside pthread_once, the runtime does hold a lock. */
+  asker->from_binding = reading->passed_binding && !reading->passed_libc &&
+                        (reading->from_interpreter || object->framework == FRAMEWORK_CUPY);
+  return true;
+}
+
+/* All of PyTorch's backends are in one library, and it chooses among them by these variables.
+ *
+ * Older releases take even "0" for uncached, and then fail as they do bare. The opposite guess
+ * would make a current release wait, spill or be reported where its own retry succeeds. */
+static bool torch_retries(void) {
+  const char *uncached = getenv("PYTORCH_NO_CUDA_MEMORY_CACHING");
+  if (uncached && *uncached && strcmp(uncached, "0") != 0) return false;
+  const char *settings = getenv("PYTORCH_CUDA_ALLOC_CONF");
+  if (!settings) settings = getenv("PYTORCH_ALLOC_CONF");
+  return !settings || !strstr(settings, "cudaMallocAsync");
+}
+
+static unsigned inspect(enum duty duty, const struct errand *errand) {
+  (void)duty;
+  /* Python 3.11 lists frames under a lock that a collection may want, and keeps the GIL. */
+  return python_call("inspect", (uint64_t)errand->asker, true);
+}
+
+/* SEEN_ flags, or 0 if the interpreter cannot be asked. */
+static unsigned ask_python(const struct asker *asker) {
+  if (options.flush == TOGGLE_OFF || errand_is_this_thread()) return 0;
+  enum gil gil = python_gil(asker->from_binding);
+  if (gil != GIL_NOT_HELD && gil != GIL_LENDABLE) return 0;
+  struct errand errand = {.run = inspect, .patience = INSPECT_PATIENCE, .asker = pthread_self()};
+  void *loan = gil == GIL_LENDABLE ? python_lend() : NULL;
+  unsigned seen = errands_run(DUTY_BIT(DUTY_INSPECT), &errand, NULL).results;
+  if (loan) python_take_back(loan);
+  return seen;
+}
+
+/* Numba's allocator is Python code, so its native stack is that of any user of a binding. */
+static void recognise_numba(struct asker *asker) {
+  unsigned seen = ask_python(asker);
+  if (seen & SEEN_NUMBA) strcpy(asker->library, "Numba");
+  if (!(seen & SEEN_NUMBA_ALLOCATOR)) return;
+  asker->framework = FRAMEWORK_NUMBA;
+  asker->allocators |= FRAMEWORK_BIT(FRAMEWORK_NUMBA);
+  asker->retries = true;
+}
+
+struct asker asker_find(void) {
+  int saved_errno = errno;
+  struct reading reading = {.asker.library = "unknown"};
+  stack_walk(read_frame, &reading);
+  struct asker *asker = &reading.asker;
+  if (asker->framework == FRAMEWORK_TORCH)
+    asker->retries = torch_retries();
+  else if (asker->framework == FRAMEWORK_CUPY)
+    asker->retries = !(ask_python(asker) & SEEN_CUPY_WITHOUT_POOL);
+  else if (reading.from_interpreter && objects_frameworks() & FRAMEWORK_BIT(FRAMEWORK_NUMBA))
+    recognise_numba(asker);
+  errno = saved_errno;
+  return *asker;
+}

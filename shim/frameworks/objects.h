@@ -1,0 +1,48 @@
+/* The loaded objects and the frames of this thread's stack, with what gpushim knows of each object
+ * from its file name. Nothing here keeps errno. */
+#pragma once
+
+#include "shim/frameworks/callers.h"
+
+#include <stdbool.h>
+#include <stdint.h>
+
+enum role {
+  ROLE_OTHER,
+  ROLE_WRAPPER,     /* gpushim, the driver, the runtime */
+  ROLE_LIBC,        /* whose pthread_once shows up amid the runtime's frames */
+  ROLE_BINDING,     /* a wrapper for Python */
+  ROLE_INTERPRETER, /* Python */
+  ROLE_ALLOCATOR,   /* a framework's own */
+};
+
+struct object {
+  uintptr_t start, end;
+  enum role role;
+  enum framework framework; /* that it is a part of */
+  char name[LIBRARY_NAME_SIZE];
+};
+
+static inline bool object_wraps(const struct object *object) {
+  return object->role == ROLE_WRAPPER || object->role == ROLE_LIBC || object->role == ROLE_BINDING;
+}
+
+static inline bool object_holds(const struct object *object, const void *address) {
+  return object->start <= (uintptr_t)address && (uintptr_t)address < object->end;
+}
+
+/* False for an address in no file, such as generated code. */
+bool object_find(const void *address, struct object *object);
+
+/* FRAMEWORK_BITs of the frameworks whose libraries are loaded. It needs no interpreter. */
+unsigned objects_frameworks(void);
+
+/* `address` is where the frame resumes, and its callees' frames lie below `stack`. Returns whether
+ * to go on. */
+typedef bool frame_visitor(const void *address, const void *stack, void *state);
+
+/* Visits at most 256 frames, innermost first, and none beyond generated code. */
+void stack_walk(frame_visitor *visit, void *state);
+
+/* Whether gpushim is also further up the stack, as in a signal handler that has interrupted it. */
+bool stack_has_reentered(void);

@@ -1,0 +1,192 @@
+#include "shim/frameworks/python.h"
+
+#include "shim/base/clock.h"
+#include "shim/base/log.h"
+#include "shim/base/tasks.h"
+
+#include <dlfcn.h>
+#include <stdatomic.h>
+#include <stddef.h>
+#include <string.h>
+
+#define FIND_PATIENCE (2 * CLOCK_SECOND)
+
+enum { PY_FILE_INPUT = 257, PY_METH_NOARGS = 4 };
+
+/* PyMethodDef, which is part of the stable ABI. */
+struct method {
+  const char *name;
+  void *(*function)(void *self, void *arguments);
+  int flags;
+  const char *doc;
+};
+
+/* Name, the name that it had before 3.13 if another, result and parameters. Objects and states are
+ * opaque pointers, so no version's layout matters. */
+#define PYTHON_FUNCTIONS(X)                                                                        \
+  X(Py_IsInitialized, NULL, int, (void))                                                           \
+  X(Py_IsFinalizing, "_Py_IsFinalizing", int, (void))                                              \
+  X(Py_DecRef, NULL, void, (void *))                                                               \
+  X(Py_BuildValue, NULL, void *, (const char *, ...))                                              \
+  X(PyCFunction_NewEx, NULL, void *, (struct method *, void *, void *))                            \
+  X(PyDict_GetItemString, NULL, void *, (void *, const char *))                                    \
+  X(PyDict_SetItemString, NULL, int, (void *, const char *, void *))                               \
+  X(PyErr_Clear, NULL, void, (void))                                                               \
+  X(PyEval_RestoreThread, NULL, void, (void *))                                                    \
+  X(PyEval_SaveThread, NULL, void *, (void))                                                       \
+  X(PyGILState_Ensure, NULL, int, (void))                                                          \
+  X(PyGILState_GetThisThreadState, NULL, void *, (void))                                           \
+  X(PyGILState_Release, NULL, void, (int))                                                         \
+  X(PyImport_GetModuleDict, NULL, void *, (void))                                                  \
+  X(PyInterpreterState_GetDict, NULL, void *, (void *))                                            \
+  X(PyInterpreterState_Main, NULL, void *, (void))                                                 \
+  X(PyInterpreterState_ThreadHead, NULL, void *, (void *))                                         \
+  X(PyLong_AsLong, NULL, long, (void *))                                                           \
+  X(PyObject_CallFunction, NULL, void *, (void *, const char *, ...))                              \
+  X(PyObject_CallMethod, NULL, void *, (void *, const char *, const char *, ...))                  \
+  X(PyRun_StringFlags, NULL, void *, (const char *, int, void *, void *, void *))                  \
+  X(PyThreadState_GetUnchecked, "_PyThreadState_UncheckedGet", void *, (void))                     \
+  X(PyThreadState_Next, NULL, void *, (void *))                                                    \
+  X(PyUnicode_AsUTF8, NULL, const char *, (void *))
+
+/* Constant once `found` is set. */
+static struct python {
+/* NOLINTNEXTLINE(bugprone-macro-parentheses): a declarator */
+#define X(name, old_name, result, parameters) result(*name) parameters;
+  PYTHON_FUNCTIONS(X)
+#undef X
+} py;
+static atomic_bool found;
+
+static bool find_function(const char *name, const char *old_name, void *function) {
+  void *address = dlsym(RTLD_DEFAULT, name);
+  if (!address && old_name) address = dlsym(RTLD_DEFAULT, old_name);
+  memcpy(function, &address, sizeof address);
+  return address != NULL;
+}
+
+void python_find(void) {
+  static atomic_flag claimed = ATOMIC_FLAG_INIT;
+  struct python functions;
+#define X(name, old_name, result, parameters)                                                      \
+  if (found || !find_function(#name, old_name, &functions.name)) return;
+  PYTHON_FUNCTIONS(X)
+#undef X
+  if (atomic_flag_test_and_set(&claimed)) return;
+  py = functions;
+  found = true;
+}
+
+/* On a helper: the asker may have a dlerror pending, or be awaited by a constructor that holds the
+ * loader's lock. */
+static unsigned find_functions(enum duty duty, const struct errand *errand) {
+  (void)duty;
+  (void)errand;
+  python_find();
+  return 0;
+}
+
+/* A failure is not remembered: the program may load Python later. */
+static bool find_python(void) {
+  struct errand errand = {.run = find_functions, .patience = FIND_PATIENCE};
+  if (!found) errands_run(DUTY_BIT(DUTY_FIND_PYTHON), &errand, NULL);
+  return found;
+}
+
+static bool running(void) { return py.Py_IsInitialized() && !py.Py_IsFinalizing(); }
+
+enum gil python_gil(bool from_binding) {
+  if (!find_python() || !running()) return GIL_ABSENT;
+  /* PyGILState_Check always says yes once there has been a subinterpreter. */
+  void *own = py.PyGILState_GetThisThreadState();
+  if (!own || own != py.PyThreadState_GetUnchecked()) return GIL_NOT_HELD;
+  bool alone = py.PyInterpreterState_ThreadHead(py.PyInterpreterState_Main()) == own &&
+               !py.PyThreadState_Next(own);
+  return from_binding || alone ? GIL_LENDABLE : GIL_KEPT;
+}
+
+void *python_lend(void) { return py.PyEval_SaveThread(); }
+
+void python_take_back(void *loan) { py.PyEval_RestoreThread(loan); }
+
+/* Consumes the object. 0 for anything but a positive integer. */
+static unsigned as_number(void *object) {
+  long number = object ? py.PyLong_AsLong(object) : 0;
+  py.PyErr_Clear();
+  py.Py_DecRef(object);
+  return number > 0 ? (unsigned)number : 0;
+}
+
+/* Each of the frameworks imports gc. */
+static unsigned call_gc(const char *method) {
+  void *gc = py.PyDict_GetItemString(py.PyImport_GetModuleDict(), "gc");
+  return gc ? as_number(py.PyObject_CallMethod(gc, method, NULL)) : 0;
+}
+
+static atomic_int pauses;
+static atomic_bool collector_was_on;
+
+static void collector_pause(void) {
+  pauses++;
+  if (!call_gc("isenabled")) return;
+  call_gc("disable");
+  collector_was_on = true;
+}
+
+static void collector_resume(void) {
+  if (--pauses == 0 && atomic_exchange(&collector_was_on, false)) call_gc("enable");
+}
+
+/* Python calls it in the child of a fork. */
+static void *end_pauses(void *self, void *arguments) {
+  (void)self;
+  (void)arguments;
+  pauses = 1;
+  collector_resume();
+  return py.Py_BuildValue("");
+}
+
+/* The script's globals, borrowed. They are kept in the interpreter's private dictionary, where the
+ * program does not see them and they die with the interpreter. */
+static void *script_globals(void) {
+  void *store = py.PyInterpreterState_GetDict(py.PyInterpreterState_Main());
+  if (!store) return NULL;
+  if (!py.PyDict_GetItemString(store, "gpushim")) {
+    static struct method method = {"end_pauses", end_pauses, PY_METH_NOARGS, NULL};
+    void *globals =
+        py.Py_BuildValue("{sN}", method.name, py.PyCFunction_NewEx(&method, NULL, NULL));
+    if (!globals) return NULL;
+    void *none = py.PyRun_StringFlags(python_script, PY_FILE_INPUT, globals, globals, NULL);
+    /* Another helper may have got there meanwhile, and be using its own. */
+    if (none && !py.PyDict_GetItemString(store, "gpushim"))
+      py.PyDict_SetItemString(store, "gpushim", globals);
+    py.PyErr_Clear();
+    py.Py_DecRef(none);
+    py.Py_DecRef(globals);
+  }
+  return py.PyDict_GetItemString(store, "gpushim");
+}
+
+static unsigned call_script(const char *function, uint64_t argument) {
+  void *globals = script_globals();
+  void *call = globals ? py.PyDict_GetItemString(globals, "call") : NULL;
+  if (!call) return 0;
+  void *result = py.PyObject_CallFunction(call, "sK", function, (unsigned long long)argument);
+  const char *complaint = result ? py.PyUnicode_AsUTF8(result) : NULL;
+  if (complaint) log_line(LOG_LEVEL_INFO, "flush: %s raised %s", function, complaint);
+  py.PyErr_Clear();
+  return as_number(result);
+}
+
+unsigned python_call(const char *function, uint64_t argument, bool pause_collector) {
+  if (!running()) return 0;
+  int state = py.PyGILState_Ensure();
+  unsigned result = 0;
+  if (!errand_abandoned()) {
+    if (pause_collector) collector_pause();
+    result = call_script(function, argument);
+    if (pause_collector) collector_resume();
+  }
+  py.PyGILState_Release(state);
+  return result;
+}

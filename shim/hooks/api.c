@@ -1,0 +1,56 @@
+#include "shim/hooks/api.h"
+
+#include "shim/base/log.h"
+#include "shim/cuda/cards.h"
+#include "shim/options/options.h"
+#include "shim/rescue/callbacks.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+
+/* The options are loaded at the first CUDA call, which may not have come yet. */
+static enum mode mode_in_environment(void) {
+  struct options parsed = {.mode = MODE_POOL};
+  struct option_text complaint;
+  for (const struct option_row *row = option_table; row < option_table + option_count; row++) {
+    const char *value = row->offset == offsetof(struct options, mode) ? getenv(row->name) : NULL;
+    if (value) option_parse(row, value, &parsed, &complaint);
+  }
+  return parsed.mode;
+}
+
+int gpushim_v1_active(void) { return mode_in_environment() != MODE_OFF; }
+
+uint64_t gpushim_v1_add_reclaim_callback(gpushim_reclaim_callback callback, void *user) {
+  if (!callback || !gpushim_v1_active()) return 0;
+  uint64_t handle = callbacks_add(callback, user);
+  if (!handle)
+    log_line(LOG_LEVEL_WARN, "reclaim callback refused: %d are registered already", CALLBACKS_MAX);
+  return handle;
+}
+
+int gpushim_v1_remove_reclaim_callback(uint64_t handle) { return callbacks_remove(handle); }
+
+uint64_t gpushim_v1_trim(int device) {
+  if (device < GPUSHIM_ALL_DEVICES || device >= DEVICES_MAX) return 0;
+  int saved_errno = errno;
+  uint64_t bytes = device_trim(device);
+  errno = saved_errno;
+  return bytes;
+}
+
+/* `size` is that of the caller's struct, which may be from an older or a newer header. */
+int gpushim_v1_read_counters(int device, struct gpushim_counters *counters, size_t size) {
+  if (!counters || size < sizeof counters->size || device < 0 || device >= DEVICES_MAX) return 0;
+  struct card card;
+  struct counters own;
+  if (!device_describe(device, &card, &own)) return 0;
+
+  struct gpushim_counters all = {.size = size < sizeof all ? size : sizeof all};
+#define X(name, unit, help) all.name = own.name;
+  COUNTERS(X)
+#undef X
+  memcpy(counters, &all, all.size);
+  return 1;
+}

@@ -1,0 +1,63 @@
+#include "shim/hooks/swap.h"
+
+#include "shim/base/symbols.h"
+#include "shim/hooks/hook.h"
+
+#include <stddef.h>
+#include <string.h>
+
+#define AS_ROW(symbol, parameters)                                                                 \
+  {#symbol, offsetof(struct driver, symbol), (any_function)hook_##symbol},
+static const struct row {
+  const char *name;
+  size_t offset; /* in struct driver */
+  any_function hook;
+} rows[] = {ENTRY_POINTS(AS_ROW, AS_NOTHING)};
+enum { ROWS = sizeof rows / sizeof *rows };
+
+static void *address_of(any_function function) {
+  void *address = NULL;
+  memcpy((void *)&address, (const void *)&function, sizeof address);
+  return address;
+}
+
+static void *address_in(const struct driver *table, const struct row *row) {
+  void *address = NULL;
+  memcpy((void *)&address, (const char *)table + row->offset, sizeof address);
+  return address;
+}
+
+int hook_find(const char *name) {
+  for (int i = 0; i < ROWS; i++)
+    if (!strcmp(rows[i].name, name)) return i;
+  return -1;
+}
+
+/* A preload that hooks the function after us looks the real one up, and would loop with ours. */
+static bool defines_it_too(const void *caller, const char *name) {
+  Dl_info looker;
+  Dl_info definer;
+  void *object = dladdr(caller, &looker) ? dlopen(looker.dli_fname, RTLD_LAZY | RTLD_NOLOAD) : NULL;
+  void *own = object ? dlsym_of_libc(object, name) : NULL;
+  bool defines = own && dladdr(own, &definer) && definer.dli_fbase == looker.dli_fbase;
+  if (object) dlclose(object);
+  dlerror_clear();
+  return defines;
+}
+
+void *hook_swap(void *address, const void *caller) {
+  if (!address || !shim_is_active()) return address;
+  for (const struct row *row = rows; row < rows + ROWS; row++) {
+    void *in_driver = address_in(&driver_itself, row);
+    void *next = address_in(&driver_table, row);
+    if (address != in_driver && address != next) continue;
+    return next != in_driver && defines_it_too(caller, row->name) ? address : address_of(row->hook);
+  }
+  return address;
+}
+
+bool hook_is_hollow(int hook, const void *address) {
+  return address == address_of(rows[hook].hook) &&
+         (shim_start() == SHIM_UNSTARTED ||
+          address_in(&driver_table, &rows[hook]) == address_of((any_function)driver_lacks_it));
+}

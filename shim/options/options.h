@@ -1,0 +1,79 @@
+/* The GPUSHIM_ environment variables. One table gives each its name, type, default and help.
+ *
+ * CONTRIBUTING.md says how to add one. */
+#pragma once
+
+#include "shim/base/log.h"
+#include "shim/base/paths.h"
+#include "shim/options/values.h"
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+enum mode { MODE_POOL, MODE_RESCUE, MODE_OFF };
+enum free_mode { FREE_SYNC, FREE_ASYNC };
+enum fill { FILL_OFF, FILL_ZERO, FILL_POISON };
+enum toggle { TOGGLE_OFF, TOGGLE_ON };
+
+struct options {
+  enum mode mode;
+  enum free_mode free;
+  uint64_t drain_timeout; /* ns */
+  uint64_t idle;          /* ns, or DURATION_NEVER */
+  enum fill fill;
+  enum toggle flush;
+  struct amount limit;
+  uint64_t wait; /* ns */
+  struct amount spill;
+  enum log_level log;
+  char log_file[PATH_PATTERN_MAX + 1]; /* not yet expanded; empty for stderr */
+  char stats[PATH_PATTERN_MAX + 1];    /* empty for none */
+  char trace[PATH_PATTERN_MAX + 1];    /* empty for none */
+  struct amount trace_max;
+  char dir[PATH_PATTERN_MAX + 1]; /* empty for the user's runtime folder */
+};
+
+/* With the type of the field that each fills. */
+enum option_type {
+  OPTION_CHOICE,            /* an enum, in the order of the row's choices */
+  OPTION_TOGGLE,            /* enum toggle */
+  OPTION_DURATION,          /* uint64_t */
+  OPTION_DURATION_OR_NEVER, /* uint64_t */
+  OPTION_AMOUNT,            /* struct amount */
+  OPTION_PATH,              /* char[PATH_PATTERN_MAX + 1] */
+};
+
+struct option_row {
+  const char *name;
+  enum option_type type;
+  size_t offset;              /* in struct options */
+  const char *const *choices; /* OPTION_CHOICE only; see value_choice */
+  const char *default_value;  /* as a user would type it; empty for no path */
+  const char *help;
+};
+
+struct option_text {
+  char text[512];
+};
+
+extern const struct option_row option_table[];
+extern const size_t option_count;
+
+/* Valid after options_load, and constant from then on. */
+extern struct options options;
+
+/* Reads the environment and configures the log. A bad value gets one warning and the default; an
+ * unknown GPUSHIM_ name gets one with the nearest real name. Call once, from one thread. */
+void options_load(void);
+
+/* Sets one field of `into`; a blank value means the default. A refusal leaves the field alone and
+ * fills `complaint` with the quoted value, the cause and the accepted forms. Logs nothing. */
+bool option_parse(const struct option_row *row, const char *value, struct options *into,
+                  struct option_text *complaint);
+
+/* What the option accepts, such as "pool, rescue or off". */
+struct option_text option_forms(const struct option_row *row);
+
+/* The row whose name is the fewest edits away, whatever the letter case. */
+const struct option_row *option_nearest(struct span name);

@@ -1,0 +1,1 @@
+rescue_sources = files('callbacks.c', 'flush.c', 'outcome.c', 'rescue.c')

@@ -1,0 +1,165 @@
+#include "shim/rescue/outcome.h"
+
+#include "shim/base/sizes.h"
+#include "shim/cuda/backend.h"
+#include "shim/explain/explain.h"
+#include "shim/observe/stats.h"
+#include "shim/observe/trace.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+_Static_assert((int)BLOCK_TAGS == (int)LIBRARIES_MAX, "a block's tag is its library");
+
+enum { NEIGHBOURS_SUMMED = 32 };
+
+static void sample_counters(struct device *device) {
+  if (!trace_enabled()) return;
+  struct counters counters = device_counters(device);
+  trace_counters(device->card.ordinal, &counters);
+}
+
+void outcome_note_start(const struct rescue *rescue) { sample_counters(rescue->call.device); }
+
+/* " of 8.0 GiB", or nothing if the size is not known. */
+static struct size_text of_size(uint64_t bytes) {
+  struct size_text text = {""};
+  if (bytes) (void)snprintf(text.text, sizeof text.text, " of %.19s", size_text(bytes).text);
+  return text;
+}
+
+void outcome_announce_wait(const struct rescue *rescue, uint64_t room) {
+  static atomic_flag said = ATOMIC_FLAG_INIT;
+  if (atomic_flag_test_and_set(&said)) return;
+  log_line(LOG_LEVEL_WARN,
+           "waiting up to %s for other processes to free memory on device %d: %s%s, with %s free",
+           time_text(options.wait).text, rescue->call.device->card.ordinal, rescue->call.function,
+           of_size(rescue->call.bytes).text, size_text(room).text);
+}
+
+static bool ran(const struct ladder *ladder, enum step step) {
+  return step_ran(&ladder->reports[step]);
+}
+
+static const char by_reuse[] = "with memory whose frees are still queued";
+
+/* Null if giving back our own idle memory was enough: the bare driver would have had that. */
+static const char *cure(const struct ladder *ladder) {
+  if (ladder->effort == EFFORT_SPILL) return "by spilling to host memory";
+  if (ran(ladder, STEP_WAIT)) return "by waiting for other processes";
+  if (ran(ladder, STEP_FLUSH)) return "by emptying other caches in this process";
+  if (ran(ladder, STEP_DRAIN)) return "by waiting for frees that were still queued";
+  if (ladder->effort == EFFORT_BORROW) return by_reuse;
+  return ladder->trimmed ? "by trimming the driver's pools and graphs" : NULL;
+}
+
+static void report_rescue(const struct call *call, const char *how, uint64_t ns) {
+  static atomic_flag said = ATOMIC_FLAG_INIT;
+  static atomic_flag said_spill = ATOMIC_FLAG_INIT;
+  if (!how) return;
+  int ordinal = call->device->card.ordinal;
+  atomic_fetch_add(&call->device->rescues, 1);
+  trace_rescue(ordinal, call->function, call->bytes, call->library);
+  char time[32] = "";
+  if (ns) (void)snprintf(time, sizeof time, " in %.1f ms", (double)ns / 1e6);
+  log_line(atomic_flag_test_and_set(&said) ? LOG_LEVEL_INFO : LOG_LEVEL_WARN,
+           "rescued %s%s on device %d%s, %s", call->function, of_size(call->bytes).text, ordinal,
+           time, how);
+  uint64_t spilled = gauge_read(&call->device->pool.budget.spilled);
+  if (spilled && !atomic_flag_test_and_set(&said_spill))
+    log_line(LOG_LEVEL_WARN,
+             "spilled %s of device %d to host memory, where kernels read about 65 times slower; "
+             "up to %s may follow",
+             size_text(spilled).text, ordinal,
+             size_text(minus(call->device->pool.settings.spill, spilled)).text);
+}
+
+void outcome_report_reuse(const struct call *call) { report_rescue(call, by_reuse, 0); }
+
+static uint64_t held_by_neighbours(const struct card *card) {
+  struct neighbour *list = malloc(NEIGHBOURS_SUMMED * sizeof *list); /* the stack may be short */
+  size_t count = list ? neighbours_list(card, list, NEIGHBOURS_SUMMED, NULL) : 0;
+  uint64_t held = 0;
+  for (size_t i = 0; i < count; i++) held = plus(held, list[i].counters.held);
+  free(list);
+  return held;
+}
+
+/* What the frameworks hold that did not ask. Some of it may be cache. */
+static uint64_t flushable(const struct failure *failure) {
+  uint64_t bytes = 0;
+  for (int id = 1; id < LIBRARIES_MAX; id++) {
+    const char *name = library_name((uint8_t)id);
+    if (failure->framework && !strcmp(name, failure->framework)) continue;
+    if (!strcmp(name, "PyTorch") || !strcmp(name, "CuPy")) bytes += failure->live_by_library[id];
+  }
+  return bytes;
+}
+
+/* A launch or a module cannot spill. But with spilling on, the blocks that fill the card would have
+ * left room for it. */
+static bool spill_would_leave_room(const struct call *call, const struct failure *failure) {
+  struct device *device = call->device;
+  struct totals unspillable = {0};
+  ledger_count(&device->pool.ledger, &unspillable);
+  return !call->bytes && !device->pool.settings.spill && failure->free < 64 * MIB &&
+         minus(failure->counters.live, unspillable.live) > device->card.total / 2;
+}
+
+static void explain(struct rescue *rescue) {
+  static const char *const frameworks[] = {
+      [FRAMEWORK_TORCH] = "PyTorch", [FRAMEWORK_CUPY] = "CuPy", [FRAMEWORK_NUMBA] = "Numba"};
+  const struct call *call = &rescue->call;
+  struct device *device = call->device;
+  struct budget *budget = &device->pool.budget;
+  struct failure failure = {.function = call->function,
+                            .asked = call->bytes,
+                            .library = call->library,
+                            .framework = frameworks[rescue_asker(rescue)->framework],
+                            .card = device->card,
+                            .counters = device_counters(device),
+                            .forwarded = gauge_read(&budget->departing),
+                            .free = budget_card_room(budget),
+                            .neighbours = held_by_neighbours(&device->card),
+                            .host_available = cuda_backend.host_room(device)};
+  failure.can_spill =
+      device->can_spill && (call->spillable || spill_would_leave_room(call, &failure));
+  uint64_t under_limit = minus(budget->limit, failure.counters.held + failure.forwarded);
+  failure.over_limit = device->card.limit && (call->bytes > under_limit ||
+                                              cache_natural_bytes(call->bytes) > under_limit);
+  failure.shortfall = minus(call->bytes, lesser(failure.free, under_limit));
+  pool_count_tags(&device->pool, failure.live_by_library);
+  failure.flushable = flushable(&failure);
+  memcpy(failure.steps, rescue->ladder.reports, sizeof failure.steps);
+  explain_failure(&failure);
+}
+
+void outcome_report(struct rescue *rescue, CUresult result) {
+  struct call *call = &rescue->call;
+  int ordinal = call->device->card.ordinal;
+  if (!call->library)
+    call->library = library_of_caller(__builtin_return_address(0), __builtin_frame_address(0));
+  uint64_t ns = 0;
+  for (int step = 0; step < STEPS; step++) {
+    const struct step_report *report = &rescue->ladder.reports[step];
+    if (!step_ran(report)) continue;
+    ns += report->duration;
+    trace_step(ordinal, step_name((size_t)step), report->started,
+               report->started + report->duration, report->recovered);
+    log_line(LOG_LEVEL_DEBUG, "%s: %s recovered %s in %.3f ms", call->function,
+             step_name((size_t)step), size_text(report->recovered).text,
+             (double)report->duration / 1e6);
+  }
+  atomic_fetch_add(&call->device->waited_ns, ns);
+  if (result == CUDA_SUCCESS) report_rescue(call, cure(&rescue->ladder), ns);
+  bool failed = result == CUDA_ERROR_OUT_OF_MEMORY && !rescue->deferred;
+  atomic_fetch_add(&call->device->failures, failed);
+  sample_counters(call->device);
+  if (!failed) return;
+  /* The program may end before the next tick, and without its exit handlers. */
+  device_publish(call->device);
+  trace_failure(ordinal, call->function, call->bytes, call->library);
+  if (log_enabled(LOG_LEVEL_ERROR)) explain(rescue);
+  stats_write(STATS_OUT_OF_MEMORY);
+}

@@ -1,0 +1,16 @@
+/* What the user hears of a climb of the ladder: the log, the counters, the trace and the
+ * statistics. */
+#pragma once
+
+#include "shim/rescue/rescue.h"
+
+void outcome_note_start(const struct rescue *rescue);
+
+/* Says once for each process what it waits for. */
+void outcome_announce_wait(const struct rescue *rescue, uint64_t room);
+
+/* The arena has met a request from pending memory, which the card had no room for. */
+void outcome_report_reuse(const struct call *call);
+
+/* After the last attempt. Hold no lock. */
+void outcome_report(struct rescue *rescue, CUresult result);

@@ -1,0 +1,126 @@
+#include "shim/rescue/rescue.h"
+
+#include "shim/base/clock.h"
+#include "shim/cuda/capture.h"
+#include "shim/cuda/stream.h"
+#include "shim/observe/trace.h"
+#include "shim/rescue/flush.h"
+#include "shim/rescue/outcome.h"
+
+/* What a call of unknown size is taken to want from the neighbours: about one context. */
+#define UNKNOWN_WANT (512 * MIB)
+
+_Thread_local uint64_t deferred_bytes;
+
+static void engage(struct rescue *rescue) {
+  if (rescue->engaged) return;
+  rescue->engaged = true;
+  rescue->climbing = rescue->has_asker = rescue->has_turn = rescue->deferred = false;
+  rescue->wait_left = options.wait;
+}
+
+const struct asker *rescue_asker(struct rescue *rescue) {
+  if (!rescue->has_asker) rescue->asker = asker_find();
+  rescue->has_asker = true;
+  return &rescue->asker;
+}
+
+static void make_current(void *handle) { (void)driver_table.cuCtxSetCurrent(handle); }
+
+static bool flush(void *self) {
+  struct rescue *rescue = self;
+  const struct device *device = rescue->call.device;
+  const struct context *context = context_on(device);
+  /* A framework's cudaFree would invalidate a capture. */
+  if (!context || capture_is_running()) return false;
+  return flush_caches(rescue_asker(rescue), device->card.ordinal, rescue->call.bytes, make_current,
+                      context->handle);
+}
+
+/* The retry is known by its size. During a capture, PyTorch does not make one. */
+static bool defer(void *self) {
+  struct rescue *rescue = self;
+  if (!rescue->call.cached_by_frameworks || capture_is_running()) return false;
+  rescue->deferred = deferred_bytes != rescue->call.bytes && rescue_asker(rescue)->retries;
+  deferred_bytes = rescue->deferred ? rescue->call.bytes : 0;
+  return rescue->deferred;
+}
+
+static enum turn_verdict turn(void *self, uint64_t room) {
+  struct rescue *rescue = self;
+  struct device *device = rescue->call.device;
+  uint64_t holds = gauge_read(&device->pool.budget.held);
+  if (!rescue->has_turn)
+    neighbours_join(&rescue->turn, &device->card,
+                    rescue->call.bytes ? rescue->call.bytes : UNKNOWN_WANT, holds);
+  rescue->has_turn = true;
+  rescue->turn.holds = holds;
+  enum verdict verdict = neighbours_poll(&rescue->turn, room);
+  if (verdict == VERDICT_YIELD) return TURN_YIELD;
+  if (verdict == VERDICT_HOLD || rescue->climbing) outcome_announce_wait(rescue, room);
+  return verdict == VERDICT_TRY ? TURN_TRY : TURN_HOLD;
+}
+
+/* No neighbour can have that memory yet, and the work ahead of it may be waiting for the host. */
+static bool pending_frees_cover(const struct call *call) {
+  struct totals totals = pool_totals(&call->device->pool);
+  return call->bytes <= (call->ordered            ? totals.pending
+                         : call->from_driver_pool ? totals.forwarded
+                                                  : 0);
+}
+
+void rescue_queue_up(struct rescue *rescue) {
+  struct device *device = rescue->call.device;
+  if (!device || rescue->call.bytes > lesser(device->card.total, device->pool.budget.limit) ||
+      !neighbours_queue_ahead(&device->card))
+    return;
+  (void)device_trim(device->card.ordinal);
+  if (pending_frees_cover(&rescue->call)) return;
+  engage(rescue);
+  uint64_t start = clock_now();
+  while (turn(rescue, budget_card_room(&device->pool.budget)) == TURN_HOLD &&
+         clock_now() - start < options.wait)
+    clock_sleep(5 * MILLISECOND);
+  uint64_t waited = clock_now() - start;
+  /* Not zero, which would mean that waiting is off. */
+  rescue->wait_left = greater(minus(options.wait, waited), 1);
+  atomic_fetch_add(&device->waited_ns, waited);
+  trace_step(device->card.ordinal, "wait", start, start + waited, 0);
+}
+
+static bool start_climbing(struct rescue *rescue) {
+  struct call *call = &rescue->call;
+  if (!call->device) call->device = stream_device(call->stream);
+  if (!call->device) return false;
+  if (call->for_host) {
+    (void)budget_card_room(&call->device->pool.budget);
+    if (!budget_is_crowded(&call->device->pool.budget)) return false;
+  }
+  ladder_start(&rescue->ladder, &call->device->pool,
+               (struct request){.bytes = call->bytes,
+                                .ordered = call->ordered,
+                                .from_driver_pool = call->from_driver_pool,
+                                .spillable = call->spillable,
+                                .counted = call->bytes > 0,
+                                .helpers = {.self = rescue,
+                                            .flush = options.flush == TOGGLE_ON ? flush : NULL,
+                                            .defer = defer,
+                                            .turn = turn,
+                                            .wait = rescue->wait_left}});
+  outcome_note_start(rescue);
+  return rescue->climbing = true;
+}
+
+bool rescue_climb(struct rescue *rescue, CUresult result) {
+  engage(rescue);
+  if (result == CUDA_ERROR_OUT_OF_MEMORY && (rescue->climbing || start_climbing(rescue)) &&
+      ladder_next(&rescue->ladder)) {
+    rescue->effort = rescue->ladder.effort;
+    return true;
+  }
+  if (rescue->has_turn) neighbours_leave(&rescue->turn);
+  if (!rescue->climbing) return false;
+  ladder_finish(&rescue->ladder);
+  outcome_report(rescue, result);
+  return false;
+}

@@ -1,0 +1,60 @@
+/* Runs the ladder around a driver call that can run out of memory:
+ *
+ *   rescue_begin(&rescue, call);
+ *   do result = attempt(rescue.effort);
+ *   while (rescue_again(&rescue, result));
+ *
+ * A call that succeeds at once pays for two tests. */
+#pragma once
+
+#include "pool/ladder.h"
+#include "shim/cuda/device.h"
+#include "shim/frameworks/callers.h"
+#include "shim/neighbours/neighbours.h"
+#include "shim/options/options.h"
+
+struct call {
+  const char *function;  /* the driver's symbol */
+  struct device *device; /* if null, that of `stream` or else of the current context */
+  CUstream stream;
+  uint64_t bytes; /* 0 if only the driver knows; otherwise the limit counts them */
+  uint8_t library;
+  bool ordered; /* the arena serves it */
+  bool from_driver_pool;
+  bool spillable;
+  bool for_host; /* it asks for host memory, so the card is to blame only if it is nearly full */
+  bool cached_by_frameworks; /* their allocators get their memory by this call */
+};
+
+struct rescue {
+  struct call call;
+  enum effort effort;
+  bool engaged; /* nothing below is valid until it is */
+  bool climbing, has_asker, has_turn, deferred;
+  uint64_t wait_left; /* ns */
+  struct asker asker;
+  struct turn turn;
+  struct ladder ladder;
+};
+
+/* With GPUSHIM_WAIT, a large request does not jump the queue of processes that are waiting. */
+void rescue_queue_up(struct rescue *rescue);
+bool rescue_climb(struct rescue *rescue, CUresult result);
+
+/* Who made the call. Slow the first time. */
+const struct asker *rescue_asker(struct rescue *rescue);
+
+static inline void rescue_begin(struct rescue *rescue, struct call call) {
+  rescue->call = call;
+  rescue->effort = EFFORT_PLAIN;
+  rescue->engaged = false;
+  if (call.bytes >= 32 * MIB && options.wait) rescue_queue_up(rescue);
+}
+
+static inline bool rescue_again(struct rescue *rescue, CUresult result) {
+  return (result == CUDA_ERROR_OUT_OF_MEMORY || rescue->engaged) && rescue_climb(rescue, result);
+}
+
+/* This thread has got memory from a call that frameworks cache, so its next failure is no retry. */
+extern _Thread_local uint64_t deferred_bytes __attribute__((tls_model("initial-exec")));
+static inline void rescue_note_success(void) { deferred_bytes = 0; }

@@ -1,1 +1,0 @@
-#include "tests/flush/program.c" // NOLINT(bugprone-suspicious-include)

@@ -1,0 +1,43 @@
+/* Leaves the records that a CUDA program would. Its arguments are steps:
+ *
+ *   cuda   hold GIB   wait GIB   finish   ready (prints a line)   pause   die */
+#include "shim/base/clock.h"
+#include "shim/neighbours/neighbours.h"
+#include "shim/options/options.h"
+
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+static const struct card card = {.uuid = {0xab}, .name = "Fake card", .total = UINT64_C(80) << 30};
+
+static void hold(uint64_t bytes) {
+  neighbours_publish(&card, &(struct counters){.live = bytes,
+                                               .pending = 1 << 20,
+                                               .idle = 2 << 20,
+                                               .spilled = 3 << 20,
+                                               .peak_held = bytes,
+                                               .peak_spilled = 4 << 20,
+                                               .rescues = 1,
+                                               .waited_ns = CLOCK_SECOND});
+}
+
+static uint64_t gib(const char *text) { return strtoull(text, NULL, 10) << 30; }
+
+int main(int count, char **steps) {
+  struct turn turn;
+  options_load();
+  for (int i = 1; i < count; i++) {
+    const char *step = steps[i];
+    if (strcmp(step, "cuda") == 0) neighbours_note_cuda();
+    if (strcmp(step, "hold") == 0) hold(gib(steps[++i]));
+    if (strcmp(step, "wait") == 0) neighbours_join(&turn, &card, gib(steps[++i]), 0);
+    if (strcmp(step, "finish") == 0) neighbours_finish();
+    if (strcmp(step, "ready") == 0 && write(STDOUT_FILENO, "ready\n", 6) < 0) return 1;
+    if (strcmp(step, "pause") == 0) pause();
+    if (strcmp(step, "die") == 0) (void)raise(SIGKILL);
+  }
+  return 0;
+}

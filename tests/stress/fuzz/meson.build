@@ -1,0 +1,29 @@
+parsers = {
+  'advice': files('../../../shim/explain/advice.c'),
+  'host_memory': [],
+  'json_writer': [],
+  'options': [],
+  'paths': [],
+  'process_stat': files('../../../shim/observe/process.c'),
+  'record': files('../../../shim/neighbours/record.c'),
+}
+
+test('limits', executable('limits', 'limits.c', '../../support/harness/case.c', shim_base,
+    parsers['record'],
+    include_directories: root_include, dependencies: [threads, libdl]),
+  suite: 'fuzz')
+test('trace-limits', find_program('python3'), args: ['-B', files('trace_limits.py')],
+  env: {'PYTHONPATH': meson.project_source_root() / 'python'}, suite: 'fuzz')
+
+# For ./run, which builds with Clang.
+if cc.get_id() == 'clang'
+  fuzzed = {'c_args': '-fsanitize=fuzzer-no-link', 'include_directories': root_include,
+    'build_by_default': false}
+  fuzzed_base = static_library('fuzzed-base', shim_base, kwargs: fuzzed)
+  fuzzers = []
+  foreach name, sources : parsers
+    fuzzers += executable(name, name + '.c', sources, kwargs: fuzzed, link_with: fuzzed_base,
+      link_args: '-fsanitize=fuzzer')
+  endforeach
+  alias_target('fuzzers', fuzzers)
+endif

@@ -1,0 +1,150 @@
+"""Plausible mistakes, each a substitution in one file, and the test of CI's that must catch it."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Test:
+    """A program in a build, with the arguments that choose a part of what CI runs of it."""
+
+    build: str
+    program: str
+    arguments: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Bug:
+    name: str
+    file: str
+    right: str
+    wrong: str
+    test: Test
+
+
+POOL = Test("plain", "tests/unit/pool/pool-tests", ("--fail-fast",))
+SIMULATION = Test("plain", "tests/unit/pool/simulate", ("--seconds", "5"))
+
+
+def cases(text: str) -> Test:
+    return Test("plain", "tests/integration/cases", (text,))
+
+
+def races(text: str) -> Test:
+    return Test("threads", "tests/stress/threads/races", (text,))
+
+
+BUGS = [
+    Bug(
+        "fence-skipped",
+        "pool/arena/arena.c",
+        "if (range->backlog && !fences_have_retired(&range->backlog->fences, range->ticket)) {",
+        "if (false) {",
+        SIMULATION,
+    ),
+    Bug(
+        "fence-off-by-one",
+        "pool/fences.h",
+        "return ticket <= atomic_load(&fences->retired);",
+        "return ticket <= atomic_load(&fences->retired) + 1;",
+        SIMULATION,
+    ),
+    Bug(
+        "borrower-does-not-wait",
+        "pool/arena/borrow.c",
+        "int status = await_spans(loan);",
+        "int status = STATUS_OK;",
+        SIMULATION,
+    ),
+    Bug(
+        "page-released-early",
+        "pool/pages/pages.c",
+        "if (--page->mappings) continue;",
+        "page->mappings = 0;",
+        SIMULATION,
+    ),
+    Bug(
+        "rounding-overflows",
+        "pool/units.h",
+        "round_down(plus(value, unit - 1), unit)",
+        "round_down(value + unit - 1, unit)",
+        POOL,
+    ),
+    Bug(
+        "charge-not-refunded",
+        "pool/cache/cache.c",
+        "budget_refund(budget, length);",
+        "(void)0;",
+        SIMULATION,
+    ),
+    Bug(
+        "drain-has-no-deadline",
+        "pool/ladder.c",
+        "bool expired = !ladder->drain_left;",
+        "bool expired = false;",
+        cases("ladder/"),
+    ),
+    Bug(
+        "stream-keyed-by-handle",
+        "shim/cuda/stream.h",
+        "return usable ? id + 1 : 0;",
+        "return usable ? (uintptr_t)stream : 0;",
+        cases("streams/"),
+    ),
+    Bug(
+        "free-does-not-wait",
+        "shim/cuda/backend.c",
+        "if (result == CUDA_SUCCESS) result = driver_table.cuCtxSynchronize();",
+        "",
+        cases("free/"),
+    ),
+    Bug(
+        "exported-block-is-cached",
+        "pool/cache/cache.c",
+        "block->exported = true;",
+        "block->exported = false;",
+        cases("sharing/"),
+    ),
+    Bug(
+        "wait-does-not-seal",
+        "shim/hooks/waits.c",
+        "  if (!devices()) return;\n  devices_seal(stream);\n",
+        "  if (!devices()) return;\n",
+        cases("hooks/"),
+    ),
+    Bug(
+        "twin-uses-the-legacy-stream",
+        "shim/hooks/free.c",
+        "free_ordered(address, or_per_thread(stream))",
+        "free_ordered(address, or_legacy(stream))",
+        cases("lookup/"),
+    ),
+    Bug(
+        "wait-during-a-capture",
+        "shim/cuda/capture.h",
+        "if (!capture_is_running()) return true;",
+        "if (true) return true;",
+        cases("graphs/"),
+    ),
+    Bug(
+        "child-keeps-the-pool",
+        "shim/lifetime.c",
+        "if (devices_after_fork()) shim_state = SHIM_PASSIVE;",
+        "",
+        cases("process/"),
+    ),
+    Bug(
+        "shelf-lock-dropped",
+        "pool/arena/quick_list.c",
+        "  lock(&lane->lock);\n  while (lane->shelved) *evicted++ = take(lane, 0);\n"
+        "  *evicted = NULL;\n  unlock(&lane->lock);\n",
+        "  while (lane->shelved) *evicted++ = take(lane, 0);\n  *evicted = NULL;\n",
+        races("both_stores"),
+    ),
+    Bug(
+        "teardown-is-not-awaited",
+        "pool/cache/cache.c",
+        "block && block->home->endings &&",
+        "false &&",
+        races("contexts_end"),
+    ),
+]

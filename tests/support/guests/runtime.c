@@ -1,0 +1,5 @@
+#include "tests/support/guests/guests.h"
+
+int cudaFree(void *pointer);
+
+int runtime_free(void *pointer) { return cudaFree(pointer); }

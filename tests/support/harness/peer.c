@@ -1,0 +1,75 @@
+#include "tests/support/harness/peer.h"
+
+#include "tests/integration/locations.h"
+#include "tests/support/harness/text.h"
+
+#include <poll.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+static void reply(CUresult code) { EQUAL(write(STDIN_FILENO, &code, sizeof code), sizeof code); }
+
+/* An order is the size to allocate, or 0 to free. */
+CASE(obey_orders, HELPER) {
+  CUdeviceptr blocks[16] = {0};
+  size_t count = 0;
+  start();
+  reply(CUDA_SUCCESS);
+  for (size_t bytes = 0; read(STDIN_FILENO, &bytes, sizeof bytes) > 0;) {
+    EXPECT(bytes ? count < COUNT(blocks) : count > 0);
+    CUresult code = bytes ? try_take(&blocks[count], bytes, NULL) : try_give(blocks[--count], NULL);
+    if (bytes && code == CUDA_SUCCESS) use(blocks[count++], bytes, NULL);
+    OK(cuCtxSynchronize());
+    reply(code);
+  }
+}
+
+struct peer peer_start(const char *setting) {
+  int ends[2];
+  EXPECT(socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) == 0);
+  struct peer peer = {fork(), ends[0]};
+  EXPECT(peer.process >= 0);
+  if (!peer.process) {
+    EXPECT(dup2(ends[1], STDIN_FILENO) >= 0 && (!setting || putenv((char *)setting) == 0));
+    exec_helper("obey_orders");
+  }
+  close(ends[1]);
+  OK(peer_answer(peer));
+  return peer;
+}
+
+void peer_ask(struct peer peer, size_t bytes) {
+  EQUAL(write(peer.socket, &bytes, sizeof bytes), sizeof bytes);
+}
+
+bool peer_has_answered(struct peer peer) {
+  return poll(&(struct pollfd){.fd = peer.socket, .events = POLLIN}, 1, 0) == 1;
+}
+
+CUresult peer_answer(struct peer peer) {
+  CUresult code = CUDA_ERROR_UNKNOWN;
+  EQUAL(read(peer.socket, &code, sizeof code), sizeof code);
+  return code;
+}
+
+void peer_take(struct peer peer, size_t bytes) {
+  peer_ask(peer, bytes);
+  OK(peer_answer(peer));
+}
+
+void peer_give(struct peer peer) { peer_take(peer, 0); }
+
+void peer_end(struct peer peer) {
+  close(peer.socket);
+  EQUAL(wait_for(peer.process), 0);
+}
+
+void peer_kill(struct peer peer) {
+  EXPECT(kill(peer.process, SIGKILL) == 0);
+  EQUAL(wait_for(peer.process), 128 + SIGKILL);
+  close(peer.socket);
+}
+
+size_t waiters(void) { return occurrences(output_of(0, GPUSHIM_COMMAND, "status"), "so far"); }

@@ -1,0 +1,107 @@
+/* Copies and memsets. As on a card, the host waits only for a copy into pageable memory and for a
+ * synchronous copy that involves host memory. */
+#include "tests/support/sim/driver.h"
+
+static CUresult fill(FunctionId function, CUdeviceptr address, uint32_t pattern, size_t count,
+                     size_t width, CUstream stream) {
+  LOCK();
+  TRY(admit(function));
+  TRY(stream_usable(stream, &stream));
+  if (!count) return CUDA_SUCCESS;
+  REQUIRE(address % width == 0 && count <= SIZE_MAX / width);
+  if (width == 1) pattern *= 0x01010101U;
+  return submit(stream, &(Command){.kind = FILL,
+                                   .work = {.address = address, .bytes = count * width},
+                                   .pattern = pattern});
+}
+
+static CUresult copy(FunctionId function, CUdeviceptr to, CUdeviceptr from, size_t bytes,
+                     CUstream stream, bool synchronous) {
+  LOCK();
+  TRY(admit(function));
+  TRY(stream_usable(stream, &stream));
+  if (!bytes) return CUDA_SUCCESS;
+  if (synchronous && stream->capture)
+    return capture_refuse(stream->capture, CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED);
+  TRY(submit(stream,
+             &(Command){.kind = COPY, .work = {.address = to, .bytes = bytes}, .source = from}));
+  bool waits = synchronous ? !is_device_address(to) || !is_device_address(from)
+                           : is_pageable(to) && !stream->capture;
+  return waits ? stream_finish(stream) : CUDA_SUCCESS;
+}
+
+SIM_API CUresult cuMemsetD8_v2(CUdeviceptr address, unsigned char value, size_t count) {
+  return fill(ID_cuMemsetD8, address, value, count, sizeof value, CU_STREAM_LEGACY);
+}
+
+SIM_API CUresult cuMemsetD8_v2_ptds(CUdeviceptr address, unsigned char value, size_t count) {
+  return fill(ID_cuMemsetD8, address, value, count, sizeof value, CU_STREAM_PER_THREAD);
+}
+
+SIM_API CUresult cuMemsetD8Async(CUdeviceptr address, unsigned char value, size_t count,
+                                 CUstream stream) {
+  return fill(ID_cuMemsetD8Async, address, value, count, sizeof value, stream);
+}
+
+SIM_API CUresult cuMemsetD32_v2(CUdeviceptr address, unsigned value, size_t count) {
+  return fill(ID_cuMemsetD32, address, value, count, sizeof value, CU_STREAM_LEGACY);
+}
+
+SIM_API CUresult cuMemsetD32_v2_ptds(CUdeviceptr address, unsigned value, size_t count) {
+  return fill(ID_cuMemsetD32, address, value, count, sizeof value, CU_STREAM_PER_THREAD);
+}
+
+SIM_API CUresult cuMemsetD32Async(CUdeviceptr address, unsigned value, size_t count,
+                                  CUstream stream) {
+  return fill(ID_cuMemsetD32Async, address, value, count, sizeof value, stream);
+}
+
+SIM_API CUresult cuMemcpy(CUdeviceptr to, CUdeviceptr from, size_t bytes) {
+  return copy(ID_cuMemcpy, to, from, bytes, CU_STREAM_LEGACY, true);
+}
+
+SIM_API CUresult cuMemcpy_ptds(CUdeviceptr to, CUdeviceptr from, size_t bytes) {
+  return copy(ID_cuMemcpy, to, from, bytes, CU_STREAM_PER_THREAD, true);
+}
+
+SIM_API CUresult cuMemcpyAsync(CUdeviceptr to, CUdeviceptr from, size_t bytes, CUstream stream) {
+  return copy(ID_cuMemcpyAsync, to, from, bytes, stream, false);
+}
+
+SIM_API CUresult cuMemcpyHtoD_v2(CUdeviceptr to, const void *from, size_t bytes) {
+  return copy(ID_cuMemcpyHtoD, to, (uintptr_t)from, bytes, CU_STREAM_LEGACY, true);
+}
+
+SIM_API CUresult cuMemcpyHtoD_v2_ptds(CUdeviceptr to, const void *from, size_t bytes) {
+  return copy(ID_cuMemcpyHtoD, to, (uintptr_t)from, bytes, CU_STREAM_PER_THREAD, true);
+}
+
+SIM_API CUresult cuMemcpyHtoDAsync_v2(CUdeviceptr to, const void *from, size_t bytes,
+                                      CUstream stream) {
+  return copy(ID_cuMemcpyHtoDAsync, to, (uintptr_t)from, bytes, stream, false);
+}
+
+SIM_API CUresult cuMemcpyDtoH_v2(void *to, CUdeviceptr from, size_t bytes) {
+  return copy(ID_cuMemcpyDtoH, (uintptr_t)to, from, bytes, CU_STREAM_LEGACY, true);
+}
+
+SIM_API CUresult cuMemcpyDtoH_v2_ptds(void *to, CUdeviceptr from, size_t bytes) {
+  return copy(ID_cuMemcpyDtoH, (uintptr_t)to, from, bytes, CU_STREAM_PER_THREAD, true);
+}
+
+SIM_API CUresult cuMemcpyDtoHAsync_v2(void *to, CUdeviceptr from, size_t bytes, CUstream stream) {
+  return copy(ID_cuMemcpyDtoHAsync, (uintptr_t)to, from, bytes, stream, false);
+}
+
+SIM_API CUresult cuMemcpyDtoD_v2(CUdeviceptr to, CUdeviceptr from, size_t bytes) {
+  return copy(ID_cuMemcpyDtoD, to, from, bytes, CU_STREAM_LEGACY, true);
+}
+
+SIM_API CUresult cuMemcpyDtoD_v2_ptds(CUdeviceptr to, CUdeviceptr from, size_t bytes) {
+  return copy(ID_cuMemcpyDtoD, to, from, bytes, CU_STREAM_PER_THREAD, true);
+}
+
+SIM_API CUresult cuMemcpyDtoDAsync_v2(CUdeviceptr to, CUdeviceptr from, size_t bytes,
+                                      CUstream stream) {
+  return copy(ID_cuMemcpyDtoDAsync, to, from, bytes, stream, false);
+}

@@ -1,0 +1,130 @@
+/* Putting kernels and host functions on a stream. */
+#include "tests/support/sim/driver.h"
+
+CUfunction sim_function(void) {
+  static max_align_t identity;
+  return (CUfunction)&identity;
+}
+
+bool is_pageable(CUdeviceptr address) {
+  return address && !is_device_address(address) && !tree_containing(regions, address);
+}
+
+static CUresult check_ranges(const Command *command) {
+  const sim_work *work = &command->work;
+  if (command->kind == COPY)
+    REQUIRE(is_pageable(command->source) ||
+            range_is_usable(command->source, work->bytes, NULL, false));
+  REQUIRE((command->kind == COPY && is_pageable(work->address)) ||
+          range_is_usable(work->address, work->bytes, NULL, false));
+  return CUDA_SUCCESS;
+}
+
+static CUresult submit_kernel(Stream *stream, Command command) {
+  sim_work *work = &command.work;
+  TRY(context_grow_stack(stream->context, work->stack_bytes));
+  if (!range_is_usable(work->address, work->bytes, stream->context, work->action == SIM_PAINT)) {
+    MISUSE("illegal address: device %d cannot use %zu bytes at %#llx", stream->context->device,
+           work->bytes, work->address);
+    work->action = SIM_FAULT;
+    work->bytes = 0;
+  }
+  Operation *operation = queue_append(stream->queue, &command, stream_dependencies(stream));
+  operation->target = uses_of_range(operation, work->address, work->bytes);
+  queue_start(operation);
+  return CUDA_SUCCESS;
+}
+
+static Uses uses_of(Operation *operation, CUdeviceptr address, bool is_source) {
+  uint64_t bytes = operation->command.work.bytes;
+  return is_pageable(address) ? uses_of_host(operation, address, bytes, is_source)
+                              : uses_of_range(operation, address, bytes);
+}
+
+CUresult submit(Stream *stream, const Command *command) {
+  if (stream->capture) {
+    capture_record(stream, command);
+    return CUDA_SUCCESS;
+  }
+  if (command->kind == KERNEL) return submit_kernel(stream, *command);
+  TRY(check_ranges(command));
+  Operation *operation = queue_append(stream->queue, command, stream_dependencies(stream));
+  operation->target = uses_of(operation, command->work.address, false);
+  if (command->kind == COPY) operation->source = uses_of(operation, command->source, true);
+  queue_start(operation);
+  return CUDA_SUCCESS;
+}
+
+static CUresult launch(CUfunction function, bool has_threads, CUstream handle, void **parameters) {
+  Stream *stream = NULL;
+  TRY(stream_usable(handle, &stream));
+  while (stream->context->root->freeing && !stream->capture) {
+    block();
+    TRY(stream_usable(handle, &stream));
+  }
+  if (function != sim_function()) return CUDA_ERROR_INVALID_HANDLE;
+  Command command = {.kind = KERNEL};
+  if (parameters) command.work = *(const sim_work *)parameters[0];
+  REQUIRE(has_threads && command.work.gate < SIM_GATES);
+  return submit(stream, &command);
+}
+
+SIM_API CUresult cuLaunchKernel(CUfunction function, unsigned grid_x, unsigned grid_y,
+                                unsigned grid_z, unsigned block_x, unsigned block_y,
+                                unsigned block_z, unsigned shared_bytes, CUstream stream,
+                                void **parameters, void **extra) {
+  ENTER(cuLaunchKernel);
+  (void)shared_bytes;
+  REQUIRE(!extra);
+  return launch(function, grid_x && grid_y && grid_z && block_x && block_y && block_z, stream,
+                parameters);
+}
+
+SIM_API CUresult cuLaunchCooperativeKernel(CUfunction function, unsigned grid_x, unsigned grid_y,
+                                           unsigned grid_z, unsigned block_x, unsigned block_y,
+                                           unsigned block_z, unsigned shared_bytes, CUstream stream,
+                                           void **parameters) {
+  ENTER(cuLaunchCooperativeKernel);
+  (void)shared_bytes;
+  return launch(function, grid_x && grid_y && grid_z && block_x && block_y && block_z, stream,
+                parameters);
+}
+
+SIM_API CUresult cuLaunchKernelEx(const CUlaunchConfig *shape, CUfunction function,
+                                  void **parameters, void **extra) {
+  ENTER(cuLaunchKernelEx);
+  REQUIRE(shape && !extra);
+  bool has_threads = shape->gridDimX && shape->gridDimY && shape->gridDimZ && shape->blockDimX &&
+                     shape->blockDimY && shape->blockDimZ;
+  return launch(function, has_threads, shape->hStream, parameters);
+}
+
+SIM_API CUresult cuLaunchCooperativeKernelMultiDevice(CUDA_LAUNCH_PARAMS *launches, unsigned count,
+                                                      unsigned flags) {
+  ENTER(cuLaunchCooperativeKernelMultiDevice);
+  (void)flags;
+  REQUIRE(launches && count);
+  for (const CUDA_LAUNCH_PARAMS *one = launches; one < launches + count; one++)
+    TRY(launch(one->function, one->gridDimX && one->blockDimX, one->hStream, one->kernelParams));
+  return CUDA_SUCCESS;
+}
+
+SIM_API CUresult cuLaunchHostFunc(CUstream stream, CUhostFn function, void *argument) {
+  ENTER(cuLaunchHostFunc);
+  REQUIRE(function);
+  TRY(stream_usable(stream, &stream));
+  return submit(stream, &(Command){.kind = HOST_CALL, .function = function, .argument = argument});
+}
+
+SIM_API CUresult cuStreamAddCallback(CUstream handle, CUstreamCallback callback, void *argument,
+                                     unsigned flags) {
+  ENTER(cuStreamAddCallback);
+  Stream *stream = NULL;
+  REQUIRE(callback && flags == 0);
+  TRY(stream_usable(handle, &stream));
+  if (stream->capture)
+    return capture_refuse(stream->capture, CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED);
+  return submit(
+      stream,
+      &(Command){.kind = HOST_CALL, .callback = callback, .stream = handle, .argument = argument});
+}

@@ -1,0 +1,162 @@
+/* The linker sends the library's calls of each NAME here, as __wrap_NAME. */
+#include "tests/support/staged/host.h"
+
+#include <errno.h>
+#include <pthread.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <time.h>
+
+#define SECOND UINT64_C(1000000000)
+#define MILLISECOND UINT64_C(1000000)
+/* Reading the clock takes time, or a loop that spins on it would never end. */
+#define READING UINT64_C(5000)
+/* No tick is shorter than this, and no pause inside a tick is as long. */
+#define SHORTEST_TICK (5 * MILLISECOND)
+
+#define WRAP(type, name, parameters)                                                               \
+  type __real_##name parameters;                                                                   \
+  type __wrap_##name parameters;                                                                   \
+  type __wrap_##name parameters
+
+static _Atomic uint64_t countdown, failures;
+static atomic_bool lasting, paused;
+
+void host_fail(uint64_t nth, bool from_then_on) {
+  countdown = nth;
+  lasting = from_then_on;
+  failures = 0;
+}
+
+void host_fail_pause(bool pause) { paused = pause; }
+uint64_t host_failures(void) { return failures; }
+
+static bool refused(void) {
+  if (!countdown || paused) return false;
+  bool due = countdown == 1;
+  if (!due || !lasting) countdown--;
+  failures += due;
+  if (due) errno = ENOMEM;
+  return due;
+}
+
+WRAP(void *, malloc, (size_t bytes)) { return refused() ? NULL : __real_malloc(bytes); }
+
+WRAP(void *, calloc, (size_t count, size_t bytes)) {
+  return refused() ? NULL : __real_calloc(count, bytes);
+}
+
+WRAP(void *, realloc, (void *old, size_t bytes)) {
+  return refused() ? NULL : __real_realloc(old, bytes);
+}
+
+WRAP(void *, aligned_alloc, (size_t alignment, size_t bytes)) {
+  return refused() ? NULL : __real_aligned_alloc(alignment, bytes);
+}
+
+WRAP(int, atexit, (void (*handler)(void))) { return refused() ? -1 : __real_atexit(handler); }
+
+WRAP(int, pthread_key_create, (pthread_key_t * key, void (*destructor)(void *))) {
+  return refused() ? EAGAIN : __real_pthread_key_create(key, destructor);
+}
+
+WRAP(uint64_t, host_memory_available, (void)) { return UINT64_C(64) << 30; }
+
+static _Atomic uint64_t now = 1000 * SECOND;
+static void (*on_sleep)(void);
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static pthread_cond_t changed = PTHREAD_COND_INITIALIZER;
+static unsigned running;   /* the library's threads, apart from one that waits for its tick */
+static uint64_t next_tick; /* ns until it is due; 0 unless the background thread is waiting */
+static _Thread_local bool is_library_thread;
+
+static void count_running(bool starts) {
+  pthread_mutex_lock(&lock);
+  running = starts ? running + 1 : running - 1;
+  pthread_cond_broadcast(&changed);
+  pthread_mutex_unlock(&lock);
+}
+
+static void wait_for_threads(void) {
+  pthread_mutex_lock(&lock);
+  while (running) pthread_cond_wait(&changed, &lock);
+  pthread_mutex_unlock(&lock);
+}
+
+struct start {
+  void *(*body)(void *);
+  void *argument;
+};
+
+static void *run_thread(void *argument) {
+  struct start start = *(struct start *)argument;
+  free(argument);
+  is_library_thread = true;
+  void *result = start.body(start.argument);
+  count_running(false);
+  return result;
+}
+
+WRAP(int, pthread_create,
+     (pthread_t * thread, const pthread_attr_t *attributes, void *(*body)(void *),
+      void *argument)) {
+  struct start *start = __wrap_malloc(sizeof *start);
+  if (!start) return EAGAIN;
+  *start = (struct start){body, argument};
+  count_running(true);
+  int error = __real_pthread_create(thread, attributes, run_thread, start);
+  if (!error) return 0;
+  count_running(false);
+  free(start);
+  return error;
+}
+
+WRAP(int, clock_gettime, (clockid_t clock, struct timespec *time)) {
+  if (clock != CLOCK_MONOTONIC) return __real_clock_gettime(clock, time);
+  uint64_t ns = atomic_fetch_add(&now, READING);
+  *time = (struct timespec){(time_t)(ns / SECOND), (long)(ns % SECOND)};
+  return 0;
+}
+
+static void wait_for_tick(uint64_t interval) {
+  pthread_mutex_lock(&lock);
+  next_tick = interval;
+  running--;
+  pthread_cond_broadcast(&changed);
+  while (next_tick) pthread_cond_wait(&changed, &lock);
+  pthread_mutex_unlock(&lock);
+}
+
+WRAP(int, clock_nanosleep,
+     (clockid_t clock, int flags, const struct timespec *length, struct timespec *left)) {
+  if (clock != CLOCK_MONOTONIC || flags) return __real_clock_nanosleep(clock, flags, length, left);
+  uint64_t ns = (uint64_t)length->tv_sec * SECOND + (uint64_t)length->tv_nsec;
+  if (is_library_thread && ns >= SHORTEST_TICK) {
+    wait_for_tick(ns);
+    return 0;
+  }
+  if (!is_library_thread) wait_for_threads();
+  now += ns;
+  if (on_sleep) on_sleep();
+  return 0;
+}
+
+void host_on_sleep(void (*function)(void)) { on_sleep = function; }
+
+void host_pass(uint64_t ms) {
+  uint64_t left = ms * MILLISECOND;
+  pthread_mutex_lock(&lock);
+  while (true) {
+    while (running) pthread_cond_wait(&changed, &lock);
+    if (!next_tick || next_tick > left) break;
+    left -= next_tick;
+    now += next_tick;
+    next_tick = 0;
+    running++;
+    pthread_cond_broadcast(&changed);
+  }
+  if (next_tick) next_tick -= left;
+  now += left;
+  pthread_mutex_unlock(&lock);
+}

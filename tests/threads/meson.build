@@ -1,7 +1,0 @@
-# Cases of the integration harness, for a build with -Db_sanitize=thread. In any other build the
-# simulated driver still finds memory that was reused too early, and the deadline a deadlock.
-races = executable('races', 'actors.c', 'race.c', 'races.c', '../integration/harness/program.c',
-  dependencies: [runner_dep, sim_dep])
-
-test('threads', races, suite: 'threads', protocol: 'tap', timeout: 600,
-  depends: [libgpushim, sim_driver])

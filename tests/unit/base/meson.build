@@ -1,0 +1,9 @@
+# The parts of shim/ that need no driver.
+unit_tests = executable('unit-tests',
+  'clock_test.c', 'log_test.c', 'options_test.c', 'paths_test.c', 'sizes_test.c', 'thread_test.c',
+  'values_test.c', 'capture.c', shim_base,
+  include_directories: root_include,
+  dependencies: [criterion, threads, libdl])
+
+test('unit', unit_tests, suite: 'unit', protocol: 'tap', args: ['--tap=-'],
+  env: {'SOURCE_ROOT': meson.project_source_root()})

@@ -1,0 +1,1 @@
+#include "tests/unit/flush/program.c" // NOLINT(bugprone-suspicious-include)

@@ -1,0 +1,26 @@
+#include "tests/unit/flush/hooks.h"
+
+#include <pthread.h>
+
+int relay(const struct link *next, uint64_t bytes) {
+  volatile int result = next->call(next + 1, bytes); /* a tail call would leave no frame */
+  return result;
+}
+
+struct job {
+  struct link hook;
+  int bytes, result;
+};
+
+static void *run_job(void *state) {
+  struct job *job = state;
+  job->result = relay(&job->hook, (uint64_t)job->bytes);
+  return NULL;
+}
+
+int relay_on_a_thread(int (*hook)(const struct link *, uint64_t), int bytes) {
+  struct job job = {{hook}, bytes, -1};
+  pthread_t thread;
+  if (pthread_create(&thread, NULL, run_job, &job) == 0) pthread_join(thread, NULL);
+  return job.result;
+}

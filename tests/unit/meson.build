@@ -1,9 +1,0 @@
-# The parts of shim/ that need no driver.
-unit_tests = executable('unit-tests',
-  'clock_test.c', 'log_test.c', 'options_test.c', 'paths_test.c', 'sizes_test.c', 'thread_test.c',
-  'values_test.c', 'capture.c', '../../shim/thread.c', shim_base,
-  include_directories: root_include,
-  dependencies: [criterion, threads])
-
-test('unit', unit_tests, suite: 'unit', protocol: 'tap', args: ['--tap=-'],
-  env: {'SOURCE_ROOT': meson.project_source_root()})

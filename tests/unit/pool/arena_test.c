@@ -1,0 +1,227 @@
+#include "tests/unit/pool/fixture.h"
+
+/* Leaves the card without a free page. */
+static void fill_card(void) { rig->model.foreign += model_room(&rig->model); }
+
+RIG_TEST(arena, maps_pages_on_demand_and_keeps_size_classes_apart) {
+  uint64_t medium = get(0, MIB);
+  cr_assert_eq(rig->model.held, SLOT_BYTES);
+  uint64_t tiny = get(0, 100);
+  cr_assert_neq(medium / SLOT_BYTES, tiny / SLOT_BYTES);
+  cr_assert_eq(get(0, 100), tiny + BLOCK_ALIGNMENT);
+  cr_assert(arena_contains(&rig->pool.arena, tiny));
+  cr_assert_not(arena_contains(&rig->pool.arena, get(NO_STREAM, MIB)));
+}
+
+RIG_TEST(arena, large_blocks_get_larger_pages) {
+  (void)get(0, GIB);
+  cr_assert_leq(calls(CALL_PAGE_CREATE), GIB / (16 * MIB));
+  cr_assert_eq(calls(CALL_GRANT), 1);
+}
+
+RIG_TEST(arena, a_stream_reuses_its_own_pending_range_without_a_driver_call) {
+  for (uint64_t bytes = 512; bytes <= GIB; bytes *= 8) {
+    uint64_t address = leave_pending(0, bytes);
+    uint64_t attempts = rig->model.attempts;
+    cr_assert_eq(get(0, bytes), address);
+    cr_assert_eq(rig->model.attempts, attempts);
+  }
+}
+
+RIG_TEST(arena, another_stream_gets_a_range_once_its_fence_has_retired) {
+  uint64_t address = leave_pending(0, 8 * MIB);
+  cr_assert_neq(get(1, 8 * MIB), address);
+  model_run(&rig->model);
+  cr_assert_eq(get(1, 8 * MIB), address);
+}
+
+RIG_TEST(arena, pending_neighbours_under_different_fences_serve_as_one) {
+  uint64_t first = get(0, 32 * MIB);
+  uint64_t second = get(0, 32 * MIB);
+  put(0, first);
+  rig_launch(rig, 0);
+  put(0, second);
+  cr_assert_eq(get(0, 64 * MIB), first);
+  cr_assert_eq(rig->model.held, 64 * MIB);
+}
+
+RIG_TEST(arena, a_free_without_a_stream_keeps_the_previous_owners_fence) {
+  uint64_t address = leave_pending(0, 32 * MIB);
+  cr_assert_eq(get(0, 32 * MIB), address);
+  put(NO_STREAM, address);
+  cr_assert_neq(get(1, 32 * MIB), address);
+}
+
+RIG_TEST(arena, rejects_what_is_not_the_start_of_a_live_block) {
+  struct arena *arena = &rig->pool.arena;
+  struct block_facts facts;
+  uint64_t address = get(0, MIB);
+  cr_assert_eq(arena_free(arena, rig->lanes[0], rig, address + 512, &facts), STATUS_INVALID);
+  put(0, address);
+  cr_assert_eq(arena_free(arena, rig->lanes[0], rig, address, &facts), STATUS_INVALID);
+  cr_assert_eq(arena_free(arena, NULL, rig, address, &facts), STATUS_INVALID);
+}
+
+RIG_TEST(arena, describes_a_block_by_any_of_its_bytes) {
+  struct arena *arena = &rig->pool.arena;
+  struct block_facts facts;
+  _Atomic uint64_t serials = 0;
+  uint64_t address = get(0, 9 * MIB + 1);
+  arena_mark(arena, address + MIB, true);
+  cr_assert_eq(arena_describe(arena, address + 9 * MIB, &serials, &facts), STATUS_OK);
+  cr_assert(facts.address == address && facts.marked && facts.serial == 1);
+  cr_assert_eq(arena_describe(arena, address + 9 * MIB + 1, &serials, &facts), STATUS_INVALID);
+  put(0, address);
+  cr_assert_eq(arena_describe(arena, address, &serials, &facts), STATUS_INVALID);
+  cr_assert_eq(arena_describe(arena, get(0, 9 * MIB + 1), &serials, &facts), STATUS_OK);
+  cr_assert(facts.address == address && !facts.marked && facts.serial == 2);
+}
+
+RIG_TEST(arena, tenants_keep_exact_marks) {
+  struct arena *arena = &rig->pool.arena;
+  uint64_t high[MARKS];
+  put(0, get(0, 3 * MIB));
+  (void)get(0, MIB);
+  cr_assert_eq(arena_tenant_used(arena, &rig->tenants[0], high), MIB);
+  cr_assert_eq(high[MARK_USED], 3 * MIB);
+  arena_reset_mark(arena, &rig->tenants[0], MARK_USED);
+  rig->tenant = 1;
+  (void)get(0, 5 * MIB);
+  cr_assert_eq(arena_tenant_used(arena, &rig->tenants[0], high), MIB);
+  cr_assert(high[MARK_USED] == MIB && high[MARK_RESERVED] == 3 * MIB);
+}
+
+RIG_TEST(arena, blocks_survive_their_stream_and_their_context) {
+  uint64_t address = get(0, MIB);
+  uint64_t pending = leave_pending(0, 8 * MIB);
+  rig_close_stream(rig, 0);
+  cr_assert_neq(get(2, 8 * MIB), pending);
+  rig_reset_context(rig, 0);
+  rig_use(rig, 1, address);
+  cr_assert_eq(get(1, 8 * MIB), pending);
+}
+
+RIG_TEST(arena, closed_lanes_serve_again) {
+  for (int i = 0; i < 100; i++) {
+    (void)leave_pending(0, MIB);
+    rig_close_stream(rig, 0);
+    model_run(&rig->model);
+  }
+  cr_assert_eq(rig->pool.arena.lane_count, 1);
+}
+
+RIG_TEST(arena, lanes_past_the_lazy_ones_seal_at_each_free) {
+  for (int i = 0; i < LAZY_LANES; i++) {
+    cr_assert_not(rig_lane(rig, 0)->eager);
+    rig->lanes[0] = NULL;
+  }
+  put(0, get(0, MIB));
+  cr_assert_eq(calls(CALL_EVENT_RECORD), 1);
+}
+
+RIG_TEST(arena, a_thread_takes_its_own_lanes_along) {
+  struct arena *arena = &rig->pool.arena;
+  uint64_t id = rig_lane(rig, 0)->id;
+  arena_close_thread(arena, &id, stream_of(0));
+  cr_assert_eq(index_get(&arena->open_lanes, id), rig->lanes[0]);
+  arena_close_thread(arena, rig->thread, stream_of(0));
+  cr_assert_null(index_get(&arena->open_lanes, id));
+  rig->lanes[0] = NULL;
+}
+
+RIG_TEST(arena, a_launch_seals_its_own_lane_and_the_blocking_ones) {
+  put(0, get(0, MIB));
+  rig->traits.blocking = true;
+  put(1, get(1, MIB));
+  put(1, get(1, MIB));
+  rig_launch(rig, 2);
+  cr_assert(rig->lanes[0]->backlog.fences.open && !rig->lanes[1]->backlog.fences.open);
+}
+
+RIG_TEST(arena, memory_freed_before_parked_work_stays_obtainable) {
+  uint64_t before = get(0, 3 * GIB);
+  uint64_t after = get(0, GIB);
+  put(0, before);
+  rig_park(rig, 0, false);
+  put(0, after);
+  (void)get(NO_STREAM, 3 * GIB);
+  cr_assert(rig->model.parked);
+}
+
+RIG_TEST(borrow, takes_its_own_pending_range_from_any_size_class) {
+  uint64_t address = leave_pending(0, CARD);
+  cr_assert_eq(get(0, 512), address);
+  cr_assert_eq(rig->model.slept, 0);
+}
+
+RIG_TEST(borrow, makes_the_stream_wait_for_another_instead_of_the_host) {
+  uint64_t address = leave_pending(0, CARD);
+  cr_assert_eq(get(1, GIB), address);
+  cr_assert_eq(calls(CALL_EVENT_AWAIT), 1);
+  cr_assert_eq(rig->model.slept, 0);
+}
+
+RIG_TEST(borrow, drains_instead_if_the_pool_forbids_waits) {
+  rig->tenants[0].may_await = false;
+  (void)leave_pending(0, CARD);
+  (void)get(1, GIB);
+  cr_assert_eq(calls(CALL_EVENT_AWAIT), 0);
+  cr_assert_eq(fate(STEP_DRAIN), FATE_RAN);
+}
+
+RIG_TEST(borrow, prefers_a_running_stream_to_a_stalled_one) {
+  uint64_t stalled = get(0, 2 * GIB);
+  rig_park(rig, 0, true);
+  (void)leave_pending(1, 2 * GIB);
+  put(0, stalled);
+  (void)get(2, GIB);
+  cr_assert(can_finish(2));
+}
+
+RIG_TEST(borrow, does_not_put_earlier_frees_behind_the_lenders_work) {
+  uint64_t lent = get(0, 3 * GIB);
+  uint64_t own = get(1, GIB);
+  rig_park(rig, 0, false);
+  put(0, lent);
+  rig_use(rig, 1, own);
+  put(1, own);
+  cr_assert_eq(get(1, 3 * GIB), lent);
+  (void)get(NO_STREAM, GIB);
+  cr_assert(rig->model.parked);
+}
+
+RIG_TEST(borrow, stitches_scattered_pending_pages_without_waiting) {
+  uint64_t temporaries[15];
+  for (int i = 0; i < 15; i++) {
+    temporaries[i] = get(0, 256 * MIB);
+    (void)get(0, 4 * MIB);
+  }
+  for (int i = 0; i < 15; i++) {
+    rig_use(rig, i % 2, temporaries[i]);
+    put(i % 2, temporaries[i]);
+  }
+  fill_card();
+  uint64_t pages = calls(CALL_PAGE_CREATE);
+  (void)get(2, 3 * GIB);
+  cr_assert_eq(rig->model.slept, 0);
+  cr_assert_eq(calls(CALL_UNMAP), 0, "the old addresses are still in use");
+  cr_assert_eq(calls(CALL_PAGE_CREATE), pages);
+  model_run(&rig->model);
+  pool_collect(&rig->pool);
+  cr_assert_geq(calls(CALL_UNMAP), 12);
+}
+
+RIG_TEST(borrow, is_not_put_off_by_the_streams_own_spilled_frees) {
+  struct pool_settings settings = rig_settings(CARD);
+  settings.spill = CARD;
+  start_with(settings);
+  uint64_t lent = get(0, GIB);
+  (void)get(0, 2 * GIB + 900 * MIB);
+  uint64_t spilled = get(1, 2 * GIB);
+  rig_use(rig, 0, lent);
+  put(0, lent);
+  rig_use(rig, 1, spilled);
+  put(1, spilled);
+  (void)get(1, GIB);
+  cr_assert_eq(rig->model.slept, 0);
+}

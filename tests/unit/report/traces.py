@@ -1,0 +1,87 @@
+"""Made-up traces, in the form that tests/unit/observe/samples/trace-v1.json records."""
+
+import json
+from pathlib import Path
+
+SAMPLE = Path(__file__).resolve().parents[1] / "observe" / "samples" / "trace-v1.json"
+MIB = 1 << 20
+GIB = 1 << 30
+
+
+def compact(value):
+    return json.dumps(value, separators=(",", ":"))
+
+
+class Writer:
+    """Times are microseconds."""
+
+    def __init__(self, **header):
+        events = json.loads(SAMPLE.read_text(encoding="utf-8"))
+        self.zero_counters = dict.fromkeys(next(e for e in events if e["ph"] == "C")["args"], 0)
+        events[0]["args"].update(header)
+        self.lines = [compact(events[0])]
+        self.time = 0
+
+    def event(self, time, event_name, phase="i", device=0, dur=None, **args):
+        self.time = time
+        duration = "" if dur is None else f'"dur":{dur:.3f},'
+        self.lines.append(
+            f'{{"name":{compact(event_name)},"ph":"{phase}","ts":{time:.3f},"pid":1,'
+            f'"tid":{device + 1},{duration}"args":{compact(args)}}}'
+        )
+
+    def block(self, time, change, library="PyTorch", device=0):
+        name = "allocate" if change > 0 else "free"
+        self.event(time, name, device=device, bytes=abs(change), library=library, address="0x1")
+
+    def sample(self, time, **counters):
+        self.event(time, "GPU 0", "C", **{**self.zero_counters, **counters})
+
+    def outcome(self, time, name, size, library="PyTorch"):
+        self.event(time, name, bytes=size, library=library, function="cuMemAllocAsync")
+
+    def save(self, path, reason="exit"):
+        self.event(self.time, "end", device=-1, reason=reason)
+        path.write_text("[" + ",\n".join(self.lines) + "]\n", encoding="utf-8")
+        return path
+
+
+def training(path, rank=0, steps=12, layers=60):
+    """A job whose batch grows until it is rescued, spills and fails."""
+    writer = Writer(rank=rank, pid=4100 + rank, command=["python", "train.py", "--batch", "auto"])
+    writer.event(0, "device", name="Made-up Card", uuid="", total=16 * GIB, limit=0)
+    time, live, held, most = 200_000, 0, 0, 0
+
+    def change(size, library="PyTorch"):
+        nonlocal time, live, held, most
+        time += 240_000 / layers
+        live += size
+        held, most = max(held, live), max(most, live)
+        writer.block(time, size, library)
+        if len(writer.lines) % max(1, layers // 12) == 0:
+            pending = min(held - live, GIB) if size < 0 else 0
+            spilled = max(0, live - 15 * GIB)
+            writer.sample(
+                time,
+                live=live,
+                pending=pending,
+                idle=held - live - pending,
+                spilled=spilled,
+                peak_held=min(most, 15 * GIB),
+                peak_spilled=max(0, most - 15 * GIB),
+            )
+
+    for size, library in (4 * GIB, "PyTorch"), (600 * MIB, "libnccl"), (256 * MIB, "libcublas"):
+        change(size, library)
+    for step in range(steps):
+        size = (4 * GIB + (9 - rank) * GIB * step // steps) // layers
+        for _ in range(layers):
+            change(size)
+        if live > 14 * GIB:
+            writer.event(time, "drain", "X", dur=90_000, recovered=GIB)
+            time += 90_000
+            writer.outcome(time, "rescue", size)
+        for _ in range(layers):
+            change(-size)
+    writer.outcome(time, "failure", 12 * GIB, "libcudnn")
+    return writer.save(path)
