@@ -1,7 +1,7 @@
 #include "cli/child.h"
 
+#include "cli/monitor.h"
 #include "cli/text.h"
-#include "cli/witness.h"
 
 #include <errno.h>
 #include <signal.h>
@@ -34,10 +34,10 @@ static _Noreturn void become(char **command, const struct inheritance *inheritan
   _exit(EXIT_CANNOT_RUN);
 }
 
-/* Returns zero or an errno. The witness is born after the child, so that it sees no signal which
+/* Returns zero or an errno. The monitor is born after the child, so that it sees no signal which
  * the child missed, and before the command runs, so that it misses none which the command saw. */
 static int start(char **command, const struct inheritance *inheritance, pid_t *child,
-                 struct witness *witness) {
+                 struct monitor *monitor) {
   int sockets[2];
   if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, sockets) != 0) return errno;
   *child = fork();
@@ -48,7 +48,7 @@ static int start(char **command, const struct inheritance *inheritance, pid_t *c
   int error = *child < 0 ? errno : 0;
   close(sockets[1]);
   if (!error) {
-    *witness = witness_start(command);
+    *monitor = monitor_start(command);
     send(sockets[0], "", 1, MSG_NOSIGNAL);
     if (read(sockets[0], &error, sizeof error) > 0) waitpid(*child, NULL, 0);
   }
@@ -67,8 +67,8 @@ static void suffer(int number) {
   sigprocmask(SIG_BLOCK, &one, NULL);
 }
 
-static void pass_on(const siginfo_t *signal, pid_t child, const struct witness *witness) {
-  bool went_to_group = witness_saw(witness, signal->si_signo);
+static void pass_on(const siginfo_t *signal, pid_t child, const struct monitor *monitor) {
+  bool went_to_group = monitor_saw(monitor, signal->si_signo);
   if (went_to_group && getpgid(child) == getpgrp()) return;
   /* What the command sends to its parent must not come back at it. */
   if (signal->si_code <= 0 && signal->si_pid == child) return;
@@ -79,16 +79,16 @@ static void pass_on(const siginfo_t *signal, pid_t child, const struct witness *
 }
 
 /* The first process of a container inherits every orphan. Returns whether the command has ended.
- * Reports of stops stay where they are, since witness_saw needs the witness's. */
-static bool reap(pid_t child, struct witness *witness, int *status) {
+ * Reports of stops stay where they are, since monitor_saw needs the monitor's. */
+static bool reap(pid_t child, struct monitor *monitor, int *status) {
   for (pid_t ended; (ended = waitpid(-1, status, WNOHANG)) > 0;) {
     if (ended == child) return true;
-    if (ended == witness->pid) witness->pid = 0; /* another process may get the number */
+    if (ended == monitor->pid) monitor->pid = 0; /* another process may get the number */
   }
   return false;
 }
 
-static int supervise(pid_t child, const sigset_t *signals, struct witness *witness) {
+static int supervise(pid_t child, const sigset_t *signals, struct monitor *monitor) {
   /* A shell sees the job stop only when this process does. That takes both a request and a stopped
    * command, since a command that was stopped on its own will be continued on its own. */
   int stop_request = 0;
@@ -98,10 +98,10 @@ static int supervise(pid_t child, const sigset_t *signals, struct witness *witne
     int number = sigwaitinfo(signals, &signal);
     if (number == SIGTSTP || number == SIGTTIN || number == SIGTTOU) stop_request = number;
     if (number == SIGCONT) stop_request = 0;
-    if (number > 0 && number != SIGCHLD) pass_on(&signal, child, witness);
+    if (number > 0 && number != SIGCHLD) pass_on(&signal, child, monitor);
 
     int status = 0;
-    if (reap(child, witness, &status)) return status;
+    if (reap(child, monitor, &status)) return status;
     while (waitpid(child, &status, WNOHANG | WUNTRACED | WCONTINUED) == child) {
       if (WIFEXITED(status) || WIFSIGNALED(status)) return status;
       is_stopped = WIFSTOPPED(status);
@@ -121,15 +121,15 @@ bool child_run(char **command, int *status) {
   sigaction(SIGCHLD, &(struct sigaction){.sa_handler = SIG_DFL}, &inheritance.on_child);
 
   pid_t child = 0;
-  struct witness witness = {.socket = -1};
-  int error = start(command, &inheritance, &child, &witness);
+  struct monitor monitor = {.socket = -1};
+  int error = start(command, &inheritance, &child, &monitor);
   if (error) {
     say("cannot run \"%s\": %s", command[0], strerror(error));
     *status = W_EXITCODE(error == ENOENT ? EXIT_NOT_FOUND : EXIT_CANNOT_RUN, 0);
   } else {
-    *status = supervise(child, &signals, &witness);
+    *status = supervise(child, &signals, &monitor);
   }
-  witness_stop(&witness);
+  monitor_stop(&monitor);
   return !error;
 }
 

@@ -24,8 +24,9 @@ if not wheel
 endif
 
 gpushim_command = executable('gpushim',
-  'child.c', 'doctor.c', 'findings.c', 'installation.c', 'main.c', 'preload.c', 'probes.c',
-  'report.c', 'run.c', 'scratch.c', 'settings.c', 'status.c', 'summary.c', 'text.c', 'witness.c',
+  'child.c', 'doctor.c', 'findings.c', 'installation.c', 'main.c', 'monitor.c',
+  'preload.c', 'probes.c', 'report.c', 'run.c', 'scratch.c', 'settings.c', 'status.c',
+  'summary.c', 'text.c',
   shim_base, neighbours_sources,
   c_args: layout,
   include_directories: root_include,

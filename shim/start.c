@@ -58,7 +58,7 @@ enum shim_state shim_try_start(void) {
   int saved_errno = errno;
   struct driver_addresses found;
   bool loaded = driver_find(&found);
-  if (loaded) python_find();
+  if (loaded) python_load_symbols();
   dlerror_clear();
   if (loaded) {
     pthread_once(&once, watch_forks);

@@ -123,7 +123,7 @@ def _panel(trace: Trace, ordinal: int, axis: Axis, panels: int) -> str:
     data = json.dumps(chart_data(device, timeline, peak, axis, panels), separators=(",", ":"))
     # Without "<", nothing in the data can end its element.
     data = data.replace("<", "\\u003c")
-    card = f"GPU {ordinal}"
+    card = f"Device {ordinal}"
     if device.name:
         card += f", {device.name}, {size_text(device.total)}"
     return (

@@ -19,7 +19,7 @@ static inline struct timespec clock_timespec(uint64_t ns) {
 }
 
 /* Sleeps for the whole time, whatever signals arrive. The thread cannot be cancelled meanwhile,
- * since the caller may hold a lock or a turn. */
+ * since the caller may hold a lock or a place in a queue. */
 static inline void clock_sleep(uint64_t ns) {
   struct timespec left = clock_timespec(ns);
   int cancel_state = 0;

@@ -19,7 +19,7 @@ struct line {
 };
 
 static enum log_level threshold = LOG_LEVEL_WARN;
-static int patience_ms = WRITE_PATIENCE_MS;
+static int timeout_ms = WRITE_TIMEOUT_MS;
 
 static struct {
   atomic_bool in_use;
@@ -53,7 +53,7 @@ static void compose(struct line *line, const char *message) {
 /* Once the reader has stalled, no line waits for it until one has got through. */
 static void write_to_stderr(const struct line *line) {
   static atomic_bool is_stalled;
-  int wait_ms = is_stalled ? 0 : patience_ms;
+  int wait_ms = is_stalled ? 0 : timeout_ms;
   is_stalled = write_quietly(STDERR_FILENO, line->text, line->length, wait_ms) == EAGAIN;
 }
 
@@ -70,7 +70,7 @@ __attribute__((noinline)) static const char *append_to_file(const struct line *l
 
   int descriptor = open_to_append(*name == '/' ? name : path, O_CREAT);
   if (descriptor < 0) return strerror(errno);
-  int error = write_quietly(descriptor, line->text, line->length, patience_ms);
+  int error = write_quietly(descriptor, line->text, line->length, timeout_ms);
   close(descriptor);
   return error ? write_cause(error) : NULL;
 }
@@ -107,7 +107,7 @@ void log_configure(enum log_level level, const char *pattern) {
   errno = saved_errno;
 }
 
-void log_wait_forever(void) { patience_ms = WRITE_FOREVER; }
+void log_wait_forever(void) { timeout_ms = WRITE_FOREVER; }
 
 bool log_enabled(enum log_level level) { return level != LOG_LEVEL_OFF && level <= threshold; }
 

@@ -7,12 +7,12 @@
 
 #define POLL (CLOCK_SECOND / 4000)
 #define WAIT_MAX (60 * CLOCK_SECOND)
-/* An errand that needs a lock of the asker's ends as soon as the asker gives up, and the next one
- * would be stuck for as long again. So a miss makes the duty wary for a while. */
+/* An errand that needs a lock of the requester's ends as soon as the requester gives up, and the
+ * next one would be stuck for as long again. So a miss makes the duty wary for a while. */
 #define WARY_PATIENCE (CLOCK_SECOND / 10)
 #define WARY_FOR (30 * CLOCK_SECOND)
 
-/* An asker's view of one duty. */
+/* A requester's view of one duty. */
 struct receipt {
   enum { RECEIPT_QUEUED, RECEIPT_STARTED, RECEIPT_DONE } state;
   unsigned result;
@@ -22,7 +22,7 @@ struct receipt {
 struct helper {
   bool running, progressed;
   struct errand errand;    /* constant while running */
-  struct receipt *receipt; /* null once its asker has left */
+  struct receipt *receipt; /* null once its requester has left */
   uint64_t deadline, wary_until;
   unsigned result; /* only for its own thread */
 };
@@ -105,7 +105,7 @@ static void start(struct helper *helper, const struct errand *errand, struct rec
   receipt->state = helper->running ? RECEIPT_STARTED : RECEIPT_DONE;
 }
 
-/* Under the lock. Returns whether the asker is through with the duty. */
+/* Under the lock. Returns whether the requester is through with the duty. */
 static bool advance(enum duty duty, const struct errand *errand, struct receipt *receipt,
                     uint64_t limit, struct outcome *outcome) {
   struct helper *helper = &helpers[duty];

@@ -23,7 +23,7 @@ enum duty {
 
 #define DUTY_BIT(duty) (1U << (duty))
 
-/* Copied for each duty. It points to nothing of the asker's, who may be gone before it ends. */
+/* Copied for each duty. It points to nothing of the requester's, who may be gone before it ends. */
 struct errand {
   unsigned (*run)(enum duty duty, const struct errand *errand);
   uint64_t patience; /* ns without progress */
@@ -32,8 +32,8 @@ struct errand {
   uint64_t bytes;
   void (*enter)(void *);
   void *argument;
-  pthread_t asker;
-  bool asker_holds_locks; /* that a Python finaliser may want */
+  pthread_t requester;
+  bool requester_holds_locks; /* that a Python finaliser may want */
 };
 
 struct outcome {
@@ -42,7 +42,7 @@ struct outcome {
   bool progressed;  /* one of this call's late errands had made progress */
 };
 
-/* Runs the errand in all of `duties` at once, each after any errand of another asker's.
+/* Runs the errand in all of `duties` at once, each after any errand of another requester's.
  * `answer` is where errand_answer writes, or null. Nothing writes there after the return. */
 struct outcome errands_run(unsigned duties, const struct errand *errand, void *answer);
 

@@ -17,8 +17,8 @@
 static inline bool wait_while(const atomic_uint *word, unsigned value, uint64_t deadline) {
   int saved_errno = errno;
   struct timespec end = clock_timespec(deadline);
-  while (*word == value && clock_now() < deadline)
-    syscall(SYS_futex, word, FUTEX_WAIT_BITSET_PRIVATE, value, &end, NULL, FUTEX_BITSET_MATCH_ANY);
+  do syscall(SYS_futex, word, FUTEX_WAIT_BITSET_PRIVATE, value, &end, NULL, FUTEX_BITSET_MATCH_ANY);
+  while (*word == value && clock_now() < deadline);
   errno = saved_errno;
   return *word != value;
 }

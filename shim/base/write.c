@@ -61,28 +61,28 @@ static ssize_t write_some(int descriptor, const char *text, size_t length, int w
   return write(descriptor, text, length);
 }
 
-static int write_all(int descriptor, const char *text, size_t length, int patience_ms) {
-  int wait_ms = patience_ms;
+static int write_all(int descriptor, const char *text, size_t length, int timeout_ms) {
+  int wait_ms = timeout_ms;
   for (uint64_t progress = clock_now(); length;) {
     ssize_t count = write_some(descriptor, text, length, wait_ms);
     if (count > 0) {
       text += count;
       length -= (size_t)count;
       progress = clock_now();
-      wait_ms = patience_ms;
+      wait_ms = timeout_ms;
     } else if (!count || (errno != EINTR && errno != EAGAIN)) {
       return count ? errno : EIO;
-    } else if (patience_ms != WRITE_FOREVER) {
+    } else if (timeout_ms != WRITE_FOREVER) {
       uint64_t waited_ms = (clock_now() - progress) / (CLOCK_SECOND / 1000);
-      if (waited_ms >= (uint64_t)patience_ms) return EAGAIN;
-      wait_ms = patience_ms - (int)waited_ms;
+      if (waited_ms >= (uint64_t)timeout_ms) return EAGAIN;
+      wait_ms = timeout_ms - (int)waited_ms;
     }
   }
   return 0;
 }
 
 /* The signals are blocked meanwhile, and ours is taken before they are unblocked. */
-int write_quietly(int descriptor, const char *text, size_t length, int patience_ms) {
+int write_quietly(int descriptor, const char *text, size_t length, int timeout_ms) {
   sigset_t signals;
   sigset_t mask;
   sigset_t pending;
@@ -92,7 +92,7 @@ int write_quietly(int descriptor, const char *text, size_t length, int patience_
   sigprocmask(SIG_BLOCK, &signals, &mask);
   sigpending(&pending);
 
-  int error = write_all(descriptor, text, length, patience_ms);
+  int error = write_all(descriptor, text, length, timeout_ms);
 
   int raised = error == EPIPE ? SIGPIPE : SIGXFSZ;
   if ((error == EPIPE || error == EFBIG) && !sigismember(&pending, raised)) {

@@ -51,7 +51,7 @@ static void explain(const struct failure *failure, const struct nvml_processes *
 }
 
 /* On a helper: the failing thread may have a dlerror pending, or be awaited by a constructor that
- * holds the loader's lock. Once the asker has left, the process may be exiting. */
+ * holds the loader's lock. Once the requester has left, the process may be exiting. */
 static unsigned list_processes(enum duty duty, const struct errand *errand) {
   (void)duty;
   struct nvml_processes processes;

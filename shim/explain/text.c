@@ -31,7 +31,7 @@ static void say(const struct line *line) { log_line(LOG_LEVEL_ERROR, "%s", line-
 static void say_headline(const struct failure *failure) {
   const struct counters *counters = &failure->counters;
   struct line line = {""};
-  add(&line, "out of memory on GPU %d: ", failure->card.ordinal);
+  add(&line, "out of memory on device %d: ", failure->card.ordinal);
   if (failure->asked)
     add(&line, "%s asked (%" PRIu64 " bytes); ", SIZE(failure->asked), failure->asked);
   else

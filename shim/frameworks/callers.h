@@ -12,11 +12,17 @@
 
 enum { LIBRARIES_MAX = 64, LIBRARY_NAME_SIZE = 48 };
 
-enum framework { FRAMEWORK_NONE, FRAMEWORK_TORCH, FRAMEWORK_CUPY, FRAMEWORK_NUMBA };
+enum framework { FRAMEWORK_NONE, FRAMEWORK_TORCH, FRAMEWORK_CUPY, FRAMEWORK_NUMBA, FRAMEWORKS };
+
+/* Also the name of each of its libraries. Null for FRAMEWORK_NONE. */
+static inline const char *framework_name(enum framework framework) {
+  static const char *const names[FRAMEWORKS] = {NULL, "PyTorch", "CuPy", "Numba"};
+  return names[framework];
+}
 
 #define FRAMEWORK_BIT(framework) (1U << (framework))
 
-struct asker {
+struct requester {
   char library[LIBRARY_NAME_SIZE]; /* "PyTorch", "libcublas", a program's name, or "unknown" */
   enum framework framework;        /* whose own allocator made the call */
   /* That allocator empties its cache and tries again. A stack does not show which driver call was
@@ -28,8 +34,8 @@ struct asker {
 
 /* For the slow path only, with no lock held: to tell Numba's and CuPy's allocators from other
  * Python code it asks the interpreter, for at most 0.25 s once it has been found, unless
- * GPUSHIM_FLUSH is off. Defined in flush/asker.c. */
-struct asker asker_find(void);
+ * GPUSHIM_FLUSH is off. */
+struct requester requester_find(void);
 
 /* Valid for the life of the process. "unknown" for 0 and for an id that was never given out. */
 const char *library_name(uint8_t id);

@@ -1,1 +1,1 @@
-frameworks_sources = files('asker.c', 'callers.c', 'objects.c', 'python.c', 'script.c')
+frameworks_sources = files('callers.c', 'objects.c', 'python.c', 'requester.c', 'script.c')

@@ -41,9 +41,6 @@ static const struct known_file {
     {"python3*", ROLE_INTERPRETER, FRAMEWORK_NONE},
 };
 
-static const char *const framework_names[] = {
-    [FRAMEWORK_TORCH] = "PyTorch", [FRAMEWORK_CUPY] = "CuPy", [FRAMEWORK_NUMBA] = "Numba"};
-
 static const char *file_name(const char *path) {
   const char *slash = strrchr(path, '/');
   return slash ? slash + 1 : path;
@@ -65,7 +62,7 @@ static void describe(const char *path, struct object *object) {
     object->framework = known_files[i].framework;
     break;
   }
-  const char *name = object->framework ? framework_names[object->framework] : file_name(path);
+  const char *name = object->framework ? framework_name(object->framework) : file_name(path);
   snprintf(object->name, sizeof object->name, "%.*s", LIBRARY_NAME_SIZE - 1, name);
   cut_at(object->name, ".cpython-");
   cut_at(object->name, ".so.");

@@ -65,7 +65,7 @@ static bool find_function(const char *name, const char *old_name, void *function
   return address != NULL;
 }
 
-void python_find(void) {
+void python_load_symbols(void) {
   static atomic_flag claimed = ATOMIC_FLAG_INIT;
   struct python functions;
 #define X(name, old_name, result, parameters)                                                      \
@@ -77,12 +77,12 @@ void python_find(void) {
   found = true;
 }
 
-/* On a helper: the asker may have a dlerror pending, or be awaited by a constructor that holds the
- * loader's lock. */
+/* On a helper: the requester may have a dlerror pending, or be awaited by a constructor that holds
+ * the loader's lock. */
 static unsigned find_functions(enum duty duty, const struct errand *errand) {
   (void)duty;
   (void)errand;
-  python_find();
+  python_load_symbols();
   return 0;
 }
 

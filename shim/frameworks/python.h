@@ -1,16 +1,17 @@
 /* The process's Python interpreter, 3.8 or later, found at run time. Python code runs only on
- * helpers, with thread states of their own, so the asker's exception state is never touched.
+ * helpers, with thread states of their own, so the requester's exception state is never touched.
  *
- * An asker that holds the GIL has to lend it to the helpers. Any thread may then take it, and the
- * asker's wait to get it back has no deadline. That deadlocks if the taker blocks on a lock of the
- * asker's, and it breaks native code that counts on the GIL to keep other threads out. Running the
- * frameworks in place is no better, since they release the GIL themselves. So it is lent only:
+ * A requester that holds the GIL has to lend it to the helpers. Any thread may then take it, and
+ * the requester's wait to get it back has no deadline. That deadlocks if the taker blocks on a lock
+ * of the requester's, and it breaks native code that counts on the GIL to keep other threads out.
+ * Running the frameworks in place is no better, since they release the GIL themselves. So it is
+ * lent only:
  *
  * - to get out of a binding. Python code called it, which could have lost the GIL one instruction
  *   earlier, and a binding holds no lock and keeps no state across the call; or
  * - when the interpreter has no other thread. Helpers take it, and they run neither the
- *   program's code nor an allocator that is on the asker's stack. So could a thread of C code that
- *   calls into Python just then: it has no state there beforehand, and cannot be seen. */
+ *   program's code nor an allocator that is on the requester's stack. So could a thread of C code
+ * that calls into Python just then: it has no state there beforehand, and cannot be seen. */
 #pragma once
 
 #include <stdbool.h>
@@ -18,7 +19,7 @@
 
 /* Looks the interpreter up, which takes the loader's lock and may leave a dlerror. Call it when the
  * library starts: later, a helper does it, and cannot while a constructor is asking. */
-void python_find(void);
+void python_load_symbols(void);
 
 enum gil {
   GIL_ABSENT,   /* no interpreter, or one that is starting or finalising */
@@ -27,7 +28,7 @@ enum gil {
   GIL_KEPT, /* held, and not safe to lend */
 };
 
-/* For the asker, and before any other function here. */
+/* For the requester, and before any other function here. */
 enum gil python_gil(bool from_binding);
 
 /* Only for GIL_LENDABLE. The result goes to python_take_back. */
@@ -35,7 +36,7 @@ void *python_lend(void);
 void python_take_back(void *loan);
 
 /* For a helper. Calls a function of python_script and returns its result; or 0 if it raised, the
- * interpreter is finalising or the asker left while the helper waited for the GIL.
+ * interpreter is finalising or the requester left while the helper waited for the GIL.
  *
  * `pause_collector` keeps the garbage collector from running the program's finalisers meanwhile. */
 unsigned python_call(const char *function, uint64_t argument, bool pause_collector);

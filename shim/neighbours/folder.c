@@ -195,7 +195,7 @@ static bool is_plain_file(const struct stat *status) {
 static void scan_entry(int parent, const char *name, struct scan *scan) {
   struct record_key key;
   if (!record_parse_name(name, &key) || key.process == scan->self) return;
-  if (scan->only_turns && key.kind != RECORD_WAIT) return;
+  if (scan->only_waiters && key.kind != RECORD_WAIT) return;
   if (scan->uuid && memcmp(scan->uuid, key.uuid, sizeof key.uuid) != 0) return;
 
   struct stat status;

@@ -42,7 +42,7 @@ void folder_close(struct record_file *file);
 
 struct scan {
   const uint8_t *uuid; /* only this card; null for all */
-  bool only_turns;
+  bool only_waiters;
   bool keep_dead;      /* visit the records of dead processes, instead of removing them */
   bool remove_damaged; /* those that no process holds */
   uint64_t self;       /* the process whose records are left alone */

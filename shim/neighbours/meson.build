@@ -1,2 +1,2 @@
-neighbours_sources = files('folder.c', 'list.c', 'order.c', 'publish.c', 'record.c', 'self.c',
-  'turns.c')
+neighbours_sources = files('folder.c', 'list.c', 'order.c', 'publish.c', 'queue.c', 'record.c',
+  'self.c')

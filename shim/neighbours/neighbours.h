@@ -26,18 +26,18 @@ void neighbours_publish(const struct card *card, const struct counters *counters
 /* Call at exit, after a last publish. Removes the records; later publishing is ignored. */
 void neighbours_finish(void);
 
-/* In the child: forgets the parent's records and turns, and leaves them in place. */
+/* In the child: forgets the parent's records and waiters, and leaves them in place. */
 void neighbours_after_fork(void);
 
 /* Whether another process is waiting for memory on the card. Reads the folder. */
 bool neighbours_waiting(const struct card *card);
 
 /* The same, from an answer up to 2 ms old: cheap enough to ask before each driver allocation. If
- * true, a process that has GPUSHIM_WAIT set takes a turn before it asks the driver. */
+ * true, a process that has GPUSHIM_WAIT set joins the queue before it asks the driver. */
 bool neighbours_queue_ahead(const struct card *card);
 
 /* One thread's place in the queue for a card. */
-struct turn {
+struct waiter {
   uint64_t wanted; /* bytes that must be free on the card; may be changed between polls */
   uint64_t holds;  /* bytes that the process keeps on the card while it waits; likewise */
   uint64_t serial; /* private */
@@ -49,14 +49,15 @@ enum verdict {
   VERDICT_YIELD, /* waiting cannot help unless a waiter fails, and this is the one: stop waiting */
 };
 
-void neighbours_join(struct turn *turn, const struct card *card, uint64_t wanted, uint64_t holds);
+void neighbours_join(struct waiter *waiter, const struct card *card, uint64_t wanted,
+                     uint64_t holds);
 
-/* Call every few ms, with the driver's own count of free bytes. Others pass over a turn that has
+/* Call every few ms, with the driver's own count of free bytes. Others pass over a waiter that has
  * not polled for a second, until it polls again. */
-enum verdict neighbours_poll(struct turn *turn, uint64_t free_bytes);
+enum verdict neighbours_poll(struct waiter *waiter, uint64_t free_bytes);
 
 /* Call after the allocation or after giving up, whatever the last verdict. */
-void neighbours_leave(struct turn *turn);
+void neighbours_leave(struct waiter *waiter);
 
 /* Another live process on one card. Its text may hold any bytes, and ends in a null. */
 struct neighbour {

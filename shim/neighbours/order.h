@@ -5,7 +5,7 @@
 #include "shim/neighbours/neighbours.h"
 
 /* A waiting thread, or a process that uses the card. Amounts are at most RECORD_BYTES_MAX. */
-struct party {
+struct queue_entry {
   uint64_t process;
   uint64_t holds; /* by its process */
   bool is_waiting;
@@ -14,15 +14,15 @@ struct party {
   uint64_t serial;
 };
 
-struct parties {
-  const struct party *parties; /* in any order; a process may be there more than once */
+struct queue {
+  const struct queue_entry *entries; /* in any order; a process may be there more than once */
   size_t count;
   uint64_t total;
   uint64_t free;
 };
 
 /* False if the request does not fit even with every other process gone. */
-bool order_is_possible(uint64_t total, const struct party *waiter);
+bool order_is_possible(uint64_t total, const struct queue_entry *own);
 
-/* `waiter` is one of the queue's parties. At most one possible request gets VERDICT_YIELD. */
-enum verdict order_verdict(const struct parties *queue, const struct party *waiter);
+/* `own` is one of the queue's entries. At most one possible request gets VERDICT_YIELD. */
+enum verdict order_verdict(const struct queue *queue, const struct queue_entry *own);

@@ -15,7 +15,7 @@ enum { RECORD_VERSION = 1 };
 
 enum record_kind {
   RECORD_USE,  /* a process's counters for a card */
-  RECORD_WAIT, /* a thread's turn */
+  RECORD_WAIT, /* a waiting thread */
   RECORD_SEEN, /* a process has used CUDA; only in the summary's folder */
 };
 
@@ -39,7 +39,7 @@ struct record {
   uint64_t limit;
   struct counters counters;
   uint64_t finished;  /* not 0: these are the counters at exit */
-  uint64_t wanted;    /* a turn only, as are the two below */
+  uint64_t wanted;    /* a waiter only, as are the two below */
   uint64_t joined_at; /* clock_now */
   uint64_t polled_at;
 };

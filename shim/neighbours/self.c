@@ -62,6 +62,6 @@ void neighbours_after_fork(void) {
   pthread_mutex_init(&lock, NULL);
   self.process = 0;
   publish_after_fork();
-  turns_after_fork();
+  queue_after_fork();
   errno = saved_errno;
 }

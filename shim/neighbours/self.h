@@ -18,4 +18,4 @@ void self_describe(enum record_kind kind, const struct card *card, struct record
 
 /* The parts of neighbours_after_fork. */
 void publish_after_fork(void);
-void turns_after_fork(void);
+void queue_after_fork(void);

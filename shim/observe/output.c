@@ -127,7 +127,7 @@ bool output_create(struct output *output) {
 bool output_write(struct output *output, const char *text, size_t length) {
   if (output->failed) return false;
   if (!descriptor_is_ours(output)) return output_fail(output, "the program closed the file");
-  int error = write_quietly(output->descriptor, text, length, WRITE_PATIENCE_MS);
+  int error = write_quietly(output->descriptor, text, length, WRITE_TIMEOUT_MS);
   if (!error) {
     output->size += length;
     return true;

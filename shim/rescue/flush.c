@@ -28,7 +28,7 @@ static const struct {
 static unsigned empty_cache(enum duty duty, const struct errand *errand) {
   bool asked = duty == DUTY_CALLBACKS ? callbacks_run(errand->device, errand->bytes)
                                       : python_call(caches[duty].function, (uint64_t)errand->device,
-                                                    errand->asker_holds_locks);
+                                                    errand->requester_holds_locks);
   return asked ? DUTY_BIT(duty) : 0;
 }
 
@@ -41,22 +41,22 @@ static void report(const struct outcome *outcome) {
   }
 }
 
-static bool flush(const struct asker *asker, struct errand *errand) {
+static bool flush(const struct requester *requester, struct errand *errand) {
   unsigned frameworks =
-      objects_frameworks() & ~asker->allocators & ~FRAMEWORK_BIT(asker->framework);
+      objects_frameworks() & ~requester->allocators & ~FRAMEWORK_BIT(requester->framework);
   unsigned duties = callbacks_exist() ? DUTY_BIT(DUTY_CALLBACKS) : 0;
   if (!frameworks && !duties) return false;
 
-  enum gil gil = python_gil(asker->from_binding);
+  enum gil gil = python_gil(requester->from_binding);
   if (gil == GIL_LENDABLE && !errand->bytes) gil = GIL_KEPT;
   if (gil == GIL_NOT_HELD || gil == GIL_LENDABLE) duties |= frameworks;
   if (gil == GIL_KEPT && frameworks)
     log_line(LOG_LEVEL_INFO, "flush: no framework was asked, because %s holds the GIL",
-             asker->library);
+             requester->library);
 
   /* A tensor's finaliser takes the lock that PyTorch's allocator holds while it asks. */
-  errand->asker_holds_locks =
-      gil == GIL_LENDABLE || asker->allocators & FRAMEWORK_BIT(FRAMEWORK_TORCH);
+  errand->requester_holds_locks =
+      gil == GIL_LENDABLE || requester->allocators & FRAMEWORK_BIT(FRAMEWORK_TORCH);
   void *loan = gil == GIL_LENDABLE ? python_lend() : NULL;
   struct outcome outcome = errands_run(duties, errand, NULL);
   if (loan) python_take_back(loan);
@@ -64,8 +64,8 @@ static bool flush(const struct asker *asker, struct errand *errand) {
   return outcome.results || outcome.progressed;
 }
 
-bool flush_caches(const struct asker *asker, int device, uint64_t bytes, void (*enter)(void *),
-                  void *argument) {
+bool flush_caches(const struct requester *requester, int device, uint64_t bytes,
+                  void (*enter)(void *), void *argument) {
   if (errand_is_this_thread()) return false;
   int saved_errno = errno;
   struct errand errand = {.run = empty_cache,
@@ -74,7 +74,7 @@ bool flush_caches(const struct asker *asker, int device, uint64_t bytes, void (*
                           .bytes = bytes,
                           .enter = enter,
                           .argument = argument};
-  bool asked = flush(asker, &errand);
+  bool asked = flush(requester, &errand);
   errno = saved_errno;
   return asked;
 }

@@ -1,8 +1,8 @@
 /* Step 4 of the ladder: ask the program's reclaim callbacks, PyTorch, CuPy and Numba to free what
- * they cache. An allocator that is on the asker's stack is never called.
+ * they cache. An allocator that is on the requester's stack is never called.
  *
  * The callbacks and each framework get a helper thread of their own, so one that is stuck behind a
- * lock holds up neither the others nor, beyond the deadline, the asker. */
+ * lock holds up neither the others nor, beyond the deadline, the requester. */
 #pragma once
 
 #include "shim/frameworks/callers.h"
@@ -17,7 +17,7 @@
  * A helper may outlive this call, so `argument` is a plain handle.
  *
  * `bytes` is the size of an allocation, and must be 0 for every other call: the CUDA runtime holds
- * locks around those (modules, contexts), so the asker's GIL is not lent there.
+ * locks around those (modules, contexts), so the requester's GIL is not lent there.
  *
  * It waits for 2 s, counted anew from each flush_progress, and a minute at most. A helper that
  * missed its deadline is not waited for again, and its successors get 0.1 s until one is on time
@@ -25,8 +25,8 @@
  *
  * Call it with no lock held. Do not call it during a stream capture, which a framework's cudaFree
  * would invalidate, nor for a device on which the process has no context. */
-bool flush_caches(const struct asker *asker, int device, uint64_t bytes, void (*enter)(void *),
-                  void *argument);
+bool flush_caches(const struct requester *requester, int device, uint64_t bytes,
+                  void (*enter)(void *), void *argument);
 
 /* For every hook that frees. It does nothing outside a helper. */
 void flush_progress(void);

@@ -92,7 +92,9 @@ static uint64_t flushable(const struct failure *failure) {
   for (int id = 1; id < LIBRARIES_MAX; id++) {
     const char *name = library_name((uint8_t)id);
     if (failure->framework && !strcmp(name, failure->framework)) continue;
-    if (!strcmp(name, "PyTorch") || !strcmp(name, "CuPy")) bytes += failure->live_by_library[id];
+    if (!strcmp(name, framework_name(FRAMEWORK_TORCH)) ||
+        !strcmp(name, framework_name(FRAMEWORK_CUPY)))
+      bytes += failure->live_by_library[id];
   }
   return bytes;
 }
@@ -108,15 +110,13 @@ static bool spill_would_leave_room(const struct call *call, const struct failure
 }
 
 static void explain(struct rescue *rescue) {
-  static const char *const frameworks[] = {
-      [FRAMEWORK_TORCH] = "PyTorch", [FRAMEWORK_CUPY] = "CuPy", [FRAMEWORK_NUMBA] = "Numba"};
   const struct call *call = &rescue->call;
   struct device *device = call->device;
   struct budget *budget = &device->pool.budget;
   struct failure failure = {.function = call->function,
                             .asked = call->bytes,
                             .library = call->library,
-                            .framework = frameworks[rescue_asker(rescue)->framework],
+                            .framework = framework_name(rescue_requester(rescue)->framework),
                             .card = device->card,
                             .counters = device_counters(device),
                             .forwarded = gauge_read(&budget->departing),

@@ -15,14 +15,14 @@ _Thread_local uint64_t deferred_bytes;
 static void engage(struct rescue *rescue) {
   if (rescue->engaged) return;
   rescue->engaged = true;
-  rescue->climbing = rescue->has_asker = rescue->has_turn = rescue->deferred = false;
+  rescue->climbing = rescue->has_requester = rescue->has_waiter = rescue->deferred = false;
   rescue->wait_left = options.wait;
 }
 
-const struct asker *rescue_asker(struct rescue *rescue) {
-  if (!rescue->has_asker) rescue->asker = asker_find();
-  rescue->has_asker = true;
-  return &rescue->asker;
+const struct requester *rescue_requester(struct rescue *rescue) {
+  if (!rescue->has_requester) rescue->requester = requester_find();
+  rescue->has_requester = true;
+  return &rescue->requester;
 }
 
 static void make_current(void *handle) { (void)driver_table.cuCtxSetCurrent(handle); }
@@ -33,15 +33,15 @@ static bool flush(void *self) {
   const struct context *context = context_on(device);
   /* A framework's cudaFree would invalidate a capture. */
   if (!context || capture_is_running()) return false;
-  return flush_caches(rescue_asker(rescue), device->card.ordinal, rescue->call.bytes, make_current,
-                      context->handle);
+  return flush_caches(rescue_requester(rescue), device->card.ordinal, rescue->call.bytes,
+                      make_current, context->handle);
 }
 
 /* The retry is known by its size. During a capture, PyTorch does not make one. */
 static bool defer(void *self) {
   struct rescue *rescue = self;
   if (!rescue->call.cached_by_frameworks || capture_is_running()) return false;
-  rescue->deferred = deferred_bytes != rescue->call.bytes && rescue_asker(rescue)->retries;
+  rescue->deferred = deferred_bytes != rescue->call.bytes && rescue_requester(rescue)->retries;
   deferred_bytes = rescue->deferred ? rescue->call.bytes : 0;
   return rescue->deferred;
 }
@@ -50,12 +50,12 @@ static enum turn_verdict turn(void *self, uint64_t room) {
   struct rescue *rescue = self;
   struct device *device = rescue->call.device;
   uint64_t holds = gauge_read(&device->pool.budget.held);
-  if (!rescue->has_turn)
-    neighbours_join(&rescue->turn, &device->card,
+  if (!rescue->has_waiter)
+    neighbours_join(&rescue->waiter, &device->card,
                     rescue->call.bytes ? rescue->call.bytes : UNKNOWN_WANT, holds);
-  rescue->has_turn = true;
-  rescue->turn.holds = holds;
-  enum verdict verdict = neighbours_poll(&rescue->turn, room);
+  rescue->has_waiter = true;
+  rescue->waiter.holds = holds;
+  enum verdict verdict = neighbours_poll(&rescue->waiter, room);
   if (verdict == VERDICT_YIELD) return TURN_YIELD;
   if (verdict == VERDICT_HOLD || rescue->climbing) outcome_announce_wait(rescue, room);
   return verdict == VERDICT_TRY ? TURN_TRY : TURN_HOLD;
@@ -118,7 +118,7 @@ bool rescue_climb(struct rescue *rescue, CUresult result) {
     rescue->effort = rescue->ladder.effort;
     return true;
   }
-  if (rescue->has_turn) neighbours_leave(&rescue->turn);
+  if (rescue->has_waiter) neighbours_leave(&rescue->waiter);
   if (!rescue->climbing) return false;
   ladder_finish(&rescue->ladder);
   outcome_report(rescue, result);

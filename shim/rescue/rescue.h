@@ -30,10 +30,10 @@ struct rescue {
   struct call call;
   enum effort effort;
   bool engaged; /* nothing below is valid until it is */
-  bool climbing, has_asker, has_turn, deferred;
+  bool climbing, has_requester, has_waiter, deferred;
   uint64_t wait_left; /* ns */
-  struct asker asker;
-  struct turn turn;
+  struct requester requester;
+  struct waiter waiter;
   struct ladder ladder;
 };
 
@@ -42,7 +42,7 @@ void rescue_queue_up(struct rescue *rescue);
 bool rescue_climb(struct rescue *rescue, CUresult result);
 
 /* Who made the call. Slow the first time. */
-const struct asker *rescue_asker(struct rescue *rescue);
+const struct requester *rescue_requester(struct rescue *rescue);
 
 static inline void rescue_begin(struct rescue *rescue, struct call call) {
   rescue->call = call;

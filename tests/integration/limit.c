@@ -103,7 +103,7 @@ CASE(a_refusal_by_the_driver_is_refunded, POOL, .env = {LIMITED}, EVERY_KIND) {
 }
 
 CASE(each_device_has_its_own_budget, PRELOADED, .env = {LIMITED, "SIM_DEVICES=2"},
-     .says = "out of memory on GPU 1", BOTH_STORES) {
+     .says = "out of memory on device 1", BOTH_STORES) {
   CUdeviceptr block = 0;
   for (CUdevice device = 0; device < 2; device++) {
     use_device(device);

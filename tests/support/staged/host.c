@@ -2,9 +2,11 @@
 #include "tests/support/staged/host.h"
 
 #include <errno.h>
+#include <linux/futex.h>
 #include <pthread.h>
 #include <stdatomic.h>
 #include <stdlib.h>
+#include <sys/syscall.h>
 #include <time.h>
 
 #define SECOND UINT64_C(1000000000)
@@ -128,17 +130,28 @@ static void wait_for_tick(uint64_t interval) {
   pthread_mutex_unlock(&lock);
 }
 
+static void pause_for(uint64_t ns) {
+  if (!is_library_thread) wait_for_threads();
+  now += ns;
+  if (on_sleep) on_sleep();
+}
+
 WRAP(int, clock_nanosleep,
      (clockid_t clock, int flags, const struct timespec *length, struct timespec *left)) {
   if (clock != CLOCK_MONOTONIC || flags) return __real_clock_nanosleep(clock, flags, length, left);
   uint64_t ns = (uint64_t)length->tv_sec * SECOND + (uint64_t)length->tv_nsec;
-  if (is_library_thread && ns >= SHORTEST_TICK) {
+  if (is_library_thread && ns >= SHORTEST_TICK)
     wait_for_tick(ns);
-    return 0;
-  }
-  if (!is_library_thread) wait_for_threads();
-  now += ns;
-  if (on_sleep) on_sleep();
+  else
+    pause_for(ns);
+  return 0;
+}
+
+/* The kernel does not know the virtual clock, so a timed wait wakes early and looks again. */
+WRAP(long, syscall, (long number, long a, long b, long c, long d, long e, long f)) {
+  if (number != SYS_futex || (int)b != FUTEX_WAIT_BITSET_PRIVATE)
+    return __real_syscall(number, a, b, c, d, e, f);
+  pause_for(MILLISECOND / 4);
   return 0;
 }
 

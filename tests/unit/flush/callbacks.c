@@ -99,12 +99,12 @@ static void *release_later(void *unused) {
 
 static void removal_waits(void) {
   uint64_t handle = gpushim_add_reclaim_callback(block, NULL);
-  pthread_t asker, releaser;
-  REQUIRE(pthread_create(&asker, NULL, fail_to_allocate, NULL) == 0);
+  pthread_t requester, releaser;
+  REQUIRE(pthread_create(&requester, NULL, fail_to_allocate, NULL) == 0);
   sem_wait(&began);
   REQUIRE(pthread_create(&releaser, NULL, release_later, NULL) == 0);
   REQUIRE(gpushim_remove_reclaim_callback(handle) && ended);
-  pthread_join(asker, NULL);
+  pthread_join(requester, NULL);
   pthread_join(releaser, NULL);
   REQUIRE(!allocate(1) && calls == 1);
 }
@@ -141,7 +141,7 @@ static void *churn(void *unused) {
   return unused;
 }
 
-static void many_askers(void) {
+static void many_requesters(void) {
   pthread_t threads[4];
   for (int i = 0; i < 4; i++) REQUIRE(pthread_create(&threads[i], NULL, churn, NULL) == 0);
   for (int i = 0; i < 4; i++) pthread_join(threads[i], NULL);
@@ -205,7 +205,7 @@ static const struct {
     CASE(order_and_capacity), CASE(removal_from_inside),
     CASE(removal_waits),      CASE(stuck_once),
     CASE(stuck_every_time),   CASE(progress_extends_the_deadline),
-    CASE(many_askers),        CASE(fork_while_stuck),
+    CASE(many_requesters),    CASE(fork_while_stuck),
     CASE(counters_and_trim),  CASE(the_loader_is_left_alone),
 };
 

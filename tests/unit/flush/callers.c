@@ -26,7 +26,7 @@ int main(void) {
   hook_configure(0, 0, true);
   errno = EDOM;
   REQUIRE(named(relay(to_library, 0), "callers") && named(hook_library(NULL, 0), "callers"));
-  REQUIRE(!relay(to_allocate, 1) && strcmp(hook_last_asker()->library, "callers") == 0);
+  REQUIRE(!relay(to_allocate, 1) && strcmp(hook_last_requester()->library, "callers") == 0);
   REQUIRE(errno == EDOM);
   pthread_t thread;
   REQUIRE(pthread_create(&thread, NULL, call_from_a_thread, NULL) == 0);

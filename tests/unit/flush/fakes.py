@@ -20,7 +20,7 @@ BINDINGS = "cuda/bindings/driver" + TAG
 NONE, TORCH, CUPY, NUMBA = range(4)
 
 
-class Asker(ctypes.Structure):
+class Requester(ctypes.Structure):
     _fields_ = [
         ("library", ctypes.c_char * 48),
         ("framework", ctypes.c_int),
@@ -53,9 +53,9 @@ def chain(*names, hook="hook_allocate", hold_gil=False):
     return types.MethodType(function, array)  # adds no Python frame
 
 
-def asker():
-    hooks.hook_last_asker.restype = ctypes.POINTER(Asker)
-    last = hooks.hook_last_asker().contents
+def requester():
+    hooks.hook_last_requester.restype = ctypes.POINTER(Requester)
+    last = hooks.hook_last_requester().contents
     return last.library.decode(), last.framework, last.retries
 
 

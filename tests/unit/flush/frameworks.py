@@ -13,7 +13,7 @@ import warnings
 from concurrent.futures import ThreadPoolExecutor
 
 import fakes
-from fakes import C10, CUBLAS, CUDART, CUPY, NONE, NUMBA, TORCH, asker, chain, hooks
+from fakes import C10, CUBLAS, CUDART, CUPY, NONE, NUMBA, TORCH, chain, hooks, requester
 
 CASES = {}
 
@@ -33,7 +33,7 @@ def idle_thread():
 @case
 def no_framework_starts_no_thread():
     assert not chain(CUBLAS)(200)
-    assert asker() == ("libcublas", NONE, False)
+    assert requester() == ("libcublas", NONE, False)
     assert hooks.hook_helpers_started() == 0
 
 
@@ -43,7 +43,7 @@ def torch_starves_cupy():
     torch.keep(90)
     modules = set(sys.modules)
     assert cupy.malloc(50)
-    assert asker() == ("CuPy", CUPY, True)
+    assert requester() == ("CuPy", CUPY, True)
     assert (torch.flushes, cupy.flushes) == (1, 0)
     assert set(sys.modules) == modules and threading.active_count() == 1
 
@@ -53,7 +53,7 @@ def cupy_starves_torch():
     torch, cupy = fakes.torch(), fakes.cupy()
     cupy.keep(90)
     assert torch.malloc(50)
-    assert asker() == ("PyTorch", TORCH, True)
+    assert requester() == ("PyTorch", TORCH, True)
     assert (torch.flushes, cupy.flushes) == (0, 1) and gc.isenabled()
 
 
@@ -62,14 +62,14 @@ def torch_starves_cublas():
     torch = fakes.torch()
     torch.keep(90)
     assert chain("torch/lib/libtorch_cuda.so", CUBLAS)(50)
-    assert asker() == ("libcublas", NONE, False)
+    assert requester() == ("libcublas", NONE, False)
 
 
 @case
 def allocator_deeper_on_the_stack_is_not_called():
     fakes.torch()
     assert not chain(C10, "libnccl.so.2")(200)
-    assert asker() == ("libnccl", NONE, False)
+    assert requester() == ("libnccl", NONE, False)
     assert hooks.hook_helpers_started() == 0
 
 
@@ -85,7 +85,7 @@ def torch_backends():
     ]:
         os.environ[name] = value
         assert not torch.ask(200)
-        assert asker() == ("PyTorch", TORCH, retries), (name, value)
+        assert requester() == ("PyTorch", TORCH, retries), (name, value)
         del os.environ[name]
 
 
@@ -107,7 +107,7 @@ def cupy_with_another_allocator():
     assert chain(CUBLAS)(100)
     sys.modules["cupy"].cuda.get_allocator = lambda: fakes.driver_call
     assert not default.ask(1)
-    assert asker() == ("CuPy", CUPY, False)
+    assert requester() == ("CuPy", CUPY, False)
 
 
 @case
@@ -122,11 +122,11 @@ def numba_is_flushed_and_recognised():
     pending, allocate, other_call = fakes.numba()
     pending.append(50)
     assert not allocate(150) and pending
-    assert asker() == ("Numba", NUMBA, True)
+    assert requester() == ("Numba", NUMBA, True)
     assert other_call(150) and not pending
-    assert asker() == ("Numba", NONE, False)
+    assert requester() == ("Numba", NONE, False)
     assert not chain(fakes.BINDINGS)(1)
-    assert "python" in asker()[0] and asker()[1:] == (NONE, False)
+    assert "python" in requester()[0] and requester()[1:] == (NONE, False)
 
 
 @case
@@ -135,7 +135,7 @@ def flush_off_runs_no_python():
     sys.modules["cupy"].cuda.get_allocator = os.abort
     hooks.hook_configure(0, 0, False)
     assert not cupy.ask(1)
-    assert asker() == ("CuPy", CUPY, True)
+    assert requester() == ("CuPy", CUPY, True)
 
 
 @case
@@ -165,7 +165,7 @@ def gil_is_lent_from_unknown_code_only_by_a_lone_thread():
     torch, extension = fakes.torch(), chain("extension" + fakes.TAG, CUDART, hold_gil=True)
     torch.keep(60)
     assert extension(50)
-    assert asker() == ("extension", NONE, False)
+    assert requester() == ("extension", NONE, False)
     torch.keep(50)
     idle_thread()
     assert not extension(50) and hooks.hook_helpers_started() == 1
@@ -176,7 +176,7 @@ def gil_is_not_lent_while_the_runtime_starts():
     idle_thread()
     fakes.torch().keep(90)
     assert not chain(fakes.BINDINGS, "once/libpthread.so.9", CUDART, hold_gil=True)(50)
-    assert "python" in asker()[0]
+    assert "python" in requester()[0]
 
 
 @case
@@ -239,7 +239,7 @@ def another_thread_keeps_the_gil():
     torch.keep(90)
     assert ctypes.PyDLL(os.environ["TEST_RELAY"]).relay_on_a_thread(hooks.hook_allocate, 50) == 0
     time.sleep(0.3)
-    assert torch.flushes == 0, "a helper whose asker has left empties nothing"
+    assert torch.flushes == 0, "a helper whose requester has left empties nothing"
     assert chain(CUBLAS)(50)
 
 
@@ -252,7 +252,7 @@ def a_python_callback_gets_the_gil():
 
 
 @case
-def askers_on_many_threads():
+def requesters_on_many_threads():
     torch, cupy = fakes.torch(), fakes.cupy(hold_gil=True)
     asks = [torch.ask, cupy.ask, chain(CUBLAS), chain(CUDART, hold_gil=True)]
     with ThreadPoolExecutor(4) as threads:

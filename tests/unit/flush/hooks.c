@@ -12,7 +12,7 @@
 static _Atomic uint64_t card_room;
 static int card_device;
 static atomic_int helpers_started;
-static _Thread_local struct asker last_asker;
+static _Thread_local struct requester last_requester;
 static _Thread_local bool last_asked;
 static _Thread_local void *context;
 
@@ -30,9 +30,9 @@ static void enter(void *handle) {
 
 static int climb(uint64_t bytes, uint64_t known_bytes) {
   if (take(bytes)) return 1;
-  last_asker = asker_find();
+  last_requester = requester_find();
   last_asked = options.flush == TOGGLE_ON &&
-               flush_caches(&last_asker, card_device, known_bytes, enter, &card_device);
+               flush_caches(&last_requester, card_device, known_bytes, enter, &card_device);
   return last_asked && take(bytes);
 }
 
@@ -58,7 +58,7 @@ void hook_free(uint64_t bytes) {
 }
 
 const char *hook_library_name(int id) { return library_name((uint8_t)id); }
-const struct asker *hook_last_asker(void) { return &last_asker; }
+const struct requester *hook_last_requester(void) { return &last_requester; }
 bool hook_last_asked(void) { return last_asked; }
 bool hook_entered(void) { return errand_is_this_thread() && context == &card_device; }
 int hook_helpers_started(void) { return helpers_started; }

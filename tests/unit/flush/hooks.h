@@ -23,7 +23,7 @@ int hook_library(const struct link *next, uint64_t bytes); /* the caller's id */
 
 void hook_free(uint64_t bytes);
 const char *hook_library_name(int id);
-const struct asker *hook_last_asker(void);
+const struct requester *hook_last_requester(void);
 bool hook_last_asked(void);
 bool hook_entered(void); /* this thread is a helper, and `enter` has run on it */
 int hook_helpers_started(void);

@@ -15,7 +15,7 @@ flush_callbacks = executable('callbacks', 'callbacks.c', link_with: flush_hooks,
   export_dynamic: true, kwargs: flush_program)
 flush_cases = ['nothing_to_ask', 'rescue', 'order_and_capacity', 'removal_from_inside',
   'removal_waits', 'stuck_once', 'stuck_every_time', 'progress_extends_the_deadline',
-  'many_askers', 'counters_and_trim', 'the_loader_is_left_alone']
+  'many_requesters', 'counters_and_trim', 'the_loader_is_left_alone']
 if flush_sanitizer != 'thread' # which allows no new thread in the child
   flush_cases += 'fork_while_stuck'
 endif

@@ -65,11 +65,11 @@ uint64_t card_free(void) { return card.total - shared->used; }
 
 enum outcome allocate(uint64_t bytes, uint64_t holds) {
   if (!neighbours_queue_ahead(&card) && card_take(bytes)) return SERVED;
-  struct turn turn;
-  neighbours_join(&turn, &card, bytes, holds);
+  struct waiter waiter;
+  neighbours_join(&waiter, &card, bytes, holds);
   enum outcome outcome = TIMED_OUT;
   for (uint64_t until = clock_now() + DEADLINE; outcome == TIMED_OUT && clock_now() < until;) {
-    enum verdict verdict = neighbours_poll(&turn, card_free());
+    enum verdict verdict = neighbours_poll(&waiter, card_free());
     if (verdict == VERDICT_YIELD)
       outcome = YIELDED;
     else if (verdict == VERDICT_TRY && card_take(bytes))
@@ -77,7 +77,7 @@ enum outcome allocate(uint64_t bytes, uint64_t holds) {
     else
       clock_sleep(2 * MS);
   }
-  neighbours_leave(&turn);
+  neighbours_leave(&waiter);
   return outcome;
 }
 

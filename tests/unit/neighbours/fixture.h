@@ -39,7 +39,7 @@ bool card_take(uint64_t bytes);
 void card_give(uint64_t bytes);
 uint64_t card_free(void);
 
-/* Allocates as the ladder does: in a turn if there is a queue or no room. */
+/* Allocates as the ladder does: as a waiter if there is a queue or no room. */
 enum outcome allocate(uint64_t bytes, uint64_t holds);
 
 /* Runs `body` in a child that dies with the test. */
@@ -47,7 +47,7 @@ pid_t spawn(int (*body)(int), int argument);
 int exit_status(pid_t pid);
 void kill_and_reap(pid_t pid);
 
-/* Other processes that have a turn. */
+/* Other processes that are waiting. */
 size_t count_waiters(void);
 size_t count_files(void);
 

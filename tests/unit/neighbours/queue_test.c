@@ -96,14 +96,14 @@ Test(queue, nobody_fails_while_a_process_without_records_could_free_enough) {
 }
 
 Test(queue, a_request_that_can_never_fit_fails_at_the_first_poll) {
-  struct turn turn;
-  neighbours_join(&turn, &card, percent(60), percent(50));
-  cr_expect_eq(neighbours_poll(&turn, 0), VERDICT_YIELD);
-  turn.holds = percent(10);
-  cr_expect_eq(neighbours_poll(&turn, 0), VERDICT_TRY);
-  turn.wanted = UINT64_MAX;
-  cr_expect_eq(neighbours_poll(&turn, 0), VERDICT_YIELD);
-  neighbours_leave(&turn);
+  struct waiter waiter;
+  neighbours_join(&waiter, &card, percent(60), percent(50));
+  cr_expect_eq(neighbours_poll(&waiter, 0), VERDICT_YIELD);
+  waiter.holds = percent(10);
+  cr_expect_eq(neighbours_poll(&waiter, 0), VERDICT_TRY);
+  waiter.wanted = UINT64_MAX;
+  cr_expect_eq(neighbours_poll(&waiter, 0), VERDICT_YIELD);
+  neighbours_leave(&waiter);
 }
 
 static int take_rank(int index) {
@@ -151,10 +151,10 @@ Test(queue, a_holder_passes_a_waiter_that_needs_its_memory) {
 Test(queue, a_killed_waiter_holds_nobody_up) {
   card_take(percent(70));
   kill_and_reap(spawn_waiter(want, 60));
-  struct turn turn;
-  neighbours_join(&turn, &card, percent(10), 0);
-  cr_expect_eq(neighbours_poll(&turn, card_free()), VERDICT_TRY);
-  neighbours_leave(&turn);
+  struct waiter waiter;
+  neighbours_join(&waiter, &card, percent(10), 0);
+  cr_expect_eq(neighbours_poll(&waiter, card_free()), VERDICT_TRY);
+  neighbours_leave(&waiter);
   cr_expect_eq(count_files(), 0);
 }
 
@@ -172,11 +172,11 @@ Test(queue, a_stopped_waiter_is_passed_over_and_served_once_it_goes_on) {
 static int churn(int unused) {
   (void)unused;
   for (uint64_t round = 0; round < UINT64_MAX; round++) {
-    struct turn turn;
+    struct waiter waiter;
     neighbours_publish(&card, &(struct counters){.allocations = round});
-    neighbours_join(&turn, &card, percent(60), 0);
-    neighbours_poll(&turn, 0);
-    neighbours_leave(&turn);
+    neighbours_join(&waiter, &card, percent(60), 0);
+    neighbours_poll(&waiter, 0);
+    neighbours_leave(&waiter);
   }
   return 0;
 }
@@ -189,10 +189,10 @@ Test(queue, a_process_killed_at_any_point_leaves_no_trouble) {
     kill_and_reap(pid);
   }
   kill_and_reap(bystander);
-  struct turn turn;
-  neighbours_join(&turn, &card, percent(10), 0);
-  cr_expect_eq(neighbours_poll(&turn, percent(10)), VERDICT_TRY);
-  neighbours_leave(&turn);
+  struct waiter waiter;
+  neighbours_join(&waiter, &card, percent(10), 0);
+  cr_expect_eq(neighbours_poll(&waiter, percent(10)), VERDICT_TRY);
+  neighbours_leave(&waiter);
   cr_expect_eq(count_waiters(), 0);
   cr_expect_str_empty(logged());
 }
@@ -218,8 +218,8 @@ Test(queue, several_threads_of_a_process_can_wait) {
 static int expect_waiter(int unused) { return (void)unused, !neighbours_waiting(&card); }
 
 Test(queue, a_process_keeps_its_turns_when_it_reads_the_folder) {
-  struct turn first;
-  struct turn second;
+  struct waiter first;
+  struct waiter second;
   neighbours_join(&first, &card, percent(50), 0);
   neighbours_join(&second, &card, percent(10), 0);
   cr_expect_eq(neighbours_poll(&first, percent(20)), VERDICT_TRY);

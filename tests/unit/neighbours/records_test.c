@@ -125,10 +125,10 @@ static void expect_plain_polling(const char *cause) {
   cr_expect_not(neighbours_waiting(&card));
   cr_expect_str_empty(logged());
   for (int round = 0; round < 2; round++) {
-    struct turn turn;
-    neighbours_join(&turn, &card, GIB, 0);
-    for (int poll = 0; poll < 3; poll++) cr_expect_eq(neighbours_poll(&turn, 0), VERDICT_TRY);
-    neighbours_leave(&turn);
+    struct waiter waiter;
+    neighbours_join(&waiter, &card, GIB, 0);
+    for (int poll = 0; poll < 3; poll++) cr_expect_eq(neighbours_poll(&waiter, 0), VERDICT_TRY);
+    neighbours_leave(&waiter);
   }
   neighbours_finish();
   cr_expect_eq(count_logged_lines(), 1, "%s", logged());
@@ -206,10 +206,10 @@ Test(records, another_version_is_passed_over_in_silence) {
   AWAIT(shared->arrived);
   mkdir(options.dir, 0700);
   cr_assert_eq(rename(path_of("held"), record_path(1, RECORD_WAIT)), 0);
-  struct turn turn;
-  neighbours_join(&turn, &card, GIB, 0);
-  cr_expect_eq(neighbours_poll(&turn, 0), VERDICT_TRY);
-  neighbours_leave(&turn);
+  struct waiter waiter;
+  neighbours_join(&waiter, &card, GIB, 0);
+  cr_expect_eq(neighbours_poll(&waiter, 0), VERDICT_TRY);
+  neighbours_leave(&waiter);
   cr_expect_str_empty(logged());
   cr_expect_eq(count_files(), 1);
   kill_and_reap(pid);

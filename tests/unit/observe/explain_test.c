@@ -51,7 +51,7 @@ Test(explain, a_full_card) {
   cr_expect_eq(errno, EDOM);
   char expected[2048];
   snprintf(expected, sizeof expected,
-           "gpushim: out of memory on GPU 0: 2.0 GiB asked (2147483648 bytes); "
+           "gpushim: out of memory on device 0: 2.0 GiB asked (2147483648 bytes); "
            "14.0 GiB live, 0 B pending, 0 B idle\n"
            "gpushim:   call:    cuMemAlloc from PyTorch in process %d, 512.0 MiB short\n"
            "gpushim:   card:    Test Card, 1.5 GiB free of 16.0 GiB\n"

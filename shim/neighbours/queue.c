@@ -8,31 +8,31 @@
 #include <stdatomic.h>
 #include <string.h>
 
-/* A turn that has been silent this long belongs to a stopped process, and is passed over. */
+/* A waiter that has been silent this long belongs to a stopped process, and is passed over. */
 #define SILENCE_NS CLOCK_SECOND
 /* Records are read one by one while they change, so a deadlock is believed only once it lasts. */
 #define DEADLOCK_NS (CLOCK_SECOND / 4)
 #define ANSWER_NS (CLOCK_SECOND / 500)
 
 /* Beyond either number, waiting is plain polling. */
-enum { TURNS_MAX = 128, PARTIES_MAX = 1024 };
+enum { WAITERS_MAX = 128, ENTRIES_MAX = 1024 };
 
-/* Kept here and not in struct turn, so that a thread that is cancelled while it waits leaves no
+/* Kept here and not in struct waiter, so that a thread that is cancelled while it waits leaves no
  * pointer to its stack behind. */
-struct place {
-  struct record_key key; /* its serial is 0 while the place is free */
+struct slot {
+  struct record_key key; /* its serial is 0 while the slot is free */
   struct record record;
   struct record_file file;
   uint64_t chosen_at; /* since when every verdict has been to yield, or 0 */
 };
 
 struct gathering {
-  struct party parties[PARTIES_MAX];
+  struct queue_entry entries[ENTRIES_MAX];
   size_t count;
   bool is_cut;
 };
 
-static struct place places[TURNS_MAX];
+static struct slot slots[WAITERS_MAX];
 static bool has_warned;
 
 /* For each ordinal: the time of the last answer of neighbours_waiting, with it in the lowest bit.
@@ -62,7 +62,7 @@ bool neighbours_waiting(const struct card *card) {
   const struct self *self = self_lock();
   bool found = false;
   folder_scan(&self->shared, &(struct scan){.uuid = card->uuid,
-                                            .only_turns = true,
+                                            .only_waiters = true,
                                             .self = self->process,
                                             .visit = note_waiter,
                                             .context = &found});
@@ -85,34 +85,36 @@ static void warn_once(const struct self *self, const char *cause) {
   has_warned = true;
 }
 
-static struct place *find_place(uint64_t serial) {
-  for (size_t i = 0; i < TURNS_MAX; i++)
-    if (places[i].key.serial == serial) return &places[i];
+static struct slot *find_slot(uint64_t serial) {
+  for (size_t i = 0; i < WAITERS_MAX; i++)
+    if (slots[i].key.serial == serial) return &slots[i];
   return NULL;
 }
 
-static struct place *place_of(const struct turn *turn) {
-  return turn->serial ? find_place(turn->serial) : NULL;
+static struct slot *slot_of(const struct waiter *waiter) {
+  return waiter->serial ? find_slot(waiter->serial) : NULL;
 }
 
-static const char *announce(const struct self *self, struct place *place, const struct turn *turn) {
-  place->record.wanted = capped(turn->wanted);
-  place->record.counters.held = capped(turn->holds);
-  place->record.polled_at = clock_now();
-  const char *cause = place->file.is_open ? NULL : folder_prepare(&self->shared);
-  return cause ? cause : folder_write(&self->shared, &place->key, &place->file, &place->record);
+static const char *announce(const struct self *self, struct slot *slot,
+                            const struct waiter *waiter) {
+  slot->record.wanted = capped(waiter->wanted);
+  slot->record.counters.held = capped(waiter->holds);
+  slot->record.polled_at = clock_now();
+  const char *cause = slot->file.is_open ? NULL : folder_prepare(&self->shared);
+  return cause ? cause : folder_write(&self->shared, &slot->key, &slot->file, &slot->record);
 }
 
-void neighbours_join(struct turn *turn, const struct card *card, uint64_t wanted, uint64_t holds) {
-  *turn = (struct turn){.wanted = wanted, .holds = holds};
+void neighbours_join(struct waiter *waiter, const struct card *card, uint64_t wanted,
+                     uint64_t holds) {
+  *waiter = (struct waiter){.wanted = wanted, .holds = holds};
   const struct self *self = self_lock();
-  struct place *place = find_place(0);
-  if (place) {
-    self_describe(RECORD_WAIT, card, &place->key, &place->record);
-    place->record.joined_at = clock_now();
-    turn->serial = place->key.serial;
+  struct slot *slot = find_slot(0);
+  if (slot) {
+    self_describe(RECORD_WAIT, card, &slot->key, &slot->record);
+    slot->record.joined_at = clock_now();
+    waiter->serial = slot->key.serial;
     /* A failure shows again at the first poll, which reports it. */
-    announce(self, place, turn);
+    announce(self, slot, waiter);
   }
   self_unlock();
 }
@@ -121,26 +123,26 @@ static void gather(void *context, const struct record_key *key, const struct rec
   struct gathering *gathering = context;
   bool is_waiting = key->kind == RECORD_WAIT;
   if (is_waiting && !is_polling(record)) return;
-  if (gathering->count == PARTIES_MAX) {
+  if (gathering->count == ENTRIES_MAX) {
     gathering->is_cut = true;
     return;
   }
-  gathering->parties[gathering->count++] = (struct party){.process = key->process,
-                                                          .holds = record->counters.held,
-                                                          .is_waiting = is_waiting,
-                                                          .wanted = record->wanted,
-                                                          .joined_at = record->joined_at,
-                                                          .serial = key->serial};
+  gathering->entries[gathering->count++] = (struct queue_entry){.process = key->process,
+                                                                .holds = record->counters.held,
+                                                                .is_waiting = is_waiting,
+                                                                .wanted = record->wanted,
+                                                                .joined_at = record->joined_at,
+                                                                .serial = key->serial};
 }
 
-/* Adds everyone on the card but `place` itself. Returns null, or why the picture is not whole. */
-static const char *gather_others(const struct self *self, const struct place *place,
+/* Adds everyone on the card but `slot` itself. Returns null, or why the picture is not whole. */
+static const char *gather_others(const struct self *self, const struct slot *slot,
                                  struct gathering *gathering) {
-  for (const struct place *other = places; other < places + TURNS_MAX; other++)
-    if (other != place && other->key.serial &&
-        memcmp(other->key.uuid, place->key.uuid, sizeof place->key.uuid) == 0)
+  for (const struct slot *other = slots; other < slots + WAITERS_MAX; other++)
+    if (other != slot && other->key.serial &&
+        memcmp(other->key.uuid, slot->key.uuid, sizeof slot->key.uuid) == 0)
       gather(gathering, &other->key, &other->record);
-  struct scan scan = {.uuid = place->key.uuid,
+  struct scan scan = {.uuid = slot->key.uuid,
                       .remove_damaged = true,
                       .self = self->process,
                       .visit = gather,
@@ -151,57 +153,56 @@ static const char *gather_others(const struct self *self, const struct place *pl
   return gathering->is_cut ? "it holds too many records" : NULL;
 }
 
-static enum verdict judge(const struct self *self, struct place *place, const struct turn *turn,
+static enum verdict judge(const struct self *self, struct slot *slot, const struct waiter *waiter,
                           uint64_t free_bytes) {
   static struct gathering gathering;
-  const char *cause = announce(self, place, turn);
+  const char *cause = announce(self, slot, waiter);
   gathering.count = 0;
   gathering.is_cut = false;
-  gather(&gathering, &place->key, &place->record);
+  gather(&gathering, &slot->key, &slot->record);
   if (!gathering.count) return VERDICT_HOLD; /* stopped since the announcement */
-  const struct party *waiter = gathering.parties;
-  if (!order_is_possible(place->record.total, waiter)) return VERDICT_YIELD;
+  const struct queue_entry *own = gathering.entries;
+  if (!order_is_possible(slot->record.total, own)) return VERDICT_YIELD;
 
-  if (!cause) cause = gather_others(self, place, &gathering);
+  if (!cause) cause = gather_others(self, slot, &gathering);
   if (cause) warn_once(self, cause);
-  struct parties queue = {gathering.parties, gathering.count, place->record.total,
-                          capped(free_bytes)};
-  enum verdict verdict = cause ? VERDICT_TRY : order_verdict(&queue, waiter);
+  struct queue queue = {gathering.entries, gathering.count, slot->record.total, capped(free_bytes)};
+  enum verdict verdict = cause ? VERDICT_TRY : order_verdict(&queue, own);
   if (verdict != VERDICT_YIELD) {
-    place->chosen_at = 0;
+    slot->chosen_at = 0;
     return verdict;
   }
-  if (!place->chosen_at) place->chosen_at = clock_now();
-  return clock_now() - place->chosen_at < DEADLOCK_NS ? VERDICT_TRY : VERDICT_YIELD;
+  if (!slot->chosen_at) slot->chosen_at = clock_now();
+  return clock_now() - slot->chosen_at < DEADLOCK_NS ? VERDICT_TRY : VERDICT_YIELD;
 }
 
-enum verdict neighbours_poll(struct turn *turn, uint64_t free_bytes) {
+enum verdict neighbours_poll(struct waiter *waiter, uint64_t free_bytes) {
   const struct self *self = self_lock();
-  struct place *place = place_of(turn);
-  enum verdict verdict = place ? judge(self, place, turn, free_bytes) : VERDICT_TRY;
+  struct slot *slot = slot_of(waiter);
+  enum verdict verdict = slot ? judge(self, slot, waiter, free_bytes) : VERDICT_TRY;
   self_unlock();
   return verdict;
 }
 
-static void vacate(struct place *place) {
-  folder_close(&place->file);
-  *place = (struct place){0};
+static void vacate(struct slot *slot) {
+  folder_close(&slot->file);
+  *slot = (struct slot){0};
 }
 
-void neighbours_leave(struct turn *turn) {
+void neighbours_leave(struct waiter *waiter) {
   const struct self *self = self_lock();
-  struct place *place = place_of(turn);
-  if (place) {
-    folder_remove(&self->shared, &place->key);
-    vacate(place);
+  struct slot *slot = slot_of(waiter);
+  if (slot) {
+    folder_remove(&self->shared, &slot->key);
+    vacate(slot);
   }
-  turn->serial = 0;
+  waiter->serial = 0;
   self_unlock();
 }
 
-void turns_after_fork(void) {
-  for (size_t i = 0; i < TURNS_MAX; i++)
-    if (places[i].key.serial) vacate(&places[i]);
+void queue_after_fork(void) {
+  for (size_t i = 0; i < WAITERS_MAX; i++)
+    if (slots[i].key.serial) vacate(&slots[i]);
   for (size_t i = 0; i < DEVICES_MAX; i++) atomic_store(&answers[i], 0);
   has_warned = false;
 }

@@ -14,7 +14,7 @@
 #define INSPECT_PATIENCE (CLOCK_SECOND / 4)
 
 struct reading {
-  struct asker asker;
+  struct requester requester;
   struct object object; /* of the latest frame */
   bool named, passed_binding, passed_libc, from_interpreter;
 };
@@ -22,23 +22,23 @@ struct reading {
 static bool read_frame(const void *address, const void *stack, void *state) {
   (void)stack;
   struct reading *reading = state;
-  struct asker *asker = &reading->asker;
+  struct requester *requester = &reading->requester;
   struct object *object = &reading->object;
   if (!object_holds(object, address) && !object_find(address, object))
     *object = (struct object){.name = "unknown"};
-  if (object->role == ROLE_ALLOCATOR) asker->allocators |= FRAMEWORK_BIT(object->framework);
+  if (object->role == ROLE_ALLOCATOR) requester->allocators |= FRAMEWORK_BIT(object->framework);
   if (reading->named) return true;
 
   if (object->role == ROLE_BINDING) reading->passed_binding = true;
   if (object->role == ROLE_LIBC) reading->passed_libc = true;
   if (object_wraps(object)) return true;
   reading->named = true;
-  memcpy(asker->library, object->name, sizeof asker->library);
-  if (object->role == ROLE_ALLOCATOR) asker->framework = object->framework;
+  memcpy(requester->library, object->name, sizeof requester->library);
+  if (object->role == ROLE_ALLOCATOR) requester->framework = object->framework;
   reading->from_interpreter = object->role == ROLE_INTERPRETER;
   /* Inside pthread_once, the runtime does hold a lock. */
-  asker->from_binding = reading->passed_binding && !reading->passed_libc &&
-                        (reading->from_interpreter || object->framework == FRAMEWORK_CUPY);
+  requester->from_binding = reading->passed_binding && !reading->passed_libc &&
+                            (reading->from_interpreter || object->framework == FRAMEWORK_CUPY);
   return true;
 }
 
@@ -57,15 +57,16 @@ static bool torch_retries(void) {
 static unsigned inspect(enum duty duty, const struct errand *errand) {
   (void)duty;
   /* Python 3.11 lists frames under a lock that a collection may want, and keeps the GIL. */
-  return python_call("inspect", (uint64_t)errand->asker, true);
+  return python_call("inspect", (uint64_t)errand->requester, true);
 }
 
 /* SEEN_ flags, or 0 if the interpreter cannot be asked. */
-static unsigned ask_python(const struct asker *asker) {
+static unsigned ask_python(const struct requester *requester) {
   if (options.flush == TOGGLE_OFF || errand_is_this_thread()) return 0;
-  enum gil gil = python_gil(asker->from_binding);
+  enum gil gil = python_gil(requester->from_binding);
   if (gil != GIL_NOT_HELD && gil != GIL_LENDABLE) return 0;
-  struct errand errand = {.run = inspect, .patience = INSPECT_PATIENCE, .asker = pthread_self()};
+  struct errand errand = {
+      .run = inspect, .patience = INSPECT_PATIENCE, .requester = pthread_self()};
   void *loan = gil == GIL_LENDABLE ? python_lend() : NULL;
   unsigned seen = errands_run(DUTY_BIT(DUTY_INSPECT), &errand, NULL).results;
   if (loan) python_take_back(loan);
@@ -73,26 +74,26 @@ static unsigned ask_python(const struct asker *asker) {
 }
 
 /* Numba's allocator is Python code, so its native stack is that of any user of a binding. */
-static void recognise_numba(struct asker *asker) {
-  unsigned seen = ask_python(asker);
-  if (seen & SEEN_NUMBA) strcpy(asker->library, "Numba");
+static void recognise_numba(struct requester *requester) {
+  unsigned seen = ask_python(requester);
+  if (seen & SEEN_NUMBA) strcpy(requester->library, "Numba");
   if (!(seen & SEEN_NUMBA_ALLOCATOR)) return;
-  asker->framework = FRAMEWORK_NUMBA;
-  asker->allocators |= FRAMEWORK_BIT(FRAMEWORK_NUMBA);
-  asker->retries = true;
+  requester->framework = FRAMEWORK_NUMBA;
+  requester->allocators |= FRAMEWORK_BIT(FRAMEWORK_NUMBA);
+  requester->retries = true;
 }
 
-struct asker asker_find(void) {
+struct requester requester_find(void) {
   int saved_errno = errno;
-  struct reading reading = {.asker.library = "unknown"};
+  struct reading reading = {.requester.library = "unknown"};
   stack_walk(read_frame, &reading);
-  struct asker *asker = &reading.asker;
-  if (asker->framework == FRAMEWORK_TORCH)
-    asker->retries = torch_retries();
-  else if (asker->framework == FRAMEWORK_CUPY)
-    asker->retries = !(ask_python(asker) & SEEN_CUPY_WITHOUT_POOL);
+  struct requester *requester = &reading.requester;
+  if (requester->framework == FRAMEWORK_TORCH)
+    requester->retries = torch_retries();
+  else if (requester->framework == FRAMEWORK_CUPY)
+    requester->retries = !(ask_python(requester) & SEEN_CUPY_WITHOUT_POOL);
   else if (reading.from_interpreter && objects_frameworks() & FRAMEWORK_BIT(FRAMEWORK_NUMBA))
-    recognise_numba(asker);
+    recognise_numba(requester);
   errno = saved_errno;
-  return *asker;
+  return *requester;
 }

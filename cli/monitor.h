@@ -7,15 +7,15 @@
 #include <stdbool.h>
 #include <sys/types.h>
 
-struct witness {
+struct monitor {
   pid_t pid; /* not positive if it could not be started or has been reaped; it then sees nothing */
   int socket;
 };
 
 /* Call with every signal blocked. `arguments` is the tail of main's own array. */
-struct witness witness_start(char **arguments);
+struct monitor monitor_start(char **arguments);
 
 /* Each signal is seen once. */
-bool witness_saw(const struct witness *witness, int number);
+bool monitor_saw(const struct monitor *monitor, int number);
 
-void witness_stop(const struct witness *witness);
+void monitor_stop(const struct monitor *monitor);
