@@ -27,13 +27,13 @@ static void hold(uint64_t bytes) {
 static uint64_t gib(const char *text) { return strtoull(text, NULL, 10) << 30; }
 
 int main(int count, char **steps) {
-  struct turn turn;
+  struct waiter waiter;
   options_load();
   for (int i = 1; i < count; i++) {
     const char *step = steps[i];
     if (strcmp(step, "cuda") == 0) neighbours_note_cuda();
     if (strcmp(step, "hold") == 0) hold(gib(steps[++i]));
-    if (strcmp(step, "wait") == 0) neighbours_join(&turn, &card, gib(steps[++i]), 0);
+    if (strcmp(step, "wait") == 0) neighbours_join(&waiter, &card, gib(steps[++i]), 0);
     if (strcmp(step, "finish") == 0) neighbours_finish();
     if (strcmp(step, "ready") == 0 && write(STDOUT_FILENO, "ready\n", 6) < 0) return 1;
     if (strcmp(step, "pause") == 0) pause();
