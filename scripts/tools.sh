@@ -66,12 +66,17 @@ need_modules() {
   run_pip install "${@:2}" || die "cannot install ${*:2}"
 }
 
+need_pytest() {
+  need_modules numpy,plotly,pytest_timeout,xdist -r "$root/python/requirements.txt" 'pytest>=9' \
+    pytest-timeout 'pytest-xdist>=3.2'
+  [[ -x $tools/bin/pytest ]] || from_pypi pytest 'pytest>=9'
+}
+
 has_libfuzzer() {
   have clang && compgen -G "$(clang -print-resource-dir)/lib/*/libclang_rt.fuzzer*.a" >/dev/null
 }
 
 need_fuzzers() {
-  need_criterion
   has_libfuzzer || apt_install clang libclang-rt-dev || die "Clang with libFuzzer is needed"
   need_modules atheris atheris
 }

@@ -1,3 +1,4 @@
+# Meson builds the tests, and pytest runs them.
 sanitized = get_option('b_sanitize') != 'none'
 
 subdir('support/sim')
@@ -11,9 +12,11 @@ if not criterion.found()
   subdir_done()
 endif
 
+subdir('support/harness')
 subdir('unit/sim')
 subdir('unit/pool')
 subdir('unit/base')
+subdir('unit/limits')
 subdir('stress/fuzz')
 subdir('unit/flush')
 subdir('integration')
@@ -24,3 +27,13 @@ subdir('stress/random')
 subdir('unit/neighbours')
 subdir('unit/observe')
 subdir('integration/cli')
+
+# For `meson test`: a suite for each folder.
+pytest = find_program(meson.project_source_root() / '.tools/bin/pytest', 'pytest', required: false)
+if pytest.found()
+  foreach folder : ['unit/base', 'unit/flush', 'unit/limits', 'unit/neighbours', 'unit/observe',
+      'unit/pool', 'unit/report', 'unit/sim', 'integration', 'stress']
+    test(folder, pytest, args: ['-q', '-n4', meson.current_source_dir() / folder],
+      suite: folder.split('/'), env: {'TEST_BUILD': meson.project_build_root()}, timeout: 0)
+  endforeach
+endif

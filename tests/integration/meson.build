@@ -1,4 +1,4 @@
-# Black-box cases: see harness/case.h. To run some of them: tests/integration/cases TEXT...
+# Black-box cases: see tests/support/harness/case.h.
 fs = import('fs')
 guest_settings = {'include_directories': root_include, 'dependencies': [cuda_headers, libdl]}
 
@@ -27,8 +27,6 @@ foreach folder : [cuda_include / '../lib64', cuda_include / '../lib']
 endforeach
 
 locations = configuration_data()
-locations.set_quoted('LIBRARY_FOLDERS', ':'.join(
-  fs.parent(libgpushim.full_path()), fs.parent(sim_driver.full_path()), meson.current_build_dir()))
 locations.set_quoted('SHARED_RUNTIME', shared_runtime)
 locations.set_quoted('STATIC_RUNTIME', static_runtime)
 locations.set_quoted('FRAMEWORK_RUNTIME', framework_runtime.full_path())
@@ -37,52 +35,32 @@ locations.set_quoted('GPUSHIM_COMMAND', gpushim_command.full_path())
 locations.set_quoted('SOURCE_FOLDER', meson.current_source_dir())
 configure_file(output: 'locations.h', configuration: locations)
 
-runner = static_library('runner', '../support/harness/case.c', '../support/harness/runner.c',
-  include_directories: root_include)
-runner_dep = declare_dependency(link_whole: runner, include_directories: root_include,
-  dependencies: [cuda_headers, threads, libdl])
-
-case_programs = {
-  'integration': executable('cases', '../support/harness/program.c',
-    '../support/harness/kinds.c', '../support/harness/peer.c', '../support/harness/text.c',
-    'arena.c',
-    'cache.c',
-    'command.c',
-    'devices.c',
-    'edges.c',
-    'explanation.c',
-    'files.c',
-    'fill.c',
-    'flush.c',
-    'free.c',
-    'graphs.c',
-    'hoarding.c',
-    'hooks.c',
-    'ladder.c',
-    'limit.c',
-    'lookup.c',
-    'neighbours.c',
-    'options.c',
-    'pools.c',
-    'process.c',
-    'sharing.c',
-    'sizing.c',
-    'spill.c',
-    'stitch.c',
-    'streams.c',
-    dependencies: [runner_dep, sim_dep]),
-  'unlinked': executable('unlinked-cases', 'unlinked.c', dependencies: runner_dep),
-}
-
-foreach name, program : case_programs
-  test(name, program, suite: 'integration', protocol: 'tap', timeout: 300,
-    depends: [libgpushim, gpushim_command, sim_driver, guests])
-endforeach
-
-# An instrumented library needs more than libc.
-if not sanitized and not get_option('b_coverage')
-  test('linkage', find_program('linkage'), args: libgpushim, suite: 'integration', protocol: 'tap')
-endif
-
-test('signatures', find_program('signatures'), suite: 'integration', protocol: 'tap',
-  args: [meson.project_source_root(), cuda_include, cc.cmd_array()])
+executable('cases', '../support/harness/program.c',
+  '../support/harness/kinds.c', '../support/harness/peer.c', '../support/harness/text.c',
+  'arena.c',
+  'cache.c',
+  'command.c',
+  'devices.c',
+  'edges.c',
+  'explanation.c',
+  'files.c',
+  'fill.c',
+  'flush.c',
+  'free.c',
+  'graphs.c',
+  'hoarding.c',
+  'hooks.c',
+  'ladder.c',
+  'limit.c',
+  'lookup.c',
+  'neighbours.c',
+  'options.c',
+  'pools.c',
+  'process.c',
+  'sharing.c',
+  'sizing.c',
+  'spill.c',
+  'stitch.c',
+  'streams.c',
+  dependencies: [runner_dep, sim_dep])
+executable('unlinked-cases', 'unlinked.c', dependencies: runner_dep)

@@ -212,7 +212,7 @@ CASE(our_thread_takes_no_signal, ALWAYS) {
 
 CASE(a_low_limit_on_addresses, ALWAYS) {
   if (is_sanitized()) skip("the sanitizers need terabytes of addresses");
-  const char *script = "ulimit -v 65536 && exec \"$0\" --inside work_and_end";
+  const char *script = "ulimit -v 65536 && exec \"$0\" work_and_end";
   EQUAL(run_program((const char *[]){"sh", "-c", script, own_path(), NULL}), 0);
 }
 

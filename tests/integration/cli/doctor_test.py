@@ -8,7 +8,6 @@ from support import DRIVER_FOLDER, STAND_IN, CommandTest
 
 
 def has_driver():
-    """Without the search path that Meson sets, on which the simulated driver is."""
     load = [sys.executable, "-c", "import ctypes; ctypes.CDLL('libcuda.so.1')"]
     return subprocess.run(load, env={}, capture_output=True, check=False).returncode == 0
 

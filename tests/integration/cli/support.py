@@ -8,11 +8,13 @@ import tempfile
 import unittest
 from pathlib import Path
 
-COMMAND = Path(os.environ["COMMAND"])
-JOB = os.environ["JOB"]
-STAND_IN = os.environ["STAND_IN"]
-DRIVER_FOLDER = os.environ["DRIVER_FOLDER"]
-SOURCE_ROOT = Path(__file__).resolve().parents[3]
+from tests.support import build
+
+COMMAND = build.BUILD / "cli/gpushim"
+JOB = str(build.BUILD / "tests/integration/cli/job")
+STAND_IN = build.BUILD / "tests/integration/cli/libstand-in.so"
+DRIVER_FOLDER = str(build.DRIVER_FOLDER)
+SOURCE_ROOT = build.ROOT
 DEADLINE = 30
 
 

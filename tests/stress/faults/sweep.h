@@ -15,7 +15,7 @@
 #define SCENARIO(id, ways, settings, ...)                                                          \
   static void id##_steps(void);                                                                    \
   CASE(id, ways, .env = {"PRELOAD=", "SIM_MEMORY=256M", "GPUSHIM_LOG_FILE=log", LIST settings},    \
-       __VA_ARGS__) {                                                                              \
+       .slow = true, __VA_ARGS__) {                                                                \
     sweep(id##_steps);                                                                             \
   }                                                                                                \
   static void id##_steps(void)

@@ -8,14 +8,7 @@ parsers = {
   'record': files('../../../shim/neighbours/record.c'),
 }
 
-test('limits', executable('limits', 'limits.c', '../../support/harness/case.c', shim_base,
-    parsers['record'],
-    include_directories: root_include, dependencies: [threads, libdl]),
-  suite: 'fuzz')
-test('trace-limits', find_program('python3'), args: ['-B', files('trace_limits.py')],
-  env: {'PYTHONPATH': meson.project_source_root() / 'python'}, suite: 'fuzz')
-
-# For ./run, which builds with Clang.
+# The fuzz stage of scripts/test builds with Clang.
 if cc.get_id() == 'clang'
   fuzzed = {'c_args': '-fsanitize=fuzzer-no-link', 'include_directories': root_include,
     'build_by_default': false}

@@ -10,6 +10,7 @@ class Test:
     build: str
     program: str
     arguments: tuple[str, ...] = ()
+    through_pytest: bool = False  # the arguments are then pytest's
 
 
 @dataclass(frozen=True)
@@ -26,11 +27,13 @@ SIMULATION = Test("plain", "tests/unit/pool/simulate", ("--seconds", "5"))
 
 
 def cases(text: str) -> Test:
-    return Test("plain", "tests/integration/cases", (text,))
+    return Test(
+        "plain", "tests/integration/cases", (f"tests/integration/{text.strip('/')}.c",), True
+    )
 
 
 def races(text: str) -> Test:
-    return Test("threads", "tests/stress/threads/races", (text,))
+    return Test("threads", "tests/stress/threads/races", ("tests/stress/threads", "-k", text), True)
 
 
 BUGS = [

@@ -2,6 +2,3 @@
 # simulated driver still finds memory that was reused too early, and the deadline a deadlock.
 races = executable('races', 'actors.c', 'race.c', 'races.c', '../../support/harness/program.c',
   dependencies: [runner_dep, sim_dep])
-
-test('threads', races, suite: 'threads', protocol: 'tap', timeout: 600,
-  depends: [libgpushim, sim_driver])

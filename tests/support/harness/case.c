@@ -121,13 +121,11 @@ int run_program(const char *const *arguments) {
 }
 
 void exec_helper(const char *name) {
-  execl(own_path(), own_path(), "--inside", name, (char *)NULL);
+  execl(own_path(), own_path(), name, (char *)NULL);
   fail(HERE, "cannot start %s: %s", own_path(), strerror(errno));
 }
 
-int run_helper(const char *name) {
-  return run_program((const char *[]){own_path(), "--inside", name, NULL});
-}
+int run_helper(const char *name) { return run_program((const char *[]){own_path(), name, NULL}); }
 
 int run_bare_helper(const char *name) {
   pid_t child = fork();

@@ -1,5 +1,5 @@
 /* Black-box cases. Each run of a case is a process of its own, over the simulated driver, in an
- * empty folder and with a clean environment.
+ * empty folder and with a clean environment. tests/support/cases.py starts and judges it.
  *
  *   CASE(a_block_is_reused, POOL, .env = {"GPUSHIM_IDLE=never"}) {
  *     start();
@@ -40,10 +40,14 @@ struct test_case {
   const char *each[MOST_SETTINGS]; /* the case runs once with each of these added to `env` */
   const char *says;                /* preloaded, exactly one line of the log holds this text */
   bool talks;                      /* preloaded, the log may hold anything */
+  bool slow;                       /* it may take minutes, and keeps deadlines of its own */
   struct test_case *next;
 };
 
 void case_register(struct test_case *test);
+
+/* In place of the ways, for a program that is linked to the code under test. */
+#define LINKED POOL, .env = {"PRELOAD="}
 
 /* CASE(name, ways, fields of struct test_case...) { body } */
 #define CASE(id, ...)                                                                              \

@@ -13,7 +13,7 @@ __attribute__((format(printf, 1, 2))) char *formatted(const char *format, ...);
 const char *output_at(const char *where, int status, const char *const *arguments);
 #define output_of(status, ...) output_at(HERE, status, (const char *[]){__VA_ARGS__, NULL})
 /* The arguments that run a HELPER case. */
-#define HELPER_COMMAND(name) own_path(), "--inside", name
+#define HELPER_COMMAND(name) own_path(), name
 
 size_t occurrences(const char *text, const char *part);
 /* The text that follows `part`, which must be there. */

@@ -4,6 +4,3 @@ unit_tests = executable('unit-tests',
   'values_test.c', 'wait_test.c', 'capture.c', shim_base,
   include_directories: root_include,
   dependencies: [criterion, threads, libdl])
-
-test('unit', unit_tests, suite: 'unit', protocol: 'tap', args: ['--tap=-'],
-  env: {'SOURCE_ROOT': meson.project_source_root()})

@@ -1,7 +1,7 @@
 /* Attribution at its limits: the budget for stack walks. The program is linked to a relay that has
  * the CUDA runtime's name. */
+#include "tests/support/harness/case.h"
 #include "tests/unit/flush/hooks.h"
-#include "tests/unit/flush/require.h"
 
 #include <errno.h>
 #include <pthread.h>
@@ -18,30 +18,29 @@ __attribute__((noinline)) static int call_at_depth(size_t depth) {
 }
 
 static void *call_from_a_thread(void *unused) {
-  REQUIRE(named(call_at_depth(0), "callers"));
+  EXPECT(named(call_at_depth(0), "callers"));
   return unused;
 }
 
-int main(void) {
+CASE(stack_walks_have_a_budget, LINKED) {
   hook_configure(0, 0, true);
   errno = EDOM;
-  REQUIRE(named(relay(to_library, 0), "callers") && named(hook_library(NULL, 0), "callers"));
-  REQUIRE(!relay(to_allocate, 1) && strcmp(hook_last_requester()->library, "callers") == 0);
-  REQUIRE(errno == EDOM);
+  EXPECT(named(relay(to_library, 0), "callers") && named(hook_library(NULL, 0), "callers"));
+  EXPECT(!relay(to_allocate, 1) && strcmp(hook_last_requester()->library, "callers") == 0);
+  EXPECT(errno == EDOM);
   pthread_t thread;
-  REQUIRE(pthread_create(&thread, NULL, call_from_a_thread, NULL) == 0);
+  EXPECT(pthread_create(&thread, NULL, call_from_a_thread, NULL) == 0);
   pthread_join(thread, NULL);
 
   /* A known route needs no walk, so it never runs into the budget. */
-  for (int i = 0; i < 1000000; i++) REQUIRE(named(call_at_depth(0), "callers"));
+  for (int i = 0; i < 1000000; i++) EXPECT(named(call_at_depth(0), "callers"));
 
   /* More routes than the cache holds do. */
   int fallbacks = 0;
   for (size_t i = 0; i < 1000000; i++) {
     int id = call_at_depth(i % 4096);
     fallbacks += named(id, "libcudart");
-    REQUIRE(named(id, "libcudart") || named(id, "callers"));
+    EXPECT(named(id, "libcudart") || named(id, "callers"));
   }
-  REQUIRE(fallbacks > 500000);
-  return 0;
+  EXPECT(fallbacks > 500000);
 }

@@ -1,12 +1,10 @@
-"""Flush and attribution in this interpreter: frameworks.py [CASE]. Each case has a process."""
+"""Flush and attribution in this interpreter: frameworks.py CASE. See test_frameworks.py."""
 
 import atexit
 import ctypes
 import gc
 import os
-import subprocess
 import sys
-import tempfile
 import threading
 import time
 import warnings
@@ -346,16 +344,6 @@ def libraries_beyond_the_table_are_unknown():
     assert hooks.hook_library_name(255) == b"unknown"
 
 
-def run(name):
-    with tempfile.TemporaryDirectory() as site:
-        command, env = [sys.executable, "-B", __file__, name], {**os.environ, "TEST_SITE": site}
-        status = subprocess.run(command, env=env, timeout=60, check=False).returncode
-    print("ok" if status == 0 else f"FAILED ({status})", name, flush=True)
-    return status == 0
-
-
 if __name__ == "__main__":
-    if "TEST_SITE" not in os.environ:
-        sys.exit(sum(not run(name) for name in sys.argv[1:] or CASES))
     hooks.hook_configure(100, 0, True)
     CASES[sys.argv[1]]()

@@ -2,7 +2,9 @@
  * the library active. */
 #include "include/gpushim.h"
 
-#include "tests/unit/flush/require.h"
+#undef NDEBUG
+#include <assert.h>
+#include <stdlib.h>
 
 static void reclaim(int device, uint64_t bytes, void *user) {
   (void)device;
@@ -13,18 +15,18 @@ static void reclaim(int device, uint64_t bytes, void *user) {
 int main(int argc, char **argv) {
   (void)argv;
   int active = argc > 1;
-  REQUIRE(gpushim_active() == active);
+  assert(gpushim_active() == active);
   uint64_t handle = gpushim_add_reclaim_callback(reclaim, NULL);
-  REQUIRE((handle != 0) == active);
-  REQUIRE(gpushim_remove_reclaim_callback(handle) == active);
+  assert((handle != 0) == active);
+  assert(gpushim_remove_reclaim_callback(handle) == active);
   if (getenv("GPUSHIM_MODE")) return 0; /* the stand-in has devices even with the hooks off */
 
   struct gpushim_counters counters;
   memset(&counters, 0xff, sizeof counters);
-  REQUIRE(gpushim_read_counters(1, &counters) == active);
-  REQUIRE(counters.size == (active ? sizeof counters : 0));
-  REQUIRE(counters.live == (active ? 1U : 0U));
-  REQUIRE(gpushim_trim(1) == (active ? 101U : 0U));
-  REQUIRE(dlerror() == NULL);
+  assert(gpushim_read_counters(1, &counters) == active);
+  assert(counters.size == (active ? sizeof counters : 0));
+  assert(counters.live == (active ? 1U : 0U));
+  assert(gpushim_trim(1) == (active ? 101U : 0U));
+  assert(dlerror() == NULL);
   return 0;
 }

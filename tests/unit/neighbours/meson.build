@@ -4,6 +4,3 @@ neighbours_tests = executable('neighbours-tests',
   link_args: '-Wl,--wrap=malloc',
   include_directories: root_include,
   dependencies: [criterion, threads, libdl])
-
-test('neighbours', neighbours_tests, suite: 'unit', protocol: 'tap', args: ['--tap=-'],
-  timeout: 180)

@@ -1,18 +1,19 @@
-"""The statistics and trace files, as whole processes write them. Usage: files_test.py WRITER"""
+"""The statistics and trace files, as whole processes write them."""
 
 import json
 import os
 import resource
 import socket
 import subprocess
-import sys
 import tempfile
 import unittest
 from itertools import pairwise
 from pathlib import Path
 
+from tests.support.build import BUILD
+
 SAMPLES = Path(__file__).resolve().parent / "samples"
-WRITER = os.path.abspath(sys.argv.pop(1))
+WRITER = str(BUILD / "tests/unit/observe/observe-writer")
 BOTH = {"GPUSHIM_STATS": "s.json", "GPUSHIM_TRACE": "t.json"}
 PAIRS = 20000
 
@@ -277,7 +278,3 @@ class Trouble(Case):
         log = self.write("open take story close", warnings=1, **BOTH)
         self.assertIn("the program closed the file", log)
         self.assertEqual((self.folder / "own").read_bytes(), b"")
-
-
-if __name__ == "__main__":
-    unittest.main()

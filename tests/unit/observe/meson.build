@@ -7,16 +7,10 @@ observe_dependency = declare_dependency(sources: 'stand_ins.c', link_with: obser
 
 nvml_stand_in = shared_library('nvidia-ml', 'nvml_stand_in.c', soversion: '1')
 
-test('observe',
-  executable('observe-tests',
-    'advice_test.c', 'explain_test.c', 'json_test.c', 'process_test.c', 'repeats_test.c',
-    dependencies: [observe_dependency, criterion], export_dynamic: true),
-  suite: 'observe', protocol: 'tap', args: ['--tap=-'], depends: [nvml_stand_in, flush_joiner],
-  env: {'LD_LIBRARY_PATH': meson.current_build_dir(), 'TEST_JOINER': flush_joiner.full_path()})
-
-test('observe-files', find_program('python3'), suite: ['observe', 'files'], timeout: 120,
-  args: [files('files_test.py'),
-         executable('observe-writer', 'writer.c', dependencies: observe_dependency)])
+executable('observe-tests',
+  'advice_test.c', 'explain_test.c', 'json_test.c', 'process_test.c', 'repeats_test.c',
+  dependencies: [observe_dependency, criterion], export_dynamic: true)
+executable('observe-writer', 'writer.c', dependencies: observe_dependency)
 
 benchmark('trace', executable('trace-bench', 'trace_bench.c', dependencies: observe_dependency),
   env: {'GPUSHIM_TRACE': meson.current_build_dir() / 'bench-trace.json'})

@@ -9,7 +9,5 @@ pool_rig = declare_dependency(
 pool_tests = executable('pool-tests', 'arena_test.c', 'cache_test.c', 'capacity_test.c',
   'failure_test.c', 'fixture.c', 'hoarding_test.c', 'ladder_test.c', 'oracle_test.c', 'parts_test.c',
   dependencies: [pool_rig, criterion])
-test('pool', pool_tests, suite: 'pool', protocol: 'tap', args: ['--tap=-'], timeout: 300)
 
 simulate = executable('simulate', 'program.c', 'simulate.c', dependencies: pool_rig)
-test('simulation', simulate, suite: 'pool', args: ['--seconds', sanitized ? '10' : '30'], timeout: 120)

@@ -1,4 +1,4 @@
-"""Times the report on a million events. Run it with `tests/unit/report/run bench`."""
+"""Times the report on a million events. docs/report.md has the command."""
 
 import subprocess
 import sys

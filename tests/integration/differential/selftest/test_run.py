@@ -1,5 +1,4 @@
-#!/usr/bin/env python3
-"""Tests of the comparison itself. Usage: test_run.py PROGRAM WRONG_PRELOAD FATAL_PRELOAD"""
+"""Tests of the comparison itself."""
 
 import os
 import shlex
@@ -9,8 +8,12 @@ import tempfile
 import unittest
 from pathlib import Path
 
+from tests.support.build import BUILD
+
 RUN = Path(__file__).resolve().parent.parent / "run"
-PROGRAM, WRONG_PRELOAD, FATAL_PRELOAD = sys.argv[1:]
+PROGRAM = BUILD / "tests/integration/differential/differential"
+WRONG_PRELOAD = PROGRAM.with_name("libwrong_preload.so")
+FATAL_PRELOAD = PROGRAM.with_name("libfatal_preload.so")
 
 
 class Comparison(unittest.TestCase):
@@ -20,7 +23,7 @@ class Comparison(unittest.TestCase):
         self.log = Path(folder.name) / "log"
 
     def run_with(self, status, *arguments, **variables):
-        command = [sys.executable, RUN, "--program", PROGRAM, *arguments]
+        command = [sys.executable, RUN, "--program", PROGRAM, "--stall", "30", *arguments]
         done = subprocess.run(
             command, env=os.environ | variables, capture_output=True, text=True, check=False
         )
@@ -96,7 +99,3 @@ class Comparison(unittest.TestCase):
     def test_a_run_that_fails_is_no_pass(self):
         output = self.run_with(2, "--operations", "10", CUDA_VISIBLE_DEVICES="")
         self.assertIn("cuInit(0) failed", output)
-
-
-if __name__ == "__main__":
-    unittest.main(argv=sys.argv[:1])

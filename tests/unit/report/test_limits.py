@@ -1,12 +1,12 @@
-"""A trace past its stated limits costs no more than reading it. A hang meets Meson's timeout."""
+"""A trace past its stated limits costs no more than reading it. A hang meets the deadline."""
 
 import tempfile
 import unittest
 from pathlib import Path
 
 from gpushim.trace import DEVICES_MAX, LINE_MAX, SAMPLED, TraceError, read_trace
+from traces import SAMPLE
 
-SAMPLE = Path(__file__).parents[2] / "unit/observe/samples/trace-v1.json"
 HEADER, *EVENTS = SAMPLE.read_bytes().splitlines(keepends=True)
 ALLOCATION = next(line for line in EVENTS if b'"allocate"' in line)
 
@@ -44,6 +44,3 @@ class Limits(unittest.TestCase):
         counters = b"".join(b'"%b":1,' % name.encode() * 2000 for name in SAMPLED[:-1])
         start = b'{"name":"GPU 0","ph":"C","ts":1.000,"pid":1,"tid":1,"args":{'
         self.expect_left_out(start + counters + b"\n")
-
-
-unittest.main()
