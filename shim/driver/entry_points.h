@@ -1,8 +1,9 @@
 /* Every driver function that the library hooks or calls, once, by its versioned symbol.
  *
- * HOOK rows are exported and swapped into lookups; the body is hook_<symbol> in hooks/. CALL rows
- * are only called. Newer types appear as pointers to void, so that the library is the same
- * whichever headers built it. A driver may lack any row: see DRIVER_HAS. */
+ * Hooks are exported and swapped into lookups. The list that a row is in says what its hook does,
+ * and hooks/generated.c makes the body for all but WRITTEN_HOOKS. Newer types appear as pointers to
+ * void or as int, so that the library is the same whichever headers built it. A driver may lack any
+ * row: see DRIVER_HAS. */
 #pragma once
 
 #include <cuda.h>
@@ -16,171 +17,327 @@ enum { OLDEST_DRIVER = 12000 };
 #undef cuDevicePrimaryCtxReset
 #undef cuGetProcAddress
 #undef cuGetProcAddress_v2
+#undef cuGraphAddNode
+#undef cuGraphExecUpdate
 #undef cuGraphInstantiate
+#undef cuMemPrefetchAsync
+#undef cuMemcpy3DBatchAsync
+#undef cuMemcpyBatchAsync
 #undef cuStreamBatchMemOp
 #undef cuStreamBeginCapture
 #undef cuStreamDestroy
 #undef cuStreamWaitValue32
 #undef cuStreamWaitValue64
+#undef cuStreamWriteValue32
+#undef cuStreamWriteValue64
 
 /* A stream function and its twin for programs whose null stream is the per-thread one. */
-#define TWINS(HOOK, symbol, parameters) HOOK(symbol, parameters) HOOK(symbol##_ptsz, parameters)
+#define TWINS(ROW, symbol, parameters) ROW(symbol, parameters) ROW(symbol##_ptsz, parameters)
+#define SYNC_TWINS(ROW, symbol, parameters) ROW(symbol, parameters) ROW(symbol##_ptds, parameters)
 
 #define GRID unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned
 
 // clang-format off
-#define ENTRY_POINTS(HOOK, CALL) \
+/* Hooks that decide something. The body is hook_<symbol>, in the file that is named. */
+#define WRITTEN_HOOKS(ROW) \
   /* hooks/lookup.c */ \
-  HOOK(cuGetProcAddress, (const char *, void **, int, cuuint64_t)) \
-  HOOK(cuGetProcAddress_v2, (const char *, void **, int, cuuint64_t, void *)) \
+  ROW(cuGetProcAddress, (const char *, void **, int, cuuint64_t)) \
+  ROW(cuGetProcAddress_v2, (const char *, void **, int, cuuint64_t, void *)) \
   /* hooks/allocate.c */ \
-  HOOK(cuMemAlloc_v2, (CUdeviceptr *, size_t)) \
-  HOOK(cuMemAllocPitch_v2, (CUdeviceptr *, size_t *, size_t, size_t, unsigned)) \
-  HOOK(cuMemAllocManaged, (CUdeviceptr *, size_t, unsigned)) \
-  TWINS(HOOK, cuMemAllocAsync, (CUdeviceptr *, size_t, CUstream)) \
-  TWINS(HOOK, cuMemAllocFromPoolAsync, (CUdeviceptr *, size_t, CUmemoryPool, CUstream)) \
+  ROW(cuMemAlloc_v2, (CUdeviceptr *, size_t)) \
+  ROW(cuMemAllocPitch_v2, (CUdeviceptr *, size_t *, size_t, size_t, unsigned)) \
+  ROW(cuMemAllocManaged, (CUdeviceptr *, size_t, unsigned)) \
+  TWINS(ROW, cuMemAllocAsync, (CUdeviceptr *, size_t, CUstream)) \
+  TWINS(ROW, cuMemAllocFromPoolAsync, (CUdeviceptr *, size_t, CUmemoryPool, CUstream)) \
   /* hooks/free.c */ \
-  HOOK(cuMemFree_v2, (CUdeviceptr)) \
-  TWINS(HOOK, cuMemFreeAsync, (CUdeviceptr, CUstream)) \
+  ROW(cuMemFree_v2, (CUdeviceptr)) \
+  TWINS(ROW, cuMemFreeAsync, (CUdeviceptr, CUstream)) \
   /* hooks/sizing.c */ \
-  HOOK(cuMemGetInfo_v2, (size_t *, size_t *)) \
-  HOOK(cuDeviceTotalMem_v2, (size_t *, CUdevice)) \
+  ROW(cuMemGetInfo_v2, (size_t *, size_t *)) \
+  ROW(cuDeviceTotalMem_v2, (size_t *, CUdevice)) \
   /* hooks/pointers.c */ \
-  HOOK(cuMemGetAddressRange_v2, (CUdeviceptr *, size_t *, CUdeviceptr)) \
-  HOOK(cuPointerGetAttribute, (void *, CUpointer_attribute, CUdeviceptr)) \
-  HOOK(cuPointerGetAttributes, (unsigned, CUpointer_attribute *, void **, CUdeviceptr)) \
-  HOOK(cuPointerSetAttribute, (const void *, CUpointer_attribute, CUdeviceptr)) \
-  HOOK(cuIpcGetMemHandle, (CUipcMemHandle *, CUdeviceptr)) \
-  HOOK(cuMemGetHandleForAddressRange, (void *, CUdeviceptr, size_t, int, unsigned long long)) \
+  ROW(cuMemGetAddressRange_v2, (CUdeviceptr *, size_t *, CUdeviceptr)) \
+  ROW(cuPointerGetAttribute, (void *, CUpointer_attribute, CUdeviceptr)) \
+  ROW(cuPointerGetAttributes, (unsigned, CUpointer_attribute *, void **, CUdeviceptr)) \
+  ROW(cuPointerSetAttribute, (const void *, CUpointer_attribute, CUdeviceptr)) \
+  ROW(cuIpcGetMemHandle, (CUipcMemHandle *, CUdeviceptr)) \
+  ROW(cuMemGetHandleForAddressRange, (void *, CUdeviceptr, size_t, int, unsigned long long)) \
   /* hooks/pools.c */ \
-  HOOK(cuMemPoolCreate, (CUmemoryPool *, const CUmemPoolProps *)) \
-  HOOK(cuMemPoolDestroy, (CUmemoryPool)) \
-  HOOK(cuMemPoolGetAttribute, (CUmemoryPool, CUmemPool_attribute, void *)) \
-  HOOK(cuMemPoolSetAttribute, (CUmemoryPool, CUmemPool_attribute, void *)) \
-  HOOK(cuMemPoolSetAccess, (CUmemoryPool, const CUmemAccessDesc *, size_t)) \
-  HOOK(cuMemPoolTrimTo, (CUmemoryPool, size_t)) \
-  HOOK(cuDeviceSetMemPool, (CUdevice, CUmemoryPool)) \
-  HOOK(cuMemSetMemPool, (CUmemLocation *, CUmemAllocationType, CUmemoryPool)) \
+  ROW(cuMemPoolCreate, (CUmemoryPool *, const CUmemPoolProps *)) \
+  ROW(cuMemPoolDestroy, (CUmemoryPool)) \
+  ROW(cuMemPoolGetAttribute, (CUmemoryPool, CUmemPool_attribute, void *)) \
+  ROW(cuMemPoolSetAttribute, (CUmemoryPool, CUmemPool_attribute, void *)) \
+  ROW(cuMemPoolSetAccess, (CUmemoryPool, const CUmemAccessDesc *, size_t)) \
+  ROW(cuMemPoolTrimTo, (CUmemoryPool, size_t)) \
+  ROW(cuDeviceSetMemPool, (CUdevice, CUmemoryPool)) \
+  ROW(cuMemSetMemPool, (CUmemLocation *, CUmemAllocationType, CUmemoryPool)) \
   /* hooks/mappings.c */ \
-  HOOK(cuMemCreate, (CUmemGenericAllocationHandle *, size_t, const CUmemAllocationProp *, unsigned long long)) \
-  HOOK(cuMemRelease, (CUmemGenericAllocationHandle)) \
-  HOOK(cuMemMap, (CUdeviceptr, size_t, size_t, CUmemGenericAllocationHandle, unsigned long long)) \
-  HOOK(cuMemUnmap, (CUdeviceptr, size_t)) \
-  HOOK(cuMemSetAccess, (CUdeviceptr, size_t, const CUmemAccessDesc *, size_t)) \
-  HOOK(cuMemRetainAllocationHandle, (CUmemGenericAllocationHandle *, void *)) \
+  ROW(cuMemCreate, (CUmemGenericAllocationHandle *, size_t, const CUmemAllocationProp *, unsigned long long)) \
+  ROW(cuMemRelease, (CUmemGenericAllocationHandle)) \
+  ROW(cuMemMap, (CUdeviceptr, size_t, size_t, CUmemGenericAllocationHandle, unsigned long long)) \
+  ROW(cuMemUnmap, (CUdeviceptr, size_t)) \
+  ROW(cuMemSetAccess, (CUdeviceptr, size_t, const CUmemAccessDesc *, size_t)) \
+  ROW(cuMemRetainAllocationHandle, (CUmemGenericAllocationHandle *, void *)) \
   /* hooks/arrays.c */ \
-  HOOK(cuArrayCreate_v2, (CUarray *, const CUDA_ARRAY_DESCRIPTOR *)) \
-  HOOK(cuArray3DCreate_v2, (CUarray *, const CUDA_ARRAY3D_DESCRIPTOR *)) \
-  HOOK(cuMipmappedArrayCreate, (CUmipmappedArray *, const CUDA_ARRAY3D_DESCRIPTOR *, unsigned)) \
-  HOOK(cuArrayDestroy, (CUarray)) \
-  HOOK(cuMipmappedArrayDestroy, (CUmipmappedArray)) \
+  ROW(cuArrayCreate_v2, (CUarray *, const CUDA_ARRAY_DESCRIPTOR *)) \
+  ROW(cuArray3DCreate_v2, (CUarray *, const CUDA_ARRAY3D_DESCRIPTOR *)) \
+  ROW(cuMipmappedArrayCreate, (CUmipmappedArray *, const CUDA_ARRAY3D_DESCRIPTOR *, unsigned)) \
+  ROW(cuArrayDestroy, (CUarray)) \
+  ROW(cuMipmappedArrayDestroy, (CUmipmappedArray)) \
   /* hooks/contexts.c */ \
-  HOOK(cuCtxCreate_v2, (CUcontext *, unsigned, CUdevice)) \
-  HOOK(cuCtxCreate_v3, (CUcontext *, void *, int, unsigned, CUdevice)) \
-  HOOK(cuCtxCreate_v4, (CUcontext *, void *, unsigned, CUdevice)) \
-  HOOK(cuGreenCtxCreate, (void *, void *, CUdevice, unsigned)) \
-  HOOK(cuGreenCtxDestroy, (void *)) \
-  HOOK(cuDevicePrimaryCtxRetain, (CUcontext *, CUdevice)) \
-  HOOK(cuDevicePrimaryCtxRelease, (CUdevice)) \
-  HOOK(cuDevicePrimaryCtxRelease_v2, (CUdevice)) \
-  HOOK(cuDevicePrimaryCtxReset, (CUdevice)) \
-  HOOK(cuDevicePrimaryCtxReset_v2, (CUdevice)) \
-  HOOK(cuCtxDestroy, (CUcontext)) \
-  HOOK(cuCtxDestroy_v2, (CUcontext)) \
-  HOOK(cuCtxDetach, (CUcontext)) \
-  HOOK(cuCtxEnablePeerAccess, (CUcontext, unsigned)) \
+  ROW(cuCtxCreate_v2, (CUcontext *, unsigned, CUdevice)) \
+  ROW(cuCtxCreate_v3, (CUcontext *, void *, int, unsigned, CUdevice)) \
+  ROW(cuCtxCreate_v4, (CUcontext *, void *, unsigned, CUdevice)) \
+  ROW(cuGreenCtxCreate, (void *, void *, CUdevice, unsigned)) \
+  ROW(cuGreenCtxDestroy, (void *)) \
+  ROW(cuDevicePrimaryCtxRetain, (CUcontext *, CUdevice)) \
+  ROW(cuDevicePrimaryCtxRelease, (CUdevice)) \
+  ROW(cuDevicePrimaryCtxRelease_v2, (CUdevice)) \
+  ROW(cuDevicePrimaryCtxReset, (CUdevice)) \
+  ROW(cuDevicePrimaryCtxReset_v2, (CUdevice)) \
+  ROW(cuCtxDestroy, (CUcontext)) \
+  ROW(cuCtxDestroy_v2, (CUcontext)) \
+  ROW(cuCtxDetach, (CUcontext)) \
+  ROW(cuCtxEnablePeerAccess, (CUcontext, unsigned)) \
+  /* hooks/events.c */ \
+  TWINS(ROW, cuEventRecord, (CUevent, CUstream)) \
+  TWINS(ROW, cuEventRecordWithFlags, (CUevent, CUstream, unsigned)) \
+  TWINS(ROW, cuStreamWaitEvent, (CUstream, CUevent, unsigned)) \
   /* hooks/streams.c */ \
-  HOOK(cuStreamDestroy, (CUstream)) \
-  HOOK(cuStreamDestroy_v2, (CUstream)) \
-  TWINS(HOOK, cuStreamBeginCapture, (CUstream)) \
-  TWINS(HOOK, cuStreamBeginCapture_v2, (CUstream, CUstreamCaptureMode)) \
-  TWINS(HOOK, cuStreamBeginCaptureToGraph, (CUstream, CUgraph, const void *, const void *, size_t, CUstreamCaptureMode)) \
-  TWINS(HOOK, cuStreamEndCapture, (CUstream, CUgraph *)) \
+  ROW(cuStreamCreate, (CUstream *, unsigned)) \
+  ROW(cuStreamCreateWithPriority, (CUstream *, unsigned, int)) \
+  ROW(cuStreamDestroy, (CUstream)) \
+  ROW(cuStreamDestroy_v2, (CUstream)) \
+  TWINS(ROW, cuStreamBeginCapture, (CUstream)) \
+  TWINS(ROW, cuStreamBeginCapture_v2, (CUstream, CUstreamCaptureMode)) \
+  TWINS(ROW, cuStreamBeginCaptureToGraph, (CUstream, CUgraph, const void *, const void *, size_t, CUstreamCaptureMode)) \
+  TWINS(ROW, cuStreamBeginRecaptureToGraph, (CUstream, CUstreamCaptureMode, CUgraph, void *, void *)) \
+  TWINS(ROW, cuStreamBeginCaptureToCig, (CUstream, void *)) \
+  TWINS(ROW, cuStreamEndCapture, (CUstream, CUgraph *)) \
+  TWINS(ROW, cuStreamEndCaptureToCig, (CUstream)) \
   /* hooks/synchronize.c */ \
-  HOOK(cuCtxSynchronize, (void)) \
-  HOOK(cuCtxSynchronize_v2, (CUcontext)) \
-  TWINS(HOOK, cuStreamSynchronize, (CUstream)) \
-  HOOK(cuEventSynchronize, (CUevent)) \
-  /* hooks/launches.c */ \
-  TWINS(HOOK, cuLaunchKernel, (CUfunction, GRID, CUstream, void **, void **)) \
-  TWINS(HOOK, cuLaunchCooperativeKernel, (CUfunction, GRID, CUstream, void **)) \
-  TWINS(HOOK, cuLaunchKernelEx, (const CUlaunchConfig *, CUfunction, void **, void **)) \
-  HOOK(cuLaunchCooperativeKernelMultiDevice, (void *, unsigned, unsigned)) \
-  TWINS(HOOK, cuGraphLaunch, (CUgraphExec, CUstream)) \
-  /* hooks/waits.c */ \
-  TWINS(HOOK, cuLaunchHostFunc, (CUstream, CUhostFn, void *)) \
-  TWINS(HOOK, cuStreamAddCallback, (CUstream, CUstreamCallback, void *, unsigned)) \
-  TWINS(HOOK, cuStreamWaitEvent, (CUstream, CUevent, unsigned)) \
-  TWINS(HOOK, cuStreamWaitValue32, (CUstream, CUdeviceptr, cuuint32_t, unsigned)) \
-  TWINS(HOOK, cuStreamWaitValue32_v2, (CUstream, CUdeviceptr, cuuint32_t, unsigned)) \
-  TWINS(HOOK, cuStreamWaitValue64, (CUstream, CUdeviceptr, cuuint64_t, unsigned)) \
-  TWINS(HOOK, cuStreamWaitValue64_v2, (CUstream, CUdeviceptr, cuuint64_t, unsigned)) \
-  TWINS(HOOK, cuStreamBatchMemOp, (CUstream, unsigned, void *, unsigned)) \
-  TWINS(HOOK, cuStreamBatchMemOp_v2, (CUstream, unsigned, void *, unsigned)) \
-  TWINS(HOOK, cuWaitExternalSemaphoresAsync, (const void *, const void *, unsigned, CUstream)) \
-  HOOK(cuCtxWaitEvent, (CUcontext, CUevent)) \
-  HOOK(cuGreenCtxWaitEvent, (void *, CUevent)) \
-  /* hooks/consumers.c */ \
-  HOOK(cuCtxSetLimit, (CUlimit, size_t)) \
-  HOOK(cuStreamCreate, (CUstream *, unsigned)) \
-  HOOK(cuStreamCreateWithPriority, (CUstream *, unsigned, int)) \
-  HOOK(cuModuleLoad, (CUmodule *, const char *)) \
-  HOOK(cuModuleLoadData, (CUmodule *, const void *)) \
-  HOOK(cuModuleLoadDataEx, (CUmodule *, const void *, unsigned, void *, void **)) \
-  HOOK(cuModuleLoadFatBinary, (CUmodule *, const void *)) \
-  HOOK(cuModuleGetFunction, (CUfunction *, CUmodule, const char *)) \
-  HOOK(cuModuleGetGlobal_v2, (CUdeviceptr *, size_t *, CUmodule, const char *)) \
-  HOOK(cuLibraryLoadData, (CUlibrary *, const void *, void *, void **, unsigned, void *, void **, unsigned)) \
-  HOOK(cuLibraryLoadFromFile, (CUlibrary *, const char *, void *, void **, unsigned, void *, void **, unsigned)) \
-  HOOK(cuLibraryGetModule, (CUmodule *, CUlibrary)) \
-  HOOK(cuLibraryGetKernel, (CUkernel *, CUlibrary, const char *)) \
-  HOOK(cuLibraryGetGlobal, (CUdeviceptr *, size_t *, CUlibrary, const char *)) \
-  HOOK(cuKernelGetFunction, (CUfunction *, CUkernel)) \
-  HOOK(cuKernelGetAttribute, (int *, int, CUkernel, CUdevice)) \
-  HOOK(cuKernelSetAttribute, (int, int, CUkernel, CUdevice)) \
-  HOOK(cuFuncLoad, (CUfunction)) \
-  HOOK(cuFuncGetAttribute, (int *, int, CUfunction)) \
-  HOOK(cuFuncSetAttribute, (CUfunction, int, int)) \
-  HOOK(cuOccupancyMaxActiveBlocksPerMultiprocessorWithFlags, (int *, CUfunction, int, size_t, unsigned)) \
-  HOOK(cuGraphInstantiate, (CUgraphExec *, CUgraph, void *, char *, size_t)) \
-  HOOK(cuGraphInstantiate_v2, (CUgraphExec *, CUgraph, void *, char *, size_t)) \
-  HOOK(cuGraphInstantiateWithFlags, (CUgraphExec *, CUgraph, unsigned long long)) \
-  TWINS(HOOK, cuGraphInstantiateWithParams, (CUgraphExec *, CUgraph, void *)) \
-  TWINS(HOOK, cuGraphUpload, (CUgraphExec, CUstream)) \
-  HOOK(cuMemHostAlloc, (void **, size_t, unsigned)) \
-  HOOK(cuMemAllocHost_v2, (void **, size_t)) \
-  HOOK(cuMemHostRegister_v2, (void *, size_t, unsigned)) \
-  HOOK(cuIpcOpenMemHandle_v2, (CUdeviceptr *, CUipcMemHandle, unsigned)) \
-  \
-  CALL(cuDriverGetVersion, (int *)) \
-  CALL(cuDeviceGetCount, (int *)) \
-  CALL(cuDeviceGetAttribute, (int *, CUdevice_attribute, CUdevice)) \
-  CALL(cuDeviceGetName, (char *, int, CUdevice)) \
-  CALL(cuDeviceGetUuid_v2, (CUuuid *, CUdevice)) \
-  CALL(cuDeviceGetDefaultMemPool, (CUmemoryPool *, CUdevice)) \
-  CALL(cuDeviceGetMemPool, (CUmemoryPool *, CUdevice)) \
-  CALL(cuDeviceGraphMemTrim, (CUdevice)) \
-  CALL(cuDevicePrimaryCtxGetState, (CUdevice, unsigned *, int *)) \
-  CALL(cuCtxGetCurrent, (CUcontext *)) \
-  CALL(cuCtxSetCurrent, (CUcontext)) \
-  CALL(cuCtxPushCurrent_v2, (CUcontext)) \
-  CALL(cuCtxPopCurrent_v2, (CUcontext *)) \
-  CALL(cuCtxGetId, (CUcontext, unsigned long long *)) \
-  CALL(cuCtxGetDevice, (CUdevice *)) \
-  CALL(cuCtxRecordEvent, (CUcontext, CUevent)) \
-  CALL(cuStreamGetId, (CUstream, unsigned long long *)) \
-  CALL(cuStreamGetCtx, (CUstream, CUcontext *)) \
-  CALL(cuStreamGetGreenCtx, (CUstream, void **)) \
-  CALL(cuStreamGetFlags, (CUstream, unsigned *)) \
-  CALL(cuStreamIsCapturing, (CUstream, CUstreamCaptureStatus *)) \
-  CALL(cuStreamQuery, (CUstream)) \
-  CALL(cuThreadExchangeStreamCaptureMode, (CUstreamCaptureMode *)) \
-  CALL(cuEventCreate, (CUevent *, unsigned)) \
-  CALL(cuEventDestroy_v2, (CUevent)) \
-  CALL(cuEventRecord, (CUevent, CUstream)) \
-  CALL(cuEventQuery, (CUevent)) \
-  CALL(cuMemAddressReserve, (CUdeviceptr *, size_t, size_t, CUdeviceptr, unsigned long long)) \
-  CALL(cuMemGetAllocationGranularity, (size_t *, const CUmemAllocationProp *, CUmemAllocationGranularity_flags)) \
-  CALL(cuMemPoolGetAccess, (CUmemAccess_flags *, CUmemoryPool, CUmemLocation *)) \
-  CALL(cuMemsetD8Async, (CUdeviceptr, unsigned char, size_t, CUstream))
+  ROW(cuCtxSynchronize, (void)) \
+  ROW(cuCtxSynchronize_v2, (CUcontext)) \
+  TWINS(ROW, cuStreamSynchronize, (CUstream)) \
+  ROW(cuEventSynchronize, (CUevent))
+
+/* GATE_QUEUES, and the ladder: a launch can run out of memory for its stack or its code. */
+#define LAUNCH_HOOKS(ROW) \
+  TWINS(ROW, cuLaunchKernel, (CUfunction, GRID, CUstream, void **, void **)) \
+  TWINS(ROW, cuLaunchCooperativeKernel, (CUfunction, GRID, CUstream, void **)) \
+  TWINS(ROW, cuLaunchKernelEx, (const CUlaunchConfig *, CUfunction, void **, void **)) \
+  TWINS(ROW, cuGraphLaunch, (CUgraphExec, CUstream)) \
+  TWINS(ROW, cuGraphUpload, (CUgraphExec, CUstream)) \
+  ROW(cuLaunch, (CUfunction)) \
+  ROW(cuLaunchGrid, (CUfunction, int, int)) \
+  ROW(cuLaunchGridAsync, (CUfunction, int, int, CUstream))
+
+/* GATE_QUEUES. A call that names no stream is on the null one. */
+#define QUEUE_HOOKS(ROW) \
+  SYNC_TWINS(ROW, cuMemcpy, (CUdeviceptr, CUdeviceptr, size_t)) \
+  SYNC_TWINS(ROW, cuMemcpyPeer, (CUdeviceptr, CUcontext, CUdeviceptr, CUcontext, size_t)) \
+  SYNC_TWINS(ROW, cuMemcpyHtoD_v2, (CUdeviceptr, const void *, size_t)) \
+  SYNC_TWINS(ROW, cuMemcpyDtoH_v2, (void *, CUdeviceptr, size_t)) \
+  SYNC_TWINS(ROW, cuMemcpyDtoD_v2, (CUdeviceptr, CUdeviceptr, size_t)) \
+  SYNC_TWINS(ROW, cuMemcpyDtoA_v2, (CUarray, size_t, CUdeviceptr, size_t)) \
+  SYNC_TWINS(ROW, cuMemcpyAtoD_v2, (CUdeviceptr, CUarray, size_t, size_t)) \
+  SYNC_TWINS(ROW, cuMemcpyHtoA_v2, (CUarray, size_t, const void *, size_t)) \
+  SYNC_TWINS(ROW, cuMemcpyAtoH_v2, (void *, CUarray, size_t, size_t)) \
+  SYNC_TWINS(ROW, cuMemcpyAtoA_v2, (CUarray, size_t, CUarray, size_t, size_t)) \
+  SYNC_TWINS(ROW, cuMemcpy2D_v2, (const void *)) \
+  SYNC_TWINS(ROW, cuMemcpy2DUnaligned_v2, (const void *)) \
+  SYNC_TWINS(ROW, cuMemcpy3D_v2, (const void *)) \
+  SYNC_TWINS(ROW, cuMemcpy3DPeer, (const void *)) \
+  TWINS(ROW, cuMemcpyAsync, (CUdeviceptr, CUdeviceptr, size_t, CUstream)) \
+  TWINS(ROW, cuMemcpyPeerAsync, (CUdeviceptr, CUcontext, CUdeviceptr, CUcontext, size_t, CUstream)) \
+  TWINS(ROW, cuMemcpyHtoDAsync_v2, (CUdeviceptr, const void *, size_t, CUstream)) \
+  TWINS(ROW, cuMemcpyDtoHAsync_v2, (void *, CUdeviceptr, size_t, CUstream)) \
+  TWINS(ROW, cuMemcpyDtoDAsync_v2, (CUdeviceptr, CUdeviceptr, size_t, CUstream)) \
+  TWINS(ROW, cuMemcpyHtoAAsync_v2, (CUarray, size_t, const void *, size_t, CUstream)) \
+  TWINS(ROW, cuMemcpyAtoHAsync_v2, (void *, CUarray, size_t, size_t, CUstream)) \
+  TWINS(ROW, cuMemcpy2DAsync_v2, (const void *, CUstream)) \
+  TWINS(ROW, cuMemcpy3DAsync_v2, (const void *, CUstream)) \
+  TWINS(ROW, cuMemcpy3DPeerAsync, (const void *, CUstream)) \
+  TWINS(ROW, cuMemcpyBatchAsync, (CUdeviceptr *, CUdeviceptr *, size_t *, size_t, void *, size_t *, size_t, size_t *, CUstream)) \
+  TWINS(ROW, cuMemcpyBatchAsync_v2, (CUdeviceptr *, CUdeviceptr *, size_t *, size_t, void *, size_t *, size_t, CUstream)) \
+  TWINS(ROW, cuMemcpy3DBatchAsync, (size_t, void *, size_t *, unsigned long long, CUstream)) \
+  TWINS(ROW, cuMemcpy3DBatchAsync_v2, (size_t, void *, unsigned long long, CUstream)) \
+  TWINS(ROW, cuMemcpyWithAttributesAsync, (CUdeviceptr, CUdeviceptr, size_t, void *, CUstream)) \
+  TWINS(ROW, cuMemcpy3DWithAttributesAsync, (void *, unsigned long long, CUstream)) \
+  TWINS(ROW, cuFabricCpyBatchAsync, (size_t, void *, unsigned long long, CUstream)) \
+  TWINS(ROW, cuMemBatchDecompressAsync, (void *, size_t, unsigned, size_t *, CUstream)) \
+  SYNC_TWINS(ROW, cuMemsetD8_v2, (CUdeviceptr, unsigned char, size_t)) \
+  SYNC_TWINS(ROW, cuMemsetD16_v2, (CUdeviceptr, unsigned short, size_t)) \
+  SYNC_TWINS(ROW, cuMemsetD32_v2, (CUdeviceptr, unsigned, size_t)) \
+  SYNC_TWINS(ROW, cuMemsetD2D8_v2, (CUdeviceptr, size_t, unsigned char, size_t, size_t)) \
+  SYNC_TWINS(ROW, cuMemsetD2D16_v2, (CUdeviceptr, size_t, unsigned short, size_t, size_t)) \
+  SYNC_TWINS(ROW, cuMemsetD2D32_v2, (CUdeviceptr, size_t, unsigned, size_t, size_t)) \
+  TWINS(ROW, cuMemsetD8Async, (CUdeviceptr, unsigned char, size_t, CUstream)) \
+  TWINS(ROW, cuMemsetD16Async, (CUdeviceptr, unsigned short, size_t, CUstream)) \
+  TWINS(ROW, cuMemsetD32Async, (CUdeviceptr, unsigned, size_t, CUstream)) \
+  TWINS(ROW, cuMemsetD2D8Async, (CUdeviceptr, size_t, unsigned char, size_t, size_t, CUstream)) \
+  TWINS(ROW, cuMemsetD2D16Async, (CUdeviceptr, size_t, unsigned short, size_t, size_t, CUstream)) \
+  TWINS(ROW, cuMemsetD2D32Async, (CUdeviceptr, size_t, unsigned, size_t, size_t, CUstream)) \
+  TWINS(ROW, cuMemPrefetchAsync, (CUdeviceptr, size_t, CUdevice, CUstream)) \
+  TWINS(ROW, cuMemPrefetchAsync_v2, (CUdeviceptr, size_t, CUmemLocation, unsigned, CUstream)) \
+  TWINS(ROW, cuMemPrefetchBatchAsync, (CUdeviceptr *, size_t *, size_t, void *, size_t *, size_t, unsigned long long, CUstream)) \
+  TWINS(ROW, cuMemDiscardBatchAsync, (CUdeviceptr *, size_t *, size_t, unsigned long long, CUstream)) \
+  TWINS(ROW, cuMemDiscardAndPrefetchBatchAsync, (CUdeviceptr *, size_t *, size_t, void *, size_t *, size_t, unsigned long long, CUstream)) \
+  TWINS(ROW, cuStreamAttachMemAsync, (CUstream, CUdeviceptr, size_t, unsigned)) \
+  TWINS(ROW, cuMemMapArrayAsync, (void *, unsigned, CUstream)) \
+  TWINS(ROW, cuStreamWriteValue32, (CUstream, CUdeviceptr, cuuint32_t, unsigned)) \
+  TWINS(ROW, cuStreamWriteValue32_v2, (CUstream, CUdeviceptr, cuuint32_t, unsigned)) \
+  TWINS(ROW, cuStreamWriteValue64, (CUstream, CUdeviceptr, cuuint64_t, unsigned)) \
+  TWINS(ROW, cuStreamWriteValue64_v2, (CUstream, CUdeviceptr, cuuint64_t, unsigned)) \
+  TWINS(ROW, cuSignalExternalSemaphoresAsync, (const void *, const void *, unsigned, CUstream)) \
+  TWINS(ROW, cuGraphicsUnmapResources, (unsigned, void *, CUstream))
+
+/* GATE_STALLS. */
+#define STALL_HOOKS(ROW) \
+  TWINS(ROW, cuLaunchHostFunc, (CUstream, CUhostFn, void *)) \
+  TWINS(ROW, cuLaunchHostFunc_v2, (CUstream, CUhostFn, void *, unsigned)) \
+  TWINS(ROW, cuStreamAddCallback, (CUstream, CUstreamCallback, void *, unsigned)) \
+  TWINS(ROW, cuStreamWaitValue32, (CUstream, CUdeviceptr, cuuint32_t, unsigned)) \
+  TWINS(ROW, cuStreamWaitValue32_v2, (CUstream, CUdeviceptr, cuuint32_t, unsigned)) \
+  TWINS(ROW, cuStreamWaitValue64, (CUstream, CUdeviceptr, cuuint64_t, unsigned)) \
+  TWINS(ROW, cuStreamWaitValue64_v2, (CUstream, CUdeviceptr, cuuint64_t, unsigned)) \
+  TWINS(ROW, cuStreamBatchMemOp, (CUstream, unsigned, void *, unsigned)) \
+  TWINS(ROW, cuStreamBatchMemOp_v2, (CUstream, unsigned, void *, unsigned)) \
+  TWINS(ROW, cuWaitExternalSemaphoresAsync, (const void *, const void *, unsigned, CUstream)) \
+  TWINS(ROW, cuGraphicsMapResources, (unsigned, void *, CUstream))
+
+/* GATE_QUEUES_ALL. The launch is not retried, since some of its kernels may have started. */
+#define QUEUE_ALL_HOOKS(ROW) \
+  ROW(cuLaunchCooperativeKernelMultiDevice, (void *, unsigned, unsigned)) \
+  ROW(cuCtxWaitEvent, (CUcontext, CUevent)) \
+  ROW(cuGreenCtxWaitEvent, (void *, CUevent)) \
+  ROW(cuCtxRecordEvent, (CUcontext, CUevent)) \
+  ROW(cuGreenCtxRecordEvent, (void *, CUevent))
+
+/* GATE_RESOLVES. */
+#define RESOLVE_HOOKS(ROW) \
+  ROW(cuMemGetAccess, (unsigned long long *, const void *, CUdeviceptr)) \
+  ROW(cuMemGetLocationInfo, (CUdeviceptr, size_t, size_t, size_t, void *)) \
+  TWINS(ROW, cuStreamSetAttribute, (CUstream, CUstreamAttrID, const void *)) \
+  ROW(cuTexObjectCreate, (void *, const void *, const void *, const void *)) \
+  ROW(cuTexRefSetAddress_v2, (size_t *, CUtexref, CUdeviceptr, size_t)) \
+  ROW(cuTexRefSetAddress2D_v2, (CUtexref, const void *, CUdeviceptr, size_t)) \
+  ROW(cuTexRefSetAddress2D_v3, (CUtexref, const void *, CUdeviceptr, size_t)) \
+  ROW(cuTensorMapEncodeTiled, (void *, int, cuuint32_t, void *, const cuuint64_t *, const cuuint64_t *, const cuuint32_t *, const cuuint32_t *, int, int, int, int)) \
+  ROW(cuTensorMapEncodeIm2col, (void *, int, cuuint32_t, void *, const cuuint64_t *, const cuuint64_t *, const int *, const int *, cuuint32_t, cuuint32_t, const cuuint32_t *, int, int, int, int)) \
+  ROW(cuTensorMapEncodeIm2colWide, (void *, int, cuuint32_t, void *, const cuuint64_t *, const cuuint64_t *, int, int, cuuint32_t, cuuint32_t, const cuuint32_t *, int, int, int, int, int)) \
+  ROW(cuTensorMapReplaceAddress, (void *, void *)) \
+  ROW(cuTensorMapSetAllocationClass, (void *, int, void *)) \
+  ROW(cuGraphAddMemcpyNode, (CUgraphNode *, CUgraph, const CUgraphNode *, size_t, const void *, CUcontext)) \
+  ROW(cuGraphAddMemsetNode, (CUgraphNode *, CUgraph, const CUgraphNode *, size_t, const void *, CUcontext)) \
+  ROW(cuGraphAddBatchMemOpNode, (CUgraphNode *, CUgraph, const CUgraphNode *, size_t, const void *)) \
+  ROW(cuGraphAddNode, (CUgraphNode *, CUgraph, const CUgraphNode *, size_t, void *)) \
+  ROW(cuGraphAddNode_v2, (CUgraphNode *, CUgraph, const CUgraphNode *, const void *, size_t, void *)) \
+  ROW(cuGraphAddNode_v3, (CUgraphNode *, CUgraph, const CUgraphNode *, const void *, size_t, void *)) \
+  ROW(cuGraphAddChildGraphNode, (CUgraphNode *, CUgraph, const CUgraphNode *, size_t, CUgraph)) \
+  ROW(cuGraphClone, (void *, CUgraph)) \
+  ROW(cuGraphMemcpyNodeSetParams, (CUgraphNode, const void *)) \
+  ROW(cuGraphMemsetNodeSetParams, (CUgraphNode, const void *)) \
+  ROW(cuGraphBatchMemOpNodeSetParams, (CUgraphNode, const void *)) \
+  ROW(cuGraphKernelNodeSetAttribute, (CUgraphNode, CUkernelNodeAttrID, const void *)) \
+  ROW(cuGraphNodeSetParams, (CUgraphNode, void *)) \
+  ROW(cuGraphNodeSetParams_v2, (CUgraphNode, void *)) \
+  ROW(cuGraphExecMemcpyNodeSetParams, (CUgraphExec, CUgraphNode, const void *, CUcontext)) \
+  ROW(cuGraphExecMemsetNodeSetParams, (CUgraphExec, CUgraphNode, const void *, CUcontext)) \
+  ROW(cuGraphExecBatchMemOpNodeSetParams, (CUgraphExec, CUgraphNode, const void *)) \
+  ROW(cuGraphExecChildGraphNodeSetParams, (CUgraphExec, CUgraphNode, CUgraph)) \
+  ROW(cuGraphExecNodeSetParams, (CUgraphExec, CUgraphNode, void *)) \
+  ROW(cuGraphExecUpdate, (CUgraphExec, CUgraph, CUgraphNode *, void *)) \
+  ROW(cuGraphExecUpdate_v2, (CUgraphExec, CUgraph, void *))
+
+/* GATE_RESOLVES, and the ladder. */
+#define RESOLVE_RESCUE_HOOKS(ROW) \
+  ROW(cuGraphInstantiate, (CUgraphExec *, CUgraph, void *, char *, size_t)) \
+  ROW(cuGraphInstantiate_v2, (CUgraphExec *, CUgraph, void *, char *, size_t)) \
+  ROW(cuGraphInstantiateWithFlags, (CUgraphExec *, CUgraph, unsigned long long)) \
+  TWINS(ROW, cuGraphInstantiateWithParams, (CUgraphExec *, CUgraph, void *)) \
+  ROW(cuMulticastBindAddr, (CUmemGenericAllocationHandle, size_t, CUdeviceptr, size_t, unsigned long long)) \
+  ROW(cuMulticastBindAddr_v2, (CUmemGenericAllocationHandle, CUdevice, size_t, CUdeviceptr, size_t, unsigned long long)) \
+  ROW(cuMulticastBindMem, (CUmemGenericAllocationHandle, size_t, CUmemGenericAllocationHandle, size_t, size_t, unsigned long long)) \
+  ROW(cuMulticastBindMem_v2, (CUmemGenericAllocationHandle, CUdevice, size_t, CUmemGenericAllocationHandle, size_t, size_t, unsigned long long)) \
+  ROW(cuLogicalEndpointBindAddr, (cuuint32_t, CUdevice, cuuint64_t, void *, cuuint64_t, unsigned long long)) \
+  ROW(cuLogicalEndpointBindMem, (cuuint32_t, CUdevice, cuuint64_t, CUmemGenericAllocationHandle, cuuint64_t, cuuint64_t, unsigned long long))
+
+/* The ladder: the driver takes device memory for itself, and cannot take it from us. With lazy
+ * loading, any call that needs a kernel may load its code. */
+#define RESCUE_HOOKS(ROW) \
+  ROW(cuCtxSetLimit, (CUlimit, size_t)) \
+  ROW(cuIpcOpenMemHandle_v2, (CUdeviceptr *, CUipcMemHandle, unsigned)) \
+  ROW(cuModuleLoad, (CUmodule *, const char *)) \
+  ROW(cuModuleLoadData, (CUmodule *, const void *)) \
+  ROW(cuModuleLoadDataEx, (CUmodule *, const void *, unsigned, void *, void **)) \
+  ROW(cuModuleLoadFatBinary, (CUmodule *, const void *)) \
+  ROW(cuModuleGetFunction, (CUfunction *, CUmodule, const char *)) \
+  ROW(cuModuleGetGlobal_v2, (CUdeviceptr *, size_t *, CUmodule, const char *)) \
+  ROW(cuLibraryLoadData, (CUlibrary *, const void *, void *, void **, unsigned, void *, void **, unsigned)) \
+  ROW(cuLibraryLoadFromFile, (CUlibrary *, const char *, void *, void **, unsigned, void *, void **, unsigned)) \
+  ROW(cuLibraryGetModule, (CUmodule *, CUlibrary)) \
+  ROW(cuLibraryGetKernel, (CUkernel *, CUlibrary, const char *)) \
+  ROW(cuLibraryGetGlobal, (CUdeviceptr *, size_t *, CUlibrary, const char *)) \
+  ROW(cuLibraryGetManaged, (CUdeviceptr *, size_t *, CUlibrary, const char *)) \
+  ROW(cuLibraryGetUnifiedFunction, (void **, CUlibrary, const char *)) \
+  ROW(cuKernelGetFunction, (CUfunction *, CUkernel)) \
+  ROW(cuFuncLoad, (CUfunction)) \
+  ROW(cuFuncGetAttribute, (int *, int, CUfunction)) \
+  ROW(cuFuncSetAttribute, (CUfunction, int, int)) \
+  ROW(cuOccupancyMaxActiveBlocksPerMultiprocessorWithFlags, (int *, CUfunction, int, size_t, unsigned)) \
+  ROW(cuOccupancyMaxActiveBlocksPerMultiprocessor, (int *, CUfunction, int, size_t)) \
+  ROW(cuOccupancyMaxPotentialBlockSize, (int *, int *, CUfunction, CUoccupancyB2DSize, size_t, int)) \
+  ROW(cuOccupancyMaxPotentialBlockSizeWithFlags, (int *, int *, CUfunction, CUoccupancyB2DSize, size_t, int, unsigned)) \
+  ROW(cuOccupancyAvailableDynamicSMemPerBlock, (size_t *, CUfunction, int, int)) \
+  ROW(cuOccupancyMaxPotentialClusterSize, (int *, CUfunction, const CUlaunchConfig *)) \
+  ROW(cuOccupancyMaxActiveClusters, (int *, CUfunction, const CUlaunchConfig *)) \
+  ROW(cuGreenCtxStreamCreate, (CUstream *, void *, unsigned, int))
+
+/* The ladder, on the device that the last parameter names. */
+#define DEVICE_RESCUE_HOOKS(ROW) \
+  ROW(cuKernelGetAttribute, (int *, int, CUkernel, CUdevice)) \
+  ROW(cuKernelSetAttribute, (int, int, CUkernel, CUdevice))
+
+/* The ladder, if the card is nearly full: pinned memory needs page tables there. */
+#define HOST_RESCUE_HOOKS(ROW) \
+  ROW(cuMemHostAlloc, (void **, size_t, unsigned)) \
+  ROW(cuMemAllocHost_v2, (void **, size_t)) \
+  ROW(cuMemHostRegister_v2, (void *, size_t, unsigned))
+
+/* Not hooked. */
+#define ONLY_CALLED(ROW) \
+  ROW(cuDriverGetVersion, (int *)) \
+  ROW(cuDeviceGetCount, (int *)) \
+  ROW(cuDeviceGetAttribute, (int *, CUdevice_attribute, CUdevice)) \
+  ROW(cuDeviceGetName, (char *, int, CUdevice)) \
+  ROW(cuDeviceGetUuid_v2, (CUuuid *, CUdevice)) \
+  ROW(cuDeviceGetDefaultMemPool, (CUmemoryPool *, CUdevice)) \
+  ROW(cuDeviceGetMemPool, (CUmemoryPool *, CUdevice)) \
+  ROW(cuDeviceGraphMemTrim, (CUdevice)) \
+  ROW(cuDevicePrimaryCtxGetState, (CUdevice, unsigned *, int *)) \
+  ROW(cuCtxGetCurrent, (CUcontext *)) \
+  ROW(cuCtxSetCurrent, (CUcontext)) \
+  ROW(cuCtxPushCurrent_v2, (CUcontext)) \
+  ROW(cuCtxPopCurrent_v2, (CUcontext *)) \
+  ROW(cuCtxGetId, (CUcontext, unsigned long long *)) \
+  ROW(cuCtxGetDevice, (CUdevice *)) \
+  ROW(cuStreamGetId, (CUstream, unsigned long long *)) \
+  ROW(cuStreamGetCtx, (CUstream, CUcontext *)) \
+  ROW(cuStreamGetGreenCtx, (CUstream, void **)) \
+  ROW(cuStreamGetFlags, (CUstream, unsigned *)) \
+  ROW(cuStreamIsCapturing, (CUstream, CUstreamCaptureStatus *)) \
+  ROW(cuStreamQuery, (CUstream)) \
+  ROW(cuThreadExchangeStreamCaptureMode, (CUstreamCaptureMode *)) \
+  ROW(cuEventCreate, (CUevent *, unsigned)) \
+  ROW(cuEventDestroy_v2, (CUevent)) \
+  ROW(cuEventQuery, (CUevent)) \
+  ROW(cuMemAddressReserve, (CUdeviceptr *, size_t, size_t, CUdeviceptr, unsigned long long)) \
+  ROW(cuMemGetAllocationGranularity, (size_t *, const CUmemAllocationProp *, CUmemAllocationGranularity_flags)) \
+  ROW(cuMemPoolGetAccess, (CUmemAccess_flags *, CUmemoryPool, CUmemLocation *))
+
+#define ENTRY_POINTS(HOOK, CALL) \
+  WRITTEN_HOOKS(HOOK) LAUNCH_HOOKS(HOOK) QUEUE_HOOKS(HOOK) STALL_HOOKS(HOOK) QUEUE_ALL_HOOKS(HOOK) \
+  RESOLVE_HOOKS(HOOK) RESOLVE_RESCUE_HOOKS(HOOK) RESCUE_HOOKS(HOOK) DEVICE_RESCUE_HOOKS(HOOK) \
+  HOST_RESCUE_HOOKS(HOOK) ONLY_CALLED(CALL)
 // clang-format on

@@ -2,6 +2,7 @@
  * driver(), and only forwards unless shim_is_active(). */
 #pragma once
 
+#include "shim/cuda/gate.h"
 #include "shim/driver/driver.h"
 #include "shim/start.h"
 
@@ -19,6 +20,16 @@ static inline const struct driver *driver(void) {
 }
 
 static inline bool shim_is_active(void) { return shim_start() == SHIM_ACTIVE; }
+
+/* The whole body of a hook that only passes the gate. */
+#define RETURN_THROUGH_GATE(symbol, kind, stream, ...)                                             \
+  do {                                                                                             \
+    if (!shim_is_active()) return driver()->symbol(__VA_ARGS__);                                   \
+    gate_enter(kind, stream);                                                                      \
+    CUresult result = driver_table.symbol(__VA_ARGS__);                                            \
+    gate_leave();                                                                                  \
+    return result;                                                                                 \
+  } while (false)
 
 /* The whole body of a hook that only adds the ladder. `where` has fields of struct call. */
 #define RETURN_WITH_RESCUE(symbol, where, ...)                                                     \

@@ -1,7 +1,18 @@
-/* The end of a stream, and the beginning and end of its captures. */
+/* The beginning and end of a stream, and of its captures. */
 #include "shim/cuda/capture.h"
 #include "shim/cuda/stream.h"
 #include "shim/hooks/hook.h"
+#include "shim/rescue/rescue.h"
+
+CUresult hook_cuStreamCreate(CUstream *stream, unsigned flags) {
+  if (!(flags & CU_STREAM_NON_BLOCKING)) note_blocking_stream();
+  RETURN_WITH_RESCUE(cuStreamCreate, IN_CONTEXT, stream, flags);
+}
+
+CUresult hook_cuStreamCreateWithPriority(CUstream *stream, unsigned flags, int priority) {
+  if (!(flags & CU_STREAM_NON_BLOCKING)) note_blocking_stream();
+  RETURN_WITH_RESCUE(cuStreamCreateWithPriority, IN_CONTEXT, stream, flags, priority);
+}
 
 static CUresult destroy(CUresult (*call)(CUstream), CUstream stream) {
   if (!shim_is_active()) return call(stream);
@@ -64,6 +75,31 @@ CUresult hook_cuStreamBeginCaptureToGraph_ptsz(CUstream stream, CUgraph graph, c
                                                                    count, mode));
 }
 
+CUresult hook_cuStreamBeginRecaptureToGraph(CUstream stream, CUstreamCaptureMode mode,
+                                            CUgraph graph, void *callback, void *argument) {
+  struct capture *capture = begin(or_legacy(stream), mode);
+  return begun(capture,
+               driver()->cuStreamBeginRecaptureToGraph(stream, mode, graph, callback, argument));
+}
+
+CUresult hook_cuStreamBeginRecaptureToGraph_ptsz(CUstream stream, CUstreamCaptureMode mode,
+                                                 CUgraph graph, void *callback, void *argument) {
+  struct capture *capture = begin(or_per_thread(stream), mode);
+  return begun(capture, driver()->cuStreamBeginRecaptureToGraph_ptsz(stream, mode, graph, callback,
+                                                                     argument));
+}
+
+/* A capture into a graphics command list behaves as a relaxed one. */
+CUresult hook_cuStreamBeginCaptureToCig(CUstream stream, void *parameters) {
+  struct capture *capture = begin(or_legacy(stream), CU_STREAM_CAPTURE_MODE_RELAXED);
+  return begun(capture, driver()->cuStreamBeginCaptureToCig(stream, parameters));
+}
+
+CUresult hook_cuStreamBeginCaptureToCig_ptsz(CUstream stream, void *parameters) {
+  struct capture *capture = begin(or_per_thread(stream), CU_STREAM_CAPTURE_MODE_RELAXED);
+  return begun(capture, driver()->cuStreamBeginCaptureToCig_ptsz(stream, parameters));
+}
+
 /* Some errors end the capture and some do not, so the stream is asked. */
 static CUresult ended(CUstream stream, CUresult result) {
   if (!shim_is_active()) return result;
@@ -80,4 +116,12 @@ CUresult hook_cuStreamEndCapture(CUstream stream, CUgraph *graph) {
 
 CUresult hook_cuStreamEndCapture_ptsz(CUstream stream, CUgraph *graph) {
   return ended(or_per_thread(stream), driver()->cuStreamEndCapture_ptsz(stream, graph));
+}
+
+CUresult hook_cuStreamEndCaptureToCig(CUstream stream) {
+  return ended(or_legacy(stream), driver()->cuStreamEndCaptureToCig(stream));
+}
+
+CUresult hook_cuStreamEndCaptureToCig_ptsz(CUstream stream) {
+  return ended(or_per_thread(stream), driver()->cuStreamEndCaptureToCig_ptsz(stream));
 }

@@ -55,13 +55,13 @@ def test_each_row_agrees_with_the_headers():
     declarations = compile_text("-E -P", PRELUDE)
     prototypes = dict(re.findall(r"\bCUresult\s+(cu\w+)\s*\(([^()]*)\)\s*;", declarations))
     typedefs = re.findall(
-        r"\(\s*\*\s*PFN_(cu\w+?)_v\d{4,}(_ptsz)?\s*\)\s*\(([^()]*)\)", declarations
+        r"\(\s*\*\s*PFN_(cu\w+?)_v\d{4,}(_pt..)?\s*\)\s*\(([^()]*)\)", declarations
     )
     rows = re.findall(r'@ "(\w+)" \(([^()]*)\)', compile_text("-E -P", ROWS))
 
     verdicts = []
     for symbol, parameters in rows:
-        name, twin = re.fullmatch(r"(\w+?)(?:_v\d)?(_ptsz)?", symbol).groups("")
+        name, twin = re.fullmatch(r"(\w+?)(?:_v\d)?(_pt..)?", symbol).groups("")
         ours = split(parameters)
         if symbol in prototypes:
             versions = [split(row[2]) for row in typedefs if row[:2] == (name, twin)]

@@ -109,9 +109,9 @@ BUGS = [
     ),
     Bug(
         "wait-does-not-seal",
-        "shim/hooks/waits.c",
-        "  if (!devices()) return;\n  devices_seal(stream);\n",
-        "  if (!devices()) return;\n",
+        "shim/hooks/generated.c",
+        "GATE_STALLS",
+        "GATE_RESOLVES",
         cases("hooks/"),
     ),
     Bug(

@@ -1,0 +1,60 @@
+/* The hooks that decide nothing, made from the lists of entry_points.h. Each passes the gate, or
+ * climbs the ladder, or both: every attempt then passes the gate, and the ladder runs outside it.
+ */
+#include "shim/driver/parameters.h"
+#include "shim/hooks/hook.h"
+#include "shim/rescue/rescue.h"
+
+static inline void take_stream(CUstream *stream, CUstream given, const CUlaunchConfig *config) {
+  if (config) given = config->hStream;
+  if (given) *stream = given;
+}
+
+// NOLINTBEGIN(bugprone-macro-parentheses): these arguments are names and parameter lists
+// clang-format off
+#define AS_STREAM_TAKEN(type, name) \
+  take_stream(&stream, _Generic(name, CUstream: name, default: NULL), \
+              _Generic(name, const CUlaunchConfig *: name, default: NULL))
+// clang-format on
+
+/* The stream is the one among the arguments, or in the launch's configuration. */
+#define GATED(function, kind, symbol, parameters)                                                  \
+  CUresult function(NAMED(parameters)) {                                                           \
+    CUstream stream = NULL_STREAM_OF(symbol);                                                      \
+    EACH_PARAMETER(AS_STREAM_TAKEN, parameters);                                                   \
+    RETURN_THROUGH_GATE(symbol, kind, stream, NAMES(parameters));                                  \
+  }
+
+#define GATED_AND_RESCUED(kind, symbol, parameters)                                                \
+  static inline GATED(attempt_##symbol, kind, symbol, parameters)                                  \
+      CUresult hook_##symbol(NAMED(parameters)) {                                                  \
+    CUstream stream = NULL;                                                                        \
+    EACH_PARAMETER(AS_STREAM_TAKEN, parameters);                                                   \
+    RETURN_ATTEMPT_WITH_RESCUE(symbol, ON_STREAM(stream), attempt_##symbol(NAMES(parameters)));    \
+  }
+
+#define RESCUED(where, symbol, parameters)                                                         \
+  CUresult hook_##symbol(NAMED(parameters)) {                                                      \
+    RETURN_WITH_RESCUE(symbol, where, NAMES(parameters));                                          \
+  }
+// NOLINTEND(bugprone-macro-parentheses)
+
+#define AS_LAUNCH(symbol, parameters) GATED_AND_RESCUED(GATE_QUEUES, symbol, parameters)
+#define AS_QUEUE(symbol, parameters) GATED(hook_##symbol, GATE_QUEUES, symbol, parameters)
+#define AS_STALL(symbol, parameters) GATED(hook_##symbol, GATE_STALLS, symbol, parameters)
+#define AS_QUEUE_ALL(symbol, parameters) GATED(hook_##symbol, GATE_QUEUES_ALL, symbol, parameters)
+#define AS_RESOLVE(symbol, parameters) GATED(hook_##symbol, GATE_RESOLVES, symbol, parameters)
+#define AS_RESOLVE_RESCUE(symbol, parameters) GATED_AND_RESCUED(GATE_RESOLVES, symbol, parameters)
+#define AS_RESCUE(symbol, parameters) RESCUED(IN_CONTEXT, symbol, parameters)
+#define AS_DEVICE_RESCUE(symbol, parameters) RESCUED(ON_DEVICE(a1), symbol, parameters)
+#define AS_HOST_RESCUE(symbol, parameters) RESCUED(FOR_HOST, symbol, parameters)
+
+LAUNCH_HOOKS(AS_LAUNCH)
+QUEUE_HOOKS(AS_QUEUE)
+STALL_HOOKS(AS_STALL)
+QUEUE_ALL_HOOKS(AS_QUEUE_ALL)
+RESOLVE_HOOKS(AS_RESOLVE)
+RESOLVE_RESCUE_HOOKS(AS_RESOLVE_RESCUE)
+RESCUE_HOOKS(AS_RESCUE)
+DEVICE_RESCUE_HOOKS(AS_DEVICE_RESCUE)
+HOST_RESCUE_HOOKS(AS_HOST_RESCUE)
