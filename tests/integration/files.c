@@ -199,7 +199,7 @@ CASE(a_slow_reader_of_the_trace_keeps_no_memory_idle, POOL,
   EXPECT(pipe2(ends, O_CLOEXEC) == 0 && dup2(ends[1], 99) == 99);
   EXPECT(pthread_create(&reader, NULL, read_slowly, ends) == 0 && pthread_detach(reader) == 0);
   start();
-  for (int i = 0; i < 3000; i++) OK(cuMemFree(allocate(4 * MIB)));
+  for (int i = 0; i < 9000; i++) OK(cuMemFree(allocate(4 * MIB)));
   EVENTUALLY(taken_from(0) == 0);
   may_hurry = true;
 }

@@ -133,7 +133,7 @@ CASE(an_unmap_finishes_the_postponed_wait, ALWAYS, .env = {"SIM_EAGER=1"}) {
   OK(cuMemSetAccess(range, 2 * MIB, &access, 1));
   postpone_a_wait(new_stream(), range);
   OK(sim_parked(new_stream(), 0, 0, OTHER_GATE)); /* a wait for the context would never end */
-  open_later(GATE, 50);
+  open_when_awaited(GATE);
   OK(cuMemUnmap(range, 2 * MIB));
   EQUAL(sim_pending_all(), 1);
 }
@@ -147,7 +147,7 @@ CASE(a_free_that_does_not_wait_finishes_the_postponed_wait, ALWAYS, .env = {"SIM
   CUdeviceptr ordered = allocate_on(MIB, stream);
   postpone_a_wait(stream, ordered);
   OK(sim_parked(new_stream(), 0, 0, OTHER_GATE));
-  open_later(GATE, 50);
+  open_when_awaited(GATE);
   OK(cuMemFree(ordered));
   EQUAL(sim_pending(stream), 0);
 }
@@ -158,7 +158,7 @@ CASE(exit_finishes_the_postponed_wait, ALWAYS, .env = {"SIM_EAGER=1"}) {
   EXPECT(atexit(expect_no_work) == 0);
   start();
   postpone_a_wait(new_stream(), 0);
-  open_later(GATE, 50);
+  open_when_awaited(GATE);
 }
 
 CASE(a_stream_ordered_free_never_makes_the_context_wait, ALWAYS, BOTH_STORES) {

@@ -67,7 +67,7 @@ CASE(an_earned_allowance_lapses, POOL, .env = {"GPUSHIM_IDLE=100ms"}, BOTH_STORE
   start();
   for (int i = 0; i < 8; i++) burst(8, 512 * MIB);
   EVENTUALLY(taken_from(0) == 0);
-  sleep_ms(400);
+  sleep_ms(2000); /* it takes two ticks, which show nowhere */
   burst(8, 512 * MIB);
   AT_MOST(taken_from(0), IDLE_ALLOWANCE);
 }

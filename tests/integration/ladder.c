@@ -168,7 +168,7 @@ CASE(plain_blocks_freed_on_a_stream_are_drained, ALWAYS, .says = "rescued") {
   CUdeviceptr block = allocate(12 * GIB);
   OK(sim_parked(stream, block, 12 * GIB, GATE));
   OK(cuMemFreeAsync(block, stream));
-  if (running(PRELOADED)) open_later(GATE, 250);
+  if (running(PRELOADED)) open_when_awaited(GATE);
   RESCUED(cuMemAlloc(&block, REQUEST));
   use(block, REQUEST, NULL);
   OK(cuCtxSynchronize());
@@ -190,7 +190,7 @@ CASE(many_rescues_are_reported_once, ALWAYS, .says = "rescued") {
     CUdeviceptr block = allocate_on(12 * GIB, stream);
     OK(sim_parked(stream, block, GIB, gate));
     OK(cuMemFreeAsync(block, stream));
-    if (running(PRELOADED)) open_later(gate, 150);
+    if (running(PRELOADED)) open_when_awaited(gate);
     RESCUED(cuMemAlloc(&block, REQUEST));
     OK(cuMemFree(block));
     OK(cuCtxSynchronize());
@@ -202,7 +202,7 @@ CASE(the_drain_stops_when_there_is_enough, PRELOADED, .says = "rescued") {
   struct crowd crowd = crowd_card(new_stream());
   free_behind(&crowd, 0, 9, GATE);
   free_behind(&crowd, 9, crowd.pairs, OTHER_GATE);
-  open_later(GATE, 250);
+  open_when_awaited(GATE);
   use(allocate(REQUEST), REQUEST, new_stream());
   EQUAL(sim_pending(crowd.stream), crowd.pairs - 9);
 }
@@ -214,7 +214,7 @@ CASE(the_drain_takes_fences_in_any_order, PRELOADED, .says = "rescued") {
   moving.stream = new_stream();
   free_behind(&stuck, 0, 4, OTHER_GATE);
   free_behind(&moving, 4, moving.pairs, GATE);
-  open_later(GATE, 250);
+  open_when_awaited(GATE);
   use(allocate(REQUEST), REQUEST, moving.stream);
   EQUAL(sim_pending(stuck.stream), 4);
 }
@@ -271,7 +271,7 @@ CASE(other_threads_go_on_during_a_drain, PRELOADED, .says = "rescued") {
   free_behind(&crowd, 0, crowd.pairs, GATE);
   for (size_t i = 0; i < COUNT(waiters); i++)
     EXPECT(pthread_create(&waiters[i], NULL, request, context) == 0);
-  sleep_ms(200);
+  await_a_waiter();
   EQUAL(sim_blocked_threads(), 0); /* the drain polls */
   CUdeviceptr small = allocate_on(MIB, stream);
   use(small, MIB, stream);

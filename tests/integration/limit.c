@@ -86,7 +86,7 @@ CASE(a_queued_free_of_the_drivers_counts_until_it_retires, PRELOADED, .env = {LI
   CUdeviceptr block = allocate(7 * GIB);
   OK(sim_parked(stream, block, GIB, GATE));
   OK(cuMemFreeAsync(block, stream));
-  open_later(GATE, 100);
+  open_when_awaited(GATE);
   allocate(7 * GIB);
   AT_MOST(taken_from(0), LIMIT);
 }

@@ -6,7 +6,9 @@
 #include <pthread.h>
 #include <signal.h>
 #include <stdatomic.h>
+#include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <unistd.h>
 
 enum { REPEATS = 100 };
@@ -132,9 +134,18 @@ CASE(such_an_exit_amid_a_wait_writes_the_files, POOL, .env = {"GPUSHIM_STATS=sta
   EQUAL(access("stats", R_OK), 0);
 }
 
-static void *start_the_library(void *unused) {
+static void *start_the_library(void *own_id) {
+  *(_Atomic pid_t *)own_id = gettid();
   start();
-  return unused;
+  return NULL;
+}
+
+static bool is_asleep(pid_t thread) {
+  char text[512] = "";
+  snprintf(text, sizeof text, "/proc/self/task/%d/stat", (int)thread);
+  int file = open(text, O_RDONLY);
+  EXPECT(file >= 0 && read(file, text, sizeof text - 1) > 0 && close(file) == 0);
+  return strstr(text, ") S ") != NULL;
 }
 
 /* The warning about the option finds its pipe full, which holds the start up. */
@@ -142,12 +153,13 @@ CASE(a_child_forked_amid_the_start_does_not_hang, POOL, .env = {"GPUSHIM_IDLE=ba
   if (is_sanitized()) skip("the sanitizers' own allocator may be locked at a fork");
   int ends[2];
   pthread_t starter;
+  _Atomic pid_t starter_id = 0;
   int own_stderr = dup(STDERR_FILENO);
   EXPECT(pipe2(ends, O_NONBLOCK) == 0);
   while (write(ends[1], "full", 4) > 0) continue;
   EXPECT(fcntl(ends[1], F_SETFL, 0) == 0 && dup2(ends[1], STDERR_FILENO) >= 0);
-  EXPECT(pthread_create(&starter, NULL, start_the_library, NULL) == 0);
-  sleep_ms(100);
+  EXPECT(pthread_create(&starter, NULL, start_the_library, (void *)&starter_id) == 0);
+  EVENTUALLY(starter_id && is_asleep(starter_id));
   pid_t child = fork();
   if (!child) {
     CUdeviceptr block = 0;

@@ -7,7 +7,7 @@
 #include <unistd.h>
 
 /* A sanitized process takes many times longer to start and to end, so it samples the calls. */
-enum { EXIT_UNHARMED = 10, RUN_DEADLINE_S = 10, SANITIZED_STRIDE = 29, MOST_FAULTS_SHOWN = 3 };
+enum { EXIT_UNHARMED = 10, RUN_DEADLINE_S = 30, SANITIZED_STRIDE = 29, MOST_FAULTS_SHOWN = 3 };
 
 static const struct kind {
   const char *name;

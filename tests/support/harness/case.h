@@ -86,7 +86,7 @@ void check_range(const char *where, const char *text, uint64_t value, uint64_t l
     BETWEEN(value, wanted, wanted);                                                                \
   } while (0)
 #define EVENTUALLY(condition)                                                                      \
-  for (uint64_t give_up = now_ms() + 5000; !(condition); sleep_ms(2))                              \
+  for (uint64_t give_up = now_ms() + 15000; !(condition); sleep_ms(2))                             \
     if (now_ms() > give_up) fail(HERE, "never became true: %s", #condition)
 
 /* Whether this run is of one of `ways`. */

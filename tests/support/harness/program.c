@@ -5,8 +5,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* Long enough that a busy machine still makes the next call first. */
-enum { PENDING_MS = 250 };
+/* More queries than a call makes unless it drains. */
+enum { POLLS_OF_A_WAITER = 100 };
 
 static const char *name_of(CUresult code) {
   const char *name = NULL;
@@ -122,16 +122,21 @@ size_t reported_free(void) {
   return available;
 }
 
-static void *open_gate(void *argument) {
-  uintptr_t plan = (uintptr_t)argument;
-  sleep_ms((unsigned)(plan / SIM_GATES));
-  sim_open((uint32_t)(plan % SIM_GATES));
+void await_a_waiter(void) {
+  uint64_t before = sim_calls("cuEventQuery");
+  while (!sim_blocked_threads() && sim_calls("cuEventQuery") - before < POLLS_OF_A_WAITER)
+    sleep_ms(2);
+}
+
+static void *open_gate(void *gate) {
+  await_a_waiter();
+  sim_open((uint32_t)(uintptr_t)gate);
   return NULL;
 }
 
-void open_later(uint32_t gate, unsigned ms) {
+void open_when_awaited(uint32_t gate) {
   pthread_t thread;
-  EXPECT(pthread_create(&thread, NULL, open_gate, (void *)((uintptr_t)ms * SIM_GATES + gate)) == 0);
+  EXPECT(pthread_create(&thread, NULL, open_gate, (void *)(uintptr_t)gate) == 0);
   pthread_detach(thread);
 }
 
@@ -159,7 +164,7 @@ void free_behind(const struct crowd *crowd, size_t first, size_t end, uint32_t g
 struct crowd crowd_with_pending_frees(CUstream stream) {
   struct crowd crowd = crowd_card(stream);
   free_behind(&crowd, 0, crowd.pairs, GATE);
-  if (running(PRELOADED)) open_later(GATE, PENDING_MS);
+  if (running(PRELOADED)) open_when_awaited(GATE);
   return crowd;
 }
 

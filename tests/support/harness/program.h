@@ -56,7 +56,10 @@ void expect_bytes(CUdeviceptr address, size_t bytes, uint8_t value, CUstream str
 size_t taken_from(CUdevice device);
 size_t reported_free(void);
 
-void open_later(uint32_t gate, unsigned ms);
+/* Returns once another thread waits for the card: it is blocked in the driver, or keeps polling. */
+void await_a_waiter(void);
+/* A thread opens the gate then, so it is closed when the next wait begins, however late that is. */
+void open_when_awaited(uint32_t gate);
 
 /* A card full of 1 GiB temporaries between 1 MiB survivors, all stream-ordered. */
 struct crowd {

@@ -128,9 +128,8 @@ CASE(stuck_every_time, LINKED, .talks = true) {
   gpushim_add_reclaim_callback(block, NULL);
   for (uint64_t start = now_ms(); calls < 25;) {
     AT_MOST(now_ms() - start, 40000); /* less than 2 s for each */
-    int before = hook_helpers_started();
     EXPECT(!allocate(1));
-    if (hook_helpers_started() > before) sem_post(&may_end);
+    if (sem_trywait(&began) == 0) sem_post(&may_end);
   }
 }
 

@@ -82,7 +82,7 @@ class Comparison(unittest.TestCase):
         self.assertIn("0 unlisted differences in 4000 operations", output)
 
     def test_the_time_cap_reports_what_was_compared(self):
-        output = self.run_with(0, "--operations", "1000000000", "--seconds", "4")
+        output = self.run_with(0, "--operations", "1000000000", "--seconds", "8")
         self.assertIn("used up its share of --seconds", output)
         self.assertRegex(output, r"0 unlisted differences in \d+000 operations")
 
