@@ -24,7 +24,7 @@ class Calls:
 
     def __call__(self, bench: Bench) -> list[Result]:
         variants = {"bare": ("bare", self.allocator), "gpushim": ("gpushim", self.allocator)}
-        if self.work != "launch":
+        if self.work not in ("launch", "copy"):
             variants |= {"tuned": ("bare", "tuned"), "cub": ("bare", "cub")}
             variants |= {"rmm": ("rmm", "rmm")} if "bench_rmm" in bench.built else {}
         if self.allocator == "plain" and self.work in ("pair", "temporary"):
@@ -78,4 +78,5 @@ ROWS: dict[str, Row] = {
     "thrust:1m": Calls("Thrust sort, scan and reduce, 1M", "thrust", MIB, "plain", 2),
     "thrust:16m": Calls("Thrust sort, scan and reduce, 16M", "thrust", 16 * MIB, "plain", 1.8),
     "launch": Calls("A kernel launch", "launch", KIB, "plain", 1),
+    "copy": Calls("A small copy, 1 KiB on the card", "copy", KIB, "plain", 1),
 }

@@ -34,6 +34,17 @@ struct Launch : Loop {
   void *block = allocator.allocate(size, stream);
 };
 
+// From one half of a block to the other.
+struct Copy : Loop {
+  using Loop::Loop;
+  ~Copy() override { allocator.free(block, 2 * size, stream); }
+  void repeat(size_t count) override {
+    while (count--)
+      TIMED(cudaMemcpyAsync(block, block + size, size, cudaMemcpyDeviceToDevice, stream));
+  }
+  char *block = static_cast<char *>(allocator.allocate(2 * size, stream));
+};
+
 // Keeps `size` blocks live, and replaces a random one with one of a random size.
 class Churn : public Loop {
 public:
@@ -108,6 +119,7 @@ private:
 const WorkKind<Pair> pair("pair");
 const WorkKind<Temporary> temporary("temporary");
 const WorkKind<Launch> launch("launch");
+const WorkKind<Copy> copy("copy");
 const WorkKind<Churn> churn("churn");
 const WorkKind<Threads> threads("threads");
 

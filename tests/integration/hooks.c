@@ -163,7 +163,8 @@ static void expect_captured(const char *where, CUstream stream, CUresult code) {
   (OK(cuMemFreeAsync(allocate_on(MOST_OF_THE_CARD, stream), stream)),                              \
    expect_captured(HERE, stream, call_##symbol(__VA_ARGS__)))
 
-CASE(each_way_to_begin_a_capture_is_seen, POOL, SHORT_DRAIN) {
+CASE(each_way_to_begin_a_capture_is_seen, POOL,
+     .env = {"GPUSHIM_DRAIN_TIMEOUT=500ms", "SIM_DRIVER_VERSION=13030"}, .talks = true) {
   CUgraph graph = NULL;
   start();
   CUstream stream = new_stream();
@@ -172,6 +173,22 @@ CASE(each_way_to_begin_a_capture_is_seen, POOL, SHORT_DRAIN) {
   BOTH(CAPTURES, cuStreamBeginCapture_v2, stream, CU_STREAM_CAPTURE_MODE_GLOBAL);
   BOTH(CAPTURES, cuStreamBeginCaptureToGraph, stream, graph, NULL, NULL, 0,
        CU_STREAM_CAPTURE_MODE_GLOBAL);
+  BOTH(CAPTURES, cuStreamBeginRecaptureToGraph, stream, CU_STREAM_CAPTURE_MODE_GLOBAL, graph, NULL,
+       NULL);
+}
+
+/* A freed block is cached, except during a capture. */
+CASE(a_capture_for_graphics_is_seen_to_begin_and_end, POOL,
+     .env = {"SIM_DRIVER_VERSION=13020", "GPUSHIM_IDLE=never"}, .each = {"TWIN=no", "TWIN=yes"}) {
+  bool twin = setting_is("TWIN", "yes");
+  start();
+  CUstream stream = twin ? NULL : new_stream();
+  OK((twin ? call_cuStreamBeginCaptureToCig_ptsz : call_cuStreamBeginCaptureToCig)(stream, &twin));
+  OK(cuMemFree(allocate(MIB)));
+  EQUAL(sim_count_objects().blocks, 0);
+  OK((twin ? call_cuStreamEndCaptureToCig_ptsz : call_cuStreamEndCaptureToCig)(stream));
+  OK(cuMemFree(allocate(MIB)));
+  EQUAL(sim_count_objects().blocks, 1);
 }
 
 /* The driver will be out of memory for the call's first attempt. */

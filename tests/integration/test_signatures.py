@@ -6,27 +6,13 @@ compiler decides which types are the same. Rows that are newer than the headers 
 """
 
 import re
-import subprocess
 
-from tests.support.build import ROOT, compiler, cuda_headers
+import pytest
 
-# The first macro makes cuda.h declare the old versions and both twins.
-PRELUDE = """
-#define __CUDA_API_VERSION_INTERNAL
-#include <cuda.h>
-#include <cudaTypedefs.h>
-"""
+from tests.support.build import cuda_headers
+from tests.support.headers import PRELUDE, compile_text, fetched, prototypes, rows
+
 IS_POINTER = "#define IS_POINTER(type) (__builtin_classify_type(*(type *)0) == 5)\n"
-ROWS = """
-#include "shim/driver/entry_points.h"
-#define ROW(symbol, parameters) @ #symbol parameters
-ENTRY_POINTS(ROW, ROW)
-"""
-
-
-def compile_text(option, text):
-    command = [*compiler(), *option.split(), "-I", ROOT, "-isystem", cuda_headers(), "-xc", "-"]
-    return subprocess.run(command, input=text, stdout=subprocess.PIPE, text=True, check=True).stdout
 
 
 def split(parameters):
@@ -51,26 +37,32 @@ def same_parameters(ours, theirs):
     return " && ".join(map(same_parameter, ours, theirs)) or "1"
 
 
-def test_each_row_agrees_with_the_headers():
-    declarations = compile_text("-E -P", PRELUDE)
-    prototypes = dict(re.findall(r"\bCUresult\s+(cu\w+)\s*\(([^()]*)\)\s*;", declarations))
+@pytest.mark.parametrize("age", ["built", "newest"])
+def test_each_row_agrees_with_the_headers(age):
+    headers = cuda_headers() if age == "built" else fetched(age)
+    declarations = compile_text(headers, "-E -P", PRELUDE)
+    functions, table = prototypes(headers), rows(headers)
     typedefs = re.findall(
         r"\(\s*\*\s*PFN_(cu\w+?)_v\d{4,}(_pt..)?\s*\)\s*\(([^()]*)\)", declarations
     )
-    rows = re.findall(r'@ "(\w+)" \(([^()]*)\)', compile_text("-E -P", ROWS))
 
     verdicts = []
-    for symbol, parameters in rows:
+    for symbol, parameters in table.items():
         name, twin = re.fullmatch(r"(\w+?)(?:_v\d)?(_pt..)?", symbol).groups("")
         ours = split(parameters)
-        if symbol in prototypes:
+        if symbol in functions:
             versions = [split(row[2]) for row in typedefs if row[:2] == (name, twin)]
             in_typedefs = " || ".join(f"({same_parameters(ours, one)})" for one in versions) or "1"
-            in_header = same_parameters(ours, split(prototypes[symbol]))
+            in_header = same_parameters(ours, split(functions[symbol]))
             verdicts.append(f"const int verdict_{symbol} = 7 + (({in_header}) && ({in_typedefs}));")
 
-    assembly = compile_text("-S -w -o -", PRELUDE + IS_POINTER + "\n".join(verdicts))
+    assembly = compile_text(headers, "-S -w -o -", PRELUDE + IS_POINTER + "\n".join(verdicts))
     agreed = set(re.findall(r"^verdict_(\w+):.*\n\s*\.\w+\s+8\b", assembly, re.MULTILINE))
 
-    assert len(verdicts) > len(rows) * 0.8 > 0, "the headers lack many rows"
-    assert [symbol for symbol, _ in rows if symbol in prototypes and symbol not in agreed] == []
+    assert len(verdicts) > len(table) * 0.8 > 0, "the headers lack many rows"
+    required = table if age == "newest" else table.keys() & functions
+    assert [symbol for symbol in required if symbol not in agreed] == []
+
+
+def test_the_headers_rename_no_row():
+    assert rows(fetched("oldest")) == rows(cuda_headers()) == rows(fetched("newest"))

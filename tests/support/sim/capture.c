@@ -138,8 +138,23 @@ SIM_API CUresult cuStreamBeginCaptureToGraph(CUstream stream, CUgraph graph,
   return begin(stream, mode, graph);
 }
 
-SIM_API CUresult cuStreamEndCapture(CUstream stream, CUgraph *graph) {
-  ENTER(cuStreamEndCapture);
+/* The work is added to the graph, and not matched with its nodes. */
+CUresult begin_recapture(CUstream stream, CUstreamCaptureMode mode, CUgraph graph, void *callback,
+                         void *argument) {
+  ENTER(cuStreamBeginRecaptureToGraph);
+  REQUIRE(graph_exists(graph));
+  if (callback || argument) die("a recapture with a callback is not simulated");
+  return begin(stream, mode, graph);
+}
+
+/* There is no graphics queue, so the captured work never runs. */
+CUresult begin_cig_capture(CUstream stream, void *parameters) {
+  ENTER(cuStreamBeginCaptureToCig);
+  REQUIRE(parameters);
+  return begin(stream, CU_STREAM_CAPTURE_MODE_RELAXED, NULL);
+}
+
+static CUresult end(CUstream stream, CUgraph *graph) {
   TRY(stream_find(stream, &stream));
   Capture *capture = stream->capture;
   if (!capture) return CUDA_ERROR_ILLEGAL_STATE;
@@ -154,6 +169,16 @@ SIM_API CUresult cuStreamEndCapture(CUstream stream, CUgraph *graph) {
   CUgraph captured = close_capture(capture, graph && result == CUDA_SUCCESS);
   if (graph) *graph = captured;
   return result;
+}
+
+SIM_API CUresult cuStreamEndCapture(CUstream stream, CUgraph *graph) {
+  ENTER(cuStreamEndCapture);
+  return end(stream, graph);
+}
+
+CUresult end_cig_capture(CUstream stream) {
+  ENTER(cuStreamEndCaptureToCig);
+  return end(stream, NULL);
 }
 
 SIM_API CUresult cuStreamIsCapturing(CUstream stream, CUstreamCaptureStatus *status) {

@@ -1,5 +1,5 @@
-/* Copies and memsets. As on a card, the host waits only for a copy into pageable memory and for a
- * synchronous copy that involves host memory. */
+/* Copies and memsets. As on a card, the host waits only for a copy to or from pageable memory, and
+ * for a synchronous copy that involves host memory. */
 #include "tests/support/sim/driver.h"
 
 static CUresult fill(FunctionId function, CUdeviceptr address, uint32_t pattern, size_t count,
@@ -25,9 +25,15 @@ static CUresult copy(FunctionId function, CUdeviceptr to, CUdeviceptr from, size
     return capture_refuse(stream->capture, CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED);
   TRY(submit(stream,
              &(Command){.kind = COPY, .work = {.address = to, .bytes = bytes}, .source = from}));
-  bool waits = synchronous ? !is_device_address(to) || !is_device_address(from)
-                           : is_pageable(to) && !stream->capture;
-  return waits ? stream_finish(stream) : CUDA_SUCCESS;
+  if (stream->capture) return CUDA_SUCCESS;
+  bool pageable = is_pageable(to) || is_pageable(from);
+  bool on_device = is_device_address(to) && is_device_address(from);
+  if (!pageable && (!synchronous || on_device)) return CUDA_SUCCESS;
+  Queue *queue = stream->queue;
+  queue->copiers += pageable;
+  CUresult result = stream_finish(stream);
+  queue->copiers -= pageable;
+  return result;
 }
 
 SIM_API CUresult cuMemsetD8_v2(CUdeviceptr address, unsigned char value, size_t count) {

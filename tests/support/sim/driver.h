@@ -283,6 +283,7 @@ struct Queue {
   bool blocking, orphaned;
   uint64_t issued, retired, last_deadline_ns;
   size_t work;
+  size_t copiers; /* threads that are blocked in a pageable copy on it */
   Operation *first, *last;
   Operation *first_held, *last_held; /* timed, parked and waiting for a value */
   uint64_t search, searched_to;
@@ -395,6 +396,14 @@ struct Capture {
   Stream *streams[MAX_FORKS]; /* the first began it; NULL once destroyed */
   Clock clocks[MAX_FORKS];
 };
+
+/* By the symbol, since only the newest headers have their types. */
+SIM_API CUresult begin_recapture(CUstream stream, CUstreamCaptureMode mode, CUgraph graph,
+                                 void *callback,
+                                 void *argument) __asm__("cuStreamBeginRecaptureToGraph");
+SIM_API CUresult begin_cig_capture(CUstream stream,
+                                   void *parameters) __asm__("cuStreamBeginCaptureToCig");
+SIM_API CUresult end_cig_capture(CUstream stream) __asm__("cuStreamEndCaptureToCig");
 
 Capture *capture_find(uint64_t id);
 /* Each of these three invalidates the captures that forbid the call, and then fails. */

@@ -67,6 +67,8 @@ static CUresult clear_for(CUevent event, const Context *context) {
 
 SIM_API CUresult cuEventRecord(CUevent event, CUstream stream) {
   ENTER(cuEventRecord);
+  for (Stream *found = NULL; stream_find(stream, &found) == CUDA_SUCCESS && found->queue->copiers;)
+    block();
   TRY(check_event(event));
   TRY(stream_usable(stream, &stream));
   TRY(clear_for(event, stream->context));

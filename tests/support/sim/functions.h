@@ -94,6 +94,12 @@
   VARIANT(cuStreamBeginCapture, _v2_ptsz, 10010) \
   FUNCTION(cuStreamBeginCaptureToGraph, , 12030) \
   VARIANT(cuStreamBeginCaptureToGraph, _ptsz, 12030) \
+  FUNCTION(cuStreamBeginRecaptureToGraph, , 13030) \
+  VARIANT(cuStreamBeginRecaptureToGraph, _ptsz, 13030) \
+  FUNCTION(cuStreamBeginCaptureToCig, , 13020) \
+  VARIANT(cuStreamBeginCaptureToCig, _ptsz, 13020) \
+  FUNCTION(cuStreamEndCaptureToCig, , 13020) \
+  VARIANT(cuStreamEndCaptureToCig, _ptsz, 13020) \
   FUNCTION(cuStreamEndCapture, , 10000) \
   VARIANT(cuStreamEndCapture, _ptsz, 10000) \
   FUNCTION(cuThreadExchangeStreamCaptureMode, , 10010) \

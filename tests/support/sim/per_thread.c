@@ -56,6 +56,23 @@ SIM_API CUresult cuStreamBeginCaptureToGraph_ptsz(CUstream stream, CUgraph graph
   return cuStreamBeginCaptureToGraph(own(stream), graph, dependencies, edges, count, mode);
 }
 
+SIM_API CUresult begin_recapture_ptsz(CUstream stream, CUstreamCaptureMode mode, CUgraph graph,
+                                      void *callback,
+                                      void *argument) __asm__("cuStreamBeginRecaptureToGraph_ptsz");
+CUresult begin_recapture_ptsz(CUstream stream, CUstreamCaptureMode mode, CUgraph graph,
+                              void *callback, void *argument) {
+  return begin_recapture(own(stream), mode, graph, callback, argument);
+}
+
+SIM_API CUresult begin_cig_capture_ptsz(CUstream stream,
+                                        void *parameters) __asm__("cuStreamBeginCaptureToCig_ptsz");
+CUresult begin_cig_capture_ptsz(CUstream stream, void *parameters) {
+  return begin_cig_capture(own(stream), parameters);
+}
+
+SIM_API CUresult end_cig_capture_ptsz(CUstream stream) __asm__("cuStreamEndCaptureToCig_ptsz");
+CUresult end_cig_capture_ptsz(CUstream stream) { return end_cig_capture(own(stream)); }
+
 SIM_API CUresult cuStreamEndCapture_ptsz(CUstream stream, CUgraph *graph) {
   return cuStreamEndCapture(own(stream), graph);
 }

@@ -111,6 +111,34 @@ Test(fence, a_plain_free_waits_for_every_stream_and_holds_up_launches) {
   cr_assert_eq(taken(), 0);
 }
 
+static CUstream copying;
+
+static void *copy_from_pageable(void *block) {
+  OK(cuMemcpyHtoDAsync(*(CUdeviceptr *)block, "text", 4, copying));
+  return NULL;
+}
+
+static void *record_behind_copy(void *event) {
+  OK(cuEventRecord(event, copying));
+  return NULL;
+}
+
+Test(fence, a_pageable_copy_blocks_its_thread_and_records_on_its_stream) {
+  open_card();
+  CUdeviceptr block = plain(64);
+  copying = new_stream();
+  OK(sim_parked(copying, 0, 0, GATE));
+  pthread_t copier = start_thread(copy_from_pageable, &block);
+  await_blocked_threads(1);
+  pthread_t recorder = start_thread(record_behind_copy, new_event());
+  await_blocked_threads(2);
+  OK(cuEventRecord(new_event(), new_stream()));
+  sim_open(GATE);
+  pthread_join(copier, NULL);
+  pthread_join(recorder, NULL);
+  cr_assert_eq(sim_pending(copying), 0);
+}
+
 Test(fence, a_plain_free_waits_for_the_blocks_context_and_not_the_callers) {
   open_card();
   CUcontext second = new_context();
