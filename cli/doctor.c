@@ -212,7 +212,7 @@ int command_doctor(char **arguments) {
 
   struct installation installation;
   if (!installation_find(&installation)) return EXIT_FAILURE;
-  settings_load();
+  options_read(&options);
   check_library(&installation);
   check_driver();
   check_hooks(&installation);

@@ -10,8 +10,7 @@
 bool preload_can_name(const char *path) { return !strpbrk(path, PRELOAD_SEPARATORS); }
 
 bool preload_is_ours(const char *entry) {
-  const char *slash = strrchr(entry, '/');
-  return strncmp(slash ? slash + 1 : entry, LIBRARY_NAME, strlen(LIBRARY_NAME)) == 0;
+  return strncmp(basename(entry), LIBRARY_NAME, strlen(LIBRARY_NAME)) == 0;
 }
 
 /* Last, because a sanitizer's runtime refuses to start unless it is first. */

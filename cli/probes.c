@@ -3,10 +3,10 @@
 #include "cli/findings.h"
 #include "shim/base/nvml.h"
 #include "shim/base/sizes.h"
+#include "shim/base/symbols.h"
 #include "shim/driver/entry_points.h"
 
 #include <cuda.h>
-#include <dlfcn.h>
 #include <limits.h>
 #include <stdlib.h>
 #include <string.h>
@@ -29,13 +29,6 @@ static struct {
 #undef X
 } driver;
 
-/* ISO C has no cast from dlsym's result to a function pointer. */
-static bool import(void *handle, const char *name, void *pointer) {
-  void *address = dlsym(handle, name);
-  memcpy(pointer, &address, sizeof address);
-  return address;
-}
-
 static const char *error_name(CUresult result) {
   const char *name = NULL;
   return driver.cuGetErrorName(result, &name) == CUDA_SUCCESS && name ? name : "an unknown error";
@@ -51,7 +44,7 @@ static bool load_driver(void) {
     return false;
   }
   bool is_whole = true;
-#define X(name) is_whole &= import(handle, #name, &driver.name);
+#define X(name) is_whole &= dlsym_into(&driver.name, handle, #name);
   FUNCTIONS(X)
 #undef X
   if (is_whole) return true;
@@ -144,7 +137,7 @@ static bool leads_to(const char *library, const char *way, void *address) {
 static void *resolve_allocator(void *handle) {
   __typeof__(cuGetProcAddress_v2) *resolver = NULL;
   void *address = NULL;
-  if (import(handle, "cuGetProcAddress_v2", &resolver))
+  if (dlsym_into(&resolver, handle, "cuGetProcAddress_v2"))
     resolver("cuMemAlloc", &address, OLDEST_DRIVER, CU_GET_PROC_ADDRESS_DEFAULT, NULL);
   return address;
 }

@@ -96,7 +96,7 @@ static int run(char **command) {
 }
 
 int command_run(char **arguments) {
-  settings_load();
+  options_read(&options);
   while (*arguments && **arguments == '-') {
     if (is_help(*arguments)) return print_help();
     if (strcmp(*arguments, "--") == 0) {

@@ -1,6 +1,5 @@
 #include "cli/settings.h"
 
-#include <stdlib.h>
 #include <string.h>
 
 struct flag_text flag_of(const struct option_row *row) {
@@ -9,13 +8,4 @@ struct flag_text flag_of(const struct option_row *row) {
   for (size_t i = 2; *name && i < sizeof flag.text - 1; name++)
     flag.text[i++] = (char)(*name == '_' ? '-' : value_lower(*name));
   return flag;
-}
-
-void settings_load(void) {
-  for (const struct option_row *row = option_table; row < option_table + option_count; row++) {
-    const char *value = getenv(row->name);
-    struct option_text complaint;
-    if (!value || !option_parse(row, value, &options, &complaint))
-      option_parse(row, "", &options, &complaint);
-  }
 }

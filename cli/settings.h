@@ -1,4 +1,4 @@
-/* The library's options as the command sees them: as flags, and in the environment. */
+/* The library's options as the command's flags. */
 #pragma once
 
 #include "shim/options/options.h"
@@ -11,6 +11,3 @@ struct flag_text {
 
 /* GPUSHIM_DRAIN_TIMEOUT is --drain-timeout. */
 struct flag_text flag_of(const struct option_row *row);
-
-/* Fills `options` as the library will, without its warnings and without redirecting the log. */
-void settings_load(void);

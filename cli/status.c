@@ -1,11 +1,11 @@
 /* gpushim status: the shared records, as a table or as JSON. */
 #include "cli/commands.h"
-#include "cli/settings.h"
 #include "cli/text.h"
 #include "shim/base/json.h"
 #include "shim/base/nvml.h"
 #include "shim/base/sizes.h"
 #include "shim/neighbours/neighbours.h"
+#include "shim/options/options.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -55,9 +55,7 @@ static void write_entry(struct json *json, const struct neighbour *entry) {
   json_string(json, "name", entry->card.name);
   json_number(json, "total", entry->card.total);
   json_number(json, "limit", entry->card.limit);
-#define X(name, unit, help) json_number(json, #name, entry->counters.name);
-  COUNTERS(X)
-#undef X
+  json_counters(json, &entry->counters);
   json_number(json, "wanted", entry->wanted);
   json_number(json, "waiting_ns", entry->waiting_ns);
   json_object_end(json);
@@ -92,7 +90,7 @@ int command_status(char **arguments) {
     as_json = true;
   }
 
-  settings_load();
+  options_read(&options);
   static struct neighbour list[LISTED_MAX];
   struct neighbours_problem problem;
   size_t count = neighbours_list(NULL, list, LISTED_MAX, &problem);

@@ -1,10 +1,9 @@
 #include "shim/base/host_memory.h"
 
 #include "pool/units.h"
+#include "shim/base/scope.h"
 
-#include <errno.h>
 #include <limits.h>
-#include <pthread.h>
 #include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -86,8 +85,8 @@ static bool read_number(struct lines *lines, const char *folder, const char *nam
   for (const char *text; !found && (text = next_line(lines));) {
     if (strncmp(text, key, key_length) != 0 || (key_length && text[key_length] != ' ')) continue;
     text += key_length + strspn(text + key_length, " ");
-    for (*number = 0; *text >= '0' && *text <= '9'; text++, found = true)
-      *number = *number >= UINT64_MAX / 10 ? UINT64_MAX : *number * 10 + (uint64_t)(*text - '0');
+    found = *text >= '0' && *text <= '9';
+    *number = found ? strtoull(text, NULL, 10) : 0;
   }
   fclose(lines->file);
   return found;
@@ -205,7 +204,11 @@ static uint64_t room_in_hierarchy(struct buffers *buffers, const char *root,
   return room;
 }
 
-static uint64_t least_room(struct buffers *buffers, const char *root) {
+uint64_t host_memory_available_under(const char *root) {
+  KEEP_ERRNO;
+  NO_CANCEL;
+  struct buffers *buffers = malloc(sizeof *buffers);
+  if (!buffers) return 0;
   uint64_t kib = 0;
   /* Kernels before 3.14 have no MemAvailable. */
   if (!read_number(&buffers->lines, root, "proc/meminfo", "MemAvailable:", &kib))
@@ -213,20 +216,7 @@ static uint64_t least_room(struct buffers *buffers, const char *root) {
   uint64_t room = lesser(kib, UINT64_MAX / 1024) * 1024;
   for (size_t i = 0; i < sizeof hierarchies / sizeof *hierarchies; i++)
     room = lesser(room, room_in_hierarchy(buffers, root, &hierarchies[i]));
-  return room;
-}
-
-uint64_t host_memory_available_under(const char *root) {
-  int saved_errno = errno;
-  int cancel_state = 0;
-  pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
-
-  struct buffers *buffers = malloc(sizeof *buffers);
-  uint64_t room = buffers ? least_room(buffers, root) : 0;
   free(buffers);
-
-  pthread_setcancelstate(cancel_state, &cancel_state);
-  errno = saved_errno;
   return room;
 }
 

@@ -125,6 +125,12 @@ void json_thousandths(struct json *json, const char *key, uint64_t value) {
 
 void json_null(struct json *json, const char *key) { put_value(json, key, "null"); }
 
+void json_counters(struct json *json, const struct counters *counters) {
+#define X(name, unit, help) json_number(json, #name, counters->name);
+  COUNTERS(X)
+#undef X
+}
+
 int json_finish(struct json *json) {
   break_line(json);
   if (json->sink && json->length && !json->error) empty_buffer(json);

@@ -5,6 +5,8 @@
  * and is null elsewhere. */
 #pragma once
 
+#include "shim/base/counters.h"
+
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
@@ -38,6 +40,8 @@ void json_number(struct json *json, const char *key, uint64_t value);
 /* value / 1000, with three decimals. */
 void json_thousandths(struct json *json, const char *key, uint64_t value);
 void json_null(struct json *json, const char *key);
+/* Adds each counter to the open object. */
+void json_counters(struct json *json, const struct counters *counters);
 
 /* Returns zero, the sink's first error, or ENOBUFS if there is no sink and the text did not fit. */
 int json_finish(struct json *json);

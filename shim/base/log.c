@@ -1,12 +1,10 @@
 #include "shim/base/log.h"
 
 #include "shim/base/paths.h"
+#include "shim/base/scope.h"
 #include "shim/base/write.h"
 
-#include <errno.h>
 #include <fcntl.h>
-#include <limits.h>
-#include <pthread.h>
 #include <stdarg.h>
 #include <stdatomic.h>
 #include <stdio.h>
@@ -24,7 +22,7 @@ static int timeout_ms = WRITE_TIMEOUT_MS;
 static struct {
   atomic_bool in_use;
   char pattern[PATH_PATTERN_MAX + 1];
-  char folder[PATH_MAX]; /* where a relative path starts, even after chdir; ends in '/' */
+  struct anchor anchor;
 } file;
 
 static void add(struct line *line, const char *text) {
@@ -62,13 +60,10 @@ static void write_to_stderr(const struct line *line) {
  * Out of line, so that a line for stderr needs no stack for a path. */
 __attribute__((noinline)) static const char *append_to_file(const struct line *line) {
   char path[PATH_MAX];
-  size_t folder_length = strlen(file.folder);
-  memcpy(path, file.folder, folder_length);
-  char *name = path + folder_length;
-  const char *cause = path_expand(file.pattern, name, sizeof path - folder_length);
+  const char *cause = path_locate(&file.anchor, file.pattern, path);
   if (cause) return cause;
 
-  int descriptor = open_to_append(*name == '/' ? name : path, O_CREAT);
+  int descriptor = open_to_append(path, O_CREAT);
   if (descriptor < 0) return strerror(errno);
   int error = write_quietly(descriptor, line->text, line->length, timeout_ms);
   close(descriptor);
@@ -86,25 +81,12 @@ static void give_up_file(const char *cause) {
   write_to_stderr(&line);
 }
 
-static void deliver(const struct line *line) {
-  if (atomic_load(&file.in_use)) {
-    const char *cause = append_to_file(line);
-    if (!cause) return;
-    give_up_file(cause);
-  }
-  write_to_stderr(line);
-}
-
 void log_configure(enum log_level level, const char *pattern) {
-  int saved_errno = errno;
+  KEEP_ERRNO;
   threshold = level;
   (void)snprintf(file.pattern, sizeof file.pattern, "%s", pattern);
-  if (*pattern && getcwd(file.folder, sizeof file.folder - 1))
-    memcpy(file.folder + strlen(file.folder), "/", 2);
-  else
-    file.folder[0] = '\0';
+  if (*pattern) anchor_here(&file.anchor);
   atomic_store(&file.in_use, *pattern != '\0');
-  errno = saved_errno;
 }
 
 void log_wait_forever(void) { timeout_ms = WRITE_FOREVER; }
@@ -113,7 +95,7 @@ bool log_enabled(enum log_level level) { return level != LOG_LEVEL_OFF && level 
 
 void log_line(enum log_level level, const char *format, ...) {
   if (!log_enabled(level)) return;
-  int saved_errno = errno;
+  KEEP_ERRNO;
 
   char message[LOG_LINE_MAX];
   va_list arguments;
@@ -123,10 +105,11 @@ void log_line(enum log_level level, const char *format, ...) {
   struct line line;
   compose(&line, message);
 
-  /* open and write are cancellation points, and the caller may hold a lock. */
-  int cancel_state = 0;
-  pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
-  deliver(&line);
-  pthread_setcancelstate(cancel_state, &cancel_state);
-  errno = saved_errno;
+  NO_CANCEL; /* open and write are cancellation points, and the caller may hold a lock */
+  if (atomic_load(&file.in_use)) {
+    const char *cause = append_to_file(&line);
+    if (!cause) return;
+    give_up_file(cause);
+  }
+  write_to_stderr(&line);
 }

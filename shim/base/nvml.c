@@ -1,10 +1,10 @@
 #include "shim/base/nvml.h"
 
+#include "shim/base/scope.h"
 #include "shim/base/symbols.h"
+#include "shim/base/tasks.h"
+#include "shim/base/text.h"
 
-#include <dlfcn.h>
-#include <errno.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -27,22 +27,16 @@ struct nvml {
   list_call *graphics_processes;
 };
 
-static bool find(void *library, const char *name, void *function) {
-  void *address = dlsym(library, name);
-  memcpy(function, &address, sizeof address);
-  return address != NULL;
-}
-
 /* The library stays loaded: it may have left threads or exit handlers behind. */
-static bool start(struct nvml *nvml, bool (*too_late)(void)) {
+static bool start(struct nvml *nvml) {
   void *library = dlopen("libnvidia-ml.so.1", RTLD_LAZY | RTLD_LOCAL);
-  if (library && find(library, "nvmlInit_v2", &nvml->init) &&
-      find(library, "nvmlShutdown", &nvml->shutdown) &&
-      find(library, "nvmlSystemGetDriverVersion", &nvml->driver_version) &&
-      find(library, "nvmlDeviceGetHandleByUUID", &nvml->device_by_uuid) &&
-      find(library, "nvmlDeviceGetComputeRunningProcesses", &nvml->compute_processes) &&
-      find(library, "nvmlDeviceGetGraphicsRunningProcesses", &nvml->graphics_processes))
-    return !(too_late && too_late()) && nvml->init() == 0;
+  if (library && dlsym_into(&nvml->init, library, "nvmlInit_v2") &&
+      dlsym_into(&nvml->shutdown, library, "nvmlShutdown") &&
+      dlsym_into(&nvml->driver_version, library, "nvmlSystemGetDriverVersion") &&
+      dlsym_into(&nvml->device_by_uuid, library, "nvmlDeviceGetHandleByUUID") &&
+      dlsym_into(&nvml->compute_processes, library, "nvmlDeviceGetComputeRunningProcesses") &&
+      dlsym_into(&nvml->graphics_processes, library, "nvmlDeviceGetGraphicsRunningProcesses"))
+    return !task_abandoned() && nvml->init() == 0;
   dlerror_clear();
   return false;
 }
@@ -81,10 +75,8 @@ static bool collect(list_call *call, void *device, struct nvml_processes *proces
 struct uuid_text uuid_text(const uint8_t uuid[16]) {
   struct uuid_text out = {"GPU"};
   for (unsigned i = 0; i < 16; i++) {
-    size_t used = strlen(out.text);
     bool starts_group = i == 0 || i == 4 || i == 6 || i == 8 || i == 10;
-    (void)snprintf(out.text + used, sizeof out.text - used, "%s%02x", starts_group ? "-" : "",
-                   uuid[i]);
+    APPEND(out.text, "%s%02x", starts_group ? "-" : "", uuid[i]);
   }
   return out;
 }
@@ -97,32 +89,25 @@ static bool find_device(const struct nvml *nvml, const uint8_t uuid[16], void **
   return nvml->device_by_uuid(name.text, device) == 0;
 }
 
-bool nvml_processes(const uint8_t uuid[16], bool (*too_late)(void),
-                    struct nvml_processes *processes) {
-  int saved_errno = errno;
+bool nvml_processes(const uint8_t uuid[16], struct nvml_processes *processes) {
+  KEEP_ERRNO;
   processes->count = 0;
-  bool known = false;
   struct nvml nvml;
-  if (start(&nvml, too_late)) {
-    void *device = NULL;
-    known = find_device(&nvml, uuid, &device) && collect(nvml.compute_processes, device, processes);
-    if (known) collect(nvml.graphics_processes, device, processes);
-    nvml.shutdown();
-  }
-  errno = saved_errno;
+  if (!start(&nvml)) return false;
+  void *device = NULL;
+  bool known =
+      find_device(&nvml, uuid, &device) && collect(nvml.compute_processes, device, processes);
+  if (known) collect(nvml.graphics_processes, device, processes);
+  nvml.shutdown();
   return known;
 }
 
 bool nvml_driver_version(char *version, size_t size) {
-  int saved_errno = errno;
-  char text[96] = "";
-  bool known = false;
+  KEEP_ERRNO;
+  memset(version, 0, size);
   struct nvml nvml;
-  if (start(&nvml, NULL)) {
-    known = nvml.driver_version(text, sizeof text - 1) == 0;
-    nvml.shutdown();
-  }
-  (void)snprintf(version, size, "%s", known ? text : "");
-  errno = saved_errno;
+  if (!start(&nvml)) return false;
+  bool known = nvml.driver_version(version, (unsigned)size - 1) == 0;
+  nvml.shutdown();
   return known;
 }

@@ -29,9 +29,8 @@ struct uuid_text {
 struct uuid_text uuid_text(const uint8_t uuid[16]);
 
 /* False, with an empty list, if NVML is missing, fails or does not know the card. Loading may
- * wait for another thread, so NVML is not started if `too_late`, unless null, then says so. */
-bool nvml_processes(const uint8_t uuid[16], bool (*too_late)(void),
-                    struct nvml_processes *processes);
+ * wait for another thread, so NVML is not started for a task that was abandoned meanwhile. */
+bool nvml_processes(const uint8_t uuid[16], struct nvml_processes *processes);
 
 /* Such as "580.178.04". False if NVML is missing or fails. */
 bool nvml_driver_version(char *version, size_t size);

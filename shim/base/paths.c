@@ -1,73 +1,48 @@
 #include "shim/base/paths.h"
 
-#include <stdio.h>
+#include "shim/base/text.h"
+
+#include <errno.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/utsname.h>
 #include <unistd.h>
 
-#define NAME_MAX_LENGTH 128
+enum { VARIABLE_MAX = 128 };
 
-struct piece {
-  enum { PIECE_CHARACTER, PIECE_PROCESS, PIECE_HOST, PIECE_VARIABLE } kind;
-  char text[NAME_MAX_LENGTH + 1]; /* the character, or the variable's name */
-};
+static const char too_long[] = "the expanded path is too long";
 
-static const char *take_variable(const char **pattern, struct piece *piece) {
-  const char *end = strchr(*pattern, '}');
-  if (**pattern != '{' || !end || end == *pattern + 1)
-    return "%q needs a variable's name in braces, as in %q{RANK}";
-  size_t length = (size_t)(end - *pattern) - 1;
-  if (length > NAME_MAX_LENGTH) return "the name in %q{} is longer than 128 bytes";
-  piece->kind = PIECE_VARIABLE;
-  memcpy(piece->text, *pattern + 1, length);
-  piece->text[length] = '\0';
+/* Each of these only checks the syntax if `path` is null. */
+
+static const char *expand_variable(const char **pattern, char *path, size_t size) {
+  const char *start = *pattern + 1;
+  const char *end = **pattern == '{' ? strchr(start, '}') : NULL;
+  if (!end || end == start) return "%q needs a variable's name in braces, as in %q{RANK}";
+  if (end - start > VARIABLE_MAX) return "the name in %q{} is longer than 128 bytes";
   *pattern = end + 1;
-  return NULL;
+  if (!path) return NULL;
+  const char *value = getenv(memcpy((char[VARIABLE_MAX + 1]){0}, start, (size_t)(end - start)));
+  if (!value) return "the variable in %q{} is not set";
+  return text_append(path, size, "%s", value) ? NULL : too_long;
 }
 
-static const char *take_piece(const char **pattern, struct piece *piece) {
-  *piece = (struct piece){.kind = PIECE_CHARACTER, .text = {*(*pattern)++}};
-  if (piece->text[0] != '%') return NULL;
-  switch (*(*pattern)++) {
+static const char *expand_next(const char **pattern, char *path, size_t size) {
+  char next = *(*pattern)++;
+  char field = (char)(next == '%' ? *(*pattern)++ : '%');
+  struct utsname host = {0};
+  switch (field) {
   case '%':
-    return NULL;
+    return !path || text_append(path, size, "%c", next) ? NULL : too_long;
   case 'p':
-    piece->kind = PIECE_PROCESS;
-    return NULL;
+    return !path || text_append(path, size, "%d", getpid()) ? NULL : too_long;
   case 'h':
-    piece->kind = PIECE_HOST;
-    return NULL;
+    if (path && uname(&host) != 0) return "the host has no name";
+    return !path || text_append(path, size, "%s", host.nodename) ? NULL : too_long;
   case 'q':
-    return take_variable(pattern, piece);
+    return expand_variable(pattern, path, size);
   default:
     return "% must be followed by p, h, q{VAR} or %";
   }
-}
-
-static const char *append(char *path, size_t size, const char *text) {
-  size_t used = strlen(path);
-  size_t length = strnlen(text, size - used);
-  if (length == size - used) return "the expanded path is too long";
-  memcpy(path + used, text, length + 1);
-  return NULL;
-}
-
-static const char *append_piece(char *path, size_t size, const struct piece *piece) {
-  if (piece->kind == PIECE_PROCESS) {
-    char id[24];
-    (void)snprintf(id, sizeof id, "%ld", (long)getpid());
-    return append(path, size, id);
-  }
-  if (piece->kind == PIECE_HOST) {
-    struct utsname host;
-    return uname(&host) == 0 ? append(path, size, host.nodename) : "the host has no name";
-  }
-  if (piece->kind == PIECE_VARIABLE) {
-    const char *value = getenv(piece->text);
-    return value ? append(path, size, value) : "the variable in %q{} is not set";
-  }
-  return append(path, size, piece->text);
 }
 
 const char *path_check(const char *pattern) {
@@ -75,8 +50,7 @@ const char *path_check(const char *pattern) {
   if (strnlen(pattern, PATH_PATTERN_MAX + 1) > PATH_PATTERN_MAX)
     return "it is longer than 1024 bytes";
   const char *cause = NULL;
-  struct piece piece;
-  while (!cause && *pattern) cause = take_piece(&pattern, &piece);
+  while (!cause && *pattern) cause = expand_next(&pattern, NULL, 0);
   return cause;
 }
 
@@ -85,14 +59,26 @@ const char *path_expand(const char *pattern, char *path, size_t size) {
   const char *cause = path_check(pattern);
   if (!cause && strncmp(pattern, "~/", 2) == 0) {
     const char *home = getenv("HOME");
-    cause = home ? append(path, size, home) : "~ needs HOME, which is not set";
+    if (!home) return "~ needs HOME, which is not set";
+    if (!text_append(path, size, "%s", home)) cause = too_long;
     pattern++;
   }
-  while (!cause && *pattern) {
-    struct piece piece;
-    cause = take_piece(&pattern, &piece);
-    if (!cause) cause = append_piece(path, size, &piece);
-  }
+  while (!cause && *pattern) cause = expand_next(&pattern, path, size);
   if (cause) path[0] = '\0';
   return cause;
+}
+
+void anchor_here(struct anchor *anchor) {
+  anchor->error = getcwd(anchor->folder, sizeof anchor->folder) ? 0 : errno;
+}
+
+const char *path_locate(const struct anchor *anchor, const char *pattern, char path[PATH_MAX]) {
+  const char *cause = path_expand(pattern, path, PATH_MAX);
+  if (cause || *path == '/') return cause;
+  if (anchor->error) return strerror(anchor->error);
+  size_t start = strlen(anchor->folder), rest = strlen(path) + 1;
+  if (start + 1 + rest > PATH_MAX) return strerror(ENAMETOOLONG);
+  memmove(path + start + 1, path, rest);
+  *(char *)mempcpy(path, anchor->folder, start) = '/';
+  return NULL;
 }

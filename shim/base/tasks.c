@@ -1,147 +1,113 @@
 #include "shim/base/tasks.h"
 
-#include "shim/base/clock.h"
+#include "shim/base/scope.h"
+#include "shim/base/symbols.h"
 #include "shim/base/thread.h"
+#include "shim/base/wait.h"
 
 #include <string.h>
 
-#define POLL (CLOCK_SECOND / 4000)
 #define WAIT_MAX (60 * CLOCK_SECOND)
-/* An errand that needs a lock of the requester's ends as soon as the requester gives up, and the
- * next one would be stuck for as long again. So a miss makes the duty wary for a while. */
-#define WARY_PATIENCE (CLOCK_SECOND / 10)
-#define WARY_FOR (30 * CLOCK_SECOND)
+#define BACKOFF_LASTS (30 * CLOCK_SECOND)
 
-/* A requester's view of one duty. */
-struct receipt {
-  enum { RECEIPT_QUEUED, RECEIPT_STARTED, RECEIPT_DONE } state;
-  unsigned result;
-  void *answer;
-};
-
-struct helper {
-  bool running, progressed;
-  struct errand errand;    /* constant while running */
-  struct receipt *receipt; /* null once its requester has left */
-  uint64_t deadline, wary_until;
-  unsigned result; /* only for its own thread */
-};
-
-/* Guards the helpers and their receipts. Never held while an errand runs. */
+/* Over the slots and the tasks in them. Never held while a task runs. */
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static struct helper helpers[DUTY_COUNT];
-static _Thread_local struct helper *this_helper __attribute__((tls_model("initial-exec")));
+static struct condition changed;
+static unsigned generation; /* a slot of another one was last used before a fork */
+static _Thread_local struct task_slot *own_slot __attribute__((tls_model("initial-exec")));
 
-bool errand_is_this_thread(void) { return this_helper != NULL; }
+bool task_is_this_thread(void) { return own_slot != NULL; }
 
-void errand_progress(void) {
-  if (!this_helper) return;
-  pthread_mutex_lock(&lock);
-  this_helper->progressed = true;
-  if (this_helper->receipt) this_helper->deadline = clock_now() + this_helper->errand.patience;
-  pthread_mutex_unlock(&lock);
+void task_progress(void) {
+  if (!own_slot) return;
+  SCOPED_LOCK(&lock);
+  if (!own_slot->task) return;
+  own_slot->task->progressed = true;
+  own_slot->deadline = clock_now() + own_slot->task->timeout;
 }
 
-bool errand_abandoned(void) {
-  if (!this_helper) return false;
-  pthread_mutex_lock(&lock);
-  bool abandoned = !this_helper->receipt;
-  pthread_mutex_unlock(&lock);
-  return abandoned;
+bool task_abandoned(void) {
+  if (!own_slot) return false;
+  SCOPED_LOCK(&lock);
+  return !own_slot->task;
 }
 
-void errand_answer(const void *answer, size_t size) {
-  if (!this_helper) return;
-  pthread_mutex_lock(&lock);
-  const struct receipt *receipt = this_helper->receipt;
-  if (receipt && receipt->answer) memcpy(receipt->answer, answer, size);
-  pthread_mutex_unlock(&lock);
-}
-
-void errands_after_fork(void) {
+void tasks_after_fork(void) {
   pthread_mutex_init(&lock, NULL);
-  for (size_t duty = 0; duty < DUTY_COUNT; duty++) {
-    if (&helpers[duty] == this_helper)
-      helpers[duty].receipt = NULL;
-    else
-      helpers[duty] = (struct helper){0};
-  }
+  generation++;
+  if (own_slot) *own_slot = (struct task_slot){.generation = generation, .running = true};
+}
+
+static void run_on_copy(struct task_slot *slot) {
+  pthread_mutex_lock(&lock);
+  struct task task = slot->task ? *slot->task : (struct task){0};
+  max_align_t copy[task.size / sizeof(max_align_t) + 1];
+  if (task.size) memcpy(copy, task.data, task.size);
+  pthread_mutex_unlock(&lock);
+  if (task.run) task.run(copy);
+  SCOPED_LOCK(&lock);
+  if (slot->task && task.size) memcpy(task.data, copy, task.size);
 }
 
 static void finish(void *state) {
-  struct helper *helper = state;
-  this_helper = NULL;
-  pthread_mutex_lock(&lock);
-  if (helper->receipt) {
-    *helper->receipt = (struct receipt){.state = RECEIPT_DONE, .result = helper->result};
-    helper->wary_until = 0;
+  struct task_slot *slot = state;
+  own_slot = NULL;
+  /* glibc frees a pending dlerror only in the thread's last steps, which an exit may overtake. */
+  dlerror_clear();
+  SCOPED_LOCK(&lock);
+  if (slot->task) {
+    slot->task->state = TASK_DONE;
+    slot->backoff_until = 0;
   }
-  helper->receipt = NULL;
-  helper->running = false;
-  pthread_mutex_unlock(&lock);
+  slot->task = NULL;
+  slot->running = false;
+  condition_broadcast(&changed);
 }
 
-static void *helper_main(void *state) {
-  this_helper = state;
+static void *helper_main(void *slot) {
+  own_slot = slot;
   /* During finalisation, Python ends a thread that wants the GIL. Later releases, such as 3.14,
    * hang it instead, and it counts as stuck. */
-  pthread_cleanup_push(finish, state);
-  const struct errand *errand = &this_helper->errand;
-  if (errand->enter) errand->enter(errand->argument);
-  this_helper->result = errand->run((enum duty)(this_helper - helpers), errand);
+  pthread_cleanup_push(finish, slot);
+  run_on_copy(slot);
   pthread_cleanup_pop(1);
   return NULL;
 }
 
-static void start(struct helper *helper, const struct errand *errand, struct receipt *receipt) {
+/* Under the lock. Returns when to look at the task again, or WAIT_FOREVER once it has a result. */
+static uint64_t advance(struct task *task, uint64_t limit) {
+  struct task_slot *slot = task->slot;
   uint64_t now = clock_now();
-  *helper = (struct helper){
-      .errand = *errand,
-      .deadline = now + (now < helper->wary_until ? WARY_PATIENCE : errand->patience),
-      .wary_until = helper->wary_until,
-  };
-  helper->running = thread_start("gpushim-helper", helper_main, helper);
-  if (helper->running) helper->receipt = receipt;
-  receipt->state = helper->running ? RECEIPT_STARTED : RECEIPT_DONE;
+  if (slot->generation != generation) *slot = (struct task_slot){.generation = generation};
+  if (task->state == TASK_QUEUED && !slot->running) {
+    slot->deadline = now + (now < slot->backoff_until ? task->backoff_timeout : task->timeout);
+    slot->running = thread_start("gpushim-helper", helper_main, slot);
+    slot->task = slot->running ? task : NULL;
+    task->state = slot->running ? TASK_RUNNING : TASK_DONE;
+  }
+  if (task->state == TASK_DONE || task->state == TASK_LATE) return WAIT_FOREVER;
+  uint64_t deadline = slot->deadline < limit ? slot->deadline : limit;
+  if (slot->task && now < deadline) return deadline;
+
+  if (task->state == TASK_RUNNING) {
+    slot->task = NULL;
+    if (task->backoff_timeout) slot->backoff_until = now + BACKOFF_LASTS;
+    condition_broadcast(&changed);
+  }
+  task->state = TASK_LATE;
+  return WAIT_FOREVER;
 }
 
-/* Under the lock. Returns whether the requester is through with the duty. */
-static bool advance(enum duty duty, const struct errand *errand, struct receipt *receipt,
-                    uint64_t limit, struct outcome *outcome) {
-  struct helper *helper = &helpers[duty];
-  if (receipt->state == RECEIPT_QUEUED && !helper->running) start(helper, errand, receipt);
-  if (receipt->state == RECEIPT_DONE) {
-    outcome->results |= receipt->result;
-    return true;
-  }
-  uint64_t now = clock_now();
-  if (helper->receipt && now < helper->deadline && now < limit) return false;
-
-  outcome->late |= DUTY_BIT(duty);
-  if (receipt->state == RECEIPT_STARTED) {
-    outcome->progressed |= helper->progressed;
-    helper->receipt = NULL;
-    if (duty != DUTY_NVML) helper->wary_until = now + WARY_FOR; /* it is slow at its best */
-  }
-  return true;
-}
-
-struct outcome errands_run(unsigned duties, const struct errand *errand, void *answer) {
-  /* The helpers point to the receipts on this stack. */
-  int cancel_state = 0;
-  pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
-  struct receipt receipts[DUTY_COUNT] = {0};
-  for (size_t duty = 0; duty < DUTY_COUNT; duty++) receipts[duty].answer = answer;
-  struct outcome outcome = {0};
+void tasks_run(struct task *tasks, size_t count) {
   uint64_t limit = clock_now() + WAIT_MAX;
-  while (duties) {
-    pthread_mutex_lock(&lock);
-    for (enum duty duty = 0; duty < DUTY_COUNT; duty++)
-      if (duties & DUTY_BIT(duty) && advance(duty, errand, &receipts[duty], limit, &outcome))
-        duties &= ~DUTY_BIT(duty);
-    pthread_mutex_unlock(&lock);
-    if (duties) clock_sleep(POLL);
+  SCOPED_LOCK(&lock);
+  for (;;) {
+    uint64_t earliest = WAIT_FOREVER;
+    for (size_t i = 0; i < count; i++) {
+      uint64_t deadline = advance(&tasks[i], limit);
+      if (deadline < earliest) earliest = deadline;
+    }
+    if (earliest == WAIT_FOREVER) return;
+    condition_wait(&changed, &lock, earliest);
   }
-  pthread_setcancelstate(cancel_state, NULL);
-  return outcome;
 }

@@ -1,55 +1,46 @@
 /* Work that may block on the program's locks, run on helper threads and waited for with a deadline.
  *
- * Each duty has one errand at a time, on a new thread each time, so a stuck duty costs one thread
- * and an idle one none. flush.h states the deadlines of a flush. */
+ * A slot runs one task at a time, on a new thread each time, so a stuck slot costs one thread and
+ * an idle one none. Everything here keeps errno and is no cancellation point. */
 #pragma once
 
-#include <pthread.h>
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 
-/* A framework's duty is its `enum framework`, so a set of duties takes FRAMEWORK_BITs. */
-enum duty {
-  DUTY_CALLBACKS,
-  DUTY_TORCH,
-  DUTY_CUPY,
-  DUTY_NUMBA,
-  DUTY_INSPECT,
-  DUTY_FIND_PYTHON,
-  DUTY_NVML,
-  DUTY_COUNT
+/* Static, all zero at first, and private to tasks.c. */
+struct task_slot {
+  unsigned generation;
+  bool running;
+  struct task *task; /* null once its caller has left */
+  uint64_t deadline, backoff_until;
 };
 
-#define DUTY_BIT(duty) (1U << (duty))
+struct task {
+  struct task_slot *slot;
+  /* Gets a copy of `data`, which replaces the original if it ends in time. The caller may be gone
+   * by then, so the data points to nothing of the caller's. */
+  void (*run)(void *data);
+  void *data;
+  size_t size;
+  uint64_t timeout; /* ns without progress */
+  /* A task that needs a lock of its caller's ends as soon as the caller gives up, and the next one
+   * would be stuck for as long again. So this, unless 0, is the timeout from a miss until a task
+   * is on time or 30 s pass without another. */
+  uint64_t backoff_timeout;
 
-/* Copied for each duty. It points to nothing of the requester's, who may be gone before it ends. */
-struct errand {
-  unsigned (*run)(enum duty duty, const struct errand *errand);
-  uint64_t patience; /* ns without progress */
-  int device;
-  uint8_t uuid[16];
-  uint64_t bytes;
-  void (*enter)(void *);
-  void *argument;
-  pthread_t requester;
-  bool requester_holds_locks; /* that a Python finaliser may want */
+  /* The result; both start as zero. A task for which no thread can be had is done at once. */
+  enum { TASK_QUEUED, TASK_RUNNING, TASK_DONE, TASK_LATE } state;
+  bool progressed;
 };
 
-struct outcome {
-  unsigned results; /* of the errands that ended in time, or-ed together */
-  unsigned late;    /* duties that did not end in time, with this errand or an earlier one */
-  bool progressed;  /* one of this call's late errands had made progress */
-};
+/* Runs them all at once, each after any other caller's in its slot, and waits a minute at most. A
+ * task is late at once if its slot still runs one that was. */
+void tasks_run(struct task *tasks, size_t count);
 
-/* Runs the errand in all of `duties` at once, each after any errand of another requester's.
- * `answer` is where errand_answer writes, or null. Nothing writes there after the return. */
-struct outcome errands_run(unsigned duties, const struct errand *errand, void *answer);
+/* For a task's own thread; elsewhere they do nothing or say false. */
+bool task_is_this_thread(void);
+void task_progress(void); /* starts the timeout anew */
+bool task_abandoned(void);
 
-/* The following are for the errand's own thread; elsewhere they do nothing or say false. */
-bool errand_is_this_thread(void);
-void errand_progress(void);
-bool errand_abandoned(void);
-void errand_answer(const void *answer, size_t size);
-
-void errands_after_fork(void);
+void tasks_after_fork(void);

@@ -1,6 +1,7 @@
 #include "shim/base/thread.h"
 
-#include <errno.h>
+#include "shim/base/scope.h"
+
 #include <pthread.h>
 #include <signal.h>
 #include <stdio.h>
@@ -12,7 +13,7 @@ enum { THREAD_NAME_SIZE = 16 };
 static const int faults[] = {SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGTRAP, SIGSYS};
 
 bool thread_start(const char *name, void *(*body)(void *), void *argument) {
-  int saved_errno = errno;
+  KEEP_ERRNO;
 
   /* A thread inherits its mask, so it has no moment in which a signal could reach it. */
   sigset_t blocked, before;
@@ -30,6 +31,5 @@ bool thread_start(const char *name, void *(*body)(void *), void *argument) {
     pthread_setname_np(thread, short_name);
     pthread_detach(thread);
   }
-  errno = saved_errno;
   return started;
 }

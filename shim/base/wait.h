@@ -15,11 +15,10 @@
 
 /* Sleeps while `*word` is `value`. False if it still is at the deadline. */
 static inline bool wait_while(const atomic_uint *word, unsigned value, uint64_t deadline) {
-  int saved_errno = errno;
+  KEEP_ERRNO;
   struct timespec end = clock_timespec(deadline);
   do syscall(SYS_futex, word, FUTEX_WAIT_BITSET_PRIVATE, value, &end, NULL, FUTEX_BITSET_MATCH_ANY);
   while (*word == value && clock_now() < deadline);
-  errno = saved_errno;
   return *word != value;
 }
 

@@ -6,11 +6,9 @@
 #include <fcntl.h>
 #include <poll.h>
 #include <signal.h>
-#include <stdbool.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/socket.h>
-#include <sys/stat.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -19,6 +17,10 @@ int above_standard_streams(int descriptor) {
   int moved = fcntl(descriptor, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
   close(descriptor);
   return moved;
+}
+
+bool same_file(const struct stat *a, const struct stat *b) {
+  return a->st_dev == b->st_dev && a->st_ino == b->st_ino;
 }
 
 int named_descriptor(const char *path) {
@@ -51,20 +53,22 @@ int open_to_append(const char *path, int flags) {
 }
 
 /* Returns what write does. The wait comes first, since the program's stderr may block. */
-static ssize_t write_some(int descriptor, const char *text, size_t length, int wait_ms) {
-  int ready = poll(&(struct pollfd){.fd = descriptor, .events = POLLOUT}, 1, wait_ms);
+static ssize_t write_some(int descriptor, mode_t type, const char *text, size_t length,
+                          int wait_ms) {
+  int ready =
+      S_ISREG(type) ? 1 : poll(&(struct pollfd){.fd = descriptor, .events = POLLOUT}, 1, wait_ms);
   if (ready == 0) errno = EAGAIN;
   if (ready == 0 || (ready < 0 && errno == EINTR)) return -1;
-  struct stat file;
-  if (fstat(descriptor, &file) == 0 && S_ISSOCK(file.st_mode))
-    return send(descriptor, text, length, MSG_DONTWAIT);
-  return write(descriptor, text, length);
+  return S_ISSOCK(type) ? send(descriptor, text, length, MSG_DONTWAIT)
+                        : write(descriptor, text, length);
 }
 
 static int write_all(int descriptor, const char *text, size_t length, int timeout_ms) {
+  struct stat file;
+  mode_t type = fstat(descriptor, &file) == 0 ? file.st_mode : 0;
   int wait_ms = timeout_ms;
   for (uint64_t progress = clock_now(); length;) {
-    ssize_t count = write_some(descriptor, text, length, wait_ms);
+    ssize_t count = write_some(descriptor, type, text, length, wait_ms);
     if (count > 0) {
       text += count;
       length -= (size_t)count;
@@ -83,9 +87,7 @@ static int write_all(int descriptor, const char *text, size_t length, int timeou
 
 /* The signals are blocked meanwhile, and ours is taken before they are unblocked. */
 int write_quietly(int descriptor, const char *text, size_t length, int timeout_ms) {
-  sigset_t signals;
-  sigset_t mask;
-  sigset_t pending;
+  sigset_t signals, mask, pending;
   sigemptyset(&signals);
   sigaddset(&signals, SIGPIPE);
   sigaddset(&signals, SIGXFSZ);

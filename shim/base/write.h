@@ -2,7 +2,9 @@
  * would end the program. A reader that stalls gives an error too. */
 #pragma once
 
+#include <stdbool.h>
 #include <stddef.h>
+#include <sys/stat.h>
 
 /* How long a reader may take nothing before it counts as stalled. */
 enum { WRITE_TIMEOUT_MS = 2000, WRITE_FOREVER = -1 };
@@ -10,6 +12,9 @@ enum { WRITE_TIMEOUT_MS = 2000, WRITE_FOREVER = -1 };
 /* Takes what open returned, and moves it off 0, 1 and 2: a program whose standard streams are
  * closed must not print into our files. */
 int above_standard_streams(int descriptor);
+
+/* A program may close descriptors that it did not open, and get the number again for its data. */
+bool same_file(const struct stat *a, const struct stat *b);
 
 /* The number that a path such as /dev/stderr or /dev/fd/3 stands for, or -1. */
 int named_descriptor(const char *path);

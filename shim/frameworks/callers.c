@@ -1,20 +1,19 @@
 #include "shim/frameworks/callers.h"
 
 #include "shim/base/clock.h"
+#include "shim/base/scope.h"
 #include "shim/frameworks/objects.h"
 
-#include <errno.h>
-#include <pthread.h>
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
 
 enum { RANGES_MAX = 256 };
 
-/* Every nanosecond of searching is paid off by this many, and searches stop while the debt is above
- * the credit. */
-#define SEARCH_PRICE 100
-#define SEARCH_CREDIT CLOCK_SECOND
+/* A rate limit: a search puts `limit_clock` forward by this many times its length, and searches
+ * stop while that clock is more than the burst ahead of the real one. */
+#define SEARCH_WEIGHT 100
+#define SEARCH_BURST CLOCK_SECOND
 
 struct range {
   uintptr_t start, end;
@@ -31,7 +30,7 @@ static atomic_size_t name_count = 1;
 static struct range ranges[RANGES_MAX];
 static atomic_size_t range_count;
 
-static _Atomic uint64_t debt_paid_at;
+static _Atomic uint64_t limit_clock;
 
 static pthread_key_t cache_key;
 static bool cache_key_made;
@@ -64,13 +63,12 @@ static struct range range_search(const void *address) {
   struct object object;
   if (!object_find(address, &object)) return (struct range){0};
 
-  pthread_mutex_lock(&tables_lock);
+  SCOPED_LOCK(&tables_lock);
   struct range range = {object.start, object.end, library_id(object.name), object_wraps(&object)};
   if (range_count < RANGES_MAX && !range_known(address)) {
     ranges[range_count] = range;
     range_count++;
   }
-  pthread_mutex_unlock(&tables_lock);
   return range;
 }
 
@@ -138,22 +136,21 @@ static uint8_t search(const void *return_address, const void *frame) {
   return remember_site(origin.address, origin.library);
 }
 
-static uint8_t search_within_budget(const void *return_address, const void *frame) {
-  uint64_t start = clock_now(), paid_at = debt_paid_at;
-  if (paid_at > start + SEARCH_CREDIT) {
+static uint8_t search_rate_limited(const void *return_address, const void *frame) {
+  uint64_t start = clock_now(), limit = limit_clock;
+  if (limit > start + SEARCH_BURST) {
     const struct range *range = range_known(return_address);
     return range ? range->library : 0;
   }
-  if (paid_at < start) atomic_compare_exchange_strong(&debt_paid_at, &paid_at, start);
+  if (limit < start) atomic_compare_exchange_strong(&limit_clock, &limit, start);
 
-  int saved_errno = errno;
+  KEEP_ERRNO;
   if (!caller_cache) cache_make();
   uint8_t library = search(return_address, frame);
-  errno = saved_errno;
 
   /* One search that was descheduled, or waited for the loader, must not stop all others. */
-  uint64_t cost = (clock_now() - start) * SEARCH_PRICE;
-  debt_paid_at += cost < SEARCH_CREDIT / 4 ? cost : SEARCH_CREDIT / 4;
+  uint64_t cost = (clock_now() - start) * SEARCH_WEIGHT;
+  limit_clock += cost < SEARCH_BURST / 4 ? cost : SEARCH_BURST / 4;
   return library;
 }
 
@@ -163,5 +160,5 @@ uint8_t caller_cache_miss(const void *return_address, const void *frame) {
     const struct range *range = range_known(address);
     if (range && !range->wraps) return remember_site(address, range->library);
   }
-  return search_within_budget(return_address, frame);
+  return search_rate_limited(return_address, frame);
 }

@@ -1,1 +1,5 @@
-frameworks_sources = files('callers.c', 'objects.c', 'python.c', 'requester.c', 'script.c')
+script_text = import('fs').read('script.py')
+script_source = configure_file(input: 'script.c.in', output: 'script.c', configuration:
+  {'SCRIPT': script_text.replace('\\', '\\\\').replace('"', '\\"').replace('\n', '\\n')})
+
+frameworks_sources = files('callers.c', 'objects.c', 'python.c', 'requester.c') + script_source

@@ -41,13 +41,8 @@ static const struct known_file {
     {"python3*", ROLE_INTERPRETER, FRAMEWORK_NONE},
 };
 
-static const char *file_name(const char *path) {
-  const char *slash = strrchr(path, '/');
-  return slash ? slash + 1 : path;
-}
-
 static bool matches(const struct known_file *known, const char *path) {
-  return fnmatch(known->pattern, strchr(known->pattern, '/') ? path : file_name(path), 0) == 0;
+  return fnmatch(known->pattern, strchr(known->pattern, '/') ? path : basename(path), 0) == 0;
 }
 
 static void cut_at(char *name, const char *ending) {
@@ -62,7 +57,7 @@ static void describe(const char *path, struct object *object) {
     object->framework = known_files[i].framework;
     break;
   }
-  const char *name = object->framework ? framework_name(object->framework) : file_name(path);
+  const char *name = object->framework ? framework_name(object->framework) : basename(path);
   snprintf(object->name, sizeof object->name, "%.*s", LIBRARY_NAME_SIZE - 1, name);
   cut_at(object->name, ".cpython-");
   cut_at(object->name, ".so.");

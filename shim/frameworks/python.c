@@ -2,14 +2,12 @@
 
 #include "shim/base/clock.h"
 #include "shim/base/log.h"
-#include "shim/base/tasks.h"
+#include "shim/base/symbols.h"
 
-#include <dlfcn.h>
 #include <stdatomic.h>
 #include <stddef.h>
-#include <string.h>
 
-#define FIND_PATIENCE (2 * CLOCK_SECOND)
+#define LOAD_TIMEOUT (2 * CLOCK_SECOND)
 
 enum { PY_FILE_INPUT = 257, PY_METH_NOARGS = 4 };
 
@@ -58,18 +56,16 @@ static struct python {
 } py;
 static atomic_bool found;
 
-static bool find_function(const char *name, const char *old_name, void *function) {
-  void *address = dlsym(RTLD_DEFAULT, name);
-  if (!address && old_name) address = dlsym(RTLD_DEFAULT, old_name);
-  memcpy(function, &address, sizeof address);
-  return address != NULL;
+static bool load_symbol(const char *name, const char *old_name, void *function) {
+  return dlsym_into(function, RTLD_DEFAULT, name) ||
+         (old_name && dlsym_into(function, RTLD_DEFAULT, old_name));
 }
 
 void python_load_symbols(void) {
   static atomic_flag claimed = ATOMIC_FLAG_INIT;
   struct python functions;
 #define X(name, old_name, result, parameters)                                                      \
-  if (found || !find_function(#name, old_name, &functions.name)) return;
+  if (found || !load_symbol(#name, old_name, &functions.name)) return;
   PYTHON_FUNCTIONS(X)
 #undef X
   if (atomic_flag_test_and_set(&claimed)) return;
@@ -79,35 +75,34 @@ void python_load_symbols(void) {
 
 /* On a helper: the requester may have a dlerror pending, or be awaited by a constructor that holds
  * the loader's lock. */
-static unsigned find_functions(enum duty duty, const struct errand *errand) {
-  (void)duty;
-  (void)errand;
+static void load_on_helper(void *unused) {
+  (void)unused;
   python_load_symbols();
-  return 0;
-}
-
-/* A failure is not remembered: the program may load Python later. */
-static bool find_python(void) {
-  struct errand errand = {.run = find_functions, .patience = FIND_PATIENCE};
-  if (!found) errands_run(DUTY_BIT(DUTY_FIND_PYTHON), &errand, NULL);
-  return found;
 }
 
 static bool running(void) { return py.Py_IsInitialized() && !py.Py_IsFinalizing(); }
 
 enum gil python_gil(bool from_binding) {
-  if (!find_python() || !running()) return GIL_ABSENT;
+  /* A failure is not remembered: the program may load Python later. */
+  static struct task_slot slot;
+  if (!found)
+    tasks_run(&(struct task){&slot, load_on_helper, .timeout = LOAD_TIMEOUT,
+                             .backoff_timeout = LOAD_TIMEOUT / 20},
+              1);
+  if (!found || !running()) return GIL_ABSENT;
   /* PyGILState_Check always says yes once there has been a subinterpreter. */
   void *own = py.PyGILState_GetThisThreadState();
   if (!own || own != py.PyThreadState_GetUnchecked()) return GIL_NOT_HELD;
   bool alone = py.PyInterpreterState_ThreadHead(py.PyInterpreterState_Main()) == own &&
                !py.PyThreadState_Next(own);
-  return from_binding || alone ? GIL_LENDABLE : GIL_KEPT;
+  return from_binding || alone ? GIL_RELEASABLE : GIL_KEPT;
 }
 
-void *python_lend(void) { return py.PyEval_SaveThread(); }
-
-void python_take_back(void *loan) { py.PyEval_RestoreThread(loan); }
+void python_run_tasks(enum gil gil, struct task *tasks, size_t count) {
+  void *state = gil == GIL_RELEASABLE ? py.PyEval_SaveThread() : NULL;
+  tasks_run(tasks, count);
+  if (state) py.PyEval_RestoreThread(state);
+}
 
 /* Consumes the object. 0 for anything but a positive integer. */
 static unsigned as_number(void *object) {
@@ -182,7 +177,7 @@ unsigned python_call(const char *function, uint64_t argument, bool pause_collect
   if (!running()) return 0;
   int state = py.PyGILState_Ensure();
   unsigned result = 0;
-  if (!errand_abandoned()) {
+  if (!task_abandoned()) {
     if (pause_collector) collector_pause();
     result = call_script(function, argument);
     if (pause_collector) collector_resume();

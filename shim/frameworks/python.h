@@ -1,18 +1,20 @@
 /* The process's Python interpreter, 3.8 or later, found at run time. Python code runs only on
  * helpers, with thread states of their own, so the requester's exception state is never touched.
  *
- * A requester that holds the GIL has to lend it to the helpers. Any thread may then take it, and
- * the requester's wait to get it back has no deadline. That deadlocks if the taker blocks on a lock
- * of the requester's, and it breaks native code that counts on the GIL to keep other threads out.
- * Running the frameworks in place is no better, since they release the GIL themselves. So it is
- * lent only:
+ * A requester that holds the GIL has to release it for the helpers. Any thread may then take it,
+ * and the wait to get it back has no deadline. That deadlocks if the taker blocks on a lock of the
+ * requester's, and it breaks native code that counts on the GIL to keep other threads out. Running
+ * the frameworks in place is no better, since they release the GIL themselves. So it is released
+ * only:
  *
  * - to get out of a binding. Python code called it, which could have lost the GIL one instruction
  *   earlier, and a binding holds no lock and keeps no state across the call; or
- * - when the interpreter has no other thread. Helpers take it, and they run neither the
- *   program's code nor an allocator that is on the requester's stack. So could a thread of C code
- * that calls into Python just then: it has no state there beforehand, and cannot be seen. */
+ * - when the interpreter has no other thread. Helpers take it, and they run neither the program's
+ *   code nor an allocator that is on the requester's stack. So could a thread of C code that calls
+ *   into Python just then: it has no state there beforehand, and cannot be seen. */
 #pragma once
+
+#include "shim/base/tasks.h"
 
 #include <stdbool.h>
 #include <stdint.h>
@@ -24,24 +26,23 @@ void python_load_symbols(void);
 enum gil {
   GIL_ABSENT,   /* no interpreter, or one that is starting or finalising */
   GIL_NOT_HELD, /* by this thread */
-  GIL_LENDABLE,
-  GIL_KEPT, /* held, and not safe to lend */
+  GIL_RELEASABLE,
+  GIL_KEPT, /* held, and not safe to release */
 };
 
 /* For the requester, and before any other function here. */
 enum gil python_gil(bool from_binding);
 
-/* Only for GIL_LENDABLE. The result goes to python_take_back. */
-void *python_lend(void);
-void python_take_back(void *loan);
+/* tasks_run, with the GIL released meanwhile if it is GIL_RELEASABLE. */
+void python_run_tasks(enum gil gil, struct task *tasks, size_t count);
 
-/* For a helper. Calls a function of python_script and returns its result; or 0 if it raised, the
+/* For a helper. Calls a function of script.py and returns its result; or 0 if it raised, the
  * interpreter is finalising or the requester left while the helper waited for the GIL.
  *
  * `pause_collector` keeps the garbage collector from running the program's finalisers meanwhile. */
 unsigned python_call(const char *function, uint64_t argument, bool pause_collector);
 
-/* What `inspect` in the script finds out about a thread. */
+/* What `inspect` in script.py finds out about a thread. */
 enum { SEEN_CUPY_WITHOUT_POOL = 1, SEEN_NUMBA = 2, SEEN_NUMBA_ALLOCATOR = 4 };
 
 extern const char python_script[];

@@ -2,16 +2,17 @@
 #include "shim/frameworks/callers.h"
 
 #include "shim/base/clock.h"
-#include "shim/base/tasks.h"
+#include "shim/base/scope.h"
 #include "shim/frameworks/objects.h"
 #include "shim/frameworks/python.h"
 #include "shim/options/options.h"
 
-#include <errno.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
-#define INSPECT_PATIENCE (CLOCK_SECOND / 4)
+#define INSPECT_TIMEOUT (CLOCK_SECOND / 4)
+#define INSPECT_BACKOFF_TIMEOUT (CLOCK_SECOND / 10)
 
 struct reading {
   struct requester requester;
@@ -54,29 +55,40 @@ static bool torch_retries(void) {
   return !settings || !strstr(settings, "cudaMallocAsync");
 }
 
-static unsigned inspect(enum duty duty, const struct errand *errand) {
-  (void)duty;
+struct inspection {
+  pthread_t thread;
+  unsigned seen;
+};
+
+static void inspect(void *data) {
+  struct inspection *inspection = data;
   /* Python 3.11 lists frames under a lock that a collection may want, and keeps the GIL. */
-  return python_call("inspect", (uint64_t)errand->requester, true);
+  inspection->seen = python_call("inspect", (uint64_t)inspection->thread, true);
 }
 
 /* SEEN_ flags, or 0 if the interpreter cannot be asked. */
 static unsigned ask_python(const struct requester *requester) {
-  if (options.flush == TOGGLE_OFF || errand_is_this_thread()) return 0;
+  if (options.flush == TOGGLE_OFF || task_is_this_thread()) return 0;
   enum gil gil = python_gil(requester->from_binding);
-  if (gil != GIL_NOT_HELD && gil != GIL_LENDABLE) return 0;
-  struct errand errand = {
-      .run = inspect, .patience = INSPECT_PATIENCE, .requester = pthread_self()};
-  void *loan = gil == GIL_LENDABLE ? python_lend() : NULL;
-  unsigned seen = errands_run(DUTY_BIT(DUTY_INSPECT), &errand, NULL).results;
-  if (loan) python_take_back(loan);
-  return seen;
+  if (gil != GIL_NOT_HELD && gil != GIL_RELEASABLE) return 0;
+  static struct task_slot slot;
+  struct inspection inspection = {.thread = pthread_self()};
+  struct task task = {&slot,
+                      inspect,
+                      &inspection,
+                      sizeof inspection,
+                      .timeout = INSPECT_TIMEOUT,
+                      .backoff_timeout = INSPECT_BACKOFF_TIMEOUT};
+  python_run_tasks(gil, &task, 1);
+  return inspection.seen;
 }
 
 /* Numba's allocator is Python code, so its native stack is that of any user of a binding. */
 static void recognise_numba(struct requester *requester) {
   unsigned seen = ask_python(requester);
-  if (seen & SEEN_NUMBA) strcpy(requester->library, "Numba");
+  if (seen & SEEN_NUMBA)
+    (void)snprintf(requester->library, sizeof requester->library, "%s",
+                   framework_name(FRAMEWORK_NUMBA));
   if (!(seen & SEEN_NUMBA_ALLOCATOR)) return;
   requester->framework = FRAMEWORK_NUMBA;
   requester->allocators |= FRAMEWORK_BIT(FRAMEWORK_NUMBA);
@@ -84,7 +96,7 @@ static void recognise_numba(struct requester *requester) {
 }
 
 struct requester requester_find(void) {
-  int saved_errno = errno;
+  KEEP_ERRNO;
   struct reading reading = {.requester.library = "unknown"};
   stack_walk(read_frame, &reading);
   struct requester *requester = &reading.requester;
@@ -94,6 +106,5 @@ struct requester requester_find(void) {
     requester->retries = !(ask_python(requester) & SEEN_CUPY_WITHOUT_POOL);
   else if (reading.from_interpreter && objects_frameworks() & FRAMEWORK_BIT(FRAMEWORK_NUMBA))
     recognise_numba(requester);
-  errno = saved_errno;
   return *requester;
 }

@@ -1,26 +1,19 @@
 #include "shim/hooks/api.h"
 
 #include "shim/base/log.h"
+#include "shim/base/scope.h"
 #include "shim/cuda/cards.h"
 #include "shim/options/options.h"
 #include "shim/rescue/callbacks.h"
 
-#include <errno.h>
-#include <stdlib.h>
 #include <string.h>
 
 /* The options are loaded at the first CUDA call, which may not have come yet. */
-static enum mode mode_in_environment(void) {
-  struct options parsed = {.mode = MODE_POOL};
-  struct option_text complaint;
-  for (const struct option_row *row = option_table; row < option_table + option_count; row++) {
-    const char *value = row->offset == offsetof(struct options, mode) ? getenv(row->name) : NULL;
-    if (value) option_parse(row, value, &parsed, &complaint);
-  }
-  return parsed.mode;
+int gpushim_v1_active(void) {
+  struct options parsed;
+  options_read(&parsed);
+  return parsed.mode != MODE_OFF;
 }
-
-int gpushim_v1_active(void) { return mode_in_environment() != MODE_OFF; }
 
 uint64_t gpushim_v1_add_reclaim_callback(gpushim_reclaim_callback callback, void *user) {
   if (!callback || !gpushim_v1_active()) return 0;
@@ -34,10 +27,8 @@ int gpushim_v1_remove_reclaim_callback(uint64_t handle) { return callbacks_remov
 
 uint64_t gpushim_v1_trim(int device) {
   if (device < GPUSHIM_ALL_DEVICES || device >= DEVICES_MAX) return 0;
-  int saved_errno = errno;
-  uint64_t bytes = device_trim(device);
-  errno = saved_errno;
-  return bytes;
+  KEEP_ERRNO;
+  return device_trim(device);
 }
 
 /* `size` is that of the caller's struct, which may be from an older or a newer header. */

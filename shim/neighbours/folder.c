@@ -10,7 +10,6 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/resource.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 /* An empty file that nobody holds may be about to be locked, unless it is older than this. */
@@ -34,14 +33,11 @@ static void use_default(struct folder *folder) {
 }
 
 static const char *use_pattern(struct folder *folder, const char *pattern) {
-  char name[PATH_MAX];
-  char start[PATH_MAX] = "";
-  const char *cause = path_expand(pattern, name, sizeof name);
+  struct anchor anchor;
+  anchor_here(&anchor);
+  const char *cause = path_locate(&anchor, pattern, folder->path);
   if (cause) return cause;
-  if (*name != '/' && !getcwd(start, sizeof start)) return strerror(errno);
-  int length =
-      snprintf(folder->path, sizeof folder->path, "%s%s%s", start, *start ? "/" : "", name);
-  if (length >= (int)sizeof folder->path) return strerror(ENAMETOOLONG);
+  size_t length = strlen(folder->path);
   /* With a slash at its end, a link would be followed in spite of O_NOFOLLOW. */
   while (length > 1 && folder->path[length - 1] == '/') folder->path[--length] = '\0';
   return NULL;
@@ -90,8 +86,7 @@ const char *folder_prepare(const struct folder *folder) {
 }
 
 static bool is_still_ours(const struct record_file *file, struct stat *status) {
-  return file->is_open && fstat(file->descriptor, status) == 0 && status->st_dev == file->device &&
-         status->st_ino == file->inode;
+  return file->is_open && fstat(file->descriptor, status) == 0 && same_file(status, &file->created);
 }
 
 void folder_close(struct record_file *file) {
@@ -113,7 +108,7 @@ static const char *create(const struct folder *folder, const struct record_key *
   struct stat status;
   if (descriptor >= 0 && fcntl(descriptor, F_SETLK, &lock) == 0 &&
       fstat(descriptor, &status) == 0) {
-    *file = (struct record_file){true, descriptor, status.st_dev, status.st_ino};
+    *file = (struct record_file){true, descriptor, status};
   } else {
     cause = strerror(errno);
     unlinkat(parent, name.text, 0);

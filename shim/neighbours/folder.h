@@ -8,7 +8,7 @@
 #include "shim/neighbours/record.h"
 
 #include <limits.h>
-#include <sys/types.h>
+#include <sys/stat.h>
 
 /* A scan reads no more names than this. */
 enum { FOLDER_ENTRIES_MAX = 65536 };
@@ -28,8 +28,7 @@ const char *folder_prepare(const struct folder *folder);
 struct record_file {
   bool is_open;
   int descriptor;
-  dev_t device; /* with the inode, to notice that the program has closed and reused the number */
-  ino_t inode;
+  struct stat created;
 };
 
 /* Seals and writes the record, first creating the file if it is not, or is no longer, there. The

@@ -44,15 +44,14 @@ static void add(void *listing, const struct record_key *key, const struct record
 
 size_t neighbours_list(const struct card *card, struct neighbour *list, size_t capacity,
                        struct neighbours_problem *problem) {
-  const struct self *self = self_lock();
+  SCOPED_LOCK(&neighbours_lock);
   struct listing listing = {.entries = list, .capacity = capacity};
-  struct scan scan = {
-      .uuid = card ? card->uuid : NULL, .self = self->process, .visit = add, .context = &listing};
-  const char *cause = folder_scan(&self->shared, &scan);
+  struct scan scan = {.uuid = card ? card->uuid : NULL, .visit = add, .context = &listing};
+  const char *cause = scan_others(&scan);
   if (!cause && scan.damaged) cause = "it holds damaged records";
   if (problem) *problem->text = '\0';
   if (problem && cause)
-    (void)snprintf(problem->text, sizeof problem->text, "\"%.400s\": %s", self->shared.path, cause);
-  self_unlock();
+    (void)snprintf(problem->text, sizeof problem->text, "\"%.400s\": %s", shared_folder()->path,
+                   cause);
   return listing.count;
 }

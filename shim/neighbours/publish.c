@@ -41,7 +41,8 @@ static void write_summary(struct publication *publication) {
 }
 
 void neighbours_note_cuda(void) {
-  self_lock();
+  SCOPED_LOCK(&neighbours_lock);
+  (void)shared_folder(); /* a relative GPUSHIM_DIR starts where the program is now */
   if (!is_noted && summary_folder()) {
     struct publication note = {0};
     self_describe(RECORD_SEEN, NULL, &note.key, &note.record);
@@ -49,33 +50,26 @@ void neighbours_note_cuda(void) {
     folder_close(&note.summary);
   }
   is_noted = true;
-  self_unlock();
 }
 
-static void publish(const struct self *self, const struct card *card,
-                    const struct counters *counters) {
+void neighbours_publish(const struct card *card, const struct counters *counters) {
+  SCOPED_LOCK(&neighbours_lock);
+  if (is_finished || card->ordinal < 0 || card->ordinal >= DEVICES_MAX) return;
   struct publication *publication = &publications[card->ordinal];
   uint64_t now = clock_now();
   if (!publication->key.process) {
     self_describe(RECORD_USE, card, &publication->key, &publication->record);
     /* Each newcomer clears away the records of the dead. */
-    folder_scan(&self->shared, &(struct scan){.self = self->process});
+    scan_others(&(struct scan){0});
   } else if (now - publication->written_at < REFRESH_NS &&
              memcmp(counters, &publication->record.counters, sizeof *counters) == 0) {
     return;
   }
   publication->record.counters = *counters;
   publication->written_at = now;
-  if (publication->shared.is_open || !folder_prepare(&self->shared))
-    folder_write(&self->shared, &publication->key, &publication->shared, &publication->record);
+  if (publication->shared.is_open || !folder_prepare(shared_folder()))
+    folder_write(shared_folder(), &publication->key, &publication->shared, &publication->record);
   write_summary(publication);
-}
-
-void neighbours_publish(const struct card *card, const struct counters *counters) {
-  if (card->ordinal < 0 || card->ordinal >= DEVICES_MAX) return;
-  const struct self *self = self_lock();
-  if (!is_finished) publish(self, card, counters);
-  self_unlock();
 }
 
 static void forget(struct publication *publication) {
@@ -85,17 +79,16 @@ static void forget(struct publication *publication) {
 }
 
 void neighbours_finish(void) {
-  const struct self *self = self_lock();
+  SCOPED_LOCK(&neighbours_lock);
   for (size_t i = 0; i < DEVICES_MAX; i++) {
     struct publication *publication = &publications[i];
     if (!publication->key.process) continue;
     publication->record.finished = 1;
     write_summary(publication);
-    folder_remove(&self->shared, &publication->key);
+    folder_remove(shared_folder(), &publication->key);
     forget(publication);
   }
   is_finished = true;
-  self_unlock();
 }
 
 void publish_after_fork(void) {

@@ -26,7 +26,7 @@ struct slot {
   uint64_t chosen_at; /* since when every verdict has been to yield, or 0 */
 };
 
-struct gathering {
+struct snapshot {
   struct queue_entry entries[ENTRIES_MAX];
   size_t count;
   bool is_cut;
@@ -59,15 +59,11 @@ static _Atomic uint64_t *answer_for(const struct card *card) {
 }
 
 bool neighbours_waiting(const struct card *card) {
-  const struct self *self = self_lock();
+  SCOPED_LOCK(&neighbours_lock);
   bool found = false;
-  folder_scan(&self->shared, &(struct scan){.uuid = card->uuid,
-                                            .only_waiters = true,
-                                            .self = self->process,
-                                            .visit = note_waiter,
-                                            .context = &found});
+  scan_others(&(struct scan){
+      .uuid = card->uuid, .only_waiters = true, .visit = note_waiter, .context = &found});
   atomic_store(answer_for(card), (clock_now() & ~UINT64_C(1)) | found);
-  self_unlock();
   return found;
 }
 
@@ -76,12 +72,12 @@ bool neighbours_queue_ahead(const struct card *card) {
   return clock_now() - answer < ANSWER_NS ? answer & 1 : neighbours_waiting(card);
 }
 
-static void warn_once(const struct self *self, const char *cause) {
+static void warn_once(const char *cause) {
   if (!has_warned)
     log_line(LOG_LEVEL_WARN,
              "cannot queue in \"%.512s\": %s; waiting by plain polling, in no order. "
              "Set GPUSHIM_DIR to a folder of your own",
-             self->shared.path, cause);
+             shared_folder()->path, cause);
   has_warned = true;
 }
 
@@ -95,78 +91,69 @@ static struct slot *slot_of(const struct waiter *waiter) {
   return waiter->serial ? find_slot(waiter->serial) : NULL;
 }
 
-static const char *announce(const struct self *self, struct slot *slot,
-                            const struct waiter *waiter) {
+static const char *announce(struct slot *slot, const struct waiter *waiter) {
   slot->record.wanted = capped(waiter->wanted);
   slot->record.counters.held = capped(waiter->holds);
   slot->record.polled_at = clock_now();
-  const char *cause = slot->file.is_open ? NULL : folder_prepare(&self->shared);
-  return cause ? cause : folder_write(&self->shared, &slot->key, &slot->file, &slot->record);
+  const char *cause = slot->file.is_open ? NULL : folder_prepare(shared_folder());
+  return cause ? cause : folder_write(shared_folder(), &slot->key, &slot->file, &slot->record);
 }
 
 void neighbours_join(struct waiter *waiter, const struct card *card, uint64_t wanted,
                      uint64_t holds) {
   *waiter = (struct waiter){.wanted = wanted, .holds = holds};
-  const struct self *self = self_lock();
+  SCOPED_LOCK(&neighbours_lock);
   struct slot *slot = find_slot(0);
-  if (slot) {
-    self_describe(RECORD_WAIT, card, &slot->key, &slot->record);
-    slot->record.joined_at = clock_now();
-    waiter->serial = slot->key.serial;
-    /* A failure shows again at the first poll, which reports it. */
-    announce(self, slot, waiter);
-  }
-  self_unlock();
+  if (!slot) return;
+  self_describe(RECORD_WAIT, card, &slot->key, &slot->record);
+  slot->record.joined_at = clock_now();
+  waiter->serial = slot->key.serial;
+  announce(slot, waiter); /* a failure shows again at the first poll, which reports it */
 }
 
 static void gather(void *context, const struct record_key *key, const struct record *record) {
-  struct gathering *gathering = context;
+  struct snapshot *snapshot = context;
   bool is_waiting = key->kind == RECORD_WAIT;
   if (is_waiting && !is_polling(record)) return;
-  if (gathering->count == ENTRIES_MAX) {
-    gathering->is_cut = true;
+  if (snapshot->count == ENTRIES_MAX) {
+    snapshot->is_cut = true;
     return;
   }
-  gathering->entries[gathering->count++] = (struct queue_entry){.process = key->process,
-                                                                .holds = record->counters.held,
-                                                                .is_waiting = is_waiting,
-                                                                .wanted = record->wanted,
-                                                                .joined_at = record->joined_at,
-                                                                .serial = key->serial};
+  snapshot->entries[snapshot->count++] = (struct queue_entry){.process = key->process,
+                                                              .holds = record->counters.held,
+                                                              .is_waiting = is_waiting,
+                                                              .wanted = record->wanted,
+                                                              .joined_at = record->joined_at,
+                                                              .serial = key->serial};
 }
 
 /* Adds everyone on the card but `slot` itself. Returns null, or why the picture is not whole. */
-static const char *gather_others(const struct self *self, const struct slot *slot,
-                                 struct gathering *gathering) {
+static const char *gather_others(const struct slot *slot, struct snapshot *snapshot) {
   for (const struct slot *other = slots; other < slots + WAITERS_MAX; other++)
     if (other != slot && other->key.serial &&
         memcmp(other->key.uuid, slot->key.uuid, sizeof slot->key.uuid) == 0)
-      gather(gathering, &other->key, &other->record);
-  struct scan scan = {.uuid = slot->key.uuid,
-                      .remove_damaged = true,
-                      .self = self->process,
-                      .visit = gather,
-                      .context = gathering};
-  const char *cause = folder_scan(&self->shared, &scan);
+      gather(snapshot, &other->key, &other->record);
+  struct scan scan = {
+      .uuid = slot->key.uuid, .remove_damaged = true, .visit = gather, .context = snapshot};
+  const char *cause = scan_others(&scan);
   if (cause) return cause;
   if (scan.damaged) return "it holds damaged records";
-  return gathering->is_cut ? "it holds too many records" : NULL;
+  return snapshot->is_cut ? "it holds too many records" : NULL;
 }
 
-static enum verdict judge(const struct self *self, struct slot *slot, const struct waiter *waiter,
-                          uint64_t free_bytes) {
-  static struct gathering gathering;
-  const char *cause = announce(self, slot, waiter);
-  gathering.count = 0;
-  gathering.is_cut = false;
-  gather(&gathering, &slot->key, &slot->record);
-  if (!gathering.count) return VERDICT_HOLD; /* stopped since the announcement */
-  const struct queue_entry *own = gathering.entries;
+static enum verdict judge(struct slot *slot, const struct waiter *waiter, uint64_t free_bytes) {
+  static struct snapshot snapshot;
+  const char *cause = announce(slot, waiter);
+  snapshot.count = 0;
+  snapshot.is_cut = false;
+  gather(&snapshot, &slot->key, &slot->record);
+  if (!snapshot.count) return VERDICT_HOLD; /* stopped since the announcement */
+  const struct queue_entry *own = snapshot.entries;
   if (!order_is_possible(slot->record.total, own)) return VERDICT_YIELD;
 
-  if (!cause) cause = gather_others(self, slot, &gathering);
-  if (cause) warn_once(self, cause);
-  struct queue queue = {gathering.entries, gathering.count, slot->record.total, capped(free_bytes)};
+  if (!cause) cause = gather_others(slot, &snapshot);
+  if (cause) warn_once(cause);
+  struct queue queue = {snapshot.entries, snapshot.count, slot->record.total, capped(free_bytes)};
   enum verdict verdict = cause ? VERDICT_TRY : order_verdict(&queue, own);
   if (verdict != VERDICT_YIELD) {
     slot->chosen_at = 0;
@@ -177,11 +164,9 @@ static enum verdict judge(const struct self *self, struct slot *slot, const stru
 }
 
 enum verdict neighbours_poll(struct waiter *waiter, uint64_t free_bytes) {
-  const struct self *self = self_lock();
+  SCOPED_LOCK(&neighbours_lock);
   struct slot *slot = slot_of(waiter);
-  enum verdict verdict = slot ? judge(self, slot, waiter, free_bytes) : VERDICT_TRY;
-  self_unlock();
-  return verdict;
+  return slot ? judge(slot, waiter, free_bytes) : VERDICT_TRY;
 }
 
 static void vacate(struct slot *slot) {
@@ -190,14 +175,13 @@ static void vacate(struct slot *slot) {
 }
 
 void neighbours_leave(struct waiter *waiter) {
-  const struct self *self = self_lock();
+  SCOPED_LOCK(&neighbours_lock);
   struct slot *slot = slot_of(waiter);
   if (slot) {
-    folder_remove(&self->shared, &slot->key);
+    folder_remove(shared_folder(), &slot->key);
     vacate(slot);
   }
   waiter->serial = 0;
-  self_unlock();
 }
 
 void queue_after_fork(void) {

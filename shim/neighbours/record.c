@@ -2,48 +2,36 @@
 
 #include "shim/base/hash.h"
 
+#include <endian.h>
 #include <inttypes.h>
 #include <stdio.h>
 #include <string.h>
 
 _Static_assert(sizeof(struct record) == 304, "a new layout needs a new RECORD_VERSION");
 
+#define HEX "%016" PRIx64
+
 static const char magic[8] = "gpushim";
-static const char digits[] = "0123456789abcdef";
 static const char *const endings[] = {
     [RECORD_USE] = ".use", [RECORD_WAIT] = ".wait", [RECORD_SEEN] = ".seen"};
 
 struct record_name record_name(const struct record_key *key) {
+  uint64_t uuid[2];
+  memcpy(uuid, key->uuid, sizeof uuid);
   struct record_name name;
-  char *next = name.text;
-  for (size_t i = 0; i < sizeof key->uuid; i++) {
-    *next++ = digits[key->uuid[i] >> 4];
-    *next++ = digits[key->uuid[i] & 15];
-  }
-  (void)snprintf(next, sizeof name.text - 2 * sizeof key->uuid, "-%016" PRIx64 "-%016" PRIx64 "%s",
-                 key->process, key->serial, endings[key->kind]);
+  (void)snprintf(name.text, sizeof name.text, HEX HEX "-" HEX "-" HEX "%s", be64toh(uuid[0]),
+                 be64toh(uuid[1]), key->process, key->serial, endings[key->kind]);
   return name;
 }
 
-static bool take_hex(const char **text, size_t count, uint64_t *value) {
-  for (*value = 0; count; count--, ++*text) {
-    const char *digit = **text ? strchr(digits, **text) : NULL;
-    if (!digit) return false;
-    *value = *value << 4 | (uint64_t)(digit - digits);
-  }
-  return true;
-}
-
 bool record_parse_name(const char *name, struct record_key *key) {
-  for (size_t i = 0; i < sizeof key->uuid; i++) {
-    uint64_t byte = 0;
-    if (!take_hex(&name, 2, &byte)) return false;
-    key->uuid[i] = (uint8_t)byte;
-  }
-  if (*name++ != '-' || !take_hex(&name, 16, &key->process)) return false;
-  if (*name++ != '-' || !take_hex(&name, 16, &key->serial)) return false;
+  uint64_t uuid[2];
+  /* NOLINTNEXTLINE(cert-err34-c): the name is built again and compared */
+  if (sscanf(name, HEX HEX "-" HEX "-" HEX, uuid, uuid + 1, &key->process, &key->serial) != 4)
+    return false;
+  memcpy(key->uuid, (uint64_t[]){htobe64(uuid[0]), htobe64(uuid[1])}, sizeof uuid);
   for (key->kind = RECORD_USE; key->kind <= RECORD_SEEN; key->kind++)
-    if (strcmp(name, endings[key->kind]) == 0) return true;
+    if (strcmp(name, record_name(key).text) == 0) return true;
   return false;
 }
 

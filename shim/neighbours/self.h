@@ -1,16 +1,16 @@
 /* This process among its neighbours, and the lock over all of the module's state. */
 #pragma once
 
+#include "shim/base/scope.h"
 #include "shim/neighbours/folder.h"
 
-struct self {
-  uint64_t process; /* never 0 */
-  struct folder shared;
-};
+/* Held for each of the calls below. */
+extern pthread_mutex_t neighbours_lock;
 
-/* Takes the lock, with cancellation off until self_unlock, which also puts errno back. */
-const struct self *self_lock(void);
-void self_unlock(void);
+const struct folder *shared_folder(void);
+
+/* Scans the shared folder, passing over this process's own records. */
+const char *scan_others(struct scan *scan);
 
 /* A record of this process with no counters. `card` may be null. */
 void self_describe(enum record_kind kind, const struct card *card, struct record_key *key,

@@ -2,7 +2,6 @@
 
 #include "shim/base/clock.h"
 #include "shim/base/log.h"
-#include "shim/base/paths.h"
 #include "shim/base/write.h"
 
 #include <errno.h>
@@ -19,15 +18,10 @@ enum { NAMES_MAX = 1000, HEAD_SIZE = 512 };
 /* What claiming a name returns if a sibling has it. Otherwise: zero or an errno. */
 enum { TAKEN = -1 };
 
-static bool same_file(const struct stat *a, const struct stat *b) {
-  return a->st_dev == b->st_dev && a->st_ino == b->st_ino;
-}
-
 static uint64_t modified(const struct stat *file) {
   return (uint64_t)file->st_mtim.tv_sec * CLOCK_SECOND + (uint64_t)file->st_mtim.tv_nsec;
 }
 
-/* A program may close descriptors that it did not open, and get the number again for its data. */
 static bool descriptor_is_ours(const struct output *output) {
   struct stat now;
   return output->is_open && fstat(output->descriptor, &now) == 0 && same_file(&now, &output->file);
@@ -35,9 +29,8 @@ static bool descriptor_is_ours(const struct output *output) {
 
 /* The kernel's own time stamps lag by milliseconds, which could make a sibling's file look old. */
 static void stamp(const struct output *output) {
-  struct timespec times[2] = {{.tv_nsec = UTIME_OMIT}};
-  if (S_ISREG(output->file.st_mode) && clock_gettime(CLOCK_REALTIME, &times[1]) == 0)
-    (void)futimens(output->descriptor, times);
+  struct timespec times[2] = {{.tv_nsec = UTIME_OMIT}, clock_timespec(unix_now())};
+  if (S_ISREG(output->file.st_mode)) (void)futimens(output->descriptor, times);
 }
 
 static void release(struct output *output) {
@@ -61,38 +54,23 @@ void output_configure(struct output *output, const char *variable, const char *p
   output->variable = variable;
   output->pattern = pattern;
   output->run = process_run(variable);
-  if (getcwd(output->folder, sizeof output->folder - 1))
-    memcpy(output->folder + strlen(output->folder), "/", 2);
-  else
-    *output->folder = '\0';
-}
-
-static bool starts_with(const char *text, const char *start) {
-  return strncmp(text, start, strlen(start)) == 0;
+  anchor_here(&output->anchor);
 }
 
 /* Returns null or the cause. Follows a link, so that its target is replaced and not the link. */
 static const char *resolve(struct output *output, bool *is_stream) {
-  char path[PATH_MAX];
-  const char *cause = path_expand(output->pattern, path, sizeof path);
+  char *wanted = output->wanted;
+  const char *cause = path_locate(&output->anchor, output->pattern, wanted);
   if (cause) return cause;
-  if (snprintf(output->wanted, sizeof output->wanted, "%s%s", *path == '/' ? "" : output->folder,
-               path) >= PATH_MAX)
-    return strerror(ENAMETOOLONG);
-
-  *is_stream = named_descriptor(path) >= 0;
+  *is_stream = named_descriptor(wanted) >= 0;
   if (*is_stream) return NULL;
   struct stat file;
-  if (stat(output->wanted, &file) != 0) return errno == ENOENT ? NULL : strerror(errno);
-  *is_stream = !S_ISREG(file.st_mode) || starts_with(path, "/dev/std") ||
-               starts_with(path, "/dev/fd/") || starts_with(path, "/proc/");
-  if (!*is_stream && realpath(output->wanted, path)) memcpy(output->wanted, path, strlen(path) + 1);
+  if (stat(wanted, &file) != 0) return errno == ENOENT ? NULL : strerror(errno);
+  /* Below /proc, a regular file is one that some process has open. */
+  *is_stream = !S_ISREG(file.st_mode) || strncmp(wanted, "/proc/", strlen("/proc/")) == 0;
+  char real[PATH_MAX];
+  if (!*is_stream && realpath(wanted, real)) memcpy(wanted, real, strlen(real) + 1);
   return NULL;
-}
-
-static const char *base_name(const char *path) {
-  const char *slash = strrchr(path, '/');
-  return slash ? slash + 1 : path;
 }
 
 bool output_create(struct output *output) {
@@ -106,8 +84,8 @@ bool output_create(struct output *output) {
     output->descriptor = open_to_append(output->wanted, 0);
   } else {
     (void)snprintf(temporary, sizeof temporary, "%.*s.gpushim-%ld-%" PRIx64,
-                   (int)(base_name(output->wanted) - output->wanted), output->wanted,
-                   (long)getpid(), clock_now());
+                   (int)(basename(output->wanted) - output->wanted), output->wanted, (long)getpid(),
+                   clock_now());
     output->descriptor =
         above_standard_streams(open(temporary, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666));
   }
@@ -192,7 +170,7 @@ static void choose_name(const struct output *output, unsigned attempt, char *pat
            !strstr(output->pattern, "PROCID}") && process_rank(&rank) && rank)
     (void)snprintf(tag, sizeof tag, ".rank%" PRIu64, rank);
 
-  const char *name = base_name(output->wanted);
+  const char *name = basename(output->wanted);
   const char *dot = strrchr(name, '.');
   if (!dot || dot == name) dot = name + strlen(name);
   (void)snprintf(path, size, "%.*s%s%s", (int)(dot - output->wanted), output->wanted, tag, dot);

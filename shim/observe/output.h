@@ -6,6 +6,7 @@
 #pragma once
 
 #include "shim/base/json.h"
+#include "shim/base/paths.h"
 #include "shim/observe/process.h"
 
 #include <limits.h>
@@ -16,7 +17,7 @@
 struct output {
   const char *variable;
   const char *pattern;
-  char folder[PATH_MAX]; /* where a relative path starts, even after chdir; ends in '/' */
+  struct anchor anchor;
   struct run run;
   bool is_forked;
   bool failed;

@@ -13,14 +13,6 @@
 
 enum { ANCESTORS_MAX = 32, PARENT_FIELD = 4, START_FIELD = 22 };
 
-static uint64_t read_clock(clockid_t clock) {
-  struct timespec now = {0};
-  (void)clock_gettime(clock, &now);
-  return (uint64_t)now.tv_sec * CLOCK_SECOND + (uint64_t)now.tv_nsec;
-}
-
-uint64_t unix_now(void) { return read_clock(CLOCK_REALTIME); }
-
 static int open_proc(pid_t pid, const char *name) {
   char path[64];
   if (pid == getpid())
@@ -89,15 +81,13 @@ static bool started_with(pid_t pid, const char *entry) {
 }
 
 static uint64_t start_time(uint64_t ticks) {
-  uint64_t since_boot = read_clock(CLOCK_BOOTTIME);
+  uint64_t since_boot = clock_read(CLOCK_BOOTTIME);
   uint64_t now = unix_now();
   long per_second = sysconf(_SC_CLK_TCK);
   if (!ticks || per_second <= 0) return now;
   uint64_t start = (ticks + 1) * (CLOCK_SECOND / (uint64_t)per_second);
   return start < since_boot ? now - (since_boot - start) : now;
 }
-
-static uint64_t hash(const char *text) { return hash_of(text, strlen(text)); }
 
 struct run process_run(const char *variable) {
   char text[2048];
@@ -119,7 +109,7 @@ struct run process_run(const char *variable) {
   (void)snprintf(text, sizeof text, "%s %ld %" PRIu64, host.nodename, (long)first,
                  stat.start_ticks);
   struct run run = {.start_unix_ns = start_time(stat.start_ticks)};
-  (void)snprintf(run.id, sizeof run.id, "%016" PRIx64, hash(text));
+  (void)snprintf(run.id, sizeof run.id, "%016" PRIx64, hash_of(text, strlen(text)));
   return run;
 }
 

@@ -21,8 +21,6 @@ struct process_stat {
   uint64_t start_ticks; /* since boot; 0 in sandboxes that do not say */
 };
 
-uint64_t unix_now(void);
-
 /* The run of the oldest ancestor that, like all between, was started with our value of `variable`.
  */
 struct run process_run(const char *variable);

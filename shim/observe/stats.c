@@ -1,7 +1,8 @@
 #include "shim/observe/stats.h"
 
-#include "shim/base/guard.h"
+#include "shim/base/clock.h"
 #include "shim/base/nvml.h"
+#include "shim/base/scope.h"
 #include "shim/cuda/cards.h"
 #include "shim/observe/output.h"
 #include "shim/options/options.h"
@@ -17,9 +18,7 @@ static void add_device(struct json *json, const struct card *card,
   json_string(json, "uuid", uuid_text(card->uuid).text);
   json_number(json, "total", card->total);
   json_number(json, "limit", card->limit);
-#define X(name, unit, help) json_number(json, #name, counters->name);
-  COUNTERS(X)
-#undef X
+  json_counters(json, counters);
   json_object_end(json);
 }
 
@@ -48,27 +47,23 @@ static void write_document(enum stats_reason reason) {
 
 void stats_open(void) {
   if (!*options.stats) return;
-  struct guard guard = guard_begin(&lock);
+  SCOPED_LOCK(&lock);
   output_configure(&output, "GPUSHIM_STATS", options.stats);
-  guard_end(guard);
 }
 
 void stats_write(enum stats_reason reason) {
   if (!*options.stats) return;
   stats_open();
-  struct guard guard = guard_begin(&lock);
-  if (output_create(&output)) {
-    write_document(reason);
-    output_publish(&output);
-    output_close(&output);
-  }
-  guard_end(guard);
+  SCOPED_LOCK(&lock);
+  if (!output_create(&output)) return;
+  write_document(reason);
+  output_publish(&output);
+  output_close(&output);
 }
 
 void stats_after_fork(void) {
   if (!*options.stats) return;
-  int saved_errno = errno;
+  KEEP_ERRNO;
   pthread_mutex_init(&lock, NULL);
   output_after_fork(&output);
-  errno = saved_errno;
 }

@@ -2,8 +2,8 @@
 #include "shim/observe/trace.h"
 
 #include "shim/base/clock.h"
-#include "shim/base/guard.h"
 #include "shim/base/nvml.h"
+#include "shim/base/scope.h"
 #include "shim/base/thread.h"
 #include "shim/observe/trace_file.h"
 #include "shim/options/options.h"
@@ -61,9 +61,8 @@ static void write_queue(void) {
 
 void trace_flush(void) {
   if (!trace_enabled()) return;
-  struct guard guard = guard_begin(&writer.lock);
+  SCOPED_LOCK(&writer.lock);
   write_queue();
-  guard_end(guard);
 }
 
 void trace_tick(void) {
@@ -160,10 +159,9 @@ void trace_device(const struct card *card) {
 }
 
 static bool is_new_sample(int device, const struct counters *counters) {
-  pthread_mutex_lock(&queue.lock);
+  SCOPED_LOCK(&queue.lock);
   bool is_new = memcmp(&queue.last_sample[device], counters, sizeof *counters) != 0;
   queue.last_sample[device] = *counters;
-  pthread_mutex_unlock(&queue.lock);
   return is_new;
 }
 
@@ -172,9 +170,7 @@ void trace_counters(int device, const struct counters *counters) {
   struct event event;
   struct json *json = begin(&event, track_name(device).text, "C", device, clock_now());
   json_object(json, "args");
-#define X(name, unit, help) json_number(json, #name, counters->name);
-  COUNTERS(X)
-#undef X
+  json_counters(json, counters);
   submit(&event);
 }
 
@@ -221,14 +217,16 @@ static bool make_buffers(void) {
   return true;
 }
 
-void trace_open(void) {
-  if (!*options.trace) return;
-  struct guard guard = guard_begin(&writer.lock);
+static bool open_once(void) {
+  SCOPED_LOCK(&writer.lock);
   bool opened = !writer.was_opened && make_buffers() && trace_file_open();
   writer.was_opened = true;
   if (opened) atomic_store(&trace_is_on, true);
-  guard_end(guard);
-  if (!opened) return;
+  return opened;
+}
+
+void trace_open(void) {
+  if (!*options.trace || !open_once()) return;
   writer.has_thread =
       trace_file_has_reader() && thread_start("gpushim-trace", flush_until_closed, NULL);
   char name[64];
@@ -238,15 +236,14 @@ void trace_open(void) {
 
 void trace_close(void) {
   if (!trace_enabled()) return;
-  struct guard guard = guard_begin(&writer.lock);
+  SCOPED_LOCK(&writer.lock);
   write_queue();
   if (atomic_exchange(&trace_is_on, false)) trace_file_close();
-  guard_end(guard);
 }
 
 void trace_after_fork(void) {
   if (!*options.trace) return;
-  int saved_errno = errno;
+  KEEP_ERRNO;
   atomic_store(&trace_is_on, false);
   pthread_mutex_init(&queue.lock, NULL);
   pthread_mutex_init(&writer.lock, NULL);
@@ -255,5 +252,4 @@ void trace_after_fork(void) {
   writer.has_thread = false;
   writer.was_opened = false;
   trace_file_after_fork();
-  errno = saved_errno;
 }

@@ -1,6 +1,7 @@
 #include "shim/options/options.h"
 
 #include "pool/units.h"
+#include "shim/base/text.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -30,7 +31,7 @@ const struct option_row option_table[] = {
      "How long unused memory is kept before it goes back to the driver"},
     {"GPUSHIM_FILL", OPTION_CHOICE, FIELD(fill), fills, "off",
      "What to write into every block that is handed out"},
-    {"GPUSHIM_FLUSH", OPTION_TOGGLE, FIELD(flush), NULL, "on",
+    {"GPUSHIM_FLUSH", OPTION_CHOICE, FIELD(flush), toggles, "on",
      "Whether to ask PyTorch, CuPy, Numba and reclaim callbacks to empty their caches"},
     {"GPUSHIM_LIMIT", OPTION_AMOUNT, FIELD(limit), NULL, "none",
      "Device memory that this process may use on each card"},
@@ -56,17 +57,11 @@ struct options options;
 
 _Static_assert(sizeof(enum mode) == sizeof(unsigned), "choices are stored as unsigned");
 
-static const char *const *choices_of(const struct option_row *row) {
-  return row->type == OPTION_TOGGLE ? toggles : row->choices;
-}
-
 static struct option_text list_choices(const char *const *names) {
   struct option_text list = {""};
   for (size_t i = 0; names[i]; i++) {
     const char *separator = names[i + 1] ? ", " : " or ";
-    size_t used = strlen(list.text);
-    (void)snprintf(list.text + used, sizeof list.text - used, "%s%.*s", i ? separator : "",
-                   (int)strcspn(names[i], "|"), names[i]);
+    APPEND(list.text, "%s%.*s", i ? separator : "", (int)strcspn(names[i], "|"), names[i]);
   }
   return list;
 }
@@ -82,10 +77,9 @@ struct option_text option_forms(const struct option_row *row) {
   case OPTION_PATH:
     return (struct option_text){"a path, which may contain %p, %h and %q{VAR}"};
   case OPTION_CHOICE:
-  case OPTION_TOGGLE:
     break;
   }
-  return list_choices(choices_of(row));
+  return list_choices(row->choices);
 }
 
 static const char *store_path(const char *value, char *field) {
@@ -109,11 +103,10 @@ static const char *store(const struct option_row *row, const char *value, struct
   case OPTION_PATH:
     return store_path(value, field);
   case OPTION_CHOICE:
-  case OPTION_TOGGLE:
     break;
   }
   unsigned index = 0;
-  const char *cause = value_choice(value, choices_of(row), &index);
+  const char *cause = value_choice(value, row->choices, &index);
   if (!cause) memcpy(field, &index, sizeof index);
   return cause;
 }
@@ -182,22 +175,24 @@ static void report_unknown_names(void) {
   }
 }
 
-static void read_values(bool report) {
+static void read_values(struct options *into, bool report) {
   for (const struct option_row *row = option_table; row < option_table + option_count; row++) {
     const char *value = getenv(row->name);
     struct option_text complaint;
-    if (option_parse(row, value ? value : "", &options, &complaint)) continue;
-    store(row, row->default_value, &options);
+    if (option_parse(row, value ? value : "", into, &complaint)) continue;
+    store(row, row->default_value, into);
     if (report)
       log_line(LOG_LEVEL_WARN, "%s=%s; using %s", row->name, complaint.text,
                *row->default_value ? row->default_value : "no file");
   }
 }
 
+void options_read(struct options *into) { read_values(into, false); }
+
 void options_load(void) {
   /* Complaints obey the log's own options, so they wait for a second reading. */
-  read_values(false);
+  options_read(&options);
   log_configure(options.log, options.log_file);
-  read_values(true);
+  read_values(&options, true);
   report_unknown_names();
 }

@@ -37,7 +37,6 @@ struct options {
 /* With the type of the field that each fills. */
 enum option_type {
   OPTION_CHOICE,            /* an enum, in the order of the row's choices */
-  OPTION_TOGGLE,            /* enum toggle */
   OPTION_DURATION,          /* uint64_t */
   OPTION_DURATION_OR_NEVER, /* uint64_t */
   OPTION_AMOUNT,            /* struct amount */
@@ -66,6 +65,9 @@ extern struct options options;
 /* Reads the environment and configures the log. A bad value gets one warning and the default; an
  * unknown GPUSHIM_ name gets one with the nearest real name. Call once, from one thread. */
 void options_load(void);
+
+/* The values that options_load would give, without its warnings and its effect on the log. */
+void options_read(struct options *into);
 
 /* Sets one field of `into`; a blank value means the default. A refusal leaves the field alone and
  * fills `complaint` with the quoted value, the cause and the accepted forms. Logs nothing. */

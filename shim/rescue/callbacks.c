@@ -1,8 +1,8 @@
 #include "shim/rescue/callbacks.h"
 
-#include "shim/base/clock.h"
+#include "shim/base/scope.h"
+#include "shim/base/wait.h"
 
-#include <pthread.h>
 #include <string.h>
 
 struct callback {
@@ -11,8 +11,9 @@ struct callback {
   void *user;
 };
 
-/* Guards all that follows. Never held while a callback runs. */
+/* Over all that follows. Never held while a callback runs. */
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static struct condition returned;
 static struct callback callbacks[CALLBACKS_MAX]; /* in rising order of handle */
 static size_t count;
 static uint64_t last_handle;
@@ -27,34 +28,27 @@ static size_t first_from(uint64_t handle) {
 }
 
 uint64_t callbacks_add(gpushim_reclaim_callback function, void *user) {
-  pthread_mutex_lock(&lock);
+  SCOPED_LOCK(&lock);
   uint64_t handle = count < CALLBACKS_MAX ? ++last_handle : 0;
   if (handle) callbacks[count++] = (struct callback){handle, function, user};
-  pthread_mutex_unlock(&lock);
   return handle;
 }
 
 bool callbacks_remove(uint64_t handle) {
   if (!handle) return false;
-  pthread_mutex_lock(&lock);
+  SCOPED_LOCK(&lock);
   size_t i = first_from(handle);
   bool found = i < count && callbacks[i].handle == handle;
   if (found) memmove(&callbacks[i], &callbacks[i + 1], (--count - i) * sizeof *callbacks);
   /* Also when not found: it may have removed itself and still be running. */
-  while (running == handle && !pthread_equal(runner, pthread_self())) {
-    pthread_mutex_unlock(&lock);
-    clock_sleep(CLOCK_SECOND / 1000);
-    pthread_mutex_lock(&lock);
-  }
-  pthread_mutex_unlock(&lock);
+  while (running == handle && !pthread_equal(runner, pthread_self()))
+    condition_wait(&returned, &lock, WAIT_FOREVER);
   return found;
 }
 
 bool callbacks_exist(void) {
-  pthread_mutex_lock(&lock);
-  bool exist = count > 0;
-  pthread_mutex_unlock(&lock);
-  return exist;
+  SCOPED_LOCK(&lock);
+  return count > 0;
 }
 
 bool callbacks_run(int device, uint64_t bytes) {
@@ -70,6 +64,7 @@ bool callbacks_run(int device, uint64_t bytes) {
     called = true;
     pthread_mutex_lock(&lock);
     running = 0;
+    condition_broadcast(&returned);
     i = first_from(callback.handle + 1);
   }
   pthread_mutex_unlock(&lock);

@@ -17,7 +17,7 @@
  * A helper may outlive this call, so `argument` is a plain handle.
  *
  * `bytes` is the size of an allocation, and must be 0 for every other call: the CUDA runtime holds
- * locks around those (modules, contexts), so the requester's GIL is not lent there.
+ * locks around those (modules, contexts), so the requester's GIL is not released there.
  *
  * It waits for 2 s, counted anew from each flush_progress, and a minute at most. A helper that
  * missed its deadline is not waited for again, and its successors get 0.1 s until one is on time

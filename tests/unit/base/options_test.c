@@ -102,12 +102,12 @@ Test(options, the_nearest_name_is_the_one_meant) {
 }
 
 Test(options, parsing_alone_returns_the_complaint) {
-  struct option_row row = {.type = OPTION_TOGGLE, .offset = offsetof(struct options, free)};
+  struct option_row row = *option_nearest((struct span){"GPUSHIM_FLUSH", strlen("GPUSHIM_FLUSH")});
   struct options parsed = {0};
   struct option_text complaint;
   cr_expect(option_parse(&row, "Yes", &parsed, &complaint));
   cr_expect_not(option_parse(&row, "maybe", &parsed, &complaint));
-  cr_expect_eq((enum toggle)parsed.free, TOGGLE_ON);
+  cr_expect_eq(parsed.flush, TOGGLE_ON);
   cr_expect_str_eq(complaint.text,
                    "\"maybe\" is not valid: there is no such choice; expected off or on");
   cr_expect_str_empty(contents("stderr"));

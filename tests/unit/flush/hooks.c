@@ -60,7 +60,7 @@ void hook_free(uint64_t bytes) {
 const char *hook_library_name(int id) { return library_name((uint8_t)id); }
 const struct requester *hook_last_requester(void) { return &last_requester; }
 bool hook_last_asked(void) { return last_asked; }
-bool hook_entered(void) { return errand_is_this_thread() && context == &card_device; }
+bool hook_entered(void) { return task_is_this_thread() && context == &card_device; }
 int hook_helpers_started(void) { return helpers_started; }
 
 static void set_up(void) {

@@ -8,6 +8,7 @@
 #include <criterion/criterion.h>
 #include <dlfcn.h>
 #include <errno.h>
+#include <glob.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -112,28 +113,33 @@ void *joined_by_a_constructor(void *unused) {
   return unused;
 }
 
-static unsigned do_nothing(enum duty duty, const struct errand *errand) {
-  (void)duty;
-  (void)errand;
-  return 0;
+static bool a_helper_runs(void) {
+  glob_t threads;
+  bool found = false;
+  cr_assert_eq(glob("/proc/self/task/*/comm", 0, NULL, &threads), 0);
+  for (size_t i = 0; i < threads.gl_pathc; i++) {
+    char name[32];
+    FILE *file = fopen(threads.gl_pathv[i], "r");
+    if (!file) continue;
+    found |= fgets(name, sizeof name, file) && strcmp(name, "gpushim-helper\n") == 0;
+    fclose(file);
+  }
+  globfree(&threads);
+  return found;
 }
 
 Test(explain, a_busy_loader_is_left_behind_and_nvml_does_not_start_late, .timeout = 30) {
   setenv("TEST_NVML", "forbidden", 1);
   cr_assert(dlopen(getenv("TEST_JOINER"), RTLD_NOW));
   expect_once("in other processes and the driver");
-  struct errand next = {.run = do_nothing, .patience = CLOCK_SECOND};
-  while (errands_run(DUTY_BIT(DUTY_NVML), &next, NULL).late) clock_sleep(CLOCK_SECOND / 100);
+  while (a_helper_runs()) clock_sleep(CLOCK_SECOND / 100);
 }
 
-static unsigned fail_on_a_helper(enum duty duty, const struct errand *errand) {
-  explain_a_known_card();
-  return do_nothing(duty, errand);
-}
+static void fail_on_a_helper(void *unused) { joined_by_a_constructor(unused); }
 
 Test(explain, a_helper_that_fails_gets_the_list_too) {
-  struct errand errand = {.run = fail_on_a_helper, .patience = 30 * CLOCK_SECOND};
-  errands_run(DUTY_BIT(DUTY_CALLBACKS), &errand, NULL);
+  static struct task_slot slot;
+  tasks_run(&(struct task){&slot, fail_on_a_helper, .timeout = 30 * CLOCK_SECOND}, 1);
   expect_once("NVML lists");
 }
 
@@ -214,14 +220,14 @@ Test(nvml, gives_the_drivers_version) {
 
 Test(nvml, knows_a_mig_instance) {
   struct nvml_processes processes;
-  cr_assert(nvml_processes((uint8_t[16]){0xcd}, NULL, &processes));
+  cr_assert(nvml_processes((uint8_t[16]){0xcd}, &processes));
   cr_expect_eq(processes.list[0].pid, 5000001);
 }
 
 Test(nvml, keeps_the_largest_of_a_long_list) {
   setenv("TEST_NVML", "crowded", 1);
   struct nvml_processes processes;
-  cr_assert(nvml_processes((uint8_t[16]){0xab}, NULL, &processes));
+  cr_assert(nvml_processes((uint8_t[16]){0xab}, &processes));
   cr_assert_eq(processes.count, NVML_PROCESSES_MAX);
   cr_expect_eq(processes.list[0].pid, 5000002);
   for (size_t i = 1; i < NVML_PROCESSES_MAX; i++) cr_expect_eq(processes.list[i].bytes, 302 - i);
