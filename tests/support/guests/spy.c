@@ -15,7 +15,7 @@ void spy_on(const char *symbol, const struct arguments *arguments, spy_answer *a
   spied_answer = answer;
 }
 
-#define AS_COPY(type, name) memcpy(seen.bytes[place_of(#name)], &name, sizeof(type))
+#define AS_COPY(type, name) memcpy(seen.bytes[place_of(#name)], &(name), sizeof(type))
 #define AS_SPY(symbol, parameters)                                                                 \
   CUresult spy_##symbol parameters __asm__(#symbol);                                               \
   CUresult spy_##symbol(NAMED(parameters)) {                                                       \
