@@ -11,7 +11,7 @@
 #include <sys/utsname.h>
 #include <unistd.h>
 
-enum { ANCESTORS_MAX = 32, PARENT_FIELD = 4, START_FIELD = 22 };
+enum { ANCESTORS_MAX = 32 };
 
 static int open_proc(pid_t pid, const char *name) {
   char path[64];
@@ -35,25 +35,17 @@ static size_t read_proc(pid_t pid, const char *name, char *text, size_t size) {
   return length;
 }
 
-static bool parse_number(const char *text, size_t digits_max, uint64_t *number) {
-  size_t digits = strspn(text, "0123456789");
-  if (!digits || digits > digits_max || (text[digits] && text[digits] != ' ')) return false;
-  *number = strtoull(text, NULL, 10);
-  return true;
-}
-
 bool process_parse_stat(const char *text, struct process_stat *stat) {
   /* The second field is the program's name, which may hold blanks and brackets. */
-  const char *at = strrchr(text, ')');
-  uint64_t parent = 0;
-  for (int field = 3; at && (at = strchr(at, ' ')); field++) {
-    at++;
-    if (field == PARENT_FIELD && !parse_number(at, 9, &parent)) break;
-    if (field < START_FIELD) continue;
-    stat->parent = (pid_t)parent;
-    return parse_number(at, 12, &stat->start_ticks);
-  }
-  return false;
+  const char *rest = strrchr(text, ')');
+  char parent[10], start[13]; /* fields 4 and 22 */
+  if (!rest || sscanf(rest,
+                      ") %*s %9[0-9] %*s %*s %*s %*s %*s %*s %*s %*s %*s %*s %*s %*s %*s %*s %*s "
+                      "%*s %*s %12[0-9]",
+                      parent, start) != 2)
+    return false;
+  *stat = (struct process_stat){(pid_t)strtol(parent, NULL, 10), strtoull(start, NULL, 10)};
+  return true;
 }
 
 static bool read_stat(pid_t pid, struct process_stat *stat) {
@@ -119,7 +111,10 @@ bool process_rank(uint64_t *rank) {
                                       "SLURM_PROCID"};
   for (size_t i = 0; i < sizeof names / sizeof *names; i++) {
     const char *value = getenv(names[i]);
-    if (value && parse_number(value, 9, rank)) return true;
+    size_t digits = value ? strspn(value, "0123456789") : 0;
+    if (!digits || digits > 9 || (value[digits] && value[digits] != ' ')) continue;
+    *rank = strtoull(value, NULL, 10);
+    return true;
   }
   return false;
 }
