@@ -40,6 +40,7 @@ def parse_arguments() -> argparse.Namespace:
     add("rows", nargs="*", metavar="ROW", help="a name, the part before its colon, or a pattern")
     add_build_options(parser)
     add("--json", type=Path, metavar="FILE", help="also write the figures here")
+    add("--against", type=Path, metavar="LIBRARY", help="time the calls beside another build too")
     add("--list", action="store_true", help="name the rows")
     add("--deadline", type=float, default=240, metavar="S", help="start no row after (240)")
     arguments = parser.parse_intermixed_args()
@@ -148,12 +149,13 @@ def main() -> int:
     if not (card := card_name()):
         sys.exit("the benchmark needs a GPU, and there is none; --build-only compiles it")
     library = checked_library(Path(arguments.library) if arguments.library else build_library())
+    other = arguments.against and checked_library(arguments.against)
     built = build_programs(build_dir, arguments.arch)
 
     start = time.monotonic()
     print(f"Measured on {card}.\n\n{table_head()}", flush=True)
     with tempfile.TemporaryDirectory() as scratch:
-        bench = Bench(library, build_dir, built, Path(scratch), chosen)
+        bench = Bench(library, build_dir, built, Path(scratch), chosen, other)
         records = run_rows(bench, start + arguments.deadline)
     counts = Counter(record["verdict"].split(",")[0].split(":")[0] for record in records)
     summary = ", ".join(f"{counts[word]} {word}" for word in ("met", "missed", "failed", "skipped"))

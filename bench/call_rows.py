@@ -24,6 +24,8 @@ class Calls:
 
     def __call__(self, bench: Bench) -> list[Result]:
         variants = {"bare": ("bare", self.allocator), "gpushim": ("gpushim", self.allocator)}
+        if bench.other_library:
+            variants |= {"other": ("other", self.allocator)}
         if self.work not in ("launch", "copy"):
             variants |= {"tuned": ("bare", "tuned"), "cub": ("bare", "cub")}
             variants |= {"rmm": ("rmm", "rmm")} if "bench_rmm" in bench.built else {}
@@ -32,7 +34,7 @@ class Calls:
         workers = {}
         for key, _ in variants.values():
             program = bench.build_dir / ("bench_rmm" if key == "rmm" else "bench")
-            workers[key] = bench.worker(key, [program, "serve"], key == "gpushim", {})
+            workers[key] = bench.worker(key, [program, "serve"], key in ("gpushim", "other"), {})
 
         def one_slice(name: str, seconds: float) -> float:
             key, allocator = variants[name]
@@ -56,6 +58,9 @@ class Calls:
             result.outcome += f" on the tuned pool, {number(lead.median)}x on CUB"
             result.target += ", and ahead of CUB"
             result.verdict = lead.at_least(1) if result.verdict == "met" else result.verdict
+        if "other" in samples:
+            change = ratio(samples["other"], samples["gpushim"])
+            result.outcome += f"; {number(change.median)}x ±{change.doubt:.2f} on the other build"
         return [result]
 
 

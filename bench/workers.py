@@ -108,13 +108,15 @@ class Bench:
     built: set[str]
     scratch: Path
     chosen: set[str]
+    other_library: Path | None = None
     workers: dict[str, Worker] = field(default_factory=dict)
 
     def worker(
         self, key: str, command: Command, preloaded: bool, variables: dict[str, str]
     ) -> Worker:
         if key not in self.workers:
-            self.workers[key] = Worker(command, self.library if preloaded else None, variables)
+            library = self.other_library if key == "other" else self.library
+            self.workers[key] = Worker(command, library if preloaded else None, variables)
         return self.workers[key]
 
     def finish_workers(self) -> None:

@@ -1,7 +1,8 @@
 /* How many idle bytes a process may keep on a card. Thread-safe.
  *
  * It starts at 5% of the card. It grows by what the program takes again soon after it was given
- * back, and shrinks to what was really used in each period. On a nearly full card it is one page.
+ * back, and shrinks to what was really used in each period of the idle time. On a nearly full card
+ * it is one page.
  */
 #pragma once
 
@@ -10,7 +11,6 @@
 
 struct allowance {
   struct budget *budget;
-  uint64_t period; /* ns, or UINT64_MAX */
   uint64_t base;
   gauge earned;
   gauge given;     /* given back lately, and not yet taken again */
@@ -20,7 +20,7 @@ struct allowance {
   uint64_t given_at, period_start;
 };
 
-void allowance_init(struct allowance *allowance, struct budget *budget, uint64_t period);
+void allowance_init(struct allowance *allowance, struct budget *budget);
 
 uint64_t allowance_bytes(struct allowance *allowance);
 

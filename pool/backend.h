@@ -1,9 +1,13 @@
 /* All that the pool needs from the outside: blocks, pages, fences and time.
  *
  * `device`, `context` and `stream` are the caller's own tokens, which the pool only passes back. A
- * call that fails changes nothing. Only context_wait and block_free may wait for the device. */
+ * call that fails changes nothing. Only context_wait and block_free wait for the device, but
+ * event_record and event_await can block behind other calls on their stream. */
 #pragma once
 
+#include "pool/block.h"
+
+#include <stdatomic.h>
 #include <stdbool.h>
 #include <stdint.h>
 
@@ -29,6 +33,10 @@ struct backend {
   /* Gives an idle block back. The card has it once blocks_settle has said so. */
   int (*block_return)(void *context, uint64_t address);
   bool (*blocks_settle)(void *context);
+  /* The start of the driver's allocation around an address, or 0. */
+  uint64_t (*block_start)(void *device, uint64_t address);
+  /* A block has ended, and no call of pool_free describes it. Called under the pool's locks. */
+  void (*block_ended)(void *device, const struct block_info *info);
   /* Waits for all queued work, or declines if that is not safe now. */
   int (*context_wait)(void *context);
 
@@ -49,6 +57,8 @@ struct backend {
   int (*event_settle)(struct queue queue, void *event);
   /* Orders the waiter's later work behind an event of `queue`. */
   int (*event_await)(struct queue waiter, struct queue queue, void *event);
+  /* Whether another thread is inside a call on the stream, which a record might wait for. */
+  bool (*is_in_call)(void *stream);
 
   /* Free bytes on the card. False if there is no way to ask now. */
   bool (*room)(void *device, uint64_t *bytes);
@@ -59,4 +69,7 @@ struct backend {
 
   uint64_t (*now)(void *device); /* ns */
   void (*sleep)(void *device, uint64_t ns);
+  /* False if `*word` is still `value` at the deadline. `wake` follows each change. */
+  bool (*wait_while)(const atomic_uint *word, unsigned value, uint64_t deadline);
+  void (*wake)(const atomic_uint *word);
 };

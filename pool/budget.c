@@ -3,14 +3,13 @@
 /* Asking costs 6 us, which is little beside taking this much. */
 #define SAMPLE_BYTES (64 * MIB)
 
-void budget_init(struct budget *budget, const struct backend *backend, void *device, uint64_t total,
-                 uint64_t limit, uint64_t spill_limit) {
+void budget_init(struct budget *budget, const struct backend *backend, void *device,
+                 struct pool_settings settings) {
   *budget = (struct budget){.backend = backend,
                             .device = device,
-                            .total = total,
-                            .limit = limit,
-                            .spill_limit = spill_limit,
-                            .room = total,
+                            .settings = settings,
+                            .serials = settings.serial_base,
+                            .room = settings.total,
                             .unsampled = SAMPLE_BYTES,
                             .time = (uint32_t)(backend->now(device) / MILLISECOND)};
 }
@@ -18,14 +17,14 @@ void budget_init(struct budget *budget, const struct backend *backend, void *dev
 uint64_t budget_card_room(struct budget *budget) {
   uint64_t room = 0;
   if (!budget->backend->room(budget->device, &room))
-    return minus(budget->total, gauge_read(&budget->held));
+    return minus(budget->settings.total, gauge_read(&budget->held));
   gauge_set(&budget->room, room);
   gauge_set(&budget->unsampled, 0);
   return room;
 }
 
 static uint64_t ceiling(const struct budget *budget) {
-  return minus(budget->limit, gauge_read(&budget->departing));
+  return minus(budget->settings.limit, gauge_read(&budget->forwarded));
 }
 
 uint64_t budget_room(struct budget *budget, uint64_t headroom) {
@@ -34,7 +33,7 @@ uint64_t budget_room(struct budget *budget, uint64_t headroom) {
 }
 
 uint64_t budget_spill_room(struct budget *budget) {
-  uint64_t left = minus(budget->spill_limit, gauge_read(&budget->spilled));
+  uint64_t left = minus(budget->settings.spill, gauge_read(&budget->spilled));
   return left ? lesser(left, budget->backend->host_room(budget->device)) : 0;
 }
 
@@ -48,7 +47,7 @@ bool budget_charge(struct budget *budget, uint64_t bytes, uint64_t headroom) {
 }
 
 void budget_confirm(struct budget *budget, uint64_t bytes) {
-  gauge_raise(&budget->peak_held, lesser(gauge_read(&budget->held), budget->total));
+  gauge_raise(&budget->peak_held, lesser(gauge_read(&budget->held), budget->settings.total));
   atomic_fetch_add(&budget->taken, bytes);
   /* An estimate: an update that another thread overwrites is made good by the next sample. */
   gauge_set(&budget->room, minus(gauge_read(&budget->room), bytes));

@@ -5,31 +5,45 @@
  * all charge this one budget, which knows sums and no blocks. */
 #pragma once
 
-#include "pool/backend.h"
-#include "pool/units.h"
+#include "pool/pool.h"
 
 struct budget {
   const struct backend *backend;
   void *device;
-  uint64_t total;       /* the card */
-  uint64_t limit;       /* or UINT64_MAX */
-  uint64_t spill_limit; /* host bytes */
+  struct pool_settings settings;
 
   gauge held, peak_held;
-  gauge departing; /* freed through the driver in stream order, and still on the card */
+  gauge forwarded; /* freed through the driver in stream order, and still on the card */
   gauge spilled, peak_spilled;
   gauge taken, returned; /* since the start */
   gauge room;            /* the card's free bytes when last asked, less what was taken since */
   gauge unsampled;       /* bytes taken since then */
+  gauge serials;         /* the last one that a block got */
   _Atomic uint32_t time; /* ms, moved on by each tick: a clock that costs nothing to read */
 };
 
-void budget_init(struct budget *budget, const struct backend *backend, void *device, uint64_t total,
-                 uint64_t limit, uint64_t spill_limit);
+void budget_init(struct budget *budget, const struct backend *backend, void *device,
+                 struct pool_settings settings);
 
 /* The backend's clock, in ns. */
 static inline uint64_t budget_now(const struct budget *budget) {
   return budget->backend->now(budget->device);
+}
+
+static inline uint32_t budget_time(const struct budget *budget) {
+  return atomic_load_explicit(&budget->time, memory_order_relaxed);
+}
+
+/* A block draws its serial at the first query, so allocating pays nothing. */
+static inline uint64_t budget_new_serial(struct budget *budget) {
+  return atomic_fetch_add(&budget->serials, 1) + 1;
+}
+
+/* What a request that could spill must leave free on the card. */
+static inline uint64_t budget_headroom(const struct budget *budget, enum effort effort) {
+  return budget->settings.spill && effort != EFFORT_LAST
+             ? lesser(128 * MIB, budget->settings.total / 64)
+             : 0;
 }
 
 /* Asks the driver for the card's free bytes. */
@@ -41,12 +55,13 @@ uint64_t budget_spill_room(struct budget *budget);
 
 /* As budget_room, but from the last sample. */
 static inline uint64_t budget_last_room(const struct budget *budget) {
-  return lesser(gauge_read(&budget->room), minus(budget->limit, gauge_read(&budget->held)));
+  return lesser(gauge_read(&budget->room),
+                minus(budget->settings.limit, gauge_read(&budget->held)));
 }
 
 /* Whether the card was nearly full when last seen. Makes no driver call. */
 static inline bool budget_is_crowded(const struct budget *budget) {
-  return gauge_read(&budget->room) < budget->total / 50;
+  return gauge_read(&budget->room) < budget->settings.total / 50;
 }
 
 /* False if the bytes would pass the limit, or leave less than a non-zero `headroom` on the card. */
@@ -60,4 +75,10 @@ void budget_note_return(struct budget *budget, uint64_t bytes);
 static inline void budget_return(struct budget *budget, uint64_t bytes) {
   budget_refund(budget, bytes);
   budget_note_return(budget, bytes);
+}
+
+static inline void budget_note_end(const struct budget *budget, uint64_t address, uint64_t bytes,
+                                   uint8_t tag) {
+  budget->backend->block_ended(
+      budget->device, &(struct block_info){.address = address, .bytes = bytes, .tag = tag});
 }

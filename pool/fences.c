@@ -4,12 +4,15 @@
 
 enum { FIRST_CAPACITY = 16 };
 
-static struct fence *fence_of(const struct fences *fences, uint64_t ticket) {
-  return &fences->ring[ticket & (fences->capacity - 1)];
+static struct fence *fence_at(const struct fences *fences, size_t place) {
+  return &fences->ring[place & (fences->capacity - 1)];
 }
 
+static size_t outstanding(const struct fences *fences) { return fences->end - fences->oldest; }
+
 void fences_init(struct fences *fences, const struct backend *backend) {
-  *fences = (struct fences){.backend = backend};
+  *fences = (struct fences){.backend = backend, .events_lock = PTHREAD_RWLOCK_INITIALIZER};
+  lock_init(&fences->record_lock);
   lock_init(&fences->lock);
 }
 
@@ -19,34 +22,38 @@ static void count_forwarded(struct fences *fences, uint64_t bytes) {
   if (bytes && fences->forwarded_sum) atomic_fetch_add(fences->forwarded_sum, bytes);
 }
 
-static int query(const struct fences *fences, uint64_t ticket) {
-  return fences->backend->event_query(fences->queue, fence_of(fences, ticket)->event);
+static int query(const struct fences *fences, size_t place) {
+  return fences->backend->event_query(fences->queue, fence_at(fences, place)->event);
 }
 
-static int retire(struct fences *fences, uint64_t last) {
+/* Retires the fences before `end`, unless a waiter still needs one of the events. */
+static int retire(struct fences *fences, size_t end) {
+  if (pthread_rwlock_trywrlock(&fences->events_lock)) return STATUS_BUSY;
+  pthread_rwlock_unlock(&fences->events_lock);
+  const struct fence *last = fence_at(fences, end - 1);
   uint64_t forwarded = 0;
-  for (uint64_t ticket = gauge_read(&fences->retired) + 1; ticket <= last; ticket++)
-    forwarded += fence_of(fences, ticket)->forwarded;
+  for (size_t place = fences->oldest; place < end; place++)
+    forwarded += fence_at(fences, place)->forwarded;
   /* A context's fence stands for a wait, which also delivers what kernels have printed. */
   if (forwarded || !fences->queue.stream) {
-    int status = fences->backend->event_settle(fences->queue, fence_of(fences, last)->event);
+    int status = fences->backend->event_settle(fences->queue, last->event);
     if (status != STATUS_OK) return status;
   }
   count_forwarded(fences, -forwarded);
-  atomic_store(&fences->retired, last);
+  fences->oldest = end;
+  atomic_store(&fences->retired, last->seqno);
   return STATUS_OK;
 }
 
 static int poll_locked(struct fences *fences) {
-  uint64_t done = gauge_read(&fences->retired);
-  if (done == fences->sealed) return STATUS_OK;
-  int status = query(fences, fences->sealed);
-  if (status == STATUS_OK) done = fences->sealed;
-  for (uint64_t busy = fences->sealed; status == STATUS_BUSY && busy - done > 1;) {
-    uint64_t middle = done + (busy - done) / 2;
-    *(query(fences, middle) == STATUS_OK ? &done : &busy) = middle;
+  if (!outstanding(fences)) return STATUS_OK;
+  int status = query(fences, fences->end - 1);
+  size_t done = status == STATUS_OK ? fences->end : fences->oldest;
+  for (size_t busy = fences->end; status == STATUS_BUSY && busy - done > 1;) {
+    size_t middle = done + (busy - done) / 2;
+    *(query(fences, middle - 1) == STATUS_OK ? &done : &busy) = middle;
   }
-  int settled = done > gauge_read(&fences->retired) ? retire(fences, done) : STATUS_OK;
+  int settled = done > fences->oldest ? retire(fences, done) : STATUS_OK;
   return settled == STATUS_OK ? status : settled;
 }
 
@@ -54,20 +61,14 @@ static void widen(struct fences *fences) {
   size_t capacity = fences->capacity ? 2 * fences->capacity : FIRST_CAPACITY;
   struct fence *ring = calloc(capacity, sizeof *ring);
   if (!ring) return;
-  for (size_t i = 1; i <= fences->capacity; i++) {
-    uint64_t ticket = gauge_read(&fences->retired) + i;
-    ring[ticket & (capacity - 1)] = *fence_of(fences, ticket);
-  }
+  for (size_t place = fences->oldest; place < fences->oldest + fences->capacity; place++)
+    ring[place & (capacity - 1)] = *fence_at(fences, place);
   free(fences->ring);
   fences->ring = ring;
   fences->capacity = capacity;
 }
 
-static uint64_t outstanding(const struct fences *fences) {
-  return fences->sealed - gauge_read(&fences->retired);
-}
-
-/* Finds a place and an event for the next ticket. Polling only when the ring is full, and keeping
+/* Finds a place and an event for the next fence. Polling only when the ring is full, and keeping
  * half of it free, spreads the cost of the queries over many seals. */
 static int prepare(struct fences *fences) {
   if (outstanding(fences) == fences->capacity) {
@@ -75,22 +76,25 @@ static int prepare(struct fences *fences) {
     if (outstanding(fences) >= fences->capacity / 2) widen(fences);
     if (outstanding(fences) == fences->capacity) return STATUS_FULL;
   }
-  struct fence *next = fence_of(fences, fences->sealed + 1);
+  struct fence *next = fence_at(fences, fences->end);
   int status = next->event ? STATUS_OK : fences->backend->event_create(fences->queue, &next->event);
   if (status == STATUS_OK) return status;
 
   (void)poll_locked(fences);
-  for (size_t i = 2; !next->event && i <= fences->capacity - outstanding(fences); i++) {
-    struct fence *unused = fence_of(fences, fences->sealed + i);
+  for (size_t i = 1; !next->event && i < fences->capacity - outstanding(fences); i++) {
+    struct fence *unused = fence_at(fences, fences->end + i);
     next->event = unused->event;
     unused->event = NULL;
   }
   return next->event ? STATUS_OK : status;
 }
 
-int fences_attach(struct fences *fences, struct queue queue) {
+int fences_attach(struct fences *fences, struct queue queue, _Atomic uint64_t *flags,
+                  uint64_t flag) {
   lock(&fences->lock);
   fences->queue = queue;
+  fences->flags = flags;
+  fences->flag = flag;
   int status = prepare(fences);
   unlock(&fences->lock);
   return status;
@@ -101,64 +105,85 @@ static void lower_flag(struct fences *fences) {
 }
 
 void fences_detach(struct fences *fences) {
+  lock(&fences->record_lock);
+  pthread_rwlock_wrlock(&fences->events_lock);
   lock(&fences->lock);
-  if (atomic_exchange(&fences->open, 0)) fences->sealed++;
-  lower_flag(fences);
-  atomic_store(&fences->retired, fences->sealed);
+  if (atomic_exchange(&fences->open, 0)) lower_flag(fences);
+  gauge_set(&fences->sealed, fences->last);
+  atomic_store(&fences->retired, fences->last);
   count_forwarded(fences, -gauge_read(&fences->forwarded));
   fences->open_forwarded = 0;
   for (size_t i = 0; i < fences->capacity; i++)
     if (fences->ring[i].event) fences->backend->event_destroy(fences->queue, fences->ring[i].event);
   free(fences->ring);
   fences->ring = NULL;
-  fences->capacity = 0;
+  fences->oldest = fences->end = fences->capacity = 0;
   unlock(&fences->lock);
+  pthread_rwlock_unlock(&fences->events_lock);
+  unlock(&fences->record_lock);
 }
 
 uint64_t fences_open(struct fences *fences, uint64_t forwarded) {
   lock(&fences->lock);
-  uint64_t ticket = fences->sealed + 1;
   if (!atomic_load(&fences->open)) {
     if (fences->flags) atomic_fetch_or(fences->flags, fences->flag);
-    atomic_store(&fences->open, ticket);
+    atomic_store_explicit(&fences->open, ++fences->last, memory_order_release);
   }
+  uint64_t seqno = fences->last;
   fences->open_forwarded += forwarded;
   count_forwarded(fences, forwarded);
   unlock(&fences->lock);
-  return ticket;
+  return seqno;
 }
 
-static int record_locked(struct fences *fences, uint64_t forwarded) {
+/* Called with both mutexes, and drops the inner one while it is in the driver. */
+static int record(struct fences *fences, uint64_t forwarded) {
   int status = prepare(fences);
   if (status != STATUS_OK) return status;
-  /* Close first: a free that still sees this ticket open is then sure to precede its event. */
+  /* Close first: a free that still sees this seqno open is then sure to precede its event. */
   uint64_t was_open = atomic_exchange(&fences->open, 0);
-  struct fence *fence = fence_of(fences, fences->sealed + 1);
-  status = fences->backend->event_record(fences->queue, fence->event);
+  struct fence *fence = fence_at(fences, fences->end);
+  uint64_t covered = fences->open_forwarded;
+  *fence = (struct fence){fence->event, was_open ? was_open : ++fences->last, covered + forwarded};
+  struct queue queue = fences->queue;
+  unlock(&fences->lock);
+  status = fences->backend->event_record(queue, fence->event);
+  lock(&fences->lock);
   if (status != STATUS_OK) {
-    atomic_store(&fences->open, was_open);
+    if (was_open) atomic_store(&fences->open, fences->last);
     return status;
   }
-  fence->forwarded = fences->open_forwarded + forwarded;
+  fences->open_forwarded -= covered;
   count_forwarded(fences, forwarded);
-  fences->open_forwarded = 0;
-  fences->sealed++;
-  if (was_open) lower_flag(fences);
+  fences->end++;
+  gauge_set(&fences->sealed, fence->seqno);
+  if (was_open && !atomic_load(&fences->open)) lower_flag(fences);
   return STATUS_OK;
 }
 
-int fences_seal(struct fences *fences) {
+/* A thread that enters a call on the stream after the test for one still sees the flag, and waits
+ * for `record_lock`. So it cannot get ahead of another thread's record, and block that. */
+int fences_seal(struct fences *fences, enum sealer sealer) {
+  lock(&fences->record_lock);
   lock(&fences->lock);
-  int status = atomic_load(&fences->open) ? record_locked(fences, 0) : STATUS_OK;
+  int status = STATUS_OK;
+  if (atomic_load(&fences->open)) {
+    bool barred = (sealer != SEALER_OWNER && !fences->flags) ||
+                  (sealer == SEALER_OTHER && fences->backend->is_in_call(fences->queue.stream));
+    status = barred ? STATUS_BUSY : record(fences, 0);
+  }
   unlock(&fences->lock);
+  unlock(&fences->record_lock);
   return status;
 }
 
-int fences_record(struct fences *fences, uint64_t forwarded, uint64_t *ticket) {
+int fences_record(struct fences *fences, uint64_t forwarded, uint64_t *seqno) {
+  lock(&fences->record_lock);
   lock(&fences->lock);
-  int status = record_locked(fences, forwarded);
-  *ticket = fences->sealed;
+  int status = record(fences, forwarded);
+  *seqno = gauge_read(&fences->sealed);
   unlock(&fences->lock);
+  unlock(&fences->record_lock);
   return status;
 }
 
@@ -170,25 +195,29 @@ int fences_poll(struct fences *fences) {
   return status;
 }
 
-int fences_await(struct fences *fences, uint64_t ticket, struct queue waiter) {
+int fences_await(struct fences *fences, uint64_t seqno, struct queue waiter) {
+  pthread_rwlock_rdlock(&fences->events_lock);
   lock(&fences->lock);
-  int status = ticket > fences->sealed ? record_locked(fences, 0) : STATUS_OK;
-  if (status == STATUS_OK && !fences_have_retired(fences, ticket))
-    status = fences->backend->event_await(waiter, fences->queue, fence_of(fences, ticket)->event);
+  size_t place = fences->oldest;
+  while (place < fences->end && fence_at(fences, place)->seqno < seqno) place++;
+  void *event = fences_have_retired(fences, seqno) ? NULL : fence_at(fences, place)->event;
+  struct queue queue = fences->queue;
   unlock(&fences->lock);
+  int status = event ? fences->backend->event_await(waiter, queue, event) : STATUS_OK;
+  pthread_rwlock_unlock(&fences->events_lock);
   return status;
 }
 
 uint64_t fences_next(struct fences *fences) {
   lock(&fences->lock);
-  uint64_t ticket = fences->sealed + 1;
+  uint64_t seqno = fences->last + !atomic_load(&fences->open);
   unlock(&fences->lock);
-  return ticket;
+  return seqno;
 }
 
 void *fences_newest_event(struct fences *fences) {
   lock(&fences->lock);
-  void *event = outstanding(fences) ? fence_of(fences, fences->sealed)->event : NULL;
+  void *event = outstanding(fences) ? fence_at(fences, fences->end - 1)->event : NULL;
   unlock(&fences->lock);
   return event;
 }

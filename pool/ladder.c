@@ -1,4 +1,4 @@
-#include "pool/ladder.h"
+#include "pool/private.h"
 
 /* The driver needs a little more than was asked, for page tables and rounding. */
 #define MARGIN (32 * MIB)
@@ -9,10 +9,19 @@
 /* With other threads freeing all the time, there is always a reason for one more attempt. */
 enum { RETRIES_ENOUGH = 64, LOOKS_ENOUGH = 16 };
 
-enum phase { PHASE_OWN, PHASE_FLUSHED, PHASE_WAIT, PHASE_SPILL, PHASE_LAST, PHASE_OVER };
+/* What a step's function has the ladder do. */
+enum action {
+  GO_ON,
+  TRY_AND_GO_ON,
+  TRY_AND_RETURN, /* to the same step, with one more of `tries` */
+  START_OVER,     /* and so come to this step again, with one more of `visits` */
+  GIVE_UP,
+};
 
-/* Steps 1 to 3, which most phases run again. */
-enum rung { RUNG_REUSE, RUNG_RELEASE_SOME, RUNG_RELEASE_ALL, RUNG_BORROW, RUNG_DRAIN, RUNG_END };
+const char rescued_by_reuse[] = "with memory whose frees are still queued";
+
+/* Charges the time and the gain from now on to this step, or to none for STEPS. */
+static void enter(struct ladder *ladder, enum step step);
 
 static uint64_t now(const struct ladder *ladder) { return budget_now(&ladder->pool->budget); }
 
@@ -20,89 +29,93 @@ static void pause_for(const struct ladder *ladder, uint64_t ns) {
   ladder->pool->budget.backend->sleep(ladder->pool->budget.device, ns);
 }
 
-/* The figure whose rise is a step's gain. */
-static uint64_t gain_mark(struct ladder *ladder, enum step step) {
-  struct pool *pool = ladder->pool;
-  if (step == STEP_RELEASE) return gauge_read(&pool->budget.returned);
-  if (step == STEP_SPILL) return gauge_read(&pool->budget.spilled);
-  if (step == STEP_REUSE || step == STEP_DRAIN) return pool_retired(pool);
-  return pool_totals(pool).reclaimable + budget_room(&pool->budget, 0);
+static enum action pass_over(struct ladder *ladder, enum step_state why) {
+  struct step_report *report = &ladder->report.steps[ladder->row];
+  if (report->state == STEP_NOT_REACHED) report->state = why;
+  return GO_ON;
 }
 
-/* Ends the running step and starts another, or none for STEPS. */
-static void enter(struct ladder *ladder, enum step step) {
-  if (step == ladder->step) return;
-  uint64_t time = now(ladder);
-  if (ladder->step != STEPS) {
-    struct step_report *report = &ladder->reports[ladder->step];
-    report->duration += time - ladder->step_start;
-    report->recovered += minus(gain_mark(ladder, ladder->step), ladder->step_mark);
-  }
-  ladder->step = step;
-  ladder->step_start = time;
-  if (step == STEPS) return;
-  ladder->step_mark = gain_mark(ladder, step);
-  struct step_report *report = &ladder->reports[step];
-  if (!report->started) report->started = time;
-  if (report->fate != FATE_TIMED_OUT) report->fate = FATE_RAN;
+/* Moves whenever memory comes free, in the pool or back to the card. */
+static uint64_t progress(const struct pool *pool) {
+  return pool_returned(pool) + pool_retired(pool);
 }
 
-static void pass_over(struct ladder *ladder, enum step step, enum step_fate why) {
-  if (ladder->reports[step].fate == FATE_NOT_REACHED) ladder->reports[step].fate = why;
-}
-
-/* What the request could get now, from the card and the limit. */
+/* What the call could get now, from the card and the limit. */
 static uint64_t room(struct ladder *ladder) {
-  struct pool *pool = ladder->pool;
-  if (!ladder->request.counted) return budget_card_room(&pool->budget);
-  return budget_room(&pool->budget,
-                     ladder->request.spillable ? pool_headroom(pool, ladder->effort) : 0);
+  struct budget *budget = &ladder->pool->budget;
+  if (!ladder->demand.bytes) return budget_card_room(budget);
+  return budget_room(budget,
+                     ladder->demand.spillable ? budget_headroom(budget, ladder->effort) : 0);
 }
 
 /* What it could get if nothing else were on the card. */
 static uint64_t capacity(const struct ladder *ladder) {
-  const struct budget *budget = &ladder->pool->budget;
-  return ladder->request.counted ? lesser(budget->total, budget->limit) : budget->total;
+  const struct pool_settings *settings = pool_settings(ladder->pool);
+  return ladder->demand.bytes ? lesser(settings->total, settings->limit) : settings->total;
 }
 
 static uint64_t shortfall(struct ladder *ladder) {
-  if (!ladder->request.bytes) return UINT64_MAX;
-  return plus(minus(ladder->request.bytes, room(ladder)), MARGIN);
+  if (!ladder->demand.bytes) return UINT64_MAX;
+  return plus(minus(ladder->demand.bytes, room(ladder)), MARGIN);
 }
 
-/* The most that draining could add. Only the arena can use a part of a page, and a spilled block's
- * pages count although some are the host's. */
+/* The most that draining could add. Only the arena can use a part of a page. */
 static uint64_t recoverable(const struct ladder *ladder, const struct totals *totals) {
-  uint64_t own = ladder->request.ordered ? totals->pending + totals->idle : totals->reclaimable;
-  return own + gauge_read(&ladder->pool->arena.ranges.spill_free) + totals->forwarded;
+  const struct ranges *ranges = &ladder->pool->arena.ranges;
+  uint64_t own = ladder->demand.ordered
+                     ? totals->pending + totals->idle
+                     : totals->reclaimable + gauge_read(&ranges->pending[PLACE_HOST]);
+  return own + gauge_read(&ranges->idle[PLACE_HOST]) + totals->forwarded;
 }
 
 /* A pending block of the driver's may give back far more than its length: a page that it shared, or
- * whole chunks of a pool. And a pool of the driver's may have room that the card does not show. */
+ * whole chunks of a mempool. And a mempool may have room that the card does not show. */
 static bool driver_may_have_more(const struct ladder *ladder, const struct totals *totals) {
   return totals->forwarded || gauge_read(&ladder->pool->cache.pending) ||
-         ladder->request.from_driver_pool;
+         ladder->demand.from_mempool;
 }
 
 static bool could_fit(struct ladder *ladder, const struct totals *totals) {
   uint64_t gain = recoverable(ladder, totals);
   struct budget *budget = &ladder->pool->budget;
   /* The attempts that follow this drain may use the host, and the card's headroom too. */
-  bool spills = ladder->phase == PHASE_SPILL && gain;
+  bool spills = ladder->visits[STEP_SPILL] && gain;
   /* The totals were read first, so memory on its way to the card counts at least once. */
   uint64_t on_card = spills ? budget_room(budget, 0) : room(ladder);
-  if (gain && driver_may_have_more(ladder, totals)) {
+  if (gain && driver_may_have_more(ladder, totals))
     on_card = minus(capacity(ladder), gauge_read(&budget->held) + totals->forwarded);
-  }
-  return ladder->request.bytes <= plus(gain + on_card, spills ? budget_spill_room(budget) : 0);
+  return ladder->demand.bytes <= plus(gain + on_card, spills ? budget_spill_room(budget) : 0);
 }
 
-static bool has_had_enough(struct ladder *ladder) {
-  return ++ladder->retries > RETRIES_ENOUGH && pool_retired(ladder->pool) >= ladder->drain_goal;
+static enum action reuse(struct ladder *ladder) {
+  enter(ladder, STEP_REUSE);
+  pool_collect(ladder->pool);
+  return TRY_AND_GO_ON;
+}
+
+/* As much idle memory as is needed; then all, and the driver's; then other streams' memory. */
+static enum action release(struct ladder *ladder) {
+  struct pool *pool = ladder->pool;
+  if (ladder->tries == 2) {
+    if (!ladder->demand.ordered || ladder->effort >= EFFORT_BORROW) return GO_ON;
+    enter(ladder, STEP_REUSE);
+    ladder->effort = EFFORT_BORROW;
+    return TRY_AND_GO_ON;
+  }
+  enter(ladder, STEP_RELEASE);
+  if (!ladder->tries && pool_release(pool, shortfall(ladder))) return TRY_AND_RETURN;
+  ladder->tries = 1;
+  (void)pool_release(pool, UINT64_MAX);
+  uint64_t before = pool_card_room(pool);
+  pool->budget.backend->trim(pool->budget.device);
+  uint64_t gain = minus(pool_card_room(pool), before);
+  ladder->trimmed += gain;
+  ladder->report.steps[STEP_RELEASE].recovered += gain;
+  return TRY_AND_RETURN;
 }
 
 static uint64_t traffic(const struct pool *pool) {
-  return gauge_read(&pool->budget.taken) + pool_progress(pool);
+  return gauge_read(&pool->budget.taken) + progress(pool);
 }
 
 /* The figures are read one by one, and miss what other threads take and free meanwhile. A plain
@@ -111,23 +124,24 @@ static bool may_have_missed_some(const struct pool *pool, uint64_t traffic_befor
   return traffic(pool) != traffic_before || gauge_read(&pool->cache.idle);
 }
 
-/* Takes fences as they retire, until there is something new to try with. */
-static bool drain(struct ladder *ladder) {
+/* Takes fences as they retire, until there is something new to try with. It polls, because a
+ * blocking wait can deadlock a collective. */
+static enum action drain(struct ladder *ladder) {
   struct pool *pool = ladder->pool;
   unsigned looks = 0;
+  if (!ladder->tries) ladder->drain_goal = 0;
   for (uint64_t last = now(ladder);;) {
     pool_collect(pool);
     (void)pool_release(pool, shortfall(ladder));
     uint64_t traffic_before = traffic(pool);
     struct totals totals = pool_totals(pool);
-    bool moved = pool_progress(pool) != ladder->progress;
-    /* What the driver's pools have got back is room only after a trim. */
+    bool moved = progress(pool) != ladder->progress;
+    /* What the driver's mempools have got back is room only after a trim. */
     if (moved) pool->budget.backend->trim(pool->budget.device);
     bool waiting = totals.forwarded || (totals.pending && recoverable(ladder, &totals));
     if (!(moved || waiting) || !could_fit(ladder, &totals)) {
       if (may_have_missed_some(pool, traffic_before) && ++looks < LOOKS_ENOUGH) continue;
-      pass_over(ladder, STEP_DRAIN, FATE_SKIPPED);
-      return false;
+      return pass_over(ladder, STEP_SKIPPED);
     }
     enter(ladder, STEP_DRAIN);
     if (!ladder->drain_goal)
@@ -136,168 +150,151 @@ static bool drain(struct ladder *ladder) {
     bool expired = !ladder->drain_left;
     ladder->drain_left = minus(ladder->drain_left, time - last);
     last = time;
-    if (expired) {
-      if (waiting) ladder->reports[STEP_DRAIN].fate = FATE_TIMED_OUT;
-      ladder->rung = RUNG_END;
-    }
-    if (moved) return !has_had_enough(ladder);
-    if (expired) return false;
+    if (expired && waiting) ladder->report.steps[STEP_DRAIN].state = STEP_TIMED_OUT;
+    bool enough = ladder->tries >= RETRIES_ENOUGH && pool_retired(pool) >= ladder->drain_goal;
+    if (moved && !enough) return expired ? TRY_AND_GO_ON : TRY_AND_RETURN;
+    if (moved || expired) return GO_ON;
     ladder->pause = lesser(greater(2 * ladder->pause, FIRST_PAUSE), DRAIN_PAUSE_MAX);
     pause_for(ladder, lesser(ladder->pause, ladder->drain_left));
   }
 }
 
-static void trim(struct ladder *ladder) {
-  struct budget *budget = &ladder->pool->budget;
-  uint64_t before = budget_card_room(budget);
-  budget->backend->trim(budget->device);
-  uint64_t gain = minus(budget_card_room(budget), before);
-  ladder->trimmed += gain;
-  ladder->reports[STEP_RELEASE].recovered += gain;
-}
-
-/* Steps 1 to 3. True if an attempt should follow. */
-static bool reclaim(struct ladder *ladder) {
-  struct pool *pool = ladder->pool;
-  switch ((enum rung)ladder->rung++) {
-  case RUNG_REUSE:
-    enter(ladder, STEP_REUSE);
-    pool_collect(pool);
-    return true;
-  case RUNG_RELEASE_SOME:
-    enter(ladder, STEP_RELEASE);
-    return pool_release(pool, shortfall(ladder)) > 0;
-  case RUNG_RELEASE_ALL:
-    enter(ladder, STEP_RELEASE);
-    (void)pool_release(pool, UINT64_MAX);
-    trim(ladder);
-    return true;
-  case RUNG_BORROW:
-    if (!ladder->request.ordered || ladder->effort >= EFFORT_BORROW) return false;
-    enter(ladder, STEP_REUSE);
-    ladder->effort = EFFORT_BORROW;
-    return true;
-  default:
-    ladder->rung = RUNG_DRAIN;
-    if (drain(ladder)) return true;
-    ladder->rung = RUNG_END;
-    return false;
-  }
-}
-
-static void begin_phase(struct ladder *ladder, enum phase phase, enum rung rung) {
-  ladder->phase = (int)phase;
-  ladder->rung = (int)rung;
-  ladder->retries = 0;
-  ladder->drain_goal = 0;
-}
-
-static void flush(struct ladder *ladder) {
-  const struct helpers *helpers = &ladder->request.helpers;
-  bool asked = false;
-  if (helpers->flush) {
-    enter(ladder, STEP_FLUSH);
-    asked = helpers->flush(helpers->self);
-  }
-  if (!asked) ladder->reports[STEP_FLUSH].fate = helpers->flush ? FATE_SKIPPED : FATE_OFF;
-  begin_phase(ladder, PHASE_FLUSHED, asked ? RUNG_REUSE : RUNG_END);
+static enum action flush(struct ladder *ladder) {
+  const struct outer_steps *outer = &ladder->demand.outer;
+  if (ladder->visits[STEP_FLUSH] > 1) return GO_ON;
+  if (!outer->flush) return pass_over(ladder, STEP_OFF);
+  enter(ladder, STEP_FLUSH);
+  if (outer->flush(outer->self)) return START_OVER;
+  ladder->report.steps[STEP_FLUSH].state = STEP_SKIPPED;
+  return GO_ON;
 }
 
 /* Other processes cannot help if this one's own blocks, or its limit, leave no room. */
 static bool neighbours_could_help(struct ladder *ladder) {
-  const struct budget *budget = &ladder->pool->budget;
-  uint64_t held = gauge_read(&budget->held); /* read twice, since other threads may be at work */
+  /* Read twice, since other threads may be at work. */
+  uint64_t held = gauge_read(&ladder->pool->budget.held);
   struct totals totals = pool_totals(ladder->pool);
-  uint64_t own = minus(lesser(held, gauge_read(&budget->held)), totals.reclaimable);
-  return plus(own, ladder->request.bytes) <= capacity(ladder);
+  uint64_t own = minus(lesser(held, totals.held), totals.reclaimable);
+  return plus(own, ladder->demand.bytes) <= capacity(ladder);
 }
 
-static void begin_wait(struct ladder *ladder) {
-  const struct helpers *helpers = &ladder->request.helpers;
-  if (helpers->defer && helpers->defer(helpers->self)) {
-    begin_phase(ladder, PHASE_OVER, RUNG_END);
-    return;
-  }
-  if (!helpers->wait)
-    pass_over(ladder, STEP_WAIT, FATE_OFF);
-  else if (!neighbours_could_help(ladder))
-    pass_over(ladder, STEP_WAIT, FATE_SKIPPED);
-  else
-    ladder->wait_deadline = plus(now(ladder), helpers->wait);
-  begin_phase(ladder, PHASE_WAIT, RUNG_END);
-}
-
-static bool wait_for_neighbours(struct ladder *ladder) {
-  const struct helpers *helpers = &ladder->request.helpers;
+static enum action wait_for_neighbours(struct ladder *ladder) {
+  const struct outer_steps *outer = &ladder->demand.outer;
   struct pool *pool = ladder->pool;
-  if (!ladder->wait_deadline) return false;
+  if (ladder->visits[STEP_WAIT] > 1) return GO_ON;
+  if (!ladder->tries) {
+    if (outer->defer && outer->defer(outer->self)) return GIVE_UP;
+    if (!outer->wait) return pass_over(ladder, STEP_OFF);
+    if (!neighbours_could_help(ladder)) return pass_over(ladder, STEP_SKIPPED);
+    ladder->wait_deadline = plus(now(ladder), outer->wait);
+  }
   enter(ladder, STEP_WAIT);
   for (; now(ladder) < ladder->wait_deadline; pause_for(ladder, WAIT_PAUSE)) {
     pool_collect(pool);
     (void)pool_release(pool, UINT64_MAX);
-    enum turn_verdict verdict = helpers->turn(helpers->self, budget_card_room(&pool->budget));
-    if (verdict == TURN_YIELD) return false;
+    enum verdict verdict = outer->poll_queue(outer->self, pool_card_room(pool));
+    if (verdict == VERDICT_YIELD) return GO_ON;
     struct totals totals = pool_totals(pool);
-    if (verdict != TURN_TRY || !could_fit(ladder, &totals)) continue;
+    if (verdict != VERDICT_TRY || !could_fit(ladder, &totals)) continue;
     pause_for(ladder, ladder->pause);
     ladder->pause = WAIT_PAUSE;
-    return true;
+    return TRY_AND_RETURN;
   }
-  ladder->reports[STEP_WAIT].fate = FATE_TIMED_OUT;
-  return false;
+  ladder->report.steps[STEP_WAIT].state = STEP_TIMED_OUT;
+  return GO_ON;
 }
 
 /* Draining comes first even if it cannot be enough, so that only the excess is spilled. */
-static void begin_spill(struct ladder *ladder) {
-  bool on = ladder->pool->settings.spill;
-  if (on && ladder->request.spillable) {
-    begin_phase(ladder, PHASE_SPILL, RUNG_RELEASE_ALL);
-    return;
-  }
-  pass_over(ladder, STEP_SPILL, on ? FATE_SKIPPED : FATE_OFF);
-  begin_phase(ladder, PHASE_LAST, RUNG_END);
+static enum action spill(struct ladder *ladder) {
+  if (!pool_settings(ladder->pool)->spill) return pass_over(ladder, STEP_OFF);
+  if (!ladder->demand.spillable) return pass_over(ladder, STEP_SKIPPED);
+  if (ladder->visits[STEP_SPILL] == 1) return START_OVER;
+  enter(ladder, STEP_SPILL);
+  ladder->effort = EFFORT_SPILL;
+  return TRY_AND_GO_ON;
 }
 
-/* Moves on from a phase whose rungs are used up. True if an attempt should follow. */
-static bool advance(struct ladder *ladder) {
-  switch ((enum phase)ladder->phase) {
-  case PHASE_OWN:
-    flush(ladder);
-    return false;
-  case PHASE_FLUSHED:
-    begin_wait(ladder);
-    return false;
-  case PHASE_WAIT:
-    if (wait_for_neighbours(ladder)) return true;
-    begin_spill(ladder);
-    return false;
-  case PHASE_SPILL:
-    enter(ladder, STEP_SPILL);
-    ladder->effort = EFFORT_SPILL;
-    begin_phase(ladder, PHASE_LAST, RUNG_END);
-    return true;
-  default:
-    ladder->effort = EFFORT_LAST;
-    begin_phase(ladder, PHASE_OVER, RUNG_END);
-    return true;
-  }
+static uint64_t retired(struct pool *pool) { return pool_retired(pool); }
+static uint64_t returned(struct pool *pool) { return pool_returned(pool); }
+static uint64_t spilled(struct pool *pool) { return gauge_read(&pool->budget.spilled); }
+static uint64_t obtainable(struct pool *pool) {
+  return pool_totals(pool).reclaimable + budget_room(&pool->budget, 0);
 }
 
-void ladder_start(struct ladder *ladder, struct pool *pool, struct request request) {
+static const struct {
+  const char *name;
+  enum action (*run)(struct ladder *);
+  uint64_t (*gain)(struct pool *); /* the figure whose rise is what the step recovered */
+  const char *how;
+} steps[STEPS] = {
+    [STEP_REUSE] = {"reuse", reuse, retired, NULL},
+    [STEP_RELEASE] = {"release", release, returned, NULL},
+    [STEP_DRAIN] = {"drain", drain, retired, "by waiting for frees that were still queued"},
+    [STEP_FLUSH] = {"flush", flush, obtainable, "by emptying other caches in this process"},
+    [STEP_WAIT] = {"wait", wait_for_neighbours, obtainable, "by waiting for other processes"},
+    [STEP_SPILL] = {"spill", spill, spilled, "by spilling to host memory"},
+};
+
+const char *step_name(enum step step) { return steps[step].name; }
+
+static void enter(struct ladder *ladder, enum step step) {
+  if (step == ladder->timed) return;
+  uint64_t time = now(ladder);
+  if (ladder->timed != STEPS) {
+    struct step_report *report = &ladder->report.steps[ladder->timed];
+    report->duration += time - ladder->timed_from;
+    report->recovered += minus(steps[ladder->timed].gain(ladder->pool), ladder->gain_from);
+  }
+  ladder->timed = step;
+  ladder->timed_from = time;
+  if (step == STEPS) return;
+  ladder->gain_from = steps[step].gain(ladder->pool);
+  struct step_report *report = &ladder->report.steps[step];
+  if (!report->started) report->started = time;
+  if (report->state != STEP_TIMED_OUT) report->state = STEP_RAN;
+}
+
+static void go_to(struct ladder *ladder, enum step row) {
+  ladder->row = row;
+  ladder->tries = 0;
+  if (row < STEPS) ladder->visits[row]++;
+}
+
+void ladder_start(struct ladder *ladder, struct pool *pool, struct demand demand) {
+  const struct pool_settings *settings = pool_settings(pool);
   *ladder = (struct ladder){
-      .pool = pool, .request = request, .step = STEPS, .drain_left = pool->settings.drain_timeout};
-  if (request.bytes <= plus(capacity(ladder), request.spillable ? pool->settings.spill : 0)) return;
-  for (int step = 0; step < STEPS; step++) ladder->reports[step].fate = FATE_SKIPPED;
-  begin_phase(ladder, PHASE_LAST, RUNG_END);
+      .pool = pool, .demand = demand, .timed = STEPS, .drain_left = settings->drain_timeout};
+  bool possible = demand.bytes <= plus(capacity(ladder), demand.spillable ? settings->spill : 0);
+  for (int step = 0; !possible && step < STEPS; step++)
+    ladder->report.steps[step].state = STEP_SKIPPED;
+  go_to(ladder, possible ? STEP_REUSE : STEPS);
 }
 
-bool ladder_next(struct ladder *ladder) {
-  while (ladder->phase != PHASE_OVER) {
-    if (!(ladder->rung == RUNG_END ? advance(ladder) : reclaim(ladder))) continue;
-    ladder->progress = pool_progress(ladder->pool);
-    return true;
+bool ladder_next(struct ladder *ladder, enum effort *effort) {
+  if (ladder->is_over) return false;
+  enum action action = GO_ON;
+  while ((action == GO_ON || action == START_OVER) && ladder->row < STEPS) {
+    action = steps[ladder->row].run(ladder);
+    if (action == TRY_AND_RETURN)
+      ladder->tries++;
+    else
+      go_to(ladder, action == START_OVER ? STEP_REUSE : ladder->row + 1);
   }
-  return false;
+  /* Above the last step comes one attempt that may use the headroom. */
+  if (action == GO_ON) ladder->effort = EFFORT_LAST;
+  ladder->is_over = action == GO_ON || action == GIVE_UP;
+  ladder->progress = progress(ladder->pool);
+  *effort = ladder->effort;
+  return action != GIVE_UP;
 }
 
-void ladder_finish(struct ladder *ladder) { enter(ladder, STEPS); }
+const struct ladder_report *ladder_finish(struct ladder *ladder) {
+  struct ladder_report *report = &ladder->report;
+  enter(ladder, STEPS);
+  if (ladder->trimmed) report->how = "by trimming the driver's pools and graphs";
+  if (ladder->effort == EFFORT_BORROW) report->how = rescued_by_reuse;
+  int tried = ladder->effort == EFFORT_SPILL ? STEPS : STEP_SPILL;
+  for (int step = 0; step < tried; step++)
+    if (step_ran(&report->steps[step]) && steps[step].how) report->how = steps[step].how;
+  return report;
+}

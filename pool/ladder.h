@@ -1,60 +1,111 @@
-/* The reclaim ladder: what to do between one attempt that ran out of memory and the next.
+/* The ladder: what to do between one attempt that ran out of memory and the next.
  *
- *   for (ladder_start(&ladder, pool, request); out_of_memory && ladder_next(&ladder);) attempt();
- *   ladder_finish(&ladder);
+ *   for (ladder_start(&ladder, pool, demand); out_of_memory && ladder_next(&ladder, &effort);)
+ *     attempt(effort);
+ *   report = ladder_finish(&ladder);
  *
  * No lock is held while it waits, and every wait has a deadline. */
 #pragma once
 
-#include "pool/pool.h"
-#include "pool/steps.h"
+#include <stdbool.h>
+#include <stdint.h>
 
-enum turn_verdict { TURN_TRY, TURN_HOLD, TURN_YIELD };
+struct pool;
 
-/* The steps that reach outside the pool. `self` is passed to each. */
-struct helpers {
+/* In the order of the table in ladder.c. */
+enum step { STEP_REUSE, STEP_RELEASE, STEP_DRAIN, STEP_FLUSH, STEP_WAIT, STEP_SPILL, STEPS };
+
+/* As the explanation, the log and the trace spell it. */
+const char *step_name(enum step step);
+
+/* How far an attempt may go. Each effort includes those before it. */
+enum effort {
+  EFFORT_PLAIN,  /* idle memory, what its stream is ordered behind, and new pages */
+  EFFORT_BORROW, /* any zone, pending pages at a fresh address, other streams' pending memory */
+  EFFORT_SPILL,  /* host pages */
+  EFFORT_LAST,   /* the card's headroom */
+};
+
+enum step_state {
+  STEP_NOT_REACHED,
+  STEP_RAN,
+  STEP_OFF,
+  STEP_SKIPPED, /* it could not have helped */
+  STEP_TIMED_OUT,
+};
+
+struct step_report {
+  enum step_state state;
+  uint64_t started; /* ns */
+  uint64_t duration;
+  uint64_t recovered; /* bytes */
+};
+
+static inline bool step_ran(const struct step_report *report) {
+  return report->state == STEP_RAN || report->state == STEP_TIMED_OUT;
+}
+
+struct ladder_report {
+  struct step_report steps[STEPS];
+  /* What made the last attempt possible, such as "by spilling to host memory". Null if it was our
+   * own idle memory, which the bare driver would have had. */
+  const char *how;
+};
+
+extern const char rescued_by_reuse[];
+
+/* A waiting process's place in the queue for a card. */
+enum verdict {
+  VERDICT_TRY,   /* ask the driver: that takes nothing from an earlier waiter */
+  VERDICT_HOLD,  /* an earlier waiter goes first. At the deadline, ask the driver all the same */
+  VERDICT_YIELD, /* waiting cannot help unless a waiter fails, and this is the one: stop waiting */
+};
+
+/* The parts of steps that reach outside the pool. `self` is passed to each. */
+struct outer_steps {
   void *self;
   /* Asks other caches in the process to empty themselves. False if there were none; null if off. */
   bool (*flush)(void *self);
   /* Whether to fail now, for a caller that will empty its own cache and ask again. */
   bool (*defer)(void *self);
   /* Called while waiting for other processes, with the card's free bytes. */
-  enum turn_verdict (*turn)(void *self, uint64_t room);
+  enum verdict (*poll_queue)(void *self, uint64_t room);
   uint64_t wait; /* ns */
 };
 
-struct request {
-  uint64_t bytes; /* 0 if only the driver knows */
-  bool ordered;   /* the arena serves it */
-  bool from_driver_pool;
+/* What the call that ran out of memory needs. */
+struct demand {
+  uint64_t bytes;    /* 0 if only the driver knows; otherwise the limit counts them */
+  bool ordered;      /* the arena serves it */
+  bool from_mempool; /* the driver serves it in stream order */
   bool spillable;
-  bool counted; /* against the limit */
-  struct helpers helpers;
+  struct outer_steps outer;
 };
 
+/* Private to the pool; it is here so that it can lie on the caller's stack. */
 struct ladder {
-  enum effort effort; /* for the next attempt */
-  struct step_report reports[STEPS];
-  uint64_t trimmed; /* of what step 2 recovered, the part that the driver had kept */
-
   struct pool *pool;
-  struct request request;
-  int phase, rung;
-  enum step step;      /* that is running, or STEPS */
-  uint64_t step_start; /* ns */
-  uint64_t step_mark;  /* what that step's gain is measured from */
+  struct demand demand;
+  struct ladder_report report;
+  enum effort effort;
+  enum step row;          /* of the table: where the climb is */
+  unsigned visits[STEPS]; /* how often it has come to each row */
+  unsigned tries;         /* attempts during this visit */
+  bool is_over;
+  enum step timed;     /* the step whose time and gain are being taken, or STEPS */
+  uint64_t timed_from; /* ns */
+  uint64_t gain_from;
+  uint64_t trimmed;    /* of what was released, the part that the driver had kept */
   uint64_t progress;   /* the pool's, before the last attempt */
   uint64_t drain_left; /* ns */
+  uint64_t drain_goal; /* the retired bytes once all that was pending at first is among them */
   uint64_t wait_deadline;
   uint64_t pause;
-  uint64_t drain_goal; /* the retired bytes once all that was pending at first is among them */
-  unsigned retries;
 };
 
-void ladder_start(struct ladder *ladder, struct pool *pool, struct request request);
+void ladder_start(struct ladder *ladder, struct pool *pool, struct demand demand);
 
 /* Climbs until another attempt is worth making. False at the top. */
-bool ladder_next(struct ladder *ladder);
+bool ladder_next(struct ladder *ladder, enum effort *effort);
 
-/* Completes the reports. */
-void ladder_finish(struct ladder *ladder);
+const struct ladder_report *ladder_finish(struct ladder *ladder);

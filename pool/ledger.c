@@ -3,151 +3,98 @@
 void ledger_init(struct ledger *ledger, struct budget *budget) {
   *ledger = (struct ledger){.budget = budget};
   lock_init(&ledger->lock);
-  stock_init(&ledger->records, sizeof(struct holding));
+  slab_init(&ledger->records, sizeof(struct forwarded));
 }
 
 void ledger_destroy(struct ledger *ledger) {
-  for (int kind = 0; kind < HOLDING_KINDS; kind++) index_destroy(&ledger->holdings[kind]);
-  stock_destroy(&ledger->records);
+  for (int kind = 0; kind < FORWARDED_PAGE; kind++) hash_table_destroy(&ledger->entries[kind]);
+  slab_destroy(&ledger->records);
 }
 
-static void drop(struct ledger *ledger, struct holding *holding) {
-  if (holding->pages) {
-    struct holding *reference = holding;
-    holding = reference->pages;
-    stock_give(&ledger->records, reference);
-  }
-  if (--holding->references) return;
-  ledger->live -= holding->bytes;
+static void drop(struct ledger *ledger, struct forwarded *entry) {
+  ledger->live -= entry->bytes;
   ledger->frees++;
-  if (ledger->on_end) ledger->on_end(ledger->budget->device, holding);
-  budget_return(ledger->budget, holding->charged);
-  stock_give(&ledger->records, holding);
+  budget_note_end(ledger->budget, entry->key, entry->bytes, entry->tag);
+  budget_return(ledger->budget, entry->charged);
+  slab_give(&ledger->records, entry);
 }
 
 /* An entry with the same key is one whose end was not seen. */
-static void enter(struct ledger *ledger, enum holding_kind kind, struct holding *holding) {
-  struct holding *stale = index_remove(&ledger->holdings[kind], holding->key);
+static void enter(struct ledger *ledger, struct forwarded *entry) {
+  struct hash_table *table = &ledger->entries[entry->kind];
+  struct forwarded *stale = hash_table_remove(table, entry->key);
   if (stale) drop(ledger, stale);
-  if (index_reserve(&ledger->holdings[kind]))
-    index_put(&ledger->holdings[kind], holding->key, holding);
+  if (hash_table_reserve(table))
+    hash_table_put(table, entry->key, entry);
   else
-    drop(ledger, holding);
+    drop(ledger, entry);
 }
 
-void ledger_add(struct ledger *ledger, enum holding_kind kind, struct holding holding) {
-  budget_confirm(ledger->budget, holding.charged);
+void ledger_add(struct ledger *ledger, const struct forwarded *allocation) {
   lock(&ledger->lock);
-  if (stock_reserve(&ledger->records, 1)) {
-    struct holding *record = stock_take(&ledger->records);
-    *record = holding;
-    record->references = 1;
-    ledger->live += holding.bytes;
+  if (slab_reserve(&ledger->records, 1)) {
+    struct forwarded *entry = slab_take(&ledger->records);
+    *entry = *allocation;
+    ledger->live += entry->bytes;
     ledger->allocations++;
-    enter(ledger, kind, record);
+    enter(ledger, entry);
   } else {
-    budget_refund(ledger->budget, holding.charged);
+    budget_refund(ledger->budget, allocation->charged);
   }
   unlock(&ledger->lock);
 }
 
-struct holding *ledger_open(struct ledger *ledger, enum holding_kind kind, uint64_t key) {
+struct forwarded *ledger_take(struct ledger *ledger, enum forwarded_kind kind, uint64_t key) {
   lock(&ledger->lock);
-  struct holding *holding = index_remove(&ledger->holdings[kind], key);
+  struct forwarded *entry = hash_table_remove(&ledger->entries[kind], key);
   unlock(&ledger->lock);
-  return holding;
+  return entry;
 }
 
-void ledger_close(struct ledger *ledger, enum holding_kind kind, struct holding *holding,
-                  bool freed) {
+void ledger_end(struct ledger *ledger, struct forwarded *entry, bool freed) {
   lock(&ledger->lock);
-  /* A handle that was retained again has one release more to come. */
-  if (freed && holding->retains) {
-    holding->retains--;
-    freed = false;
-  }
-  if (freed)
-    drop(ledger, holding);
-  else
-    enter(ledger, kind, holding);
+  (freed ? drop : enter)(ledger, entry);
   unlock(&ledger->lock);
 }
 
-static void refer(struct ledger *ledger, enum holding_kind kind, uint64_t key, uint64_t bytes,
-                  struct holding *to) {
-  if (!to || !stock_reserve(&ledger->records, 1)) return;
-  struct holding *reference = stock_take(&ledger->records);
-  *reference = (struct holding){.key = key, .bytes = bytes, .pages = to->pages ? to->pages : to};
-  reference->pages->references++;
-  enter(ledger, kind, reference);
-}
-
-void ledger_map(struct ledger *ledger, uint64_t address, uint64_t bytes, uint64_t handle) {
-  lock(&ledger->lock);
-  refer(ledger, HOLDING_MAPPING, address, bytes,
-        index_get(&ledger->holdings[HOLDING_PAGES], handle));
-  unlock(&ledger->lock);
-}
-
-void ledger_unmap(struct ledger *ledger, uint64_t address, uint64_t bytes) {
-  struct index *mappings = &ledger->holdings[HOLDING_MAPPING];
-  lock(&ledger->lock);
-  for (uint64_t end = address + bytes; address < end && mappings->count;) {
-    struct holding *mapping = index_remove(mappings, address);
-    address += mapping ? mapping->bytes : SLOT_BYTES;
-    if (mapping) drop(ledger, mapping);
-  }
-  unlock(&ledger->lock);
-}
-
-void ledger_retain(struct ledger *ledger, uint64_t address, uint64_t handle) {
-  lock(&ledger->lock);
-  struct holding *known = index_get(&ledger->holdings[HOLDING_PAGES], handle);
-  if (known)
-    known->retains++;
-  else
-    refer(ledger, HOLDING_PAGES, handle, 0, index_get(&ledger->holdings[HOLDING_MAPPING], address));
-  unlock(&ledger->lock);
-}
-
-struct forgetting {
+struct closing {
   struct ledger *ledger;
   const void *context;
 };
 
-static bool forget(void *value, void *argument) {
-  const struct forgetting *forgetting = argument;
-  if (((const struct holding *)value)->context != forgetting->context) return false;
-  drop(forgetting->ledger, value);
+static bool drop_if_closing(void *entry, void *argument) {
+  const struct closing *closing = argument;
+  if (((const struct forwarded *)entry)->context != closing->context) return false;
+  drop(closing->ledger, entry);
   return true;
 }
 
-void ledger_forget_context(struct ledger *ledger, void *context) {
+static void sweep(struct ledger *ledger, bool (*visit)(void *, void *), void *argument) {
   lock(&ledger->lock);
-  for (int kind = 0; kind < HOLDING_KINDS; kind++)
-    index_sweep(&ledger->holdings[kind], forget, &(struct forgetting){ledger, context});
+  for (int kind = 0; kind < FORWARDED_PAGE; kind++)
+    hash_table_sweep(&ledger->entries[kind], visit, argument);
   unlock(&ledger->lock);
+}
+
+void ledger_close_context(struct ledger *ledger, const void *context) {
+  sweep(ledger, drop_if_closing, &(struct closing){ledger, context});
 }
 
 void ledger_count(struct ledger *ledger, struct totals *totals) {
   lock(&ledger->lock);
   totals->live += ledger->live;
+  totals->live_forwarded += ledger->live;
   totals->allocations += ledger->allocations;
   totals->frees += ledger->frees;
   unlock(&ledger->lock);
 }
 
-/* Pages with several references are shared out among them. */
 static bool add_to_tag(void *value, void *live) {
-  const struct holding *holding = value;
-  if (holding->pages) holding = holding->pages;
-  ((uint64_t *)live)[holding->tag] += holding->bytes / holding->references;
+  const struct forwarded *entry = value;
+  ((uint64_t *)live)[entry->tag] += entry->bytes;
   return false;
 }
 
 void ledger_count_tags(struct ledger *ledger, uint64_t live[BLOCK_TAGS]) {
-  lock(&ledger->lock);
-  for (int kind = 0; kind < HOLDING_KINDS; kind++)
-    index_sweep(&ledger->holdings[kind], add_to_tag, live);
-  unlock(&ledger->lock);
+  sweep(ledger, add_to_tag, live);
 }

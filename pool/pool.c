@@ -1,39 +1,165 @@
-#include "pool/pool.h"
+/* The pool's interface, on the part that has the answer. */
+#include "pool/private.h"
 
-/* On a nearly full card, even memory that a threshold asks for goes until this much is free. */
-#define LAST_ROOM (256 * MIB)
+#include <stdlib.h>
 
-void pool_init(struct pool *pool, const struct backend *backend, void *device,
-               struct pool_settings settings) {
-  pool->settings = settings;
+struct pool *pool_create(const struct backend *backend, void *device,
+                         struct pool_settings settings) {
+  struct pool *pool = aligned_alloc(_Alignof(struct pool), sizeof *pool);
+  if (!pool) return NULL;
   pool->retired_at_tick = 0;
   pool->stopping = false;
-  budget_init(&pool->budget, backend, device, settings.total, settings.limit, settings.spill);
-  allowance_init(&pool->allowance, &pool->budget, settings.idle);
+  budget_init(&pool->budget, backend, device, settings);
+  allowance_init(&pool->allowance, &pool->budget);
   cache_init(&pool->cache, &pool->budget);
-  arena_init(&pool->arena, &pool->budget, settings.idle);
   ledger_init(&pool->ledger, &pool->budget);
+  if (arena_init(&pool->arena, &pool->budget)) return pool;
+  free(pool);
+  return NULL;
 }
 
 void pool_destroy(struct pool *pool) {
   cache_destroy(&pool->cache);
   arena_destroy(&pool->arena);
   ledger_destroy(&pool->ledger);
+  free(pool);
 }
 
-int pool_allocate(struct pool *pool, struct home *home, const struct order *order,
-                  uint64_t *address) {
-  int status =
-      cache_allocate(&pool->cache, home, order->bytes, order->tag, order->headroom, address);
-  if (status != STATUS_FULL || order->effort != EFFORT_SPILL) return status;
-  return arena_allocate(&pool->arena, order, address) == STATUS_OK ? STATUS_OK : STATUS_FULL;
+const struct pool_settings *pool_settings(const struct pool *pool) {
+  return &pool->budget.settings;
+}
+
+bool pool_in_arena(const struct pool *pool, uint64_t address) {
+  return arena_contains(&pool->arena, address);
+}
+
+/* A plain block comes from the arena only to spill. */
+int pool_allocate(struct pool *pool, struct request *request, uint64_t *address) {
+  if (request->lane) return arena_allocate(&pool->arena, request, NULL, address);
+  int status = cache_allocate(&pool->cache, request, address);
+  if (status != STATUS_FULL || request->effort != EFFORT_SPILL) return status;
+  status = arena_allocate(&pool->arena, request, request->cache->context, address);
+  return status == STATUS_OK ? STATUS_OK : STATUS_FULL;
+}
+
+int pool_free(struct pool *pool, const struct free_request *request, uint64_t address,
+              struct block_info *info) {
+  return pool_in_arena(pool, address) ? arena_free(&pool->arena, request, address, info)
+                                      : pool_free_cached(pool, request, address, info);
+}
+
+int pool_describe(struct pool *pool, uint64_t address, struct block_info *info) {
+  if (pool_in_arena(pool, address)) return arena_describe(&pool->arena, address, info);
+  uint64_t start = pool->budget.backend->block_start(pool->budget.device, address);
+  int status = cache_describe(&pool->cache, start, info);
+  return status == STATUS_OK && address - start >= info->bytes ? STATUS_INVALID : status;
+}
+
+void pool_mark(struct pool *pool, uint64_t address, bool marked) {
+  arena_mark(&pool->arena, address, marked);
+}
+
+void pool_note_export(struct pool *pool, uint64_t address) {
+  cache_mark_exported(&pool->cache, address);
+}
+
+int pool_regrant(struct pool *pool) { return arena_regrant(&pool->arena); }
+
+int pool_forward(struct pool *pool, struct forwarded *allocation, driver_allocator *allocate,
+                 const void *arguments) {
+  allocation->charged = lesser(allocation->charged, pool->budget.settings.total);
+  if (!budget_charge(&pool->budget, allocation->charged, 0)) return STATUS_FULL;
+  int status = allocate(arguments, allocation);
+  if (status != STATUS_OK) {
+    budget_refund(&pool->budget, allocation->charged);
+    return status;
+  }
+  budget_confirm(&pool->budget, allocation->charged);
+  if (allocation->kind != FORWARDED_PAGE) {
+    ledger_add(&pool->ledger, allocation);
+    return STATUS_OK;
+  }
+  lock(&pool->arena.lock);
+  pages_adopt(&pool->arena.pages, allocation);
+  unlock(&pool->arena.lock);
+  return STATUS_OK;
+}
+
+struct forwarded *pool_take_forwarded(struct pool *pool, enum forwarded_kind kind, uint64_t key) {
+  return ledger_take(&pool->ledger, kind, key);
+}
+
+void pool_end_forwarded(struct pool *pool, struct forwarded *allocation, bool freed) {
+  ledger_end(&pool->ledger, allocation, freed);
+}
+
+void pool_note_map(struct pool *pool, uint64_t address, uint64_t handle) {
+  lock(&pool->arena.lock);
+  pages_note_map(&pool->arena.pages, address, handle);
+  unlock(&pool->arena.lock);
+}
+
+void pool_note_unmap(struct pool *pool, uint64_t address, uint64_t bytes) {
+  lock(&pool->arena.lock);
+  pages_note_unmap(&pool->arena.pages, address, bytes);
+  unlock(&pool->arena.lock);
+}
+
+void pool_note_retain(struct pool *pool, uint64_t address) {
+  lock(&pool->arena.lock);
+  pages_note_retain(&pool->arena.pages, address);
+  unlock(&pool->arena.lock);
+}
+
+int pool_release_page(struct pool *pool, uint64_t handle) {
+  lock(&pool->arena.lock);
+  int status = pages_release(&pool->arena.pages, handle);
+  unlock(&pool->arena.lock);
+  return status;
+}
+
+struct context_cache *pool_add_context_cache(struct pool *pool, void *context) {
+  return cache_add_context(&pool->cache, context);
+}
+
+void pool_close_context(struct pool *pool, const void *context) {
+  arena_close_context(&pool->arena, context);
+  ledger_close_context(&pool->ledger, context);
+  cache_close_context(&pool->cache, context);
+}
+
+int pool_open_lane(struct pool *pool, uint64_t id, struct queue queue, struct lane_traits traits,
+                   const void *thread, struct lane **lane) {
+  return arena_open_lane(&pool->arena, id, queue, traits, thread, lane);
+}
+
+struct lane *pool_find_lane(struct pool *pool, const void *stream) {
+  return arena_find_lane(&pool->arena, NULL, stream);
+}
+
+void pool_close_thread(struct pool *pool, const void *thread, const void *stream) {
+  for (struct lane *lane = NULL; (lane = arena_find_lane(&pool->arena, thread, stream));)
+    if (lane_close(lane, false) != STATUS_OK) return;
+}
+
+void pool_seal(struct pool *pool, const void *stream) {
+  if (atomic_load(&pool->arena.unsealed)) arena_seal(&pool->arena, stream, NULL);
+}
+
+struct account *pool_add_account(struct pool *pool, void *owner) {
+  return arena_add_account(&pool->arena, owner);
 }
 
 struct totals pool_totals(struct pool *pool) {
+  const struct budget *budget = &pool->budget;
   struct totals totals = {0};
   cache_count(&pool->cache, &totals);
   arena_count(&pool->arena, &totals);
   ledger_count(&pool->ledger, &totals);
+  totals.held = lesser(gauge_read(&budget->held), budget->settings.total);
+  totals.peak_held = gauge_read(&budget->peak_held);
+  totals.spilled = gauge_read(&budget->spilled);
+  totals.peak_spilled = gauge_read(&budget->peak_spilled);
   return totals;
 }
 
@@ -43,129 +169,6 @@ void pool_count_tags(struct pool *pool, uint64_t live[BLOCK_TAGS]) {
   ledger_count_tags(&pool->ledger, live);
 }
 
-uint64_t pool_retired(const struct pool *pool) {
-  return gauge_read(&pool->cache.retired) + gauge_read(&pool->arena.freed);
-}
-
-uint64_t pool_progress(const struct pool *pool) {
-  return gauge_read(&pool->budget.returned) + pool_retired(pool);
-}
-
-void pool_collect(struct pool *pool) {
-  cache_collect(&pool->cache);
-  arena_collect(&pool->arena);
-}
-
-static uint64_t release_in_batches(struct pool *pool, uint64_t bytes, uint32_t age, bool needed) {
-  uint64_t released = 0;
-  for (uint64_t batch = 1; batch && released < bytes && (needed || !pool->stopping);
-       released += batch)
-    batch = arena_release(&pool->arena, bytes - released, age);
-  return released;
-}
-
-/* For memory that no request is waiting for. */
-static uint64_t release_pages(struct pool *pool, uint64_t bytes, uint32_t age) {
-  return release_in_batches(pool, bytes, age, false);
-}
-
-uint64_t pool_release(struct pool *pool, uint64_t bytes) {
-  uint64_t released = cache_release(&pool->cache, bytes, 0);
-  return released + release_in_batches(pool, minus(bytes, released), 0, true);
-}
-
-/* An upper bound: spare pages may be pending, and idle ranges may share a page with a block. */
-static uint64_t idle_pages(const struct pool *pool) {
-  return lesser(gauge_read(&pool->arena.pages.spare), gauge_read(&pool->arena.ranges.idle));
-}
-
-static uint64_t cached_blocks(const struct pool *pool) {
-  return gauge_read(&pool->cache.idle) + gauge_read(&pool->cache.pending);
-}
-
-/* Idle pages beyond what the program's pools ask to keep. */
-static uint64_t unasked_pages(struct pool *pool) {
-  uint64_t idle = idle_pages(pool);
-  return idle ? minus(idle, arena_kept(&pool->arena)) : 0;
-}
-
-uint64_t pool_trim_arena(struct pool *pool, uint64_t keep) {
-  arena_collect(&pool->arena);
-  return release_pages(pool, keep ? minus(idle_pages(pool), keep) : UINT64_MAX, 0);
-}
-
-static void enforce_allowance(struct pool *pool, uint64_t allowed) {
-  uint64_t blocks = gauge_read(&pool->cache.idle);
-  allowance_note_idle(&pool->allowance, blocks + idle_pages(pool));
-  if (blocks + idle_pages(pool) <= allowed) return;
-  uint64_t pages = unasked_pages(pool);
-  uint64_t excess = minus(blocks + pages, allowed);
-  if (!excess) return;
-  /* The allowance on a crowded card is only for the small blocks of a busy loop. */
-  if (budget_is_crowded(&pool->budget)) excess = blocks + pages;
-  /* The store that has more gives first. */
-  uint64_t released = pages > blocks ? release_pages(pool, lesser(excess, pages), 0) : 0;
-  released += cache_release(&pool->cache, minus(excess, released), 0);
-  if (pages <= blocks) released += release_pages(pool, lesser(minus(excess, released), pages), 0);
-  if (released) allowance_note_given(&pool->allowance, released);
-}
-
-int pool_free(struct pool *pool, uint64_t address, void *stream, bool postpone,
-              struct block_facts *facts) {
-  struct disposal how = {stream, postpone, allowance_bytes(&pool->allowance), 0};
-  int status = cache_free(&pool->cache, address, &how, facts);
-  if (status != STATUS_OK) return status;
-  if (how.too_long) allowance_note_given(&pool->allowance, how.too_long);
-  if (stream) return STATUS_OK;
-  if (postpone && cached_blocks(pool) + idle_pages(pool) > how.keep) cache_collect(&pool->cache);
-  enforce_allowance(pool, how.keep);
-  return STATUS_OK;
-}
-
-bool pool_has_surplus(struct pool *pool) {
-  if (gauge_read(&pool->arena.ranges.spill_free)) return true;
-  uint64_t pages = gauge_read(&pool->arena.pages.spare);
-  uint64_t blocks = cached_blocks(pool);
-  if (!pages && !gauge_read(&pool->cache.pending)) return false;
-  uint64_t allowed = allowance_bytes(&pool->allowance);
-  allowance_note_idle(&pool->allowance, pages + blocks);
-  return pages + blocks > allowed && minus(pages, arena_kept(&pool->arena)) + blocks > allowed;
-}
-
-void pool_shed(struct pool *pool) {
-  pool_collect(pool);
-  enforce_allowance(pool, allowance_bytes(&pool->allowance));
-}
-
-uint64_t pool_tick_interval(uint64_t idle) {
-  return greater(5 * MILLISECOND, lesser(idle / 8, 100 * MILLISECOND));
-}
-
-static void release_old(struct pool *pool) {
-  uint64_t idle = pool->settings.idle;
-  /* The time of a free is the tick before it. Ages wrap after 49 days. */
-  uint64_t age = plus(idle, idle ? pool_tick_interval(idle) : 0) / MILLISECOND;
-  if (age > INT32_MAX) return;
-  (void)cache_release(&pool->cache, UINT64_MAX, (uint32_t)age);
-  (void)release_pages(pool, unasked_pages(pool), (uint32_t)age);
-}
-
-void pool_tick(struct pool *pool) {
-  struct budget *budget = &pool->budget;
-  uint64_t now = budget_now(budget);
-  budget->time = (uint32_t)(now / MILLISECOND);
-  pool_collect(pool);
-  uint64_t retired = gauge_read(&pool->cache.retired);
-  bool newly_idle = atomic_exchange(&pool->retired_at_tick, retired) != retired;
-  allowance_tick(&pool->allowance, now);
-  release_old(pool);
-  if (!budget_is_crowded(budget) && !gauge_read(&pool->cache.idle) && !idle_pages(pool)) return;
-
-  uint64_t room = budget_card_room(budget);
-  /* A free that did not wait had no moment of its own to give back what it should. */
-  if (budget_is_crowded(budget) || newly_idle)
-    enforce_allowance(pool, allowance_bytes(&pool->allowance));
-  uint64_t last_room = lesser(LAST_ROOM, budget->total / 64);
-  if (room < last_room && idle_pages(pool) > SLOT_BYTES)
-    (void)release_pages(pool, minus(last_room, gauge_read(&budget->room)), 0);
-}
+uint64_t pool_returned(const struct pool *pool) { return gauge_read(&pool->budget.returned); }
+uint64_t pool_card_room(struct pool *pool) { return budget_card_room(&pool->budget); }
+bool pool_is_crowded(const struct pool *pool) { return budget_is_crowded(&pool->budget); }

@@ -1,56 +1,56 @@
 #include "shim/lifetime.h"
 
-#include "shim/base/clock.h"
 #include "shim/base/thread.h"
+#include "shim/base/wait.h"
 #include "shim/cuda/capture.h"
-#include "shim/cuda/context.h"
-#include "shim/cuda/mempool.h"
 #include "shim/explain/explain.h"
-#include "shim/frameworks/callers.h"
 #include "shim/frameworks/objects.h"
 #include "shim/neighbours/neighbours.h"
 #include "shim/observe/stats.h"
 #include "shim/observe/trace.h"
 #include "shim/options/options.h"
-#include "shim/rescue/flush.h"
+#include "shim/rescue/outcome.h"
 #include "shim/start.h"
 
 #include <stdlib.h>
 
 #define PUBLISH_INTERVAL (80 * MILLISECOND)
 /* A tick is short, unless the driver keeps it waiting behind a call of the program's. */
-#define EXIT_PATIENCE (500 * MILLISECOND)
-
+#define TICK_TIMEOUT (500 * MILLISECOND)
 /* For the thread to wake up and write the files. */
-#define HANDOVER_PATIENCE CLOCK_SECOND
+#define HANDOVER_TIMEOUT CLOCK_SECOND
 
-static atomic_bool has_thread, has_exit_handler, exiting, ticking, thread_must_finish;
+static atomic_bool has_thread, has_exit_handler, exiting;
+static atomic_uint ticking, thread_must_finish;
 
 static void make_room(struct device *device) {
-  (void)cache_release(&device->pool.cache, UINT64_MAX, 0);
-  (void)pool_trim_arena(&device->pool, 0);
+  (void)device_trim(device->card.ordinal);
   CUstreamCaptureMode mode = capture_relax();
-  memory_pools_trim(device);
+  mempools_trim(device);
   capture_restore(mode);
 }
 
 static void tick(struct device *device, bool publishing) {
-  struct pool *pool = &device->pool;
-  if (atomic_exchange(&device->shed_owed, false)) pool_shed(pool);
-  pool_tick(pool);
+  if (atomic_exchange(&device->shed_owed, false)) pool_shed(device->pool);
+  pool_tick(device->pool);
   if (!publishing) return;
   if (neighbours_waiting(&device->card)) make_room(device);
-  device_publish(device);
+  publish_counters(device);
 }
 
 static void finish(bool with_counters) {
   explain_finish();
   if (with_counters) {
     stats_write(STATS_EXIT);
-    for (struct device *device = devices(); device; device = device->next) device_publish(device);
+    for (struct device *device = devices(); device; device = device->next) publish_counters(device);
   }
   neighbours_finish();
   trace_close();
+}
+
+static void clear(atomic_uint *flag) {
+  *flag = false;
+  if (exiting) wake_all(flag);
 }
 
 static void *tick_until_exit(void *unused) {
@@ -62,18 +62,13 @@ static void *tick_until_exit(void *unused) {
     bool publishing = clock_now() - published >= PUBLISH_INTERVAL;
     if (publishing) published = clock_now();
     for (struct device *device = devices(); device; device = device->next) tick(device, publishing);
-    ticking = false;
+    clear(&ticking);
     trace_tick();
   }
-  ticking = false;
+  clear(&ticking);
   if (thread_must_finish) finish(true);
-  thread_must_finish = false;
+  clear(&thread_must_finish);
   return unused;
-}
-
-static void await_clear(const atomic_bool *flag, uint64_t patience) {
-  for (uint64_t deadline = clock_now() + patience; *flag && clock_now() < deadline;)
-    clock_sleep(100 * MICROSECOND);
 }
 
 /* Registered after the driver has started, so it runs while the driver still works. */
@@ -83,15 +78,13 @@ static void at_exit(void) {
   bool interrupted = stack_has_reentered();
   thread_must_finish = interrupted && has_thread;
   exiting = true;
-  for (struct device *device = devices(); device; device = device->next)
-    device->pool.stopping = true;
+  for (struct device *device = devices(); device; device = device->next) pool_stop(device->pool);
   if (interrupted) {
-    await_clear(&thread_must_finish, HANDOVER_PATIENCE);
+    (void)wait_while(&thread_must_finish, true, clock_now() + HANDOVER_TIMEOUT);
   } else {
     contexts_finish_postponed();
-    await_clear(&ticking, EXIT_PATIENCE);
     /* A tick that is stuck may hold the locks that the counters need. */
-    finish(!ticking);
+    finish(wait_while(&ticking, true, clock_now() + TICK_TIMEOUT));
   }
 }
 

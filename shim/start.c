@@ -3,13 +3,14 @@
 
 #include "shim/base/symbols.h"
 #include "shim/cuda/context.h"
+#include "shim/cuda/gate.h"
 #include "shim/explain/explain.h"
 #include "shim/frameworks/callers.h"
 #include "shim/frameworks/python.h"
 #include "shim/lifetime.h"
 #include "shim/neighbours/neighbours.h"
 #include "shim/observe/stats.h"
-#include "shim/observe/trace.h"
+#include "shim/observe/watch.h"
 #include "shim/options/options.h"
 #include "shim/rescue/flush.h"
 
@@ -25,6 +26,7 @@ static void in_child(void) {
   if (devices_after_fork()) shim_state = SHIM_PASSIVE;
   pthread_mutex_init(&start_lock, NULL);
   contexts_reset_primary_locks();
+  gate_after_fork();
   callers_after_fork();
   flush_after_fork();
   neighbours_after_fork();
@@ -45,6 +47,7 @@ static enum shim_state start(const struct driver_addresses *found) {
              version / 1000, version % 1000 / 10);
     return SHIM_PASSIVE;
   }
+  device_listener = (struct device_listener){watch_device, lifetime_watch, watch_free};
   contexts_reset_primary_locks();
   neighbours_note_cuda();
   stats_open();

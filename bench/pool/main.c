@@ -3,6 +3,7 @@
 #include "pool/pool.h"
 
 #include <malloc.h>
+#include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -12,14 +13,14 @@ enum { ROUNDS = 5, PAIRS = 200000, CHURN_BLOCKS = 512, THREADS = 8, BUSY_LAG = 6
 enum store { CACHE, ARENA, ARENA_BUSY /* with a launch before each free, and the card behind */ };
 static const char *const store_names[] = {"cache", "arena", "arena, busy"};
 
-static struct pool pool;
-static struct home home;
-static struct tenant tenant;
+static struct pool *pool;
+static struct context_cache *cache;
+static struct account *account;
 
 /* One thread with its stream and its live blocks. */
 struct client {
   _Alignas(2 * CACHE_LINE) enum store store;
-  struct order order;
+  struct request request;
   uint64_t least, doublings; /* of the sizes */
   uint64_t random;
   uint64_t *blocks;
@@ -33,13 +34,12 @@ static void need(bool holds, const char *what) {
 }
 
 static void open_pool(void) {
-  pool_init(
-      &pool, &stub_backend, NULL,
+  pool = pool_create(
+      &stub_backend, NULL,
       (struct pool_settings){.total = STUB_CARD, .limit = UINT64_MAX, .idle = 2000 * MILLISECOND});
-  home_init(&home, &stub_backend);
-  cache_add_home(&pool.cache, &home, &home);
-  tenant = (struct tenant){0};
-  arena_add_tenant(&pool.arena, &tenant);
+  need(pool && (cache = pool_add_context_cache(pool, &cache)) &&
+           (account = pool_add_account(pool, NULL)),
+       "get host memory");
 }
 
 static uint64_t draw(struct client *client, uint64_t below) {
@@ -48,28 +48,27 @@ static uint64_t draw(struct client *client, uint64_t below) {
 }
 
 static void allocate(struct client *client, uint64_t *address) {
-  struct order *order = &client->order;
-  order->bytes = client->least << draw(client, client->doublings);
-  if (client->doublings) order->bytes += draw(client, order->bytes);
-  int status = order->lane ? arena_allocate(&pool.arena, order, address)
-                           : pool_allocate(&pool, &home, order, address);
-  need(status == STATUS_OK, "allocate");
+  struct request *request = &client->request;
+  request->bytes = client->least << draw(client, client->doublings);
+  if (client->doublings) request->bytes += draw(client, request->bytes);
+  need(pool_allocate(pool, request, address) == STATUS_OK, "allocate");
 }
 
 static void start(struct client *client, enum store store, size_t count, uint64_t least,
                   uint64_t doublings) {
   static uint64_t ids;
-  *client = (struct client){.store = store,
-                            .order = {.tenant = &tenant, .thread = client},
-                            .least = least,
-                            .doublings = doublings,
-                            .random = 1,
-                            .count = count,
-                            .blocks = calloc(count + CACHE_LINE, sizeof(uint64_t))};
+  *client = (struct client){
+      .store = store,
+      .request = {.account = store == CACHE ? NULL : account, .cache = cache, .thread = client},
+      .least = least,
+      .doublings = doublings,
+      .random = 1,
+      .count = count,
+      .blocks = calloc(count + CACHE_LINE, sizeof(uint64_t))};
   need(client->blocks, "get host memory");
   if (store != CACHE)
-    need(arena_open_lane(&pool.arena, ++ids, (struct queue){&home, client}, (struct lane_traits){0},
-                         client, &client->order.lane) == STATUS_OK,
+    need(pool_open_lane(pool, ++ids, (struct queue){&cache, client}, (struct lane_traits){0},
+                        client, &client->request.lane) == STATUS_OK,
          "open a lane");
   stub_lag = store == ARENA_BUSY ? BUSY_LAG : 0;
   for (size_t i = 0; i < count; i++) allocate(client, &client->blocks[i]);
@@ -77,14 +76,12 @@ static void start(struct client *client, enum store store, size_t count, uint64_
 
 static void *replace_blocks(void *argument) {
   struct client *client = argument;
-  struct block_facts facts;
+  struct block_info info;
+  struct free_request request = {.thread = client, .lane = client->request.lane};
   for (int i = 0; i < PAIRS; i++) {
     uint64_t *block = &client->blocks[draw(client, client->count)];
-    if (client->store == ARENA_BUSY) arena_seal(&pool.arena, client);
-    int status = client->store == CACHE
-                     ? pool_free(&pool, *block, NULL, false, &facts)
-                     : arena_free(&pool.arena, client->order.lane, client, *block, &facts);
-    need(status == STATUS_OK, "free");
+    if (client->store == ARENA_BUSY) pool_seal(pool, client);
+    need(pool_free(pool, &request, *block, &info) == STATUS_OK, "free");
     allocate(client, block);
   }
   return NULL;
@@ -138,12 +135,13 @@ static void measure(const struct work *work, enum store store) {
          store_names[store], times[ROUNDS / 2], times[0], times[ROUNDS - 1],
          (double)stub_counts.calls / pairs,
          100 * (double)(stub_counts.blocks + stub_counts.pages) / pairs);
-  if (work->doublings) printf(" %9.2f", (double)pool.budget.held / (double)pool_totals(&pool).live);
+  if (work->doublings)
+    printf(" %9.2f", (double)pool_totals(pool).held / (double)pool_totals(pool).live);
   if (work->blocks > CHURN_BLOCKS)
     printf(" %12.0f", (host_bytes() - before) / (double)work->blocks - sizeof(uint64_t));
   putchar('\n');
   for (int i = 0; i < work->threads; i++) free(clients[i].blocks);
-  pool_destroy(&pool);
+  pool_destroy(pool);
 }
 
 static void *do_nothing(void *argument) { return argument; }

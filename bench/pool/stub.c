@@ -58,6 +58,8 @@ static int event_query(struct queue queue, void *event) {
 static int event_settle(struct queue queue, void *event) { return done(); }
 static int event_await(struct queue waiter, struct queue queue, void *event) { return done(); }
 
+static bool is_in_call(void *stream) { return false; }
+
 static bool room(void *device, uint64_t *bytes) {
   *bytes = STUB_CARD;
   return done() == STATUS_OK;
@@ -93,6 +95,7 @@ const struct backend stub_backend = {
     .event_query = event_query,
     .event_settle = event_settle,
     .event_await = event_await,
+    .is_in_call = is_in_call,
     .room = room,
     .host_room = host_room,
     .trim = trim,

@@ -1,72 +1,69 @@
-/* What each tenant uses of the arena, and what it asks the arena to keep. */
+/* What each account uses of the arena, and what it asks the arena to keep. */
 #include "pool/arena/private.h"
 
-void arena_add_tenant(struct arena *arena, struct tenant *tenant) {
+#include <stdlib.h>
+
+struct account *arena_add_account(struct arena *arena, void *owner) {
+  struct account *account = calloc(1, sizeof *account);
+  if (!account) return NULL;
+  account->arena = arena;
+  account->owner = owner;
   lock(&arena->lock);
-  tenant->next = arena->tenants;
-  arena->tenants = tenant;
+  account->next = arena->accounts;
+  arena->accounts = account;
   unlock(&arena->lock);
+  return account;
 }
 
-/* Busy threads could empty each other's shelves for ever. This many times in one tick is enough. */
-enum { INTRUSIONS_MAX = 1024 };
+void account_set_threshold(struct account *account, uint64_t bytes) { account->threshold = bytes; }
+void account_allow_waits(struct account *account, bool allowed) { account->may_wait = allowed; }
 
-static bool may_intrude(struct arena *arena) {
-  uint32_t time = arena->budget->time;
-  if (arena->intruded_at != time) arena->intrusions = 0;
-  arena->intruded_at = time;
-  return arena->intrusions++ < INTRUSIONS_MAX;
+/* Busy threads could flush each other's quick lists for ever. This often in one tick is enough. */
+enum { FLUSHES_MAX = 1024 };
+
+static bool may_flush_another(struct arena *arena) {
+  uint32_t time = budget_time(arena->budget);
+  if (arena->flushed_at != time) arena->flushes = 0;
+  arena->flushed_at = time;
+  return arena->flushes++ < FLUSHES_MAX;
 }
 
-/* `used` includes the shelves and never passes a mark, so a block from a shelf cannot raise one.
- * Before a mark is raised, the shelves are emptied to keep it exact. */
-void tenant_count(struct arena *arena, const struct order *order) {
-  struct tenant *tenant = order->tenant;
-  tenant->used += order->bytes;
-  if (tenant->used <= lesser(tenant->high[MARK_USED], tenant->high[MARK_RESERVED])) return;
+/* `used` includes the quick lists and never passes a mark, so a block from one cannot raise a mark.
+ * Before a mark is raised, they are flushed to keep it exact. */
+void account_add(const struct request *request) {
+  struct account *account = request->account;
+  struct arena *arena = account->arena;
+  account->used += request->bytes;
+  if (account->used <= lesser(account->high[MARK_USED], account->high[MARK_RESERVED])) return;
   for (struct lane *lane = arena->lanes; lane; lane = lane->next)
-    if (gauge_read(&lane->shelf_bytes) && (lane->thread == order->thread || may_intrude(arena)))
-      arena_empty_shelf(arena, lane);
+    if (gauge_read(&lane->quick_bytes) &&
+        (lane->thread == request->thread || may_flush_another(arena)))
+      arena_flush_quick_list(arena, lane);
   for (int mark = 0; mark < MARKS; mark++)
-    tenant->high[mark] = greater(tenant->high[mark], tenant->used);
+    account->high[mark] = greater(account->high[mark], account->used);
 }
 
-uint64_t arena_tenant_used(struct arena *arena, struct tenant *tenant, uint64_t high[MARKS]) {
-  lock(&arena->lock);
-  arena_empty_shelves(arena);
-  uint64_t used = tenant->used;
-  for (int mark = 0; high && mark < MARKS; mark++) high[mark] = tenant->high[mark];
-  unlock(&arena->lock);
+uint64_t account_used(struct account *account, uint64_t high[MARKS]) {
+  lock(&account->arena->lock);
+  arena_flush_quick_lists(account->arena);
+  uint64_t used = account->used;
+  for (int mark = 0; high && mark < MARKS; mark++) high[mark] = account->high[mark];
+  unlock(&account->arena->lock);
   return used;
 }
 
-void arena_reset_mark(struct arena *arena, struct tenant *tenant, int mark) {
-  lock(&arena->lock);
-  arena_empty_shelves(arena);
-  tenant->high[mark] = tenant->used;
-  unlock(&arena->lock);
-}
-
-/* Spilled blocks are the only ones that are freed like this, so only their zone is searched. */
-void arena_empty_tenant(struct arena *arena, struct tenant *tenant) {
-  lock(&arena->lock);
-  for (struct range *range = arena->ranges.zones[ZONE_SPILL].first; range && tenant->used;) {
-    uint64_t address = range->address;
-    if (range->state == RANGE_TAKEN && range->tenant == tenant && atomic_exchange(&range->key, 0)) {
-      arena->frees++;
-      arena_put(arena, range);
-      range = ranges_find(&arena->ranges, address);
-    }
-    range = range->after;
-  }
-  unlock(&arena->lock);
+void account_reset_mark(struct account *account, enum mark mark) {
+  lock(&account->arena->lock);
+  arena_flush_quick_lists(account->arena);
+  account->high[mark] = account->used;
+  unlock(&account->arena->lock);
 }
 
 uint64_t arena_kept(struct arena *arena) {
   uint64_t kept = 0;
   lock(&arena->lock);
-  for (const struct tenant *tenant = arena->tenants; tenant; tenant = tenant->next)
-    kept = plus(kept, minus(gauge_read(&tenant->threshold), tenant->used));
+  for (const struct account *account = arena->accounts; account; account = account->next)
+    kept = plus(kept, minus(gauge_read(&account->threshold), account->used));
   unlock(&arena->lock);
   return kept;
 }

@@ -2,22 +2,23 @@
 
 #include <stdlib.h>
 
-void arena_init(struct arena *arena, struct budget *budget, uint64_t idle_period) {
-  *arena = (struct arena){.budget = budget, .idle_period = idle_period};
+bool arena_init(struct arena *arena, struct budget *budget) {
+  *arena = (struct arena){.budget = budget};
   lock_init(&arena->lock);
   ranges_init(&arena->ranges);
-  pages_init(&arena->pages, budget);
+  return pages_init(&arena->pages, budget);
 }
 
 void arena_destroy(struct arena *arena) {
-  for (struct lane *lane = NULL; (lane = arena->lanes);) {
+  for (struct lane *lane = NULL; (lane = arena->lanes); free(lane)) {
     arena->lanes = lane->next;
     fences_detach(&lane->backlog.fences);
-    free(lane);
+    free(lane->follows.list);
   }
-  index_destroy(&arena->blocks);
-  index_destroy(&arena->open_lanes);
-  ranges_destroy(&arena->ranges);
+  for (struct account *account = NULL; (account = arena->accounts); free(account))
+    arena->accounts = account->next;
+  hash_table_destroy(&arena->open_lanes);
+  slab_destroy(&arena->ranges.records);
   pages_destroy(&arena->pages);
 }
 
@@ -25,161 +26,173 @@ void arena_destroy(struct arena *arena) {
  * the addresses up and because borrowed pages have two addresses for a while. */
 static bool reserve_addresses(struct arena *arena) {
   const struct budget *budget = arena->budget;
-  uint64_t card = round_up(budget->total, GIB);
-  uint64_t spill = budget->spill_limit ? 3 * (card + round_up(budget->spill_limit, GIB)) : GIB;
-  uint64_t lengths[ZONES] = {2 * card, 2 * card, 2 * card, 4 * card, 4 * card, spill};
+  uint64_t card = round_up(budget->settings.total, GIB);
+  uint64_t host = round_up(budget->settings.spill, GIB);
+  uint64_t lengths[ZONES] = {2 * card, 2 * card, 2 * card, 4 * card + host, 4 * card + 3 * host};
   uint64_t bytes = 0;
   for (int zone = 0; zone < ZONES; zone++) bytes += lengths[zone];
   if (!arena->base && budget->backend->reserve(budget->device, bytes, &arena->base) != STATUS_OK)
     return false;
-  if (!pages_cover(&arena->pages, arena->base, bytes) ||
-      !ranges_cover(&arena->ranges, arena->base, lengths))
-    return false;
+  if (!ranges_cover(&arena->ranges, arena->base, lengths)) return false;
   atomic_store_explicit(&arena->bytes, bytes, memory_order_release);
   return true;
 }
 
-static int find_range(struct arena *arena, const struct order *order, struct range **range) {
-  uint64_t bytes = round_up(order->bytes, BLOCK_ALIGNMENT);
+bool arena_reserve(struct arena *arena, size_t count) {
+  return slab_reserve(&arena->ranges.records, count + 2 * arena->pages.on_host) &&
+         page_table_reserve(&arena->pages.table);
+}
+
+static int find_range(struct arena *arena, const struct request *request, struct range **range) {
+  uint64_t bytes = round_up(request->bytes, BLOCK_ALIGNMENT);
   int status = STATUS_FULL;
-  if (order->lane && bytes <= arena->budget->total) {
-    status = place(arena, order, bytes, range);
-    if (status == STATUS_FULL && order->effort >= EFFORT_BORROW)
-      status = borrow(arena, order, bytes, range);
+  if (request->lane && bytes <= arena->budget->settings.total) {
+    status = place(arena, request, bytes, range);
+    if (status == STATUS_FULL && request->effort >= EFFORT_BORROW)
+      status = borrow(arena, request, bytes, range);
   }
-  if (status == STATUS_FULL && order->effort == EFFORT_SPILL)
-    status = place_spilled(arena, order, bytes, range);
+  if (status == STATUS_FULL && request->effort == EFFORT_SPILL)
+    status = place_spilled(arena, request, bytes, range);
   return status;
 }
 
-static void issue(struct arena *arena, const struct order *order, struct range *range) {
-  range->requested = order->bytes;
-  range->tenant = order->tenant;
-  range_renew(range, order->tag);
-  index_put(&arena->blocks, range->address, range);
-  if (range->zone != ZONE_SPILL) pages_pin(&arena->pages, range->address, range_bytes(range));
-  arena->live += order->bytes;
+static void issue(struct arena *arena, struct request *request, struct range *range,
+                  void *context) {
+  range->requested = request->bytes;
+  range->account = request->account;
+  range->context = context;
+  range_renew(range, request->tag);
+  page_table_add_block(&arena->pages.table, &range->address);
+  pages_occupy(&arena->pages, range->address, range_bytes(range));
+  arena->blocks++;
+  arena->live += request->bytes;
   arena->allocations++;
-  if (order->rescued && range->backlog && order->bytes > arena->longest_freed)
-    *order->rescued = budget_last_room(arena->budget) < order->bytes;
-  tenant_count(arena, order);
-  if (order->lane) {
-    atomic_store_explicit(&order->lane->thread, order->thread, memory_order_relaxed);
-    atomic_store_explicit(lane_issued(order->lane, range->address), range, memory_order_release);
+  if (range->backlog && request->bytes > arena->longest_freed)
+    request->rescued = budget_last_room(arena->budget) < request->bytes;
+  if (request->lane) {
+    account_add(request);
+    atomic_store_explicit(&request->lane->thread, request->thread, memory_order_relaxed);
   }
   atomic_store_explicit(&range->key, range->address, memory_order_release);
 }
 
-int arena_allocate(struct arena *arena, const struct order *order, uint64_t *address) {
-  if (order->lane) {
-    uint64_t shelved = lane_reissue(order->lane, order->tenant, order->bytes, order->tag);
-    if (shelved) {
-      *address = shelved;
-      return STATUS_OK;
-    }
+int arena_allocate(struct arena *arena, struct request *request, void *context, uint64_t *address) {
+  struct lane *lane = request->lane;
+  uint64_t quick = lane ? quick_list_take(request) : 0;
+  if (quick) {
+    *address = quick;
+    return STATUS_OK;
   }
-  if (order->bytes > plus(arena->budget->total, arena->budget->spill_limit)) return STATUS_FULL;
+  const struct pool_settings *settings = &arena->budget->settings;
+  if (request->bytes > plus(settings->total, settings->spill)) return STATUS_FULL;
 
   int status = STATUS_DECLINED;
   struct range *range = NULL;
   lock(&arena->lock);
-  if ((gauge_read(&arena->bytes) || reserve_addresses(arena)) && index_reserve(&arena->blocks))
-    status = find_range(arena, order, &range);
+  if (gauge_read(&arena->bytes) || reserve_addresses(arena))
+    status = find_range(arena, request, &range);
   if (status == STATUS_OK) {
     *address = range->address;
-    issue(arena, order, range);
+    issue(arena, request, range, context);
   }
   unlock(&arena->lock);
+  /* Memory from another stream opens a seqno, which no later call would seal on such a lane. */
+  if (lane && lane->eager && lane->backlog.fences.open)
+    (void)fences_seal(&lane->backlog.fences, SEALER_OWNER);
   return status;
 }
 
 void arena_put(struct arena *arena, struct range *range) {
-  (void)index_remove(&arena->blocks, range->address);
-  range->tenant->used -= range->requested;
+  bool pending = range->backlog && !fences_have_retired(&range->backlog->fences, range->seqno);
+  for (struct range *rest = NULL; range; range = rest) {
+    uint64_t end = range_end(range);
+    uint64_t seam = range->on_host ? pages_seam(&arena->pages, range->address, end) : end;
+    rest = seam < end ? ranges_split(&arena->ranges, range, seam) : NULL;
+    if (range->on_host)
+      range->on_host = pages_at(&arena->pages, range->address)->page->place == PLACE_HOST;
+    (void)ranges_put(&arena->ranges, range, pending ? RANGE_PENDING : RANGE_IDLE);
+  }
+}
+
+/* Takes back a block whose key was cleared and whose fence is set. */
+static void take_back(struct arena *arena, struct range *range) {
+  page_table_remove_block(&arena->pages.table, range->address);
+  pages_vacate(&arena->pages, range->address, range_bytes(range));
+  if (range->account) range->account->used -= range->requested;
+  arena->blocks--;
   arena->live -= range->requested;
   arena->longest_freed = greater(arena->longest_freed, range->requested);
-  if (range->zone != ZONE_SPILL) pages_unpin(&arena->pages, range->address, range_bytes(range));
-  if (range->backlog && !fences_have_retired(&range->backlog->fences, range->ticket)) {
-    (void)ranges_put(&arena->ranges, range, RANGE_PENDING);
-    return;
-  }
-  gauge_add(&arena->freed, range_bytes(range));
-  if (ranges_put(&arena->ranges, range, RANGE_IDLE)->zone == ZONE_SPILL)
-    (void)release_zone(arena, ZONE_SPILL, UINT64_MAX, 0);
+  if (!range->backlog || fences_have_retired(&range->backlog->fences, range->seqno))
+    gauge_add(&arena->freed, range_bytes(range));
+  arena_put(arena, range);
 }
 
-static void put_all(struct arena *arena, struct range *const *ranges) {
-  for (; *ranges; ranges++) arena_put(arena, *ranges);
+static void take_back_all(struct arena *arena, struct range *const *ranges) {
+  for (; *ranges; ranges++) take_back(arena, *ranges);
 }
 
-void arena_empty_shelf(struct arena *arena, struct lane *lane) {
-  if (!gauge_read(&lane->shelf_bytes)) return;
-  struct range *evicted[SHELF_PLACES + 1];
-  lane_unshelve(lane, evicted);
-  put_all(arena, evicted);
+void arena_flush_quick_list(struct arena *arena, struct lane *lane) {
+  if (!gauge_read(&lane->quick_bytes)) return;
+  struct range *evicted[QUICK_PLACES + 1];
+  quick_list_clear(lane, evicted);
+  take_back_all(arena, evicted);
 }
 
-void arena_empty_shelves(struct arena *arena) {
-  for (struct lane *lane = arena->lanes; lane; lane = lane->next) arena_empty_shelf(arena, lane);
+void arena_flush_quick_lists(struct arena *arena) {
+  for (struct lane *lane = arena->lanes; lane; lane = lane->next)
+    arena_flush_quick_list(arena, lane);
 }
 
-static bool claim(struct range *range, uint64_t address) {
-  return range && atomic_load_explicit(&range->key, memory_order_relaxed) == address &&
-         atomic_compare_exchange_strong(&range->key, &address, 0);
+static struct range *block_of(uint64_t *address) {
+  return address ? OWNER(address, struct range, address) : NULL;
 }
 
-static struct block_facts facts_of(const struct range *range) {
-  return (struct block_facts){.address = range->address,
-                              .bytes = range->requested,
-                              .serial = range->serial,
-                              .tenant = range->tenant,
-                              .tag = range->tag,
-                              .marked = range->marked};
+static void describe(const struct range *range, struct block_info *info) {
+  info->address = range->address;
+  info->bytes = range->requested;
+  info->serial = gauge_read(&range->serial);
+  info->owner = range->account ? range->account->owner : NULL;
+  info->context = range->context;
+  info->tag = range->tag;
+  info->marked = range->marked;
 }
 
-/* Puts a claimed block behind the ticket, and describes it. True if the shelf is the place for it:
- * only a thread that allocates on the lane will come back for it. */
-static bool set_fence(struct range *range, struct lane *lane, uint64_t ticket, const void *thread,
-                      struct block_facts *facts) {
-  *facts = facts_of(range);
-  if (!lane) return false;
-  range->backlog = &lane->backlog;
-  range->ticket = ticket;
-  return range->requested <= SHELF_BLOCK_MAX && range->zone != ZONE_SPILL &&
-         atomic_load_explicit(&lane->thread, memory_order_relaxed) == thread;
-}
-
-int arena_free(struct arena *arena, struct lane *lane, const void *thread, uint64_t address,
-               struct block_facts *facts) {
-  uint64_t ticket = 0;
-  struct range *range = NULL;
-  bool shelve = false;
+int arena_free(struct arena *arena, const struct free_request *request, uint64_t address,
+               struct block_info *info) {
+  struct lane *lane = request->lane;
+  uint64_t seqno = lane && !lane->eager ? fences_seqno(&lane->backlog.fences) : 0;
+  int status = lane && !seqno ? fences_record(&lane->backlog.fences, 0, &seqno) : STATUS_OK;
+  if (status != STATUS_OK) return status;
+  struct range *range = block_of(page_table_guess_block(&arena->pages.table, address));
+  uint64_t key = address;
+  if (!range || atomic_load_explicit(&range->key, memory_order_relaxed) != key ||
+      !atomic_compare_exchange_strong(&range->key, &key, 0))
+    return STATUS_INVALID;
+  describe(range, info);
   if (lane) {
-    if (!lane->eager) ticket = fences_ticket(&lane->backlog.fences);
-    int status = ticket ? STATUS_OK : fences_record(&lane->backlog.fences, 0, &ticket);
-    if (status != STATUS_OK) return status;
-    range = atomic_load_explicit(lane_issued(lane, address), memory_order_acquire);
-    if (!claim(range, address)) range = NULL;
-    shelve = range && set_fence(range, lane, ticket, thread, facts);
-    if (shelve && lane_shelve(lane, range, NULL)) return STATUS_OK;
+    range->backlog = &lane->backlog;
+    range->seqno = seqno;
   }
+  /* Only a thread that allocates on the lane will come back for the block. */
+  bool quick = lane && range->requested <= QUICK_BLOCK_MAX && !range->on_host &&
+               atomic_load_explicit(&lane->thread, memory_order_relaxed) == request->thread;
+  if (quick && quick_list_add(lane, range, NULL)) return STATUS_OK;
 
+  struct range *evicted[QUICK_PLACES + 1] = {range};
   lock(&arena->lock);
-  if (!range) {
-    range = index_get(&arena->blocks, address);
-    if (!claim(range, address)) range = NULL;
-    shelve = range && set_fence(range, lane, ticket, thread, facts);
-  }
-  if (shelve) {
-    struct range *evicted[SHELF_PLACES + 1];
-    (void)lane_shelve(lane, range, evicted);
-    put_all(arena, evicted);
-  } else if (range) {
+  if (quick) {
+    (void)quick_list_add(lane, range, evicted);
+    /* What its own eviction will need; among many blocks, each is a cache miss. */
+    __builtin_prefetch(range->before);
+    __builtin_prefetch(range->after);
+    __builtin_prefetch(pages_at(&arena->pages, address));
+  } else {
     arena->frees++;
-    arena_put(arena, range);
   }
+  take_back_all(arena, evicted);
+  if (arena->pages.on_host) release_host_pages(arena);
   unlock(&arena->lock);
-  return range ? STATUS_OK : STATUS_INVALID;
+  return STATUS_OK;
 }
 
 static bool is_live(const struct range *range) {
@@ -187,21 +200,15 @@ static bool is_live(const struct range *range) {
 }
 
 static struct range *live_block_at(struct arena *arena, uint64_t address) {
-  struct range *range = index_get(&arena->blocks, address);
-  if (!range && pages_slot(&arena->pages, address)->page)
-    range = ranges_find(&arena->ranges, address);
+  struct range *range = block_of(page_table_block_before(&arena->pages.table, address));
   return range && is_live(range) && address - range->address < range->requested ? range : NULL;
 }
 
-int arena_describe(struct arena *arena, uint64_t address, _Atomic uint64_t *serials,
-                   struct block_facts *facts) {
+int arena_describe(struct arena *arena, uint64_t address, struct block_info *info) {
   lock(&arena->lock);
   struct range *range = live_block_at(arena, address);
-  if (range) {
-    uint64_t serial = range->serial;
-    range->serial = block_serial(&serial, serials);
-    *facts = facts_of(range);
-  }
+  if (range && !range->serial) range->serial = budget_new_serial(arena->budget);
+  if (range) describe(range, info);
   unlock(&arena->lock);
   return range ? STATUS_OK : STATUS_INVALID;
 }
@@ -213,14 +220,39 @@ void arena_mark(struct arena *arena, uint64_t address, bool marked) {
   unlock(&arena->lock);
 }
 
+/* The first live block after `range`, or the first of all for null. */
+static struct range *next_block(const struct arena *arena, struct range *range) {
+  int zone = range ? range->zone : -1;
+  for (range = range ? range->after : NULL; !range || !is_live(range);) {
+    if (!range && ++zone == ZONES) return NULL;
+    range = range ? range->after : arena->ranges.zones[zone].first;
+  }
+  return range;
+}
+
+void arena_close_context(struct arena *arena, const void *context) {
+  lock(&arena->lock);
+  lanes_close_context(arena, context);
+  for (struct range *next = next_block(arena, NULL), *range = NULL; (range = next);) {
+    next = next_block(arena, range);
+    if (range->context != context || !atomic_exchange(&range->key, 0)) continue;
+    budget_note_end(arena->budget, range->address, range->requested, range->tag);
+    arena->frees++;
+    take_back(arena, range);
+  }
+  release_host_pages(arena);
+  unlock(&arena->lock);
+}
+
 void arena_count(struct arena *arena, struct totals *totals) {
   lock(&arena->lock);
-  arena_empty_shelves(arena);
-  totals->live += arena->live;
-  totals->idle += gauge_read(&arena->ranges.idle);
-  totals->reclaimable += gauge_read(&arena->pages.spare);
-  totals->allocations += arena->allocations;
-  totals->frees += arena->frees;
+  arena_flush_quick_lists(arena);
+  totals->live += arena->live + arena->pages.live;
+  totals->live_forwarded += arena->pages.live;
+  totals->idle += gauge_read(&arena->ranges.idle[PLACE_CARD]);
+  totals->reclaimable += gauge_read(&arena->pages.spare[PLACE_CARD]);
+  totals->allocations += arena->allocations + arena->pages.allocations;
+  totals->frees += arena->frees + arena->pages.frees;
   for (struct lane *lane = arena->lanes; lane; lane = lane->next) {
     totals->pending += lane->backlog.bytes;
     totals->forwarded += gauge_read(&lane->backlog.fences.forwarded);
@@ -230,15 +262,10 @@ void arena_count(struct arena *arena, struct totals *totals) {
   unlock(&arena->lock);
 }
 
-static bool add_to_tag(void *value, void *live) {
-  const struct range *range = value;
-  uint8_t tag = atomic_load_explicit(&range->tag, memory_order_relaxed);
-  if (is_live(range)) ((uint64_t *)live)[tag] += range->requested;
-  return false;
-}
-
 void arena_count_tags(struct arena *arena, uint64_t live[BLOCK_TAGS]) {
   lock(&arena->lock);
-  index_sweep(&arena->blocks, add_to_tag, live);
+  for (struct range *range = NULL; (range = next_block(arena, range));)
+    live[range->tag] += range->requested;
+  pages_count_tags(&arena->pages, live);
   unlock(&arena->lock);
 }

@@ -1,20 +1,14 @@
-/* One stream's own corner of the arena. A stream that frees and allocates the same few sizes gets
- * its blocks back from the lane's shelf, and then shares nothing with any other stream. */
+/* One stream's part of the arena. A stream that frees and allocates the same few sizes gets its
+ * blocks back from the lane's quick list, and then shares nothing with any other stream. */
 #pragma once
 
-#include "pool/arena/ranges.h"
-#include "pool/base/hash_table.h"
+#include "pool/arena/points.h"
 
-enum { SHELF_PLACES = 8, ISSUED_PLACES = 64 };
+enum { QUICK_PLACES = 8 };
 
-/* Shelved blocks neither join their neighbours nor count as pending, so they are kept few. */
-#define SHELF_BLOCK_MAX (16 * MIB)
-#define SHELF_BYTES_MAX (32 * MIB)
-
-struct lane_traits {
-  bool eager;    /* only its own thread can record on the stream, so each free seals at once */
-  bool blocking; /* work on other streams can hold this one up */
-};
+/* Blocks on a quick list neither join their neighbours nor count as pending, so they are few. */
+#define QUICK_BLOCK_MAX (16 * MIB)
+#define QUICK_BYTES_MAX (32 * MIB)
 
 struct lane {
   /* Read by every thread that launches. They change only when the lane is opened or closed. */
@@ -22,21 +16,20 @@ struct lane {
   void *_Atomic stream;
   _Atomic bool blocking;
   bool eager;
+  struct arena *arena;
 
-  _Alignas(CACHE_LINE) pthread_mutex_t lock; /* for the shelf; inside the arena's lock */
-  unsigned shelved;
-  uint64_t sizes[SHELF_PLACES]; /* as requested, oldest first */
-  struct range *shelf[SHELF_PLACES];
-  gauge shelf_bytes;
-  gauge allocations, frees;   /* by way of the shelf */
+  _Alignas(CACHE_LINE) atomic_bool lock; /* for the quick list; inside the arena's lock */
+  unsigned quick_count;
+  uint64_t sizes[QUICK_PLACES]; /* as requested, oldest first */
+  struct range *quick[QUICK_PLACES];
+  gauge quick_bytes;
+  gauge allocations, frees;   /* by way of the quick list */
   const void *_Atomic thread; /* that last took a block from the arena on this lane */
-  /* A guess at the record of each block that was allocated here, by the hash of its address. */
-  struct range *_Atomic issued[ISSUED_PLACES];
 
   /* The rest is under the arena's lock. */
   struct backlog backlog;
-  uint64_t stalled_from; /* from this ticket on, fences may depend on the host; or 0 */
-  uint64_t wanted;       /* while borrowing: the ticket to wait for, or 0 */
+  struct points follows; /* fences of other lanes that the stream is ordered behind */
+  uint64_t stalled_from; /* from this seqno on, fences may depend on the host; or 0 */
   const void *creator;   /* the thread that opened it */
   struct lane *next;
 };
@@ -45,18 +38,15 @@ static inline struct lane *lane_of(struct backlog *backlog) {
   return OWNER(backlog, struct lane, backlog);
 }
 
-static inline struct range *_Atomic *lane_issued(struct lane *lane, uint64_t address) {
-  return &lane->issued[index_hash(address) % ISSUED_PLACES];
-}
+/* The quick list: quick_list.c */
 
-/* The shelf: shelf.c */
+/* The newest block of exactly this request, now live again; or 0. */
+uint64_t quick_list_take(const struct request *request);
 
-/* The newest shelved block of exactly this request, now live again; or 0. */
-uint64_t lane_reissue(struct lane *lane, const struct tenant *tenant, uint64_t bytes, uint8_t tag);
+/* Adds a block whose key was cleared. If that takes the place of older ones, returns false and does
+ * nothing, unless there is an array for them: it then gets those, ended by null. */
+bool quick_list_add(struct lane *lane, struct range *range,
+                    struct range *evicted[QUICK_PLACES + 1]);
 
-/* Shelves a block whose key was cleared. If that takes the place of older ones, returns false and
- * does nothing, unless there is an array for them: it then gets those, ended by null. */
-bool lane_shelve(struct lane *lane, struct range *range, struct range *evicted[SHELF_PLACES + 1]);
-
-/* Takes all blocks off the shelf, into an array that is ended by null. */
-void lane_unshelve(struct lane *lane, struct range *evicted[SHELF_PLACES + 1]);
+/* Takes all blocks off the list, into an array that is ended by null. */
+void quick_list_clear(struct lane *lane, struct range *evicted[QUICK_PLACES + 1]);

@@ -1,31 +1,33 @@
-/* The arena's addresses, cut into ranges that are listed in address order within each zone.
+/* The arena's addresses, cut into ranges that are linked in address order within each zone.
  *
- * A range is *filed* while it is in the bins, queues and sums of its state. Splitting, filing and
+ * A range is *listed* while it is in the bins, queues and sums of its state. Splitting, listing and
  * joining take constant time. Used under the arena's lock. */
 #pragma once
 
-#include "pool/arena/account.h"
 #include "pool/base/bins.h"
-#include "pool/base/slab.h"
 #include "pool/fences.h"
+#include "pool/pages/pages.h"
 
 /* Blocks of like size share a zone, so that small survivors pin few pages. */
-enum { ZONE_TINY, ZONE_SMALL, ZONE_MEDIUM, ZONE_LARGE, ZONE_HUGE, ZONE_SPILL, ZONES };
+enum { ZONE_TINY, ZONE_SMALL, ZONE_MEDIUM, ZONE_LARGE, ZONE_HUGE, ZONES };
+
+/* Free ranges on the card are binned by their zone, and those on the host together. */
+enum { ON_HOST = ZONES, BIN_KINDS };
 
 enum range_state {
-  RANGE_VOID, /* nothing is mapped; starts and ends on a slot */
+  RANGE_UNMAPPED, /* starts and ends on a slot */
   RANGE_IDLE,
   RANGE_PENDING,
-  RANGE_GHOST, /* whole pages that nobody may get here, to be unmapped once the fence retires */
-  RANGE_TAKEN, /* a live block, or one on a shelf; never filed */
+  RANGE_ALIAS, /* whole pages that nobody may get here, to be unmapped once the fence retires */
+  RANGE_TAKEN, /* a live block, or one on a quick list; never listed */
 };
 
-/* The pending ranges and ghosts of one stream. */
+/* The pending ranges and aliases of one stream. */
 struct backlog {
   struct fences fences;
-  struct link queue; /* by ticket */
+  struct link queue; /* by seqno */
   uint64_t bytes;    /* pending ones only */
-  struct bins bins[ZONES];
+  struct bins bins[BIN_KINDS];
 };
 
 /* Two cache lines, which no other record shares. */
@@ -35,37 +37,35 @@ struct range {
   /* The address while the block is live, or else 0. Whoever clears it has freed the block, which
    * takes no lock and is safe even through a stale pointer. */
   _Atomic uint64_t key;
-  /* The fence of a pending range or a ghost. In a block, the fence that its first user is ordered
+  /* The fence of a pending range or an alias. In a block, the fence that its first user is ordered
    * behind. Null for none. */
   struct backlog *backlog;
-  uint64_t ticket;
+  uint64_t seqno;
   uint8_t state, zone;
+  bool on_host; /* all of a free range, or any part of a taken one */
   /* These two and `serial` may be looked at while a lane takes the block back or hands it out. */
   _Atomic uint8_t tag;
   _Atomic bool marked;
   struct bin_entry entry; /* its length */
-  struct link order;      /* in the backlog's queue, or among the ghosts */
+  struct link queued;     /* in the backlog's queue, or among the aliases */
   uint64_t requested;
   gauge serial;
-  struct tenant *tenant;
-  uint64_t padding;
+  struct account *account; /* of a stream-ordered block */
+  void *context;           /* of a plain one */
 };
 
 struct zone {
   struct range *first;
-  struct bins idle, voids;
-  uint64_t idle_bytes;
+  struct bins unmapped;
   uint64_t gave_at; /* ns: when its idle pages were last moved to another zone, or 0 */
 };
 
 struct ranges {
-  uint64_t base;
   struct zone zones[ZONES];
-  struct range **starters; /* for each slot, one of the ranges that start in it, or null */
-  struct link ghosts;      /* that wait for no fence */
-  struct stock records;
-  gauge pending, idle; /* bytes outside the spill zone */
-  gauge spill_free;    /* pending and idle bytes in it */
+  struct bins idle_bins[BIN_KINDS];
+  struct link aliases; /* that wait for no fence */
+  struct slab records;
+  gauge pending[PLACES], idle[PLACES]; /* bytes */
 };
 
 static inline uint64_t range_bytes(const struct range *range) { return range->entry.bytes; }
@@ -75,6 +75,9 @@ static inline uint64_t range_end(const struct range *range) {
 static inline struct range *range_of(struct bin_entry *entry) {
   return entry ? OWNER(entry, struct range, entry) : NULL;
 }
+static inline int range_kind(const struct range *range) {
+  return range->on_host ? ON_HOST : range->zone;
+}
 
 /* Forgets what was noted about the block that was here before. Call before the key is set. */
 static inline void range_renew(struct range *range, uint8_t tag) {
@@ -83,29 +86,25 @@ static inline void range_renew(struct range *range, uint8_t tag) {
   atomic_store_explicit(&range->tag, tag, memory_order_relaxed);
 }
 
+/* It must be all zero beforehand. */
 void ranges_init(struct ranges *ranges);
-/* Lays the zones end to end, all void. False if the host has no memory. */
+/* Lays the zones end to end, all unmapped. False if the host has no memory. */
 bool ranges_cover(struct ranges *ranges, uint64_t base, const uint64_t lengths[ZONES]);
-void ranges_destroy(struct ranges *ranges);
 
 /* Each split needs one record, and each cut two. Nothing else needs any. */
-static inline bool ranges_reserve(struct ranges *ranges, size_t records) {
-  return stock_reserve(&ranges->records, records);
-}
 
-/* Cuts [address, address + bytes) out of a run of filed ranges, and returns it as one taken range.
- * `from` is in that run, at or before `address`. The result keeps the latest ticket that any part
- * had in the backlog `heir`, if not null. */
+/* Of a range that is out of its bin. The second part follows it in its queue, and is returned. */
+struct range *ranges_split(struct ranges *ranges, struct range *range, uint64_t address);
+
+/* Cuts [address, address + bytes) out of a run of listed ranges, and returns it as one taken range.
+ * `from` is in that run, at or before `address`. If any part was pending, `heir` is ordered behind
+ * it, and the result gets a fence of the heir's that covers them all. */
 struct range *ranges_cut(struct ranges *ranges, struct range *from, uint64_t address,
                          uint64_t bytes, struct backlog *heir);
 
-/* Files a taken range, and joins it with like neighbours. A pending range or a ghost must have its
- * backlog and ticket set. Returns the joined range. */
+/* Lists a taken range, and joins it with like neighbours. A pending range or an alias must have its
+ * backlog and seqno set. Returns the joined range. */
 struct range *ranges_put(struct ranges *ranges, struct range *range, enum range_state state);
 
-/* Makes a filed range a taken one. */
-void ranges_unfile(struct ranges *ranges, struct range *range);
-
-/* The range around an address of the arena. Its cost grows with the range's length in slots and
- * with the number of ranges in one slot. */
-struct range *ranges_find(const struct ranges *ranges, uint64_t address);
+/* Makes a listed range a taken one. */
+void ranges_unlist(struct ranges *ranges, struct range *range);

@@ -5,56 +5,56 @@
  */
 #define BATCH_BYTES (256 * MIB)
 
-uint64_t dissolve(struct arena *arena, struct range *range) {
+uint64_t unmap_range(struct arena *arena, struct range *range) {
   uint64_t released = 0;
   int status = pages_remove(&arena->pages, range->address, range_bytes(range), &released);
   range->backlog = NULL;
-  range->ticket = 0;
-  (void)ranges_put(&arena->ranges, range, status == STATUS_OK ? RANGE_VOID : RANGE_GHOST);
+  range->seqno = 0;
+  range->on_host = false;
+  (void)ranges_put(&arena->ranges, range, status == STATUS_OK ? RANGE_UNMAPPED : RANGE_ALIAS);
   return released;
 }
 
 void collect_lane(struct arena *arena, struct lane *lane) {
   struct backlog *backlog = &lane->backlog;
-  arena_empty_shelf(arena, lane);
+  arena_flush_quick_list(arena, lane);
   uint64_t forwarded = gauge_read(&backlog->fences.forwarded);
   if (list_is_empty(&backlog->queue) && !forwarded) return;
-  (void)fences_seal(&backlog->fences);
   (void)fences_poll(&backlog->fences);
   gauge_add(&arena->freed, minus(forwarded, gauge_read(&backlog->fences.forwarded)));
   while (!list_is_empty(&backlog->queue)) {
-    struct range *range = OWNER(backlog->queue.next, struct range, order);
-    if (!fences_have_retired(&backlog->fences, range->ticket)) break;
-    bool ghost = range->state == RANGE_GHOST;
-    ranges_unfile(&arena->ranges, range);
+    struct range *range = OWNER(backlog->queue.next, struct range, queued);
+    if (!fences_have_retired(&backlog->fences, range->seqno)) break;
+    bool alias = range->state == RANGE_ALIAS;
+    ranges_unlist(&arena->ranges, range);
     gauge_add(&arena->freed, range_bytes(range));
-    if (ghost)
-      budget_note_return(arena->budget, dissolve(arena, range));
+    if (alias)
+      budget_note_return(arena->budget, unmap_range(arena, range));
     else
       (void)ranges_put(&arena->ranges, range, RANGE_IDLE);
   }
 }
 
-/* What the driver would not unmap or take back before. */
+/* Aliases of idle pages, and what the driver would not unmap or take back before. */
 static void retry_leftovers(struct arena *arena) {
-  struct link *ghosts = &arena->ranges.ghosts;
+  struct link *aliases = &arena->ranges.aliases;
   uint64_t released = pages_release_orphans(&arena->pages);
-  for (const struct link *last = ghosts->previous, *link = ghosts; link != last;) {
-    link = ghosts->next;
-    struct range *range = OWNER(link, struct range, order);
-    ranges_unfile(&arena->ranges, range);
-    released += dissolve(arena, range);
+  for (const struct link *last = aliases->previous, *link = aliases; link != last;) {
+    link = aliases->next;
+    struct range *range = OWNER(link, struct range, queued);
+    ranges_unlist(&arena->ranges, range);
+    released += unmap_range(arena, range);
   }
   if (released) budget_note_return(arena->budget, released);
 }
 
 void collect_all(struct arena *arena) {
   for (struct lane *lane = arena->lanes; lane; lane = lane->next) collect_lane(arena, lane);
-  if (arena->ranges.zones[ZONE_SPILL].idle_bytes)
-    (void)release_zone(arena, ZONE_SPILL, UINT64_MAX, 0);
+  release_host_pages(arena);
 }
 
 void arena_collect(struct arena *arena) {
+  arena_seal(arena, NULL, NULL);
   lock(&arena->lock);
   retry_leftovers(arena);
   collect_all(arena);
@@ -77,9 +77,9 @@ static bool find_old_pages(const struct pages *pages, const struct range *range,
   return *start < *end;
 }
 
-uint64_t release_zone(struct arena *arena, int zone, uint64_t bytes, uint32_t age) {
+uint64_t release_idle(struct arena *arena, int kind, uint64_t bytes, uint32_t age) {
   struct ranges *ranges = &arena->ranges;
-  const struct bins *idle = &ranges->zones[zone].idle;
+  const struct bins *idle = &ranges->idle_bins[kind];
   uint64_t released = 0;
   /* What is left of a range is shorter, so the walk comes to it later or the next one does. */
   for (struct bin_entry *next = bins_next(idle, NULL);
@@ -89,20 +89,25 @@ uint64_t release_zone(struct arena *arena, int zone, uint64_t bytes, uint32_t ag
     uint64_t start = 0;
     uint64_t end = 0;
     if (!find_old_pages(&arena->pages, range, bytes - released, age, &start, &end)) continue;
-    if (!ranges_reserve(ranges, 2)) break;
-    released += dissolve(arena, ranges_cut(ranges, range, start, end - start, NULL));
+    if (!arena_reserve(arena, 2)) break;
+    released += unmap_range(arena, ranges_cut(ranges, range, start, end - start, NULL));
   }
   if (released) budget_note_return(arena->budget, released);
   return released;
 }
 
+void release_host_pages(struct arena *arena) {
+  if (gauge_read(&arena->pages.spare[PLACE_HOST]))
+    (void)release_idle(arena, ON_HOST, UINT64_MAX, 0);
+}
+
 uint64_t arena_release(struct arena *arena, uint64_t bytes, uint32_t age) {
-  if (!gauge_read(&arena->pages.spare)) return 0;
+  if (!gauge_read(&arena->pages.spare[PLACE_CARD])) return 0;
   uint64_t released = 0;
   bytes = lesser(bytes, BATCH_BYTES);
   lock(&arena->lock);
   for (int zone = ZONE_HUGE; zone >= 0 && released < bytes; zone--)
-    released += release_zone(arena, zone, bytes - released, age);
+    released += release_idle(arena, zone, bytes - released, age);
   unlock(&arena->lock);
   return released;
 }
@@ -113,9 +118,9 @@ int arena_regrant(struct arena *arena) {
   lock(&arena->lock);
   for (int zone = 0; zone < ZONES; zone++)
     for (const struct range *range = arena->ranges.zones[zone].first; range; range = range->after) {
-      if (range->state == RANGE_VOID) continue;
+      if (range->state == RANGE_UNMAPPED) continue;
       uint64_t start = range->address;
-      while (range->after && range->after->state != RANGE_VOID) range = range->after;
+      while (range->after && range->after->state != RANGE_UNMAPPED) range = range->after;
       if (status == STATUS_OK)
         status = budget->backend->grant(budget->device, start, range_end(range) - start);
     }

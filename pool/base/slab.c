@@ -8,28 +8,28 @@
 /* Processors fetch cache lines in aligned pairs. */
 enum { SLAB_ALIGNMENT = 2 * CACHE_LINE };
 
-void stock_init(struct stock *stock, size_t record_bytes) {
-  *stock = (struct stock){.record_bytes = record_bytes, .slab_bytes = 8 * KIB};
+void slab_init(struct slab *slab, size_t record_bytes) {
+  *slab = (struct slab){.record_bytes = record_bytes, .chunk_bytes = 8 * KIB};
 }
 
-void stock_destroy(struct stock *stock) {
-  while (stock->slabs) {
-    void *slab = stock->slabs;
-    stock->slabs = *(void **)slab;
-    free(slab);
+void slab_destroy(struct slab *slab) {
+  while (slab->chunks) {
+    void *chunk = slab->chunks;
+    slab->chunks = *(void **)chunk;
+    free(chunk);
   }
 }
 
-bool stock_reserve(struct stock *stock, size_t count) {
-  while (stock->spare_count < count) {
-    char *slab = aligned_alloc(SLAB_ALIGNMENT, stock->slab_bytes);
-    if (!slab) return false;
-    memset(slab, 0, stock->slab_bytes);
-    *(void **)slab = stock->slabs;
-    stock->slabs = slab;
-    for (size_t i = (stock->slab_bytes - SLAB_ALIGNMENT) / stock->record_bytes; i-- > 0;)
-      stock_give(stock, slab + SLAB_ALIGNMENT + i * stock->record_bytes);
-    stock->slab_bytes = lesser(2 * stock->slab_bytes, 256 * KIB);
+bool slab_grow(struct slab *slab, size_t count) {
+  while (slab->spare_count < count) {
+    char *chunk = aligned_alloc(SLAB_ALIGNMENT, slab->chunk_bytes);
+    if (!chunk) return false;
+    memset(chunk, 0, slab->chunk_bytes);
+    *(void **)chunk = slab->chunks;
+    slab->chunks = chunk;
+    for (size_t i = (slab->chunk_bytes - SLAB_ALIGNMENT) / slab->record_bytes; i-- > 0;)
+      slab_give(slab, chunk + SLAB_ALIGNMENT + i * slab->record_bytes);
+    slab->chunk_bytes = lesser(2 * slab->chunk_bytes, 256 * KIB);
   }
   return true;
 }

@@ -1,4 +1,4 @@
-/* Records of one size, taken from the host in slabs. Not locked.
+/* A slab allocator: records of one size, taken from the host in chunks. Not locked.
  *
  * A record that was given back stays readable and keeps all but its first word, so a stale pointer
  * can still be checked against a key. */
@@ -7,29 +7,33 @@
 #include <stdbool.h>
 #include <stddef.h>
 
-struct stock {
+struct slab {
   size_t record_bytes;
   size_t spare_count;
-  size_t slab_bytes; /* of the next slab */
+  size_t chunk_bytes; /* of the next chunk */
   void *spares;
-  void *slabs;
+  void *chunks;
 };
 
-void stock_init(struct stock *stock, size_t record_bytes);
-void stock_destroy(struct stock *stock);
+void slab_init(struct slab *slab, size_t record_bytes);
+void slab_destroy(struct slab *slab);
+
+bool slab_grow(struct slab *slab, size_t count);
 
 /* Makes the next `count` takes succeed. False if the host has no memory. */
-bool stock_reserve(struct stock *stock, size_t count);
+static inline bool slab_reserve(struct slab *slab, size_t count) {
+  return slab->spare_count >= count || slab_grow(slab, count);
+}
 
-static inline void *stock_take(struct stock *stock) {
-  void *record = stock->spares;
-  stock->spares = *(void **)record;
-  stock->spare_count--;
+static inline void *slab_take(struct slab *slab) {
+  void *record = slab->spares;
+  slab->spares = *(void **)record;
+  slab->spare_count--;
   return record;
 }
 
-static inline void stock_give(struct stock *stock, void *record) {
-  *(void **)record = stock->spares;
-  stock->spares = record;
-  stock->spare_count++;
+static inline void slab_give(struct slab *slab, void *record) {
+  *(void **)record = slab->spares;
+  slab->spares = record;
+  slab->spare_count++;
 }

@@ -7,15 +7,17 @@
 #include "pool/base/bins.h"
 #include "pool/base/hash_table.h"
 #include "pool/base/slab.h"
-#include "pool/block.h"
+
 #include "pool/budget.h"
 #include "pool/fences.h"
 
 /* The part of the cache that belongs to one context. */
-struct home {
+struct context_cache {
+  struct cache *cache;
   void *context;
-  _Atomic bool shared;      /* other contexts may use its blocks, so each one is really freed */
-  _Atomic unsigned endings; /* calls under way that may destroy the context; see listed_block */
+
+  _Atomic bool shared;   /* other contexts may use its blocks, so each one is really freed */
+  atomic_uint teardowns; /* calls under way that may destroy the context; see listed_block */
   struct link member;
   struct bins idle, pending;
   struct link queue; /* pending blocks, oldest first */
@@ -33,12 +35,12 @@ enum cached_state {
 
 struct cached {
   struct bin_entry entry; /* its real length */
-  struct link order;      /* in the home's queue if pending, in the cache's `ages` if idle */
+  struct link queued;     /* in its context's queue if pending, in the cache's `ages` if idle */
   uint64_t address;
   uint64_t requested;
   uint64_t serial;
-  uint64_t ticket; /* of the last free that did not wait */
-  struct home *home;
+  uint64_t seqno; /* of the last free that did not wait */
+  struct context_cache *local;
   uint32_t freed_at; /* the budget's time */
   enum cached_state state;
   uint8_t tag;
@@ -47,15 +49,16 @@ struct cached {
 
 struct cache {
   pthread_mutex_t lock;
-  /* Held, outside `lock`, while blocks go back to the driver, and to change the list of homes. */
+  /* Held, outside `lock`, while blocks go back to the driver, and to change the list of contexts.
+   */
   pthread_mutex_t return_lock;
   struct budget *budget;
-  struct index blocks;
-  struct stock records;
-  struct link homes;
+  struct hash_table blocks;
+  struct slab records;
+  struct link contexts;
   struct link ages; /* idle blocks, oldest first */
   uint64_t live, peak_live, slack;
-  uint64_t held; /* real lengths of all blocks in the index */
+  uint64_t held; /* real lengths of all blocks in the hash table */
   gauge pending; /* leaving and unsettled ones too */
   gauge idle;
   gauge retired; /* bytes that have turned from pending to idle, since the start */
@@ -63,41 +66,32 @@ struct cache {
 };
 
 /* How a block is freed. */
-struct disposal {
+struct free_options {
   void *stream;      /* if not null, the driver frees it in the order of this stream */
   bool postpone;     /* fence it instead of waiting */
   uint64_t keep;     /* a longer block goes straight back, if the call waits anyway */
   uint64_t too_long; /* set to its length if it did */
 };
 
-/* What a request takes from the card in any case: the driver gives long blocks whole pages. */
-static inline uint64_t cache_natural_bytes(uint64_t bytes) {
-  return round_up(bytes, bytes > SLOT_BYTES ? SLOT_BYTES : BLOCK_ALIGNMENT);
-}
-
 void cache_init(struct cache *cache, struct budget *budget);
 void cache_destroy(struct cache *cache);
 
-/* Homes: homes.c */
+/* Contexts: contexts.c, which also has the context_cache calls of pool.h */
 
-/* A home can be added again after it was removed. */
-void home_init(struct home *home, const struct backend *backend);
-void cache_add_home(struct cache *cache, struct home *home, void *context);
+struct context_cache *cache_add_context(struct cache *cache, void *context);
 /* Forgets the blocks of a context that is gone, and took them along. */
-void cache_remove_home(struct cache *cache, struct home *home);
+void cache_close_context(struct cache *cache, const void *context);
 
 /* Blocks: cache.c */
 
-int cache_allocate(struct cache *cache, struct home *home, uint64_t bytes, uint8_t tag,
-                   uint64_t headroom, uint64_t *address);
+int cache_allocate(struct cache *cache, const struct request *request, uint64_t *address);
 
 /* Declines an address at which no block of the cache starts. */
-int cache_free(struct cache *cache, uint64_t address, struct disposal *how,
-               struct block_facts *facts);
+int cache_free(struct cache *cache, uint64_t address, struct free_options *how,
+               struct block_info *info);
 
 /* `address` is the start of a driver allocation. STATUS_INVALID if the program has freed it. */
-int cache_describe(struct cache *cache, uint64_t address, _Atomic uint64_t *serials,
-                   struct block_facts *facts);
+int cache_describe(struct cache *cache, uint64_t address, struct block_info *info);
 /* Someone outside may keep a reference to this block: it will really be freed. */
 void cache_mark_exported(struct cache *cache, uint64_t address);
 

@@ -1,51 +1,73 @@
 /* A context comes to the block cache, and leaves it with all of its blocks. */
 #include "pool/cache/private.h"
 
-void home_init(struct home *home, const struct backend *backend) {
-  *home = (struct home){0};
-  list_init(&home->queue);
-  fences_init(&home->fences, backend);
-}
+#include <stdlib.h>
 
-void cache_add_home(struct cache *cache, struct home *home, void *context) {
-  home->context = context;
-  home->shared = false;
-  home->fences.queue = (struct queue){.context = context};
+static void lock_both(struct cache *cache) {
   lock(&cache->return_lock);
   lock(&cache->lock);
-  list_append(&cache->homes, &home->member);
+}
+
+static void unlock_both(struct cache *cache) {
   unlock(&cache->lock);
   unlock(&cache->return_lock);
 }
 
-struct eviction {
-  struct cache *cache;
-  const struct home *home;
-};
+struct context_cache *cache_add_context(struct cache *cache, void *context) {
+  struct context_cache *local = calloc(1, sizeof *local);
+  if (!local) return NULL;
+  local->cache = cache;
+  local->context = context;
+  list_init(&local->queue);
+  fences_init(&local->fences, cache->budget->backend);
+  local->fences.queue = (struct queue){.context = context};
+  lock_both(cache);
+  list_append(&cache->contexts, &local->member);
+  unlock_both(cache);
+  return local;
+}
 
-static bool evict(void *value, void *argument) {
+void context_cache_share(struct context_cache *cache) { cache->shared = true; }
+
+void *context_cache_newest_event(struct context_cache *cache) {
+  return fences_newest_event(&cache->fences);
+}
+
+void context_cache_begin_teardown(struct context_cache *cache) { cache->teardowns++; }
+
+void context_cache_end_teardown(struct context_cache *cache) {
+  cache->teardowns--;
+  cache->cache->budget->backend->wake(&cache->teardowns);
+}
+
+static bool evict(void *value, void *local) {
   struct cached *block = value;
-  const struct eviction *eviction = argument;
-  if (block->home != eviction->home || block->state == CACHED_LEAVING) return false;
-  eviction->cache->held -= block->entry.bytes;
-  eviction->cache->frees += block->state == CACHED_LIVE;
-  cached_discard(eviction->cache, block);
+  if (block->local != local || block->state == CACHED_LEAVING) return false;
+  struct cache *cache = block->local->cache;
+  cache->held -= block->entry.bytes;
+  if (block->state == CACHED_LIVE) {
+    cache->frees++;
+    budget_note_end(cache->budget, block->address, block->requested, block->tag);
+  }
+  cached_discard(cache, block);
   return true;
 }
 
-void home_settle(struct cache *cache, struct home *home) {
-  gauge_sub(&cache->pending, home->unsettled);
-  budget_return(cache->budget, home->unsettled);
-  home->unsettled = 0;
+void cache_settle(struct cache *cache, struct context_cache *local) {
+  gauge_sub(&cache->pending, local->unsettled);
+  budget_return(cache->budget, local->unsettled);
+  local->unsettled = 0;
 }
 
-void cache_remove_home(struct cache *cache, struct home *home) {
-  lock(&cache->return_lock);
-  lock(&cache->lock);
-  index_sweep(&cache->blocks, evict, &(struct eviction){cache, home});
-  home_settle(cache, home);
-  list_remove(&home->member);
-  fences_detach(&home->fences);
-  unlock(&cache->lock);
-  unlock(&cache->return_lock);
+void cache_close_context(struct cache *cache, const void *context) {
+  lock_both(cache);
+  for (struct link *link = cache->contexts.next; link != &cache->contexts; link = link->next) {
+    struct context_cache *local = OWNER(link, struct context_cache, member);
+    if (local->context != context) continue;
+    hash_table_sweep(&cache->blocks, evict, local);
+    cache_settle(cache, local);
+    fences_detach(&local->fences);
+    local->shared = false;
+  }
+  unlock_both(cache);
 }

@@ -1,54 +1,77 @@
 #include "pool/pages/pages.h"
 
-#include <stdlib.h>
-
-void pages_init(struct pages *pages, struct budget *budget) {
+bool pages_init(struct pages *pages, struct budget *budget) {
   *pages = (struct pages){.budget = budget};
-  stock_init(&pages->records, sizeof(struct page));
-}
-
-bool pages_cover(struct pages *pages, uint64_t base, uint64_t bytes) {
-  size_t count = bytes / SLOT_BYTES + 1;
-  pages->base = base;
-  if (!pages->slots) pages->slots = calloc(count, sizeof *pages->slots);
-  if (!pages->freed_at) pages->freed_at = calloc(count, sizeof *pages->freed_at);
-  return pages->slots && pages->freed_at;
+  slab_init(&pages->records, sizeof(struct page));
+  slab_init(&pages->mapping_records, sizeof(struct mapping));
+  list_init(&pages->orphans);
+  list_init(&pages->programs);
+  return page_table_init(&pages->table);
 }
 
 void pages_destroy(struct pages *pages) {
-  free(pages->slots);
-  free(pages->freed_at);
-  stock_destroy(&pages->records);
+  slab_destroy(&pages->records);
+  slab_destroy(&pages->mapping_records);
+  hash_table_destroy(&pages->handles);
+  page_table_destroy(&pages->table);
+}
+
+bool pages_reserve_mapping(struct pages *pages, uint64_t address, uint64_t bytes) {
+  return slab_reserve(&pages->mapping_records, 1) &&
+         page_table_cover(&pages->table, address, bytes);
+}
+
+void pages_link(struct pages *pages, struct page *page, uint64_t address) {
+  struct mapping *mapping = page->first.page ? slab_take(&pages->mapping_records) : &page->first;
+  *mapping = (struct mapping){page->mappings, page, address};
+  page->mappings = mapping;
+  page_table_fill(&pages->table, address, page->bytes, mapping);
+}
+
+struct page *pages_unlink(struct pages *pages, struct mapping *mapping) {
+  struct page *page = mapping->page;
+  page_table_fill(&pages->table, mapping->address, page->bytes, NULL);
+  struct mapping **place = &page->mappings;
+  while (*place != mapping) place = &(*place)->next;
+  *place = mapping->next;
+  mapping->page = NULL;
+  if (mapping != &page->first) slab_give(&pages->mapping_records, mapping);
+  return page;
 }
 
 uint64_t pages_floor(const struct pages *pages, uint64_t address) {
-  const struct slot *slot = pages_slot(pages, address);
-  return slot->page ? slot->start : address;
+  const struct mapping *mapping = pages_at(pages, address);
+  return mapping ? mapping->address : address;
 }
 
 uint64_t pages_ceiling(const struct pages *pages, uint64_t address) {
-  const struct slot *slot = pages_slot(pages, address);
-  return slot->page && slot->start != address ? slot->start + slot->page->bytes : address;
+  const struct mapping *mapping = pages_at(pages, address);
+  return mapping && mapping->address != address ? mapping_end(mapping) : address;
 }
 
+uint64_t pages_seam(const struct pages *pages, uint64_t address, uint64_t end) {
+  enum place place = pages_at(pages, address)->page->place;
+  while (address < end && pages_at(pages, address)->page->place == place)
+    address = mapping_end(pages_at(pages, address));
+  return lesser(address, end);
+}
+
+/* A loop frees the same long block many times in one tick. */
 static void stamp(struct pages *pages, uint64_t address, uint64_t bytes) {
-  uint32_t time = atomic_load_explicit(&pages->budget->time, memory_order_relaxed);
-  uint32_t *stamps = pages->freed_at;
-  size_t last = pages_slot_number(pages, address + bytes - 1);
-  for (size_t i = pages_slot_number(pages, address); i <= last; i++) stamps[i] = time;
-}
-
-static void fill_slots(struct pages *pages, uint64_t address, uint64_t bytes, struct page *page) {
-  struct slot *slots = &pages->slots[pages_slot_number(pages, address)];
-  for (size_t i = 0; i < bytes / SLOT_BYTES; i++) slots[i] = (struct slot){page, address};
+  struct stamp *last = &pages->last_stamp;
+  uint32_t time = budget_time(pages->budget);
+  if (last->address == address && last->bytes == bytes && last->time == time) return;
+  *last = (struct stamp){address, bytes, time};
+  page_table_stamp(&pages->table, address, bytes, time);
 }
 
 static int map(struct pages *pages, uint64_t *end, struct page *page) {
   struct budget *budget = pages->budget;
+  if (!pages_reserve_mapping(pages, *end, page->bytes)) return STATUS_FULL;
   int status = budget->backend->map(budget->device, *end, page->bytes, page->handle);
   if (status != STATUS_OK) return status;
-  if (!page->mappings++ && page->kind == PAGE_SHARED) gauge_add(&pages->spare, page->bytes);
-  fill_slots(pages, *end, page->bytes, page);
+  if (!page->mappings) gauge_add(&pages->spare[page->place], page->bytes);
+  pages_link(pages, page, *end);
   stamp(pages, *end, page->bytes);
   *end += page->bytes;
   return STATUS_OK;
@@ -57,41 +80,42 @@ static int map(struct pages *pages, uint64_t *end, struct page *page) {
 static uint64_t release(struct pages *pages, struct page *page) {
   struct budget *budget = pages->budget;
   if (budget->backend->page_release(budget->device, page->handle) != STATUS_OK) {
-    page->next = pages->orphans;
-    pages->orphans = page;
+    list_append(&pages->orphans, &page->member);
     return 0;
   }
-  uint64_t on_card = page->kind == PAGE_HOST ? 0 : page->bytes;
+  uint64_t on_card = page->place == PLACE_HOST ? 0 : page->bytes;
   budget_refund(budget, on_card);
   gauge_sub(&budget->spilled, page->bytes - on_card);
-  stock_give(&pages->records, page);
+  pages->on_host -= !on_card;
+  slab_give(&pages->records, page);
   return on_card;
 }
 
-static int add_one(struct pages *pages, uint64_t *end, uint64_t bytes, enum page_kind kind) {
+static int add_one(struct pages *pages, uint64_t *end, uint64_t bytes, enum place place) {
   struct budget *budget = pages->budget;
-  uint64_t on_card = kind == PAGE_HOST ? 0 : bytes;
-  if (!stock_reserve(&pages->records, 1) || !budget_charge(budget, on_card, 0)) return STATUS_FULL;
+  uint64_t on_card = place == PLACE_HOST ? 0 : bytes;
+  if (!slab_reserve(&pages->records, 1) || !budget_charge(budget, on_card, 0)) return STATUS_FULL;
   uint64_t handle = 0;
-  int status = budget->backend->page_create(budget->device, bytes, kind == PAGE_HOST, &handle);
+  int status = budget->backend->page_create(budget->device, bytes, !on_card, &handle);
   if (status != STATUS_OK) {
     budget_refund(budget, on_card);
     return status;
   }
   gauge_add(&budget->spilled, bytes - on_card);
-  struct page *page = stock_take(&pages->records);
-  *page = (struct page){.handle = handle, .bytes = bytes, .kind = kind};
+  pages->on_host += !on_card;
+  struct page *page = slab_take(&pages->records);
+  *page = (struct page){.handle = handle, .bytes = bytes, .place = place};
   status = map(pages, end, page);
   if (status != STATUS_OK) (void)release(pages, page);
   return status;
 }
 
 int pages_add(struct pages *pages, uint64_t *end, uint64_t bytes, uint64_t page_bytes,
-              enum page_kind kind) {
+              enum place place) {
   int status = STATUS_OK;
   for (uint64_t last = *end + bytes; status == STATUS_OK && *end < last;) {
     while (page_bytes > last - *end) page_bytes /= 2;
-    status = add_one(pages, end, page_bytes, kind);
+    status = add_one(pages, end, page_bytes, place);
     /* The card's last free bytes may lie in pieces. */
     if (status == STATUS_FULL && page_bytes > SLOT_BYTES) {
       page_bytes = SLOT_BYTES;
@@ -104,7 +128,7 @@ int pages_add(struct pages *pages, uint64_t *end, uint64_t bytes, uint64_t page_
 int pages_alias(struct pages *pages, uint64_t *end, uint64_t source, uint64_t bytes) {
   int status = STATUS_OK;
   for (uint64_t last = source + bytes; status == STATUS_OK && source < last;) {
-    struct page *page = pages_slot(pages, source)->page;
+    struct page *page = pages_at(pages, source)->page;
     status = map(pages, end, page);
     source += page->bytes;
   }
@@ -114,11 +138,10 @@ int pages_alias(struct pages *pages, uint64_t *end, uint64_t source, uint64_t by
 int pages_remove(struct pages *pages, uint64_t address, uint64_t bytes, uint64_t *released) {
   int status = pages->budget->backend->unmap(pages->budget->device, address, bytes);
   for (uint64_t last = address + bytes; status == STATUS_OK && address < last;) {
-    struct page *page = pages_slot(pages, address)->page;
-    fill_slots(pages, address, page->bytes, NULL);
+    struct page *page = pages_unlink(pages, pages_at(pages, address));
     address += page->bytes;
-    if (--page->mappings) continue;
-    if (page->kind == PAGE_SHARED) gauge_sub(&pages->spare, page->bytes);
+    if (page->mappings) continue;
+    gauge_sub(&pages->spare[page->place], page->bytes);
     *released += release(pages, page);
   }
   return status;
@@ -126,41 +149,45 @@ int pages_remove(struct pages *pages, uint64_t address, uint64_t bytes, uint64_t
 
 uint64_t pages_release_orphans(struct pages *pages) {
   uint64_t released = 0;
-  struct page *next = pages->orphans;
-  pages->orphans = NULL;
-  for (struct page *page = NULL; (page = next);) {
-    next = page->next;
-    released += release(pages, page);
+  struct link *orphans = &pages->orphans;
+  for (struct link *last = orphans->previous, *link = orphans; link != last;) {
+    list_remove(link = orphans->next);
+    released += release(pages, OWNER(link, struct page, member));
   }
   return released;
 }
 
-/* Only the pages at a block's two ends can have other blocks on them, so only those are counted.
- * Returns the bytes of the pages that gained their first user or lost their last. */
-static uint64_t count_user(struct pages *pages, uint64_t address, uint64_t bytes, bool arrives) {
-  const struct slot *ends[] = {pages_slot(pages, address), pages_slot(pages, address + bytes - 1)};
-  uint64_t changed = minus(ends[1]->start, ends[0]->start + ends[0]->page->bytes);
-  for (int i = ends[0]->page == ends[1]->page; i < 2; i++) {
-    struct page *page = ends[i]->page;
-    if (arrives ? !page->users++ : !--page->users) changed += page->bytes;
+/* Only the pages at a block's two ends can have other blocks on them, so only those have their
+ * users counted. `change` is 1 for a block that leaves, and -1 modulo 2^64 for one that comes. */
+static void count_spare(struct pages *pages, uint64_t address, uint64_t bytes, uint64_t change) {
+  const struct mapping *ends[] = {pages_at(pages, address), pages_at(pages, address + bytes - 1)};
+  for (uint64_t at = mapping_end(ends[0]), seam = 0; at < ends[1]->address; at = seam) {
+    seam = pages->on_host ? pages_seam(pages, at, ends[1]->address) : ends[1]->address;
+    enum place place = pages->on_host ? pages_at(pages, at)->page->place : PLACE_CARD;
+    gauge_add(&pages->spare[place], change * (seam - at));
   }
-  return changed;
+  for (int i = ends[0] == ends[1]; i < 2; i++) {
+    struct page *page = ends[i]->page;
+    if (change == 1 ? !--page->users : !page->users++)
+      gauge_add(&pages->spare[page->place], change * page->bytes);
+  }
 }
 
-void pages_pin(struct pages *pages, uint64_t address, uint64_t bytes) {
-  gauge_sub(&pages->spare, count_user(pages, address, bytes, true));
+void pages_occupy(struct pages *pages, uint64_t address, uint64_t bytes) {
+  count_spare(pages, address, bytes, UINT64_MAX);
 }
 
-void pages_unpin(struct pages *pages, uint64_t address, uint64_t bytes) {
-  gauge_add(&pages->spare, count_user(pages, address, bytes, false));
+void pages_vacate(struct pages *pages, uint64_t address, uint64_t bytes) {
+  count_spare(pages, address, bytes, 1);
   stamp(pages, address, bytes);
 }
 
 uint32_t pages_age(const struct pages *pages, uint64_t address) {
-  uint32_t time = pages->budget->time;
+  uint32_t time = budget_time(pages->budget);
   uint32_t age = UINT32_MAX;
-  const uint32_t *stamps = &pages->freed_at[pages_slot_number(pages, address)];
-  for (size_t i = 0; i < pages_slot(pages, address)->page->bytes / SLOT_BYTES; i++)
-    if (time - stamps[i] < age) age = time - stamps[i];
+  for (uint64_t end = mapping_end(pages_at(pages, address)); address < end; address += SLOT_BYTES) {
+    uint32_t freed_at = page_table_leaf(&pages->table, address)->freed_at[slot_number(address)];
+    if (time - freed_at < age) age = time - freed_at;
+  }
   return age;
 }

@@ -1,63 +1,82 @@
-/* The physical pages behind the arena's addresses, in a table with one slot for each 2 MiB.
+/* Physical pages and their mappings: the arena's, and those that the program creates itself.
  *
  * A page fills one or more slots, and may be mapped at a second address while its first one waits
  * for a fence. It goes back to the driver with its last mapping. Used under the arena's lock. */
 #pragma once
 
-#include "pool/base/slab.h"
+#include "pool/base/hash_table.h"
+#include "pool/base/list.h"
 #include "pool/budget.h"
+#include "pool/pages/page_table.h"
 
-enum page_kind {
-  PAGE_SHARED,    /* on the card, and any block may get it next */
-  PAGE_DEDICATED, /* on the card, as a part of a spilled block */
-  PAGE_HOST,
+enum place { PLACE_CARD, PLACE_HOST, PLACES };
+
+struct mapping {
+  struct mapping *next; /* of the same page */
+  struct page *page;
+  uint64_t address;
 };
 
 struct page {
-  struct page *next; /* among the orphans */
-  uint64_t handle;
+  struct mapping first; /* a record for one of the mappings, in use if its `page` is set */
   uint64_t bytes;
-  uint32_t mappings;
-  uint32_t users; /* blocks that start or end on it */
-  enum page_kind kind;
-};
-
-struct slot {
-  struct page *page; /* null if nothing is mapped here */
-  uint64_t start;    /* the address at which that page is mapped */
+  uint32_t users; /* blocks that start or end on it; or the program's references to the handle */
+  enum place place;
+  struct mapping *mappings;
+  uint64_t handle;
+  struct link member; /* among the orphans, or the program's pages */
+  bool is_programs;
+  uint8_t tag; /* of the program's */
 };
 
 struct pages {
   struct budget *budget;
-  uint64_t base;
-  struct slot *slots;
-  uint32_t *freed_at; /* for each slot, the budget's time when a block last left it */
-  struct stock records;
-  struct page *orphans; /* unmapped, but the driver would not take them back */
-  gauge spare;          /* bytes in shared pages that have no block on them */
+  struct slab records, mapping_records;
+  struct link orphans; /* unmapped, but the driver would not take them back */
+  struct stamp {
+    uint64_t address, bytes;
+    uint32_t time;
+  } last_stamp;
+  size_t on_host;      /* how many pages */
+  gauge spare[PLACES]; /* bytes in the arena's pages that have no block on them */
+
+  struct link programs;
+  struct hash_table handles; /* the program's pages, while it has a reference */
+  uint64_t live, allocations, frees;
+
+  struct page_table table;
 };
 
-void pages_init(struct pages *pages, struct budget *budget);
-/* False if the host has no memory for the table. */
-bool pages_cover(struct pages *pages, uint64_t base, uint64_t bytes);
+/* False if the host has no memory. */
+bool pages_init(struct pages *pages, struct budget *budget);
 void pages_destroy(struct pages *pages);
 
-static inline size_t pages_slot_number(const struct pages *pages, uint64_t address) {
-  return (address - pages->base) / SLOT_BYTES;
+static inline uint64_t mapping_end(const struct mapping *mapping) {
+  return mapping->address + mapping->page->bytes;
 }
 
-static inline const struct slot *pages_slot(const struct pages *pages, uint64_t address) {
-  return &pages->slots[pages_slot_number(pages, address)];
+/* Null if nothing is mapped there. */
+static inline struct mapping *pages_at(const struct pages *pages, uint64_t address) {
+  return page_table_mapping(&pages->table, address);
 }
+
+/* Enters and removes a mapping, with no call to the driver. Entering needs the reserve. */
+bool pages_reserve_mapping(struct pages *pages, uint64_t address, uint64_t bytes);
+void pages_link(struct pages *pages, struct page *page, uint64_t address);
+struct page *pages_unlink(struct pages *pages, struct mapping *mapping);
+
+/* The arena's pages: pages.c */
 
 /* The edge of a page at or before, and at or after, an address inside or just past mapped pages. */
 uint64_t pages_floor(const struct pages *pages, uint64_t address);
 uint64_t pages_ceiling(const struct pages *pages, uint64_t address);
+/* Where the mapped pages from `address` on change their place, or `end` if that comes first. */
+uint64_t pages_seam(const struct pages *pages, uint64_t address, uint64_t end);
 
 /* These two map pages at `*end` and move it past them, also as far as they came before a failure.
  * The pages still need to be granted. New ones are `page_bytes` long where that fits. */
 int pages_add(struct pages *pages, uint64_t *end, uint64_t bytes, uint64_t page_bytes,
-              enum page_kind kind);
+              enum place place);
 int pages_alias(struct pages *pages, uint64_t *end, uint64_t source, uint64_t bytes);
 
 /* Unmaps whole pages, and adds the bytes that the card got back to `*released`. */
@@ -65,9 +84,19 @@ int pages_remove(struct pages *pages, uint64_t address, uint64_t bytes, uint64_t
 /* Returns the bytes that the card got back. */
 uint64_t pages_release_orphans(struct pages *pages);
 
-/* A block has come to, or left, shared pages. Counting takes constant time. */
-void pages_pin(struct pages *pages, uint64_t address, uint64_t bytes);
-void pages_unpin(struct pages *pages, uint64_t address, uint64_t bytes);
+/* A block has come to, or left, its pages. Without host pages, counting takes constant time. */
+void pages_occupy(struct pages *pages, uint64_t address, uint64_t bytes);
+void pages_vacate(struct pages *pages, uint64_t address, uint64_t bytes);
 
 /* The time in ms since a block last left the page that starts at `address`. */
 uint32_t pages_age(const struct pages *pages, uint64_t address);
+
+/* The program's pages: program.c. pool.h describes the calls of the same names. */
+
+/* Takes over the charge. */
+void pages_adopt(struct pages *pages, const struct forwarded *allocation);
+void pages_note_map(struct pages *pages, uint64_t address, uint64_t handle);
+void pages_note_unmap(struct pages *pages, uint64_t address, uint64_t bytes);
+void pages_note_retain(struct pages *pages, uint64_t address);
+int pages_release(struct pages *pages, uint64_t handle);
+void pages_count_tags(const struct pages *pages, uint64_t live[BLOCK_TAGS]);

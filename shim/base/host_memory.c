@@ -1,6 +1,6 @@
 #include "shim/base/host_memory.h"
 
-#include "pool/units.h"
+#include "pool/pool.h"
 #include "shim/base/scope.h"
 
 #include <limits.h>

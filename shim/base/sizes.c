@@ -1,6 +1,6 @@
 #include "shim/base/sizes.h"
 
-#include "pool/units.h"
+#include "pool/pool.h"
 
 #include <inttypes.h>
 #include <stdio.h>

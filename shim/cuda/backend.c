@@ -3,6 +3,7 @@
 #include "shim/base/clock.h"
 #include "shim/base/host_memory.h"
 #include "shim/cuda/capture.h"
+#include "shim/cuda/gate.h"
 #include "shim/cuda/stream.h"
 
 _Static_assert((int)STATUS_INVALID == (int)CUDA_ERROR_INVALID_VALUE &&
@@ -45,11 +46,11 @@ static int context_wait(void *context) {
 /* cuMemFree would wait for every kernel, and block other threads' launches meanwhile. */
 static int block_return(void *token, uint64_t address) {
   struct context *context = token;
-  struct visit visit;
-  CUresult result = context_enter(context, VISIT_CURRENT, &visit);
+  struct context_scope scope;
+  CUresult result = context_enter(context, SCOPE_CURRENT, &scope);
   if (result != CUDA_SUCCESS) return (int)result;
   result = driver_table.cuMemFreeAsync(address, context->stream);
-  context_leave(&visit);
+  context_leave(&scope);
   return (int)result;
 }
 
@@ -57,8 +58,8 @@ static int block_return(void *token, uint64_t address) {
  * the stream can be held up by a wait of the whole context. */
 static bool blocks_settle(void *token) {
   struct context *context = token;
-  struct visit visit;
-  if (context_enter(context, VISIT_CURRENT | VISIT_HASTY, &visit) != CUDA_SUCCESS) return false;
+  struct context_scope scope;
+  if (context_enter(context, SCOPE_CURRENT | SCOPE_NO_WAIT, &scope) != CUDA_SUCCESS) return false;
   CUresult result = driver_table.cuStreamQuery(context->stream);
   for (uint64_t deadline = clock_now() + PROMPTLY;
        result == CUDA_ERROR_NOT_READY && clock_now() < deadline;) {
@@ -66,13 +67,32 @@ static bool blocks_settle(void *token) {
     result = driver_table.cuStreamQuery(context->stream);
   }
   if (result == CUDA_SUCCESS) result = driver_table.cuStreamSynchronize(context->stream);
-  context_leave(&visit);
+  context_leave(&scope);
   return result == CUDA_SUCCESS;
+}
+
+/* The plural call has no error for a pointer that the driver does not know. Without an answer an
+ * exported block would be cached, so a failure gets a second try. */
+static uint64_t block_start(void *device, uint64_t address) {
+  (void)device;
+  CUpointer_attribute attribute = CU_POINTER_ATTRIBUTE_RANGE_START_ADDR;
+  CUdeviceptr start = 0;
+  void *value = &start;
+  for (int tries = 0; tries < 2; tries++)
+    if (driver_table.cuPointerGetAttributes(1, &attribute, &value, address) == CUDA_SUCCESS)
+      return start;
+  return 0;
+}
+
+static void block_ended(void *device, const struct block_info *block) {
+  device_listener.block_ended(device, block);
 }
 
 int backend_fill(struct context *context, uint64_t address, uint64_t bytes, uint8_t value) {
   CUstreamCaptureMode mode = capture_relax();
+  gate_enter(GATE_RESOLVES, NULL);
   CUresult result = driver_table.cuMemsetD8Async(address, value, bytes, context->stream);
+  gate_leave();
   if (result == CUDA_SUCCESS) result = driver_table.cuStreamSynchronize(context->stream);
   capture_restore(mode);
   return (int)result;
@@ -135,21 +155,21 @@ static int unmap(void *device, uint64_t address, uint64_t bytes) {
 /* Fences */
 
 static int in_context(struct queue queue, unsigned flags, CUresult (*call)(CUevent), void *event) {
-  struct visit visit;
-  CUresult result = context_enter(queue.context, flags, &visit);
+  struct context_scope scope;
+  CUresult result = context_enter(queue.context, flags, &scope);
   if (result != CUDA_SUCCESS) return (int)result;
   result = call(event);
-  context_leave(&visit);
+  context_leave(&scope);
   return (int)result;
 }
 
 static int event_create(struct queue queue, void **event) {
-  struct visit visit;
-  CUresult result = context_enter(queue.context, VISIT_CURRENT, &visit);
+  struct context_scope scope;
+  CUresult result = context_enter(queue.context, SCOPE_CURRENT, &scope);
   if (result != CUDA_SUCCESS) return (int)result;
   CUevent created = NULL;
   result = driver_table.cuEventCreate(&created, CU_EVENT_DISABLE_TIMING);
-  context_leave(&visit);
+  context_leave(&scope);
   if (result == CUDA_SUCCESS) *event = created;
   return (int)result;
 }
@@ -173,21 +193,21 @@ static int record_on_context(struct context *context, CUevent event, bool order_
 
 static int event_record(struct queue queue, void *event) {
   if (!queue.stream) return record_on_context(queue.context, event, true);
-  struct visit visit;
+  struct context_scope scope;
   CUresult result =
-      context_enter(queue.context, queue.stream == CU_STREAM_LEGACY ? VISIT_CURRENT : 0, &visit);
+      context_enter(queue.context, queue.stream == CU_STREAM_LEGACY ? SCOPE_CURRENT : 0, &scope);
   if (result != CUDA_SUCCESS) return (int)result;
-  /* A ticket is open during its stream's capture only if the seal before the capture failed. */
+  /* A seqno is open during its stream's capture only if the seal before the capture failed. */
   if (capture_is_running() && !stream_identify(handle_of(queue)))
     result = CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
   else
     result = driver_table.cuEventRecord(event, handle_of(queue));
-  context_leave(&visit);
+  context_leave(&scope);
   return (int)result;
 }
 
 static int event_query(struct queue queue, void *event) {
-  int status = in_context(queue, VISIT_HASTY, driver_table.cuEventQuery, event);
+  int status = in_context(queue, SCOPE_NO_WAIT, driver_table.cuEventQuery, event);
   return status == CUDA_ERROR_NOT_READY ? STATUS_BUSY : status;
 }
 
@@ -197,13 +217,15 @@ static int event_settle(struct queue queue, void *event) {
 
 /* The waiter is the calling thread's stream, so its context is the right one already. */
 static int event_await(struct queue waiter, struct queue queue, void *event) {
-  struct visit visit;
-  CUresult result = context_enter(queue.context, 0, &visit);
+  struct context_scope scope;
+  CUresult result = context_enter(queue.context, 0, &scope);
   if (result != CUDA_SUCCESS) return (int)result;
   result = driver_table.cuStreamWaitEvent(handle_of(waiter), event, 0);
-  context_leave(&visit);
+  context_leave(&scope);
   return (int)result;
 }
+
+static bool is_in_call(void *stream) { return gate_has_call_on(stream); }
 
 bool backend_context_is_idle(struct context *context) {
   struct queue queue = {.context = context};
@@ -224,13 +246,13 @@ bool backend_context_is_idle(struct context *context) {
 
 static bool room(void *device, uint64_t *bytes) {
   struct context *context = context_on(device);
-  struct visit visit;
-  if (!context || context_enter(context, VISIT_CURRENT | VISIT_HASTY, &visit) != CUDA_SUCCESS)
+  struct context_scope scope;
+  if (!context || context_enter(context, SCOPE_CURRENT | SCOPE_NO_WAIT, &scope) != CUDA_SUCCESS)
     return false;
   size_t free_bytes = 0;
   size_t total = 0;
   CUresult result = driver_table.cuMemGetInfo_v2(&free_bytes, &total);
-  context_leave(&visit);
+  context_leave(&scope);
   *bytes = free_bytes;
   return result == CUDA_SUCCESS;
 }
@@ -243,7 +265,7 @@ static uint64_t host_room(void *device) {
 static void trim(void *token) {
   struct device *device = token;
   CUstreamCaptureMode mode = capture_relax();
-  memory_pools_trim(device);
+  mempools_trim(device);
   if (context_on(device)) (void)driver_table.cuDeviceGraphMemTrim(device->card.ordinal);
   capture_restore(mode);
 }
@@ -263,6 +285,8 @@ const struct backend cuda_backend = {
     .block_free = block_free,
     .block_return = block_return,
     .blocks_settle = blocks_settle,
+    .block_start = block_start,
+    .block_ended = block_ended,
     .context_wait = context_wait,
     .reserve = reserve,
     .page_create = page_create,
@@ -276,9 +300,12 @@ const struct backend cuda_backend = {
     .event_query = event_query,
     .event_settle = event_settle,
     .event_await = event_await,
+    .is_in_call = is_in_call,
     .room = room,
     .host_room = host_room,
     .trim = trim,
     .now = now,
     .sleep = sleep_for,
+    .wait_while = wait_while,
+    .wake = wake_all,
 };

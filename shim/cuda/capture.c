@@ -45,7 +45,7 @@ bool capture_allows_allocation(CUstream stream) {
   return result == CUDA_SUCCESS || result == CUDA_ERROR_OUT_OF_MEMORY;
 }
 
-CUresult capture_verdict_on_free(struct device *device, CUstream stream) {
+CUresult capture_result_of_free(struct device *device, CUstream stream) {
   const struct context *context = context_on(device);
   if (!context) return CUDA_SUCCESS;
   CUstream order = stream ? stream : context->stream;
@@ -54,10 +54,10 @@ CUresult capture_verdict_on_free(struct device *device, CUstream stream) {
   CUresult made = driver_table.cuMemAllocAsync(&token, 1, order);
   capture_restore(mode);
   if (made != CUDA_SUCCESS) return CUDA_SUCCESS;
-  CUresult verdict =
+  CUresult result =
       stream ? driver_table.cuMemFreeAsync(token, stream) : driver_table.cuMemFree_v2(token);
-  if (verdict != CUDA_SUCCESS) free_token(token, order);
-  return verdict;
+  if (result != CUDA_SUCCESS) free_token(token, order);
+  return result;
 }
 
 static struct context *context_of(CUstream stream) {
@@ -76,9 +76,11 @@ struct capture *capture_before_begin(CUstream stream, CUstreamCaptureMode mode) 
   capture_count++;
   strict_capture_count += strict;
   uint64_t deadline = clock_now() + greater(options.drain_timeout, 30 * CLOCK_SECOND);
-  while (context && context->waiters && clock_now() < deadline) clock_sleep(20 * MICROSECOND);
+  for (unsigned waiters = 0; context && (waiters = context->waiters) && clock_now() < deadline;)
+    (void)wait_while(&context->waiters, waiters, deadline);
   /* An event that is recorded on the stream from now on would become a part of the graph. */
-  devices_seal_all();
+  devices_seal(stream);
+  devices_seal(NULL);
   struct capture *capture = malloc(sizeof *capture);
   if (capture) *capture = (struct capture){stream, pthread_self(), context, strict, NULL};
   return capture;
@@ -96,10 +98,10 @@ void capture_after_begin(struct capture *capture, bool begun) {
     end(capture);
     return;
   }
-  lock(&captures_lock);
+  pthread_mutex_lock(&captures_lock);
   capture->next = captures;
   captures = capture;
-  unlock(&captures_lock);
+  pthread_mutex_unlock(&captures_lock);
 }
 
 static bool is_on(const struct capture *capture, CUstream stream) {
@@ -109,7 +111,7 @@ static bool is_on(const struct capture *capture, CUstream stream) {
 
 static void forget(CUstream stream, const struct context *context) {
   if (!capture_is_running()) return;
-  lock(&captures_lock);
+  pthread_mutex_lock(&captures_lock);
   for (struct capture **place = &captures; *place;) {
     struct capture *capture = *place;
     if (context ? capture->context == context : is_on(capture, stream)) {
@@ -119,7 +121,7 @@ static void forget(CUstream stream, const struct context *context) {
       place = &capture->next;
     }
   }
-  unlock(&captures_lock);
+  pthread_mutex_unlock(&captures_lock);
 }
 
 void capture_forget_stream(CUstream stream) { forget(stream, NULL); }

@@ -4,6 +4,7 @@
  * other: ours are not made while a capture runs anywhere, and a capture starts after them. */
 #pragma once
 
+#include "shim/base/wait.h"
 #include "shim/cuda/context.h"
 
 extern _Atomic unsigned capture_count;
@@ -11,16 +12,17 @@ extern _Atomic unsigned strict_capture_count; /* those that are not relaxed */
 
 static inline bool capture_is_running(void) { return atomic_load(&capture_count); }
 
+static inline void capture_end_exclusion(struct context *context) {
+  atomic_fetch_sub(&context->waiters, 1);
+  if (capture_is_running()) wake_all(&context->waiters);
+}
+
 /* Brackets a context-wide call. False if it must not be made; there is then nothing to end. */
 static inline bool capture_begin_exclusion(struct context *context) {
   atomic_fetch_add(&context->waiters, 1);
   if (!capture_is_running()) return true;
-  atomic_fetch_sub(&context->waiters, 1);
+  capture_end_exclusion(context);
   return false;
-}
-
-static inline void capture_end_exclusion(struct context *context) {
-  atomic_fetch_sub_explicit(&context->waiters, 1, memory_order_release);
 }
 
 /* Puts the thread in relaxed mode, and returns the mode to restore. */
@@ -38,7 +40,7 @@ static inline bool capture_may_forbid(void) {
 /* Whether it does, only the driver knows, so it is asked with a block of its own. Like the call
  * that it stands for, a refused one invalidates the capture. A null stream stands for cuMemFree. */
 bool capture_allows_allocation(CUstream stream);
-CUresult capture_verdict_on_free(struct device *device, CUstream stream);
+CUresult capture_result_of_free(struct device *device, CUstream stream);
 
 /* Around the driver's call that begins a capture. `stream` is never null. */
 struct capture *capture_before_begin(CUstream stream, CUstreamCaptureMode mode);

@@ -1,9 +1,6 @@
 #include "shim/cuda/context.h"
 
-#include "shim/cuda/backend.h"
 #include "shim/cuda/capture.h"
-#include "shim/lifetime.h"
-#include "shim/observe/trace.h"
 #include "shim/options/options.h"
 
 #include <stdlib.h>
@@ -32,24 +29,25 @@ struct context *context_primary(CUdevice ordinal) {
 
 pthread_mutex_t *context_lock_primary(CUdevice ordinal) {
   if (ordinal < 0 || ordinal >= DEVICES_MAX) return NULL;
-  lock(&primary_locks[ordinal]);
+  pthread_mutex_lock(&primary_locks[ordinal]);
   return &primary_locks[ordinal];
 }
 
 void contexts_reset_primary_locks(void) {
-  for (int i = 0; i < DEVICES_MAX; i++) lock_init(&primary_locks[i]);
+  for (int i = 0; i < DEVICES_MAX; i++) pthread_mutex_init(&primary_locks[i], NULL);
 }
 
 static struct context *vacant_record(struct device *device) {
   for (struct context *context = contexts(); context; context = context->next)
     if (context->vacant && context->device == device) return context;
   struct context *context = calloc(1, sizeof *context);
-  if (!context) return NULL;
-  context->device = context->spills.device = device;
-  context->spills.context = context;
-  context->guard = (pthread_rwlock_t)PTHREAD_RWLOCK_INITIALIZER;
+  if (!context || !(context->cache = pool_add_context_cache(device->pool, context))) {
+    free(context);
+    return NULL;
+  }
+  context->device = device;
+  context->teardown_lock = (pthread_rwlock_t)PTHREAD_RWLOCK_INITIALIZER;
   context->vacant = true;
-  home_init(&context->home, &cuda_backend);
   context->next = contexts();
   context_list = context;
   return context;
@@ -57,11 +55,10 @@ static struct context *vacant_record(struct device *device) {
 
 /* With the context current, in relaxed mode. */
 static struct context *create(CUcontext handle, uint64_t id, struct device *device, bool primary) {
-  lock(&creation_lock);
+  pthread_mutex_lock(&creation_lock);
   struct context *context = context_find(handle);
   if (!context && (context = vacant_record(device))) {
     if (driver_table.cuStreamCreate(&context->stream, CU_STREAM_NON_BLOCKING) == CUDA_SUCCESS) {
-      cache_add_home(&device->pool.cache, &context->home, context);
       context->vacant = false;
       context->primary = primary;
       context->handle = handle;
@@ -70,8 +67,8 @@ static struct context *create(CUcontext handle, uint64_t id, struct device *devi
       context = NULL;
     }
   }
-  unlock(&creation_lock);
-  lifetime_watch();
+  pthread_mutex_unlock(&creation_lock);
+  device_listener.running();
   return context;
 }
 
@@ -118,9 +115,9 @@ static struct context *discover(CUcontext handle, uint64_t id, bool *green, bool
   return context;
 }
 
-static void stop_visits(struct context *context) {
-  pthread_rwlock_wrlock(&context->guard);
-  context->home.endings++;
+static void stop_own_calls(struct context *context) {
+  pthread_rwlock_wrlock(&context->teardown_lock);
+  context_cache_begin_teardown(context->cache);
 }
 
 static struct context *look_up(CUcontext handle, bool *green, bool primary) {
@@ -130,7 +127,7 @@ static struct context *look_up(CUcontext handle, bool *green, bool primary) {
   if (green) *green = false;
   if (context && context->id == id + 1) return context;
   if (context) { /* it was destroyed just now, or by a call that is not hooked */
-    stop_visits(context);
+    stop_own_calls(context);
     /* The record may have gone to another context meanwhile. */
     uint64_t recorded = context->id;
     context_end_teardown(context, recorded && recorded != id + 1 && context->handle == handle);
@@ -182,35 +179,35 @@ void context_pop(void) {
     (void)driver_table.cuCtxPopCurrent_v2(&popped);
 }
 
-CUresult context_enter(struct context *context, unsigned flags, struct visit *visit) {
-  if (flags & VISIT_HASTY ? pthread_rwlock_tryrdlock(&context->guard)
-                          : pthread_rwlock_rdlock(&context->guard))
+CUresult context_enter(struct context *context, unsigned flags, struct context_scope *scope) {
+  if (flags & SCOPE_NO_WAIT ? pthread_rwlock_tryrdlock(&context->teardown_lock)
+                            : pthread_rwlock_rdlock(&context->teardown_lock))
     return CUDA_ERROR_NOT_READY;
-  *visit = (struct visit){.context = context};
+  *scope = (struct context_scope){.context = context};
   CUresult result = context->id ? CUDA_SUCCESS : CUDA_ERROR_CONTEXT_IS_DESTROYED;
-  if (result == CUDA_SUCCESS && flags & VISIT_CURRENT)
-    result = context_push(context, &visit->pushed);
+  if (result == CUDA_SUCCESS && flags & SCOPE_CURRENT)
+    result = context_push(context, &scope->pushed);
   if (result == CUDA_SUCCESS)
-    visit->mode = capture_relax();
+    scope->mode = capture_relax();
   else
-    pthread_rwlock_unlock(&context->guard);
+    pthread_rwlock_unlock(&context->teardown_lock);
   return result;
 }
 
-void context_leave(struct visit *visit) {
-  capture_restore(visit->mode);
-  if (visit->pushed) context_pop();
-  pthread_rwlock_unlock(&visit->context->guard);
+void context_leave(struct context_scope *scope) {
+  capture_restore(scope->mode);
+  if (scope->pushed) context_pop();
+  pthread_rwlock_unlock(&scope->context->teardown_lock);
 }
 
 static void finish_postponed(struct context *context) {
   if (options.free != FREE_ASYNC) return;
   uint64_t id = context->id;
-  CUevent event = fences_newest_event(&context->home.fences);
-  struct visit visit;
-  if (!event || context_enter(context, 0, &visit) != CUDA_SUCCESS) return;
+  CUevent event = context_cache_newest_event(context->cache);
+  struct context_scope scope;
+  if (!event || context_enter(context, 0, &scope) != CUDA_SUCCESS) return;
   if (context->id == id) (void)driver_table.cuEventSynchronize(event);
-  context_leave(&visit);
+  context_leave(&scope);
 }
 
 void contexts_finish_postponed(void) {
@@ -220,39 +217,23 @@ void contexts_finish_postponed(void) {
 
 void context_begin_teardown(struct context *context) {
   finish_postponed(context);
-  devices_seal_all();
-  stop_visits(context);
-}
-
-/* A trace sums allocations and frees, so it is told what the context took along. */
-static void forget_blocks(struct context *context) {
-  struct pool *pool = &context->device->pool;
-  uint64_t before[BLOCK_TAGS] = {0};
-  uint64_t after[BLOCK_TAGS] = {0};
-  ledger_forget_context(&pool->ledger, context); /* which tells the trace itself */
-  if (trace_enabled()) pool_count_tags(pool, before);
-  cache_remove_home(&pool->cache, &context->home);
-  arena_empty_tenant(&pool->arena, &context->spills.tenant);
-  if (trace_enabled()) pool_count_tags(pool, after);
-  for (int tag = 0; tag < BLOCK_TAGS; tag++)
-    if (before[tag] > after[tag])
-      trace_free(context->device->card.ordinal, 0, before[tag] - after[tag], (uint8_t)tag);
+  devices_seal(NULL);
+  stop_own_calls(context);
 }
 
 void context_end_teardown(struct context *context, bool gone) {
   gone = gone && atomic_exchange(&context->id, 0);
-  pthread_rwlock_unlock(&context->guard);
+  pthread_rwlock_unlock(&context->teardown_lock);
   if (gone) {
     capture_forget_context(context);
     for (struct device *device = devices(); device; device = device->next)
-      arena_close_context(&device->pool.arena, context);
-    forget_blocks(context);
+      pool_close_context(device->pool, context);
   }
-  context->home.endings--;
+  context_cache_end_teardown(context->cache);
   if (!gone) return;
-  /* The driver's pools give their spare memory back at this point too. */
-  (void)pool_trim_arena(&context->device->pool, arena_kept(&context->device->pool.arena));
-  lock(&creation_lock);
+  /* The driver's mempools give their spare memory back at this point too. */
+  pool_trim_to_thresholds(context->device->pool);
+  pthread_mutex_lock(&creation_lock);
   context->vacant = true;
-  unlock(&creation_lock);
+  pthread_mutex_unlock(&creation_lock);
 }

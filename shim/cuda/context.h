@@ -5,6 +5,8 @@
 
 #include "shim/cuda/mempool.h"
 
+#include <pthread.h>
+
 struct context {
   _Atomic uint64_t id; /* the driver's plus one, or 0 if the context is gone */
   _Atomic CUcontext handle;
@@ -13,11 +15,10 @@ struct context {
   CUstream stream; /* ours, and idle but for a moment: blocks go back and are filled on it */
   _Atomic bool primary;
   bool vacant;
-  _Atomic unsigned waiters; /* threads in a context-wide call of ours; see capture.h */
+  atomic_uint waiters; /* threads in a context-wide call of ours; see capture.h */
   /* Read-locked by our own calls in the context, and write-locked while it may be destroyed. */
-  pthread_rwlock_t guard;
-  struct memory_pool spills;
-  struct home home;
+  pthread_rwlock_t teardown_lock;
+  struct context_cache *cache;
 };
 
 /* The first of a list that can be walked without a lock. It includes those that are gone. */
@@ -47,20 +48,20 @@ void context_pop(void);
 
 /* One of our own calls in a context, from any thread. It is made in relaxed capture mode, where it
  * cannot invalidate a capture. */
-struct visit {
+struct context_scope {
   struct context *context;
   CUstreamCaptureMode mode;
   bool pushed;
 };
 
-enum visit_flags {
-  VISIT_CURRENT = 1, /* make the context current */
-  VISIT_HASTY = 2,   /* give CUDA_ERROR_NOT_READY rather than wait for a teardown */
+enum scope_flags {
+  SCOPE_CURRENT = 1, /* make the context current */
+  SCOPE_NO_WAIT = 2, /* give CUDA_ERROR_NOT_READY rather than wait for a teardown */
 };
 
 /* After a failure, there is nothing to leave. */
-CUresult context_enter(struct context *context, unsigned flags, struct visit *visit);
-void context_leave(struct visit *visit);
+CUresult context_enter(struct context *context, unsigned flags, struct context_scope *scope);
+void context_leave(struct context_scope *scope);
 
 /* Around a call that may destroy the context. Our own calls in it stand still meanwhile. */
 void context_begin_teardown(struct context *context);

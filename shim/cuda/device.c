@@ -3,18 +3,15 @@
 #include "shim/base/sizes.h"
 #include "shim/cuda/backend.h"
 #include "shim/cuda/mempool.h"
-#include "shim/hooks/forward.h"
-#include "shim/lifetime.h"
-#include "shim/neighbours/neighbours.h"
-#include "shim/observe/trace.h"
 #include "shim/options/options.h"
 
+#include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/resource.h>
 
 struct device *_Atomic device_list;
-_Atomic uint64_t block_serials = UINT64_C(1) << 48;
+struct device_listener device_listener;
 atomic_bool has_blocking_streams;
 static pthread_mutex_t creation_lock = PTHREAD_MUTEX_INITIALIZER;
 static atomic_bool has_begun;
@@ -69,18 +66,17 @@ static bool describe_card(CUdevice ordinal, struct card *card) {
 
 static struct device *create(CUdevice ordinal) {
   struct card card;
-  bool has_pools = false;
+  bool has_mempools = false;
   bool has_pages = false;
   if (!describe_card(ordinal, &card) ||
-      !ask(ordinal, CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED, &has_pools) ||
+      !ask(ordinal, CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED, &has_mempools) ||
       !ask(ordinal, CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED, &has_pages))
     return NULL;
-  struct device *device = aligned_alloc(_Alignof(struct device), sizeof *device);
+  struct device *device = calloc(1, sizeof *device);
   if (!device) return NULL;
-  memset(device, 0, sizeof *device);
   device->card = card;
   /* Without stream-ordered frees, a cached block could not go back while kernels run. */
-  device->caches = options.mode == MODE_POOL && has_pools;
+  device->caches = options.mode == MODE_POOL && has_mempools;
   device->has_arena = device->caches && has_pages && arena_can_work(ordinal);
   device->can_spill = device->has_arena && driver_has_host_pages();
   uint64_t spill = device->can_spill ? amount_bytes(options.spill, card.total) : 0;
@@ -89,19 +85,23 @@ static struct device *create(CUdevice ordinal) {
              "GPUSHIM_SPILL is ignored on device %d: it needs GPUSHIM_MODE=pool, "
              "a driver for CUDA 12.2, virtual memory management and no `ulimit -v`",
              ordinal);
-  pool_init(&device->pool, &cuda_backend, device,
-            (struct pool_settings){.total = card.total,
-                                   .limit = card.limit ? card.limit : UINT64_MAX,
-                                   .spill = lesser(spill, 4096 * GIB),
-                                   .idle = options.idle,
-                                   .drain_timeout = options.drain_timeout});
-  device->pool.ledger.on_end = holding_note_end;
-  if (has_pools) memory_pools_adopt_default(device);
+  /* Buffer ids are unique in the process, and far above the driver's. */
+  device->pool = pool_create(&cuda_backend, device,
+                             (struct pool_settings){.total = card.total,
+                                                    .limit = card.limit ? card.limit : UINT64_MAX,
+                                                    .spill = lesser(spill, 4096 * GIB),
+                                                    .idle = options.idle,
+                                                    .drain_timeout = options.drain_timeout,
+                                                    .serial_base = (uint64_t)(ordinal + 1) << 48});
+  if (!device->pool) {
+    free(device);
+    return NULL;
+  }
+  if (has_mempools) mempools_adopt_default(device);
   log_line(LOG_LEVEL_INFO, "device %d, %s, %s: block cache %s, arena %s", ordinal, card.name,
            size_text(card.total).text, device->caches ? "on" : "off",
            device->has_arena ? "on" : "off");
-  trace_open();
-  trace_device(&card);
+  device_listener.created(device);
   return device;
 }
 
@@ -109,20 +109,15 @@ struct device *device_get(CUdevice ordinal) {
   struct device *device = device_find(ordinal);
   if (device || ordinal < 0 || ordinal >= DEVICES_MAX) return device;
   has_begun = true;
-  lock(&creation_lock);
+  pthread_mutex_lock(&creation_lock);
   if (!(device = device_find(ordinal)) && (device = create(ordinal))) {
     device->next = devices();
     device_list = device;
   }
   has_begun = devices() != NULL;
-  unlock(&creation_lock);
-  if (device) lifetime_watch();
+  pthread_mutex_unlock(&creation_lock);
+  if (device) device_listener.running();
   return device;
-}
-
-void devices_seal_all(void) {
-  for (struct device *device = devices(); device; device = device->next)
-    arena_seal(&device->pool.arena, NULL);
 }
 
 CUresult device_add_peer(struct device *device, CUdevice peer) {
@@ -130,32 +125,25 @@ CUresult device_add_peer(struct device *device, CUdevice peer) {
   uint64_t bit = UINT64_C(1) << peer;
   if (peer == device->card.ordinal || atomic_fetch_or(&device->peers, bit) & bit)
     return CUDA_SUCCESS;
-  int status = arena_regrant(&device->pool.arena);
+  int status = pool_regrant(device->pool);
   if (status != STATUS_OK) atomic_fetch_and(&device->peers, ~bit);
   return (CUresult)status;
 }
 
 struct counters device_counters(struct device *device) {
-  const struct budget *budget = &device->pool.budget;
-  struct totals totals = pool_totals(&device->pool);
+  struct totals totals = pool_totals(device->pool);
   return (struct counters){.live = totals.live,
                            .pending = totals.pending + totals.forwarded,
                            .idle = totals.idle,
-                           .held = lesser(gauge_read(&budget->held), budget->total),
-                           .spilled = gauge_read(&budget->spilled),
-                           .peak_held = gauge_read(&budget->peak_held),
-                           .peak_spilled = gauge_read(&budget->peak_spilled),
+                           .held = totals.held,
+                           .spilled = totals.spilled,
+                           .peak_held = totals.peak_held,
+                           .peak_spilled = totals.peak_spilled,
                            .allocations = totals.allocations,
                            .frees = totals.frees,
                            .rescues = gauge_read(&device->rescues),
                            .failures = gauge_read(&device->failures),
                            .waited_ns = gauge_read(&device->waited_ns)};
-}
-
-void device_publish(struct device *device) {
-  struct counters counters = device_counters(device);
-  neighbours_publish(&device->card, &counters);
-  trace_counters(device->card.ordinal, &counters);
 }
 
 bool device_describe(int ordinal, struct card *card, struct counters *counters) {
@@ -170,8 +158,8 @@ uint64_t device_trim(int ordinal) {
   uint64_t released = 0;
   for (struct device *device = devices(); device; device = device->next) {
     if (ordinal >= 0 && ordinal != device->card.ordinal) continue;
-    pool_collect(&device->pool);
-    released += pool_release(&device->pool, UINT64_MAX);
+    pool_collect(device->pool);
+    released += pool_release(device->pool, UINT64_MAX);
   }
   return released;
 }

@@ -1,15 +1,133 @@
 #include "shim/cuda/gate.h"
 
+#include "shim/base/wait.h"
 #include "shim/cuda/stream.h"
 
-void gate_enter(enum gate_kind kind, CUstream stream) {
-  if (kind == GATE_QUEUES_ALL) devices_seal_all();
-  if (kind == GATE_QUEUES || kind == GATE_STALLS) devices_seal(stream);
-  uint64_t id = kind == GATE_STALLS && devices() ? stream_identify(stream) : 0;
-  struct device *device = NULL;
-  struct lane *lane = NULL;
-  if (id && stream_lane(stream, id, &device, &lane) == CUDA_SUCCESS)
-    arena_note_stall(&device->pool.arena, lane);
+#include <stdlib.h>
+
+/* In place of the stream of a call that has none. */
+#define NO_STREAM ((CUstream)4)
+
+/* One for each thread that has entered. Records are reused and never freed. */
+struct passage {
+  _Alignas(2 * CACHE_LINE) _Atomic CUstream stream; /* null while the thread is outside */
+  atomic_bool taken;
+  struct passage *next;
+};
+
+static struct passage *_Atomic passages;
+static _Alignas(CACHE_LINE) atomic_uint is_closed;
+static _Alignas(CACHE_LINE) atomic_uint unlisted; /* threads inside that could get no record */
+static atomic_uint departures;                    /* while it is closed */
+
+static _Thread_local struct {
+  struct passage *passage;
+  unsigned depth;
+} self __attribute__((tls_model("initial-exec")));
+
+static pthread_key_t thread_end;
+static bool has_thread_end;
+
+static void step_out(void) {
+  if (self.passage)
+    self.passage->stream = NULL;
+  else
+    unlisted--;
+  if (!is_closed) return;
+  departures++;
+  wake_all(&departures);
 }
 
-void gate_leave(void) {}
+/* The thread may have been cancelled inside. */
+static void vacate(void *passage) {
+  if (self.passage != passage) return;
+  step_out();
+  self.passage->taken = false;
+  self.passage = NULL;
+  self.depth = 0;
+}
+
+static void create_key(void) { has_thread_end = pthread_key_create(&thread_end, vacate) == 0; }
+
+__attribute__((cold)) static struct passage *take_passage(void) {
+  static pthread_once_t once = PTHREAD_ONCE_INIT;
+  pthread_once(&once, create_key);
+  if (!has_thread_end) return NULL;
+  struct passage *passage = passages;
+  while (passage && (passage->taken || atomic_exchange(&passage->taken, true)))
+    passage = passage->next;
+  if (!passage && (passage = aligned_alloc(_Alignof(struct passage), sizeof *passage))) {
+    *passage = (struct passage){.taken = true, .next = passages};
+    while (!atomic_compare_exchange_weak(&passages, &passage->next, passage)) continue;
+  }
+  if (passage) (void)pthread_setspecific(thread_end, passage);
+  return passage;
+}
+
+/* A thread says that it is inside before it looks at the gate, and the closer does the reverse, so
+ * one of them sees the other. Whoever closed the gate opens it again after a bounded time. */
+static void step_in(CUstream stream) {
+  if (!self.passage) self.passage = take_passage();
+  while (true) {
+    if (self.passage)
+      self.passage->stream = stream;
+    else
+      unlisted++;
+    if (!is_closed) return;
+    step_out();
+    (void)wait_while(&is_closed, true, WAIT_FOREVER);
+  }
+}
+
+static void note_stall(CUstream stream) {
+  uint64_t id = devices() ? stream_identify(stream) : 0;
+  struct device *device = NULL;
+  struct lane *lane = NULL;
+  if (id && stream_lane(stream, id, &device, &lane) == CUDA_SUCCESS) lane_note_stall(lane);
+}
+
+void gate_enter(enum gate_kind kind, CUstream stream) {
+  bool has_stream = kind == GATE_QUEUES || kind == GATE_STALLS;
+  if (!self.depth++) step_in(has_stream ? stream : NO_STREAM);
+  if (kind != GATE_RESOLVES) devices_seal(has_stream ? stream : NULL);
+  if (kind == GATE_STALLS) note_stall(stream);
+}
+
+void gate_leave(void) {
+  if (!--self.depth) step_out();
+}
+
+/* For any stream if it is null. */
+bool gate_has_call_on(CUstream stream) {
+  for (const struct passage *passage = passages; passage; passage = passage->next) {
+    CUstream its = passage->stream;
+    if (its && passage != self.passage && (!stream || its == stream)) return true;
+  }
+  return false;
+}
+
+/* The closer counts as nested, so that its own calls pass. */
+bool gate_close(uint64_t deadline) {
+  if (self.depth) return false;
+  while (atomic_exchange(&is_closed, true))
+    if (!wait_while(&is_closed, true, deadline)) return false;
+  self.depth++;
+  for (unsigned seen = departures; unlisted || gate_has_call_on(NULL); seen = departures)
+    if (!wait_while(&departures, seen, deadline)) {
+      gate_open();
+      return false;
+    }
+  return true;
+}
+
+void gate_open(void) {
+  self.depth--;
+  is_closed = false;
+  wake_all(&is_closed);
+}
+
+void gate_after_fork(void) {
+  for (struct passage *passage = passages; passage; passage = passage->next)
+    if (passage != self.passage) *passage = (struct passage){.next = passage->next};
+  is_closed = unlisted = 0;
+}

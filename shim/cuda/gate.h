@@ -4,11 +4,14 @@
  *   result = the driver's call;
  *   gate_leave();
  *
- * Entering seals the frees that the call could hold up, on the calling thread, and waits while the
- * gate is closed. Calls may nest. Use it only while the library is active, with no lock held. */
+ * Entering waits while the gate is closed, and seals the frees that the call could hold up, on the
+ * calling thread. With the gate open and nothing to seal, a thread writes only a cache line of its
+ * own. Calls may nest. Use it only while the library is active, with no lock held. */
 #pragma once
 
 #include "shim/driver/driver.h"
+
+#include <stdint.h>
 
 enum gate_kind {
   GATE_RESOLVES,   /* queues nothing; the stream is ignored */
@@ -19,3 +22,13 @@ enum gate_kind {
 
 void gate_enter(enum gate_kind kind, CUstream stream);
 void gate_leave(void);
+
+/* Whether another thread is inside the gate, in a call on this stream. */
+bool gate_has_call_on(CUstream stream);
+
+/* Holds back other threads' calls until gate_open, and waits for those under way. False, with the
+ * gate as it was, if that is not done by the deadline on clock_now. */
+bool gate_close(uint64_t deadline);
+void gate_open(void);
+
+void gate_after_fork(void);

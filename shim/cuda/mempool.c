@@ -1,79 +1,90 @@
 #include "shim/cuda/mempool.h"
 
+#include <pthread.h>
 #include <stdlib.h>
 
-static struct memory_pool *_Atomic pools;
+static struct mempool *_Atomic mempools;
 
-/* Keeps a trim away from a pool that is being destroyed. It is taken outside the arena's lock. */
-static pthread_mutex_t pools_lock = PTHREAD_MUTEX_INITIALIZER;
+/* Keeps a trim away from a mempool that is being destroyed. It is taken outside the arena's lock.
+ */
+static pthread_mutex_t mempools_lock = PTHREAD_MUTEX_INITIALIZER;
 
-struct memory_pool *memory_pool_find(CUmemoryPool handle) {
-  struct memory_pool *pool = pools;
-  while (pool && !(pool->exists && pool->handle == handle)) pool = pool->next;
-  return pool;
+static struct mempool *record_of(CUmemoryPool handle) {
+  struct mempool *mempool = mempools;
+  while (mempool && !(mempool->exists && mempool->handle == handle)) mempool = mempool->next;
+  return mempool;
 }
 
-struct memory_pool *memory_pool_get(CUmemoryPool handle) {
-  struct memory_pool *pool = memory_pool_find(handle);
+struct mempool *mempool_find(CUmemoryPool handle) {
+  struct mempool *mempool = record_of(handle);
+  return mempool && mempool->device ? mempool : NULL;
+}
+
+static struct mempool *vacant_record(struct device *device) {
+  for (struct mempool *mempool = mempools; mempool; mempool = mempool->next) {
+    if (mempool->exists || mempool->device != device) continue;
+    if (device && account_used(mempool->account, NULL)) continue;
+    for (enum mark mark = 0; device && mark < MARKS; mark++)
+      account_reset_mark(mempool->account, mark);
+    return mempool;
+  }
+  struct mempool *mempool = calloc(1, sizeof *mempool);
+  if (!mempool || (device && !(mempool->account = pool_add_account(device->pool, mempool)))) {
+    free(mempool);
+    return NULL;
+  }
+  mempool->device = device;
+  mempool->next = mempools;
+  return mempools = mempool;
+}
+
+struct mempool *mempool_get(CUmemoryPool handle) {
   int count = 0;
-  if (pool || driver_table.cuDeviceGetCount(&count) != CUDA_SUCCESS) return pool;
+  if (record_of(handle) || driver_table.cuDeviceGetCount(&count) != CUDA_SUCCESS)
+    return mempool_find(handle);
+  bool is_elsewhere = true;
   for (CUdevice ordinal = 0; ordinal < count; ordinal++) {
     CUmemoryPool its_default = NULL;
-    if (!device_find(ordinal) &&
-        driver_table.cuDeviceGetDefaultMemPool(&its_default, ordinal) == CUDA_SUCCESS &&
-        its_default == handle)
-      (void)device_get(ordinal);
+    CUresult result = driver_table.cuDeviceGetDefaultMemPool(&its_default, ordinal);
+    if (result == CUDA_SUCCESS && its_default == handle) (void)device_get(ordinal);
+    if (result != CUDA_SUCCESS || its_default == handle) is_elsewhere = false;
   }
-  return memory_pool_find(handle);
+  if (is_elsewhere) mempool_add(NULL, handle, false); /* which spares the next call this search */
+  return mempool_find(handle);
 }
 
-static struct memory_pool *vacant_record(struct device *device) {
-  struct arena *arena = &device->pool.arena;
-  for (struct memory_pool *pool = pools; pool; pool = pool->next) {
-    if (pool->exists || pool->device != device || arena_tenant_used(arena, &pool->tenant, NULL))
-      continue;
-    for (int mark = 0; mark < MARKS; mark++) arena_reset_mark(arena, &pool->tenant, mark);
-    return pool;
-  }
-  struct memory_pool *pool = calloc(1, sizeof *pool);
-  if (!pool) return NULL;
-  pool->device = device;
-  arena_add_tenant(arena, &pool->tenant);
-  pool->next = pools;
-  pools = pool;
-  return pool;
-}
-
-void memory_pool_add(struct device *device, CUmemoryPool handle, bool plain) {
+void mempool_add(struct device *device, CUmemoryPool handle, bool plain) {
   cuuint64_t threshold = 0;
-  int may_await = 0;
+  int may_wait = 0;
   bool known =
       driver_table.cuMemPoolGetAttribute(handle, CU_MEMPOOL_ATTR_RELEASE_THRESHOLD, &threshold) ==
           CUDA_SUCCESS &&
       driver_table.cuMemPoolGetAttribute(handle, CU_MEMPOOL_ATTR_REUSE_ALLOW_INTERNAL_DEPENDENCIES,
-                                         &may_await) == CUDA_SUCCESS;
-  lock(&pools_lock);
-  struct memory_pool *pool = vacant_record(device);
-  if (pool) {
-    pool->served = known && plain && device->has_arena;
-    pool->tenant.threshold = pool->served ? threshold : 0;
-    pool->tenant.may_await = may_await;
-    pool->handle = handle;
-    pool->exists = true;
+                                         &may_wait) == CUDA_SUCCESS;
+  pthread_mutex_lock(&mempools_lock);
+  struct mempool *mempool = vacant_record(device);
+  if (mempool && device) {
+    mempool->served = known && plain && device->has_arena;
+    account_set_threshold(mempool->account, mempool->served ? threshold : 0);
+    account_allow_waits(mempool->account, may_wait);
   }
-  unlock(&pools_lock);
+  if (mempool && (device || known)) {
+    mempool->handle = handle;
+    mempool->exists = true;
+  }
+  pthread_mutex_unlock(&mempools_lock);
 }
 
-CUresult memory_pool_destroy(CUmemoryPool handle) {
-  lock(&pools_lock);
-  struct memory_pool *pool = memory_pool_find(handle);
+CUresult mempool_destroy(CUmemoryPool handle) {
+  pthread_mutex_lock(&mempools_lock);
+  struct mempool *mempool = record_of(handle);
   CUresult result = driver_table.cuMemPoolDestroy(handle);
-  if (pool && result == CUDA_SUCCESS) {
-    pool->exists = false;
-    pool->tenant.threshold = 0;
-    memory_pools_refresh(pool->device);
+  if (mempool && result == CUDA_SUCCESS) {
+    mempool->exists = false;
+    if (mempool->device) account_set_threshold(mempool->account, 0);
+    if (mempool->device) mempools_refresh(mempool->device);
   }
-  unlock(&pools_lock);
+  pthread_mutex_unlock(&mempools_lock);
   return result;
 }
 
@@ -92,22 +103,23 @@ static bool adopt_peers(struct device *device, CUmemoryPool handle) {
   return true;
 }
 
-void memory_pools_adopt_default(struct device *device) {
+void mempools_adopt_default(struct device *device) {
   CUmemoryPool handle = NULL;
   if (driver_table.cuDeviceGetDefaultMemPool(&handle, device->card.ordinal) == CUDA_SUCCESS)
-    memory_pool_add(device, handle, adopt_peers(device, handle));
-  memory_pools_refresh(device);
+    mempool_add(device, handle, adopt_peers(device, handle));
+  mempools_refresh(device);
 }
 
-void memory_pools_refresh(struct device *device) {
+void mempools_refresh(struct device *device) {
   CUmemoryPool handle = NULL;
   bool known = driver_table.cuDeviceGetMemPool(&handle, device->card.ordinal) == CUDA_SUCCESS;
-  device->current_pool = known ? memory_pool_find(handle) : NULL;
+  device->current_mempool = known ? mempool_find(handle) : NULL;
 }
 
-void memory_pools_trim(struct device *device) {
-  lock(&pools_lock);
-  for (struct memory_pool *pool = pools; pool; pool = pool->next)
-    if (pool->exists && pool->device == device) (void)driver_table.cuMemPoolTrimTo(pool->handle, 0);
-  unlock(&pools_lock);
+void mempools_trim(struct device *device) {
+  pthread_mutex_lock(&mempools_lock);
+  for (struct mempool *mempool = mempools; mempool; mempool = mempool->next)
+    if (mempool->exists && mempool->device == device)
+      (void)driver_table.cuMemPoolTrimTo(mempool->handle, 0);
+  pthread_mutex_unlock(&mempools_lock);
 }

@@ -1,38 +1,31 @@
-/* The program's memory pools on devices. The driver keeps each one; the arena serves the plain ones
- * and has each as a tenant. Records are reused and never freed. */
+/* The program's CUmemoryPools. The driver keeps each one; the arena serves the plain ones on a
+ * device, and has an account for each. Records are reused and never freed. */
 #pragma once
 
 #include "shim/cuda/device.h"
 
-struct context;
-
-struct memory_pool {
-  struct tenant tenant;
-  struct device *device;
-  struct context *context;     /* only in the stand-in that counts a context's spilled blocks */
-  _Atomic CUmemoryPool handle; /* stays after the pool is destroyed, for its blocks' queries */
+struct mempool {
+  struct device *device; /* null, as is the account, if it is not on a device */
+  struct account *account;
+  _Atomic CUmemoryPool handle; /* stays after it is destroyed, for its blocks' queries */
   _Atomic bool exists;
   _Atomic bool served;
-  struct memory_pool *next;
+  struct mempool *next;
 };
 
-static inline struct memory_pool *memory_pool_of(struct tenant *tenant) {
-  return OWNER(tenant, struct memory_pool, tenant);
-}
+/* Null for one that is not on a device that the process has used. */
+struct mempool *mempool_find(CUmemoryPool handle);
 
-/* Null for a pool that is not on a device, or not one of a device that the process has used. */
-struct memory_pool *memory_pool_find(CUmemoryPool handle);
+/* The same, but the default one of any device is found, which starts that device's record. */
+struct mempool *mempool_get(CUmemoryPool handle);
 
-/* The same, but the default pool of any device is found, which starts that device's record. */
-struct memory_pool *memory_pool_get(CUmemoryPool handle);
+/* One that cannot be recorded stays the driver's. */
+void mempool_add(struct device *device, CUmemoryPool handle, bool plain);
+CUresult mempool_destroy(CUmemoryPool handle);
 
-/* A pool that cannot be recorded stays the driver's. */
-void memory_pool_add(struct device *device, CUmemoryPool handle, bool plain);
-CUresult memory_pool_destroy(CUmemoryPool handle);
-
-/* Records the default pool, with what the program has already set on it. */
-void memory_pools_adopt_default(struct device *device);
-/* Asks the driver which pool is current. */
-void memory_pools_refresh(struct device *device);
+/* Records the device's default one, with what the program has already set on it. */
+void mempools_adopt_default(struct device *device);
+/* Asks the driver which one is current. */
+void mempools_refresh(struct device *device);
 /* Trims the driver's part of each. */
-void memory_pools_trim(struct device *device);
+void mempools_trim(struct device *device);

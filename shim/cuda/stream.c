@@ -9,7 +9,7 @@ static bool has_thread_end;
 
 static void close_per_thread_lanes(void *thread) {
   for (struct device *device = devices(); device; device = device->next)
-    arena_close_thread(&device->pool.arena, thread, CU_STREAM_PER_THREAD);
+    pool_close_thread(device->pool, thread, CU_STREAM_PER_THREAD);
 }
 
 static void create_key(void) {
@@ -39,8 +39,7 @@ CUresult stream_open_lane(CUstream stream, uint64_t id, struct device **device,
   /* A green context takes its streams along without a call that names them. */
   struct lane_traits traits = {.eager = green || stream == CU_STREAM_PER_THREAD,
                                .blocking = !(flags & CU_STREAM_NON_BLOCKING)};
-  result =
-      (CUresult)arena_open_lane(&(*device)->pool.arena, id, queue, traits, this_thread(), lane);
+  result = (CUresult)pool_open_lane((*device)->pool, id, queue, traits, this_thread(), lane);
   if (result == CUDA_SUCCESS)
     known_streams[id % KNOWN_STREAMS] =
         (struct known_stream){id, *device, *lane, *device == context->device};
@@ -68,13 +67,12 @@ static bool ends_all_work(CUresult result) {
 CUresult stream_close_lanes(CUstream stream) {
   if (is_default(stream)) return CUDA_SUCCESS;
   for (struct device *device = devices(); device; device = device->next) {
-    struct arena *arena = &device->pool.arena;
-    for (struct lane *lane = NULL; (lane = arena_find_stream(arena, stream));) {
-      if (arena_close_lane(arena, lane, false) == STATUS_OK) continue;
+    for (struct lane *lane = NULL; (lane = pool_find_lane(device->pool, stream));) {
+      if (lane_close(lane, false) == STATUS_OK) continue;
       /* With no fence to be had, only a wait shows that the freed blocks are out of use. */
       CUresult result = driver_table.cuStreamSynchronize(stream);
       if (!ends_all_work(result)) return result;
-      (void)arena_close_lane(arena, lane, true);
+      (void)lane_close(lane, true);
     }
   }
   return CUDA_SUCCESS;

@@ -19,7 +19,7 @@ struct known_stream {
   uint64_t id; /* 0 if unused. The lane has another once it is closed, or serves another stream */
   struct device *device; /* whose arena has the lane */
   struct lane *lane;
-  bool is_home; /* that is the stream's own device */
+  bool is_own; /* that is the stream's own device */
 };
 
 extern _Thread_local struct known_stream known_streams[KNOWN_STREAMS]
@@ -47,8 +47,8 @@ CUresult stream_open_lane(CUstream stream, uint64_t id, struct device **device, 
 static inline CUresult stream_lane(CUstream stream, uint64_t id, struct device **device,
                                    struct lane **lane) {
   const struct known_stream *known = &known_streams[id % KNOWN_STREAMS];
-  if (known->id != id || atomic_load_explicit(&known->lane->id, memory_order_acquire) != id ||
-      (*device ? *device != known->device : !known->is_home))
+  if (known->id != id || lane_id(known->lane) != id ||
+      (*device ? *device != known->device : !known->is_own))
     return stream_open_lane(stream, id, device, lane);
   *device = known->device;
   *lane = known->lane;

@@ -62,7 +62,7 @@ enum { OLDEST_DRIVER = 12000 };
   ROW(cuPointerSetAttribute, (const void *, CUpointer_attribute, CUdeviceptr)) \
   ROW(cuIpcGetMemHandle, (CUipcMemHandle *, CUdeviceptr)) \
   ROW(cuMemGetHandleForAddressRange, (void *, CUdeviceptr, size_t, int, unsigned long long)) \
-  /* hooks/pools.c */ \
+  /* hooks/mempools.c */ \
   ROW(cuMemPoolCreate, (CUmemoryPool *, const CUmemPoolProps *)) \
   ROW(cuMemPoolDestroy, (CUmemoryPool)) \
   ROW(cuMemPoolGetAttribute, (CUmemoryPool, CUmemPool_attribute, void *)) \

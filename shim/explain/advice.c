@@ -1,6 +1,6 @@
 #include "shim/explain/advice.h"
 
-#include "pool/units.h"
+#include "pool/pool.h"
 #include "shim/base/clock.h"
 
 #include <inttypes.h>
@@ -80,7 +80,7 @@ static struct advice advise_spill(const struct failure *failure, uint64_t shortf
 struct advice advise(const struct failure *failure, const struct holders *holders,
                      const struct options *in_force) {
   uint64_t shortfall = greater(failure->shortfall, 1);
-  if (failure->steps[STEP_DRAIN].fate == FATE_TIMED_OUT && failure->counters.pending >= shortfall)
+  if (failure->steps[STEP_DRAIN].state == STEP_TIMED_OUT && failure->counters.pending >= shortfall)
     return advise_time(CURE_DRAIN_TIMEOUT, "GPUSHIM_DRAIN_TIMEOUT", in_force->drain_timeout);
 
   if (in_force->flush == TOGGLE_OFF && failure->flushable >= shortfall)
@@ -95,12 +95,12 @@ struct advice advise(const struct failure *failure, const struct holders *holder
 
   /* Neighbours that outlasted one wait may never leave: then spilling is the surer cure. */
   struct advice spill = advise_spill(failure, shortfall, in_force);
-  bool outlasted = failure->steps[STEP_WAIT].fate == FATE_TIMED_OUT;
+  bool outlasted = failure->steps[STEP_WAIT].state == STEP_TIMED_OUT;
   uint64_t others = holders->others - holders->doubt;
   /* A neighbour that holds a sliver might make room for this call, but not for the next. */
   bool crowded = others >= failure->card.total / 16 && holders->others >= shortfall;
   /* A wait that ended early had no chance: the holders were waiting too. */
-  bool deadlocked = failure->steps[STEP_WAIT].fate == FATE_RAN;
+  bool deadlocked = failure->steps[STEP_WAIT].state == STEP_RAN;
   if (crowded && !deadlocked && !(outlasted && spill.cure == CURE_SPILL))
     return advise_time(CURE_WAIT, "GPUSHIM_WAIT", in_force->wait);
   return spill;

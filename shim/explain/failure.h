@@ -2,19 +2,13 @@
  * after the last step of the ladder. Strings are static. What is not known stays zero. */
 #pragma once
 
-#include "pool/steps.h"
+#include "pool/pool.h"
 #include "shim/base/counters.h"
 #include "shim/frameworks/callers.h"
 
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
-
-/* As the explanation, the log and the trace spell it. */
-static inline const char *step_name(size_t step) {
-  static const char *const names[STEPS] = {"reuse", "release", "drain", "flush", "wait", "spill"};
-  return names[step];
-}
 
 struct failure {
   const char *function;  /* the driver's, such as "cuMemAlloc" */

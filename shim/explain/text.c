@@ -1,6 +1,6 @@
 #include "shim/explain/text.h"
 
-#include "pool/units.h"
+#include "pool/pool.h"
 #include "shim/base/log.h"
 #include "shim/base/sizes.h"
 #include "shim/base/text.h"
@@ -48,12 +48,12 @@ static void say_request(const struct failure *failure) {
 
 static void add_step(char line[LOG_LINE_MAX], const char *name, const struct step_report *step) {
   if (!step_ran(step)) {
-    text_append(line, LOG_LINE_MAX, "%s %s", name, step->fate == FATE_OFF ? "off" : "skipped");
+    text_append(line, LOG_LINE_MAX, "%s %s", name, step->state == STEP_OFF ? "off" : "skipped");
     return;
   }
   text_append(line, LOG_LINE_MAX, "%s got %s", name, SIZE(step->recovered));
-  if (step->fate == FATE_RAN && step->duration < MILLISECOND) return;
-  text_append(line, LOG_LINE_MAX, " %s %s", step->fate == FATE_RAN ? "in" : "and timed out after",
+  if (step->state == STEP_RAN && step->duration < MILLISECOND) return;
+  text_append(line, LOG_LINE_MAX, " %s %s", step->state == STEP_RAN ? "in" : "and timed out after",
               time_text(step->duration).text);
 }
 

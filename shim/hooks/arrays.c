@@ -62,23 +62,27 @@ static CUresult ask_driver(const struct creation *call) {
                     : driver()->cuArray3DCreate_v2(call->handle, call->shape);
 }
 
-static CUresult make_array(const void *arguments, struct holding *holding) {
+static int make_array(const void *arguments, struct forwarded *allocation) {
   const struct creation *call = arguments;
   CUresult result = ask_driver(call);
-  if (result == CUDA_SUCCESS) holding->key = (uintptr_t) * (void **)call->handle;
-  return result;
+  if (result == CUDA_SUCCESS) allocation->key = (uintptr_t) * (void **)call->handle;
+  return (int)result;
 }
 
 static CUresult create(const struct creation *call, uint8_t library) {
   struct context *context = call->handle ? context_current(NULL) : NULL;
   uint64_t bytes = array_bytes(call->shape, call->levels);
   if (!context || !bytes || bytes > context->device->card.total) return ask_driver(call);
-  struct holding holding = {.bytes = bytes, .charged = bytes, .context = context, .tag = library};
+  struct forwarded allocation = {.kind = FORWARDED_ARRAY,
+                                 .bytes = bytes,
+                                 .charged = bytes,
+                                 .context = context,
+                                 .tag = library};
   CUresult result =
-      holding_create((struct call){.function = call->function, .device = context->device},
-                     HOLDING_ARRAY, &holding, make_array, call);
+      forward_with_rescue((struct call){.function = call->function, .device = context->device},
+                          &allocation, make_array, call);
   if (result == CUDA_SUCCESS)
-    note_allocation(context->device, TRACE_PLAIN, holding.key, bytes, library);
+    note_allocation(context->device, TRACE_PLAIN, allocation.key, bytes, library);
   return result;
 }
 
@@ -105,11 +109,11 @@ CUresult hook_cuMipmappedArrayCreate(CUmipmappedArray *array, const CUDA_ARRAY3D
 }
 
 CUresult hook_cuArrayDestroy(CUarray array) {
-  struct departure departure = holding_before_free(HOLDING_ARRAY, (uintptr_t)array);
-  return holding_after_free(&departure, driver()->cuArrayDestroy(array));
+  struct forwarded_free freeing = forward_before_free(FORWARDED_ARRAY, (uintptr_t)array);
+  return forward_after_free(&freeing, driver()->cuArrayDestroy(array));
 }
 
 CUresult hook_cuMipmappedArrayDestroy(CUmipmappedArray array) {
-  struct departure departure = holding_before_free(HOLDING_ARRAY, (uintptr_t)array);
-  return holding_after_free(&departure, driver()->cuMipmappedArrayDestroy(array));
+  struct forwarded_free freeing = forward_before_free(FORWARDED_ARRAY, (uintptr_t)array);
+  return forward_after_free(&freeing, driver()->cuMipmappedArrayDestroy(array));
 }

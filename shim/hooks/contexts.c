@@ -72,8 +72,9 @@ CUresult hook_cuCtxEnablePeerAccess(CUcontext peer, unsigned flags) {
   struct context *owner =
       result == CUDA_SUCCESS && shim_is_active() ? context_get(peer, NULL) : NULL;
   if (!owner) return result;
-  owner->home.shared = true;
-  const struct context *user = owner->device->pool.settings.spill ? context_current(NULL) : NULL;
+  context_cache_share(owner->cache);
+  const struct context *user =
+      pool_settings(owner->device->pool)->spill ? context_current(NULL) : NULL;
   if (user) (void)device_add_peer(owner->device, user->device->card.ordinal);
   return result;
 }

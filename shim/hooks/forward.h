@@ -1,7 +1,6 @@
-/* Memory that the driver allocates for the program, on its way into and out of the ledger. */
+/* Memory that the driver allocates for the program, which the pool only counts. */
 #pragma once
 
-#include "shim/cuda/device.h"
 #include "shim/frameworks/callers.h"
 #include "shim/observe/watch.h"
 #include "shim/rescue/rescue.h"
@@ -9,29 +8,21 @@
 /* The library that called the hook. Use it in the hook's own body. */
 #define CALLING_LIBRARY() library_of_caller(__builtin_return_address(0), __builtin_frame_address(0))
 
-/* The ledger's `on_end`. Pages end only when they are both released and unmapped. */
-void holding_note_end(void *device, const struct holding *holding);
+/* One attempt: pool_forward. */
+CUresult forward_once(struct device *device, struct forwarded *allocation,
+                      driver_allocator *allocate, const void *arguments);
 
-/* Has the driver allocate. On success it sets the holding's key, and may correct its `bytes`. */
-typedef CUresult holding_maker(const void *arguments, struct holding *holding);
+/* As many as the ladder allows. The call's size and library are the allocation's. */
+CUresult forward_with_rescue(struct call call, struct forwarded *allocation,
+                             driver_allocator *allocate, const void *arguments);
 
-/* One attempt: charges the budget, calls `make`, and then enters the holding in the ledger or
- * refunds it. Out of memory, with no call, if the limit forbids it. */
-CUresult holding_try(struct device *device, enum holding_kind kind, struct holding *holding,
-                     holding_maker *make, const void *arguments);
-
-/* As many such attempts as the ladder allows. The call's size and library are the holding's. */
-CUresult holding_create(struct call call, enum holding_kind kind, struct holding *holding,
-                        holding_maker *make, const void *arguments);
-
-/* Around the driver's free of something that may be in a ledger. */
-struct departure {
-  struct device *device; /* null if it is in none */
-  struct holding *holding;
-  enum holding_kind kind;
+/* Around the driver's free of a block or an array that a pool may count. */
+struct forwarded_free {
+  struct device *device; /* null if none does */
+  struct forwarded *allocation;
   uint64_t bytes;
 };
 
-struct departure holding_before_free(enum holding_kind kind, uint64_t key);
+struct forwarded_free forward_before_free(enum forwarded_kind kind, uint64_t key);
 /* Returns `result`. */
-CUresult holding_after_free(const struct departure *departure, CUresult result);
+CUresult forward_after_free(const struct forwarded_free *freeing, CUresult result);

@@ -37,36 +37,37 @@ static CUresult before_arena_free(struct device *device, CUdeviceptr address) {
   if (result == CUDA_ERROR_INVALID_CONTEXT) result = CUDA_SUCCESS;
   if (result != CUDA_SUCCESS) result = driver()->cuMemFree_v2(unfreeable(address));
   if (result != CUDA_SUCCESS && result != CUDA_ERROR_INVALID_VALUE) return result;
-  if (capture_may_forbid() && (result = capture_verdict_on_free(device, NULL))) return result;
+  if (capture_may_forbid() && (result = capture_result_of_free(device, NULL))) return result;
   contexts_finish_postponed();
-  struct block_facts block;
-  if (!device->pool.settings.spill ||
-      arena_describe(&device->pool.arena, address, &block_serials, &block) != STATUS_OK)
+  struct block_info block;
+  if (!pool_settings(device->pool)->spill ||
+      pool_describe(device->pool, address, &block) != STATUS_OK)
     return CUDA_SUCCESS;
-  struct context *context = memory_pool_of(block.tenant)->context;
-  return context && block.address == address ? wait_as_a_free_does(context) : CUDA_SUCCESS;
+  return block.context && block.address == address ? wait_as_a_free_does(block.context)
+                                                   : CUDA_SUCCESS;
 }
 
 static CUresult free_in_arena(struct device *device, CUdeviceptr address) {
-  struct block_facts block;
+  struct block_info block;
   CUresult result = before_arena_free(device, address);
   if (result == CUDA_SUCCESS)
-    result = (CUresult)arena_free(&device->pool.arena, NULL, this_thread(), address, &block);
+    result = (CUresult)pool_free(device->pool, &(struct free_request){0}, address, &block);
   if (result != CUDA_SUCCESS) return result;
   note_free(device, &block);
   /* Some programs free a block that kernels still use. Its pages stay while any may be running. */
-  struct context *context = pool_has_surplus(&device->pool) ? context_on(device) : NULL;
-  if (context && backend_context_is_idle(context)) pool_shed(&device->pool);
+  struct context *context = pool_has_surplus(device->pool) ? context_on(device) : NULL;
+  if (context && backend_context_is_idle(context)) pool_shed(device->pool);
   return result;
 }
 
 /* Declines a block that no cache has. */
 static int free_in_cache(CUdeviceptr address, CUstream stream, struct device **device,
-                         struct block_facts *block) {
-  bool postpone = !stream && options.free == FREE_ASYNC;
-  if (postpone) devices_seal_all();
+                         struct block_info *block) {
+  struct free_request request = {.stream = stream,
+                                 .postpone = !stream && options.free == FREE_ASYNC};
+  if (request.postpone) devices_seal(NULL);
   for (*device = devices(); *device; *device = (*device)->next) {
-    int status = pool_free(&(*device)->pool, address, stream, postpone, block);
+    int status = pool_free((*device)->pool, &request, address, block);
     if (status == STATUS_OK) note_free(*device, block);
     if (status != STATUS_DECLINED) return status;
   }
@@ -78,28 +79,27 @@ CUresult hook_cuMemFree_v2(CUdeviceptr address) {
   flush_progress();
   struct device *device = device_of_arena_address(address);
   if (device) return free_in_arena(device, address);
-  struct block_facts block;
+  struct block_info block;
   int status = free_in_cache(address, NULL, &device, &block);
   /* The driver has that block, but the program has freed it already. */
   if (status == STATUS_INVALID) return driver()->cuMemFree_v2(unfreeable(address));
   if (status != STATUS_DECLINED) return (CUresult)status;
   contexts_finish_postponed();
-  struct departure departure = holding_before_free(HOLDING_BLOCK, address);
-  return holding_after_free(&departure, driver()->cuMemFree_v2(address));
+  struct forwarded_free freeing = forward_before_free(FORWARDED_BLOCK, address);
+  return forward_after_free(&freeing, driver()->cuMemFree_v2(address));
 }
 
 static CUresult free_in_arena_ordered(struct device *device, CUdeviceptr address, CUstream stream) {
   uint64_t id = stream_identify(stream);
   if (!id) return driver()->cuMemFreeAsync(unfreeable(address), stream);
-  struct lane *lane = NULL;
-  struct block_facts block;
-  CUresult result = capture_may_forbid() ? capture_verdict_on_free(device, stream) : CUDA_SUCCESS;
-  if (result == CUDA_SUCCESS) result = stream_lane(stream, id, &device, &lane);
-  if (result == CUDA_SUCCESS)
-    result = (CUresult)arena_free(&device->pool.arena, lane, this_thread(), address, &block);
+  struct free_request request = {.thread = this_thread()};
+  struct block_info block;
+  CUresult result = capture_may_forbid() ? capture_result_of_free(device, stream) : CUDA_SUCCESS;
+  if (result == CUDA_SUCCESS) result = stream_lane(stream, id, &device, &request.lane);
+  if (result == CUDA_SUCCESS) result = (CUresult)pool_free(device->pool, &request, address, &block);
   if (result != CUDA_SUCCESS) return result;
-  /* Here the event also orders the blocking streams, whose copies may be the block's next use. */
-  if (stream == CU_STREAM_LEGACY && has_blocking_streams) (void)fences_seal(&lane->backlog.fences);
+  /* Here the event also orders the blocking streams among themselves, as the free does bare. */
+  if (stream == CU_STREAM_LEGACY && has_blocking_streams) (void)lane_seal(request.lane);
   note_free(device, &block);
   return result;
 }
@@ -109,20 +109,20 @@ static void fence_forwarded(struct device *device, CUstream stream, uint64_t byt
   uint64_t id = stream_identify(stream);
   struct lane *lane = NULL;
   if (id && stream_lane(stream, id, &device, &lane) == CUDA_SUCCESS)
-    arena_note_forwarded(lane, bytes);
+    lane_note_forwarded(lane, bytes);
 }
 
 static CUresult free_ordered(CUdeviceptr address, CUstream stream) {
   struct device *device = device_of_arena_address(address);
   if (device) return free_in_arena_ordered(device, address, stream);
-  struct block_facts block;
+  struct block_info block;
   int status = free_in_cache(address, stream, &device, &block);
   if (status == STATUS_INVALID) return driver()->cuMemFreeAsync(unfreeable(address), stream);
   if (status == STATUS_DECLINED) {
-    struct departure departure = holding_before_free(HOLDING_BLOCK, address);
-    status = (int)holding_after_free(&departure, driver()->cuMemFreeAsync(address, stream));
-    device = departure.device;
-    block.bytes = departure.bytes;
+    struct forwarded_free freeing = forward_before_free(FORWARDED_BLOCK, address);
+    status = (int)forward_after_free(&freeing, driver()->cuMemFreeAsync(address, stream));
+    device = freeing.device;
+    block.bytes = freeing.bytes;
   }
   if (status == STATUS_OK && device) fence_forwarded(device, stream, block.bytes);
   return (CUresult)status;

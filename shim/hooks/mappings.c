@@ -11,12 +11,12 @@ struct pages_call {
   unsigned long long flags;
 };
 
-static CUresult make_pages(const void *arguments, struct holding *holding) {
+static int make_pages(const void *arguments, struct forwarded *allocation) {
   const struct pages_call *call = arguments;
   CUresult result =
-      driver()->cuMemCreate(call->handle, holding->bytes, call->properties, call->flags);
-  holding->key = *call->handle;
-  return result;
+      driver()->cuMemCreate(call->handle, allocation->bytes, call->properties, call->flags);
+  allocation->key = *call->handle;
+  return (int)result;
 }
 
 CUresult hook_cuMemCreate(CUmemGenericAllocationHandle *handle, size_t bytes,
@@ -26,17 +26,22 @@ CUresult hook_cuMemCreate(CUmemGenericAllocationHandle *handle, size_t bytes,
   struct device *device = on_device ? device_get(properties->location.id) : NULL;
   if (!device) return driver()->cuMemCreate(handle, bytes, properties, flags);
   (void)context_current(NULL); /* the ladder asks for the card's room through a context */
-  struct holding holding = {.bytes = bytes, .charged = bytes, .tag = CALLING_LIBRARY()};
+  struct forwarded allocation = {
+      .kind = FORWARDED_PAGE, .bytes = bytes, .charged = bytes, .tag = CALLING_LIBRARY()};
   struct call call = {.function = "cuMemCreate", .device = device, .cached_by_frameworks = true};
-  CUresult result = holding_create(call, HOLDING_PAGES, &holding, make_pages,
-                                   &(struct pages_call){handle, properties, flags});
-  if (result == CUDA_SUCCESS) note_allocation(device, TRACE_MAPPED, *handle, bytes, holding.tag);
+  CUresult result = forward_with_rescue(call, &allocation, make_pages,
+                                        &(struct pages_call){handle, properties, flags});
+  if (result == CUDA_SUCCESS) note_allocation(device, TRACE_MAPPED, *handle, bytes, allocation.tag);
   return result;
 }
 
 CUresult hook_cuMemRelease(CUmemGenericAllocationHandle handle) {
-  struct departure departure = holding_before_free(HOLDING_PAGES, handle);
-  return holding_after_free(&departure, driver()->cuMemRelease(handle));
+  int status = STATUS_DECLINED;
+  for (struct device *device = devices(); device && status == STATUS_DECLINED;
+       device = device->next)
+    status = pool_release_page(device->pool, handle);
+  flush_progress();
+  return status == STATUS_DECLINED ? driver()->cuMemRelease(handle) : (CUresult)status;
 }
 
 /* Page tables take device memory too. */
@@ -45,7 +50,7 @@ static CUresult map(CUdeviceptr address, size_t bytes, size_t offset,
   RETURN_WITH_RESCUE(cuMemMap, IN_CONTEXT, address, bytes, offset, handle, flags);
 }
 
-/* The arena's pages are not the program's to change: bare, its blocks are a pool's. */
+/* The arena's pages are not the program's to change: bare, its blocks are a mempool's. */
 CUresult hook_cuMemMap(CUdeviceptr address, size_t bytes, size_t offset,
                        CUmemGenericAllocationHandle handle, unsigned long long flags) {
   if (device_of_arena_address(address)) return CUDA_ERROR_INVALID_VALUE;
@@ -54,7 +59,7 @@ CUresult hook_cuMemMap(CUdeviceptr address, size_t bytes, size_t offset,
    * got some pages is not yet over. */
   if (result == CUDA_SUCCESS) rescue_note_success();
   for (struct device *device = devices(); device && result == CUDA_SUCCESS; device = device->next)
-    ledger_map(&device->pool.ledger, address, bytes, handle);
+    pool_note_map(device->pool, address, handle);
   return result;
 }
 
@@ -69,7 +74,7 @@ CUresult hook_cuMemUnmap(CUdeviceptr address, size_t bytes) {
   if (shim_is_active()) contexts_finish_postponed();
   CUresult result = driver()->cuMemUnmap(address, bytes);
   for (struct device *device = devices(); device && result == CUDA_SUCCESS; device = device->next)
-    ledger_unmap(&device->pool.ledger, address, bytes);
+    pool_note_unmap(device->pool, address, bytes);
   flush_progress();
   return result;
 }
@@ -78,6 +83,6 @@ CUresult hook_cuMemRetainAllocationHandle(CUmemGenericAllocationHandle *handle, 
   if (device_of_arena_address((uintptr_t)address)) return CUDA_ERROR_INVALID_VALUE;
   CUresult result = driver()->cuMemRetainAllocationHandle(handle, address);
   for (struct device *device = devices(); device && result == CUDA_SUCCESS; device = device->next)
-    ledger_retain(&device->pool.ledger, (uintptr_t)address, *handle);
+    pool_note_retain(device->pool, (uintptr_t)address);
   return result;
 }

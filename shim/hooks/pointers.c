@@ -10,41 +10,30 @@
 struct pointee {
   enum { POINTS_ELSEWHERE, POINTS_NOWHERE, POINTS_TO_CACHE, POINTS_TO_ARENA } kind;
   struct device *device;
-  struct block_facts block;
+  struct block_info block;
+  bool entered;
 };
 
-/* 0 for a pointer that the driver does not know, for which the plural call has no error. Without an
- * answer an exported block would be cached, so a failure gets a second try. */
-static CUdeviceptr start_of(CUdeviceptr address) {
-  CUpointer_attribute attribute = CU_POINTER_ATTRIBUTE_RANGE_START_ADDR;
-  CUdeviceptr start = 0;
-  void *value = &start;
-  for (int tries = 0; tries < 2; tries++)
-    if (driver()->cuPointerGetAttributes(1, &attribute, &value, address) == CUDA_SUCCESS)
-      return start;
-  return 0;
-}
-
-static struct pointee locate_in_caches(CUdeviceptr address) {
+/* Enters the gate, which `finish` leaves. */
+static struct pointee locate(CUdeviceptr address) {
   struct pointee pointee = {POINTS_ELSEWHERE};
-  CUdeviceptr start = devices() ? start_of(address) : 0;
-  if (!start) return pointee;
-  for (pointee.device = devices(); pointee.device; pointee.device = pointee.device->next) {
-    int status = cache_describe(&pointee.device->pool.cache, start, &block_serials, &pointee.block);
+  if (!shim_is_active()) return pointee;
+  gate_enter(GATE_RESOLVES, NULL);
+  struct device *owner = device_of_arena_address(address);
+  for (pointee.device = owner ? owner : devices(); pointee.device;
+       pointee.device = pointee.device->next) {
+    int status = pool_describe(pointee.device->pool, address, &pointee.block);
     if (status == STATUS_DECLINED) continue;
-    bool inside = status == STATUS_OK && address - start < pointee.block.bytes;
-    pointee.kind = inside ? POINTS_TO_CACHE : POINTS_NOWHERE;
+    pointee.kind = status != STATUS_OK ? POINTS_NOWHERE : owner ? POINTS_TO_ARENA : POINTS_TO_CACHE;
     break;
   }
+  pointee.entered = true;
   return pointee;
 }
 
-static struct pointee locate(CUdeviceptr address) {
-  struct pointee pointee = {.device = device_of_arena_address(address)};
-  if (!pointee.device) return locate_in_caches(address);
-  int status = arena_describe(&pointee.device->pool.arena, address, &block_serials, &pointee.block);
-  pointee.kind = status == STATUS_OK ? POINTS_TO_ARENA : POINTS_NOWHERE;
-  return pointee;
+static CUresult finish(const struct pointee *pointee, CUresult result) {
+  if (pointee->entered) gate_leave();
+  return result;
 }
 
 static CUdeviceptr to_ask(const struct pointee *pointee, CUdeviceptr address) {
@@ -54,7 +43,7 @@ static CUdeviceptr to_ask(const struct pointee *pointee, CUdeviceptr address) {
 /* Whoever gets a handle may go on using the memory, or keep state about it, after the free. */
 static void note_export(const struct pointee *pointee) {
   if (pointee->kind == POINTS_TO_CACHE)
-    cache_mark_exported(&pointee->device->pool.cache, pointee->block.address);
+    pool_note_export(pointee->device->pool, pointee->block.address);
 }
 
 static void put32(void *value, uint32_t number) { memcpy(value, &number, sizeof number); }
@@ -67,15 +56,16 @@ static bool has_context(void) {
 
 static void correct_for_arena(const struct pointee *pointee, CUpointer_attribute attribute,
                               void *value) {
-  const struct block_facts *block = &pointee->block;
+  const struct block_info *block = &pointee->block;
   if (attribute == CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL)
     put32(value, (uint32_t)pointee->device->card.ordinal);
   if (attribute == CU_POINTER_ATTRIBUTE_MEMORY_TYPE) put32(value, CU_MEMORYTYPE_DEVICE);
   if (attribute == CU_POINTER_ATTRIBUTE_SYNC_MEMOPS) put32(value, block->marked);
   if (attribute == CU_POINTER_ATTRIBUTE_ACCESS_FLAGS && !has_context())
     put32(value, CU_POINTER_ATTRIBUTE_ACCESS_FLAG_READWRITE);
+  const struct mempool *mempool = block->owner;
   if (attribute == CU_POINTER_ATTRIBUTE_MEMPOOL_HANDLE)
-    put64(value, (uintptr_t)memory_pool_of(block->tenant)->handle);
+    put64(value, mempool ? (uintptr_t)mempool->handle : 0);
 }
 
 static void correct(const struct pointee *pointee, CUdeviceptr address,
@@ -94,7 +84,8 @@ static void correct(const struct pointee *pointee, CUdeviceptr address,
 
 CUresult hook_cuMemGetAddressRange_v2(CUdeviceptr *start, size_t *bytes, CUdeviceptr address) {
   struct pointee pointee = locate(address);
-  CUresult result = driver()->cuMemGetAddressRange_v2(start, bytes, to_ask(&pointee, address));
+  CUresult result =
+      finish(&pointee, driver()->cuMemGetAddressRange_v2(start, bytes, to_ask(&pointee, address)));
   if (result != CUDA_SUCCESS) return result;
   correct(&pointee, address, CU_POINTER_ATTRIBUTE_RANGE_START_ADDR, start);
   correct(&pointee, address, CU_POINTER_ATTRIBUTE_RANGE_SIZE, bytes);
@@ -104,7 +95,8 @@ CUresult hook_cuMemGetAddressRange_v2(CUdeviceptr *start, size_t *bytes, CUdevic
 CUresult hook_cuPointerGetAttribute(void *value, CUpointer_attribute attribute,
                                     CUdeviceptr address) {
   struct pointee pointee = locate(address);
-  CUresult result = driver()->cuPointerGetAttribute(value, attribute, to_ask(&pointee, address));
+  CUresult result = finish(
+      &pointee, driver()->cuPointerGetAttribute(value, attribute, to_ask(&pointee, address)));
   if (result == CUDA_SUCCESS) correct(&pointee, address, attribute, value);
   return result;
 }
@@ -112,37 +104,38 @@ CUresult hook_cuPointerGetAttribute(void *value, CUpointer_attribute attribute,
 CUresult hook_cuPointerGetAttributes(unsigned count, CUpointer_attribute *attributes, void **values,
                                      CUdeviceptr address) {
   struct pointee pointee = locate(address);
-  CUresult result =
-      driver()->cuPointerGetAttributes(count, attributes, values, to_ask(&pointee, address));
+  CUresult result = finish(&pointee, driver()->cuPointerGetAttributes(count, attributes, values,
+                                                                      to_ask(&pointee, address)));
   for (unsigned i = 0; result == CUDA_SUCCESS && i < count; i++)
     correct(&pointee, address, attributes[i], values[i]);
   return result;
 }
 
-/* The flag would stay on a cached block. Mapped pages refuse it, which pool blocks do not. */
+/* The flag would stay on a cached block. Mapped pages refuse it, which mempool blocks do not. */
 CUresult hook_cuPointerSetAttribute(const void *value, CUpointer_attribute attribute,
                                     CUdeviceptr address) {
   struct pointee pointee = locate(address);
   note_export(&pointee);
-  CUresult result = driver()->cuPointerSetAttribute(value, attribute, to_ask(&pointee, address));
+  CUresult result = finish(
+      &pointee, driver()->cuPointerSetAttribute(value, attribute, to_ask(&pointee, address)));
   if (pointee.kind != POINTS_TO_ARENA || result != CUDA_ERROR_NOT_SUPPORTED) return result;
   if (attribute != CU_POINTER_ATTRIBUTE_SYNC_MEMOPS || !value) return CUDA_ERROR_INVALID_VALUE;
   uint32_t flag = 0;
   memcpy(&flag, value, sizeof flag);
-  arena_mark(&pointee.device->pool.arena, address, flag);
+  pool_mark(pointee.device->pool, address, flag);
   return CUDA_SUCCESS;
 }
 
 CUresult hook_cuIpcGetMemHandle(CUipcMemHandle *handle, CUdeviceptr address) {
   struct pointee pointee = locate(address);
   note_export(&pointee);
-  return driver()->cuIpcGetMemHandle(handle, to_ask(&pointee, address));
+  return finish(&pointee, driver()->cuIpcGetMemHandle(handle, to_ask(&pointee, address)));
 }
 
 CUresult hook_cuMemGetHandleForAddressRange(void *handle, CUdeviceptr address, size_t bytes,
                                             int type, unsigned long long flags) {
   struct pointee pointee = locate(address);
   note_export(&pointee);
-  return driver()->cuMemGetHandleForAddressRange(handle, to_ask(&pointee, address), bytes, type,
-                                                 flags);
+  return finish(&pointee, driver()->cuMemGetHandleForAddressRange(handle, to_ask(&pointee, address),
+                                                                  bytes, type, flags));
 }

@@ -11,7 +11,7 @@ static pthread_mutex_t *lock_primary(CUdevice ordinal) {
 static CUresult retain(CUcontext *handle, CUdevice ordinal) {
   pthread_mutex_t *held = lock_primary(ordinal);
   CUresult result = driver()->cuDevicePrimaryCtxRetain(handle, ordinal);
-  if (held) unlock(held);
+  if (held) pthread_mutex_unlock(held);
   return result;
 }
 
@@ -22,7 +22,7 @@ CUresult hook_cuDevicePrimaryCtxRetain(CUcontext *handle, CUdevice ordinal) {
 static CUresult create_green(void *handle, void *resources, CUdevice ordinal, unsigned flags) {
   pthread_mutex_t *held = lock_primary(ordinal);
   CUresult result = driver()->cuGreenCtxCreate(handle, resources, ordinal, flags);
-  if (held) unlock(held);
+  if (held) pthread_mutex_unlock(held);
   return result;
 }
 
@@ -31,10 +31,12 @@ CUresult hook_cuGreenCtxCreate(void *handle, void *resources, CUdevice ordinal, 
                              create_green(handle, resources, ordinal, flags));
 }
 
-static bool primary_is_gone(CUdevice ordinal) {
+/* `unknown` is the answer if the driver has none. */
+static bool primary_is_active(CUdevice ordinal, bool unknown) {
   unsigned flags = 0;
-  int active = 1;
-  return driver()->cuDevicePrimaryCtxGetState(ordinal, &flags, &active) == CUDA_SUCCESS && !active;
+  int active = 0;
+  CUresult result = driver()->cuDevicePrimaryCtxGetState(ordinal, &flags, &active);
+  return result == CUDA_SUCCESS ? active : unknown;
 }
 
 static CUresult end_primary(CUresult (*call)(CUdevice), CUdevice ordinal, bool resets) {
@@ -44,8 +46,9 @@ static CUresult end_primary(CUresult (*call)(CUdevice), CUdevice ordinal, bool r
   if (context) context_begin_teardown(context);
   CUresult result = call(ordinal);
   if (context)
-    context_end_teardown(context, result == CUDA_SUCCESS && (resets || primary_is_gone(ordinal)));
-  unlock(held);
+    context_end_teardown(context,
+                         result == CUDA_SUCCESS && (resets || !primary_is_active(ordinal, true)));
+  pthread_mutex_unlock(held);
   return result;
 }
 
@@ -70,13 +73,10 @@ CUresult hook_cuDevicePrimaryCtxReset_v2(CUdevice ordinal) {
 static bool pin_primary(CUdevice ordinal) {
   pthread_mutex_t *held = lock_primary(ordinal);
   if (!held) return false;
-  unsigned flags = 0;
-  int active = 0;
   CUcontext handle = NULL;
-  if (driver()->cuDevicePrimaryCtxGetState(ordinal, &flags, &active) != CUDA_SUCCESS)
-    active = context_primary(ordinal) != NULL;
-  bool pinned = active && driver()->cuDevicePrimaryCtxRetain(&handle, ordinal) == CUDA_SUCCESS;
-  unlock(held);
+  bool pinned = primary_is_active(ordinal, context_primary(ordinal)) &&
+                driver()->cuDevicePrimaryCtxRetain(&handle, ordinal) == CUDA_SUCCESS;
+  pthread_mutex_unlock(held);
   return pinned;
 }
 

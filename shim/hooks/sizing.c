@@ -6,23 +6,23 @@
 CUresult hook_cuMemGetInfo_v2(size_t *free_bytes, size_t *total) {
   struct context *context = shim_is_active() ? context_current(NULL) : NULL;
   if (!context) return driver()->cuMemGetInfo_v2(free_bytes, total);
-  struct pool *pool = &context->device->pool;
-  cache_collect(&pool->cache);
-  cache_release_small(&pool->cache);
+  struct pool *pool = context->device->pool;
+  pool_release_small(pool);
   /* Memory that goes back between the two readings would be missed, so they are made again. */
   uint64_t reclaimable = 0;
   uint64_t in_use = 0;
   size_t card_free = 0;
   size_t card_total = 0;
   for (int tries = 0; tries < 8; tries++) {
-    uint64_t returned = gauge_read(&pool->budget.returned);
+    uint64_t returned = pool_returned(pool);
     CUresult result = driver()->cuMemGetInfo_v2(&card_free, &card_total);
     if (result != CUDA_SUCCESS) return result;
-    reclaimable = pool_totals(pool).reclaimable;
-    in_use = minus(gauge_read(&pool->budget.held), reclaimable);
-    if (returned == gauge_read(&pool->budget.returned)) break;
+    struct totals totals = pool_totals(pool);
+    reclaimable = totals.reclaimable;
+    in_use = minus(totals.held, reclaimable);
+    if (returned == pool_returned(pool)) break;
   }
-  uint64_t limit = pool->settings.limit;
+  uint64_t limit = pool_settings(pool)->limit;
   if (total) *total = lesser(card_total, limit);
   /* A long block takes whole pages, and one of the reported size must fit. */
   uint64_t under_limit = minus(limit, in_use);

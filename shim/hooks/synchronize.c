@@ -1,4 +1,4 @@
-/* The driver's pools give memory back when the program waits, and so does the arena. */
+/* The driver's mempools give memory back when the program waits, and so does the arena. */
 #include "shim/cuda/device.h"
 #include "shim/hooks/hook.h"
 
@@ -7,8 +7,8 @@
 static uint64_t before_wait(void) {
   uint64_t surplus = 0;
   for (struct device *device = devices(); device; device = device->next) {
-    if (!pool_has_surplus(&device->pool)) continue;
-    arena_seal(&device->pool.arena, NULL);
+    if (!pool_has_surplus(device->pool)) continue;
+    pool_seal(device->pool, NULL);
     surplus |= UINT64_C(1) << device->card.ordinal;
   }
   return surplus;
@@ -17,8 +17,8 @@ static uint64_t before_wait(void) {
 static CUresult after_wait(uint64_t surplus, CUresult result) {
   for (; surplus && result == CUDA_SUCCESS; surplus &= surplus - 1) {
     struct device *device = device_find(__builtin_ctzll(surplus));
-    pool_shed(&device->pool);
-    if (pool_has_surplus(&device->pool)) device->shed_owed = true;
+    pool_shed(device->pool);
+    if (pool_has_surplus(device->pool)) device->shed_owed = true;
   }
   return result;
 }

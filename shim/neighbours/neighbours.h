@@ -8,6 +8,7 @@
  * The module's one lock is innermost: nothing but the log is called while it is held. */
 #pragma once
 
+#include "pool/pool.h"
 #include "shim/base/counters.h"
 
 #include <stdbool.h>
@@ -41,12 +42,6 @@ struct waiter {
   uint64_t wanted; /* bytes that must be free on the card; may be changed between polls */
   uint64_t holds;  /* bytes that the process keeps on the card while it waits; likewise */
   uint64_t serial; /* private */
-};
-
-enum verdict {
-  VERDICT_TRY,   /* ask the driver: that takes nothing from an earlier waiter */
-  VERDICT_HOLD,  /* an earlier waiter goes first. At the deadline, ask the driver all the same */
-  VERDICT_YIELD, /* waiting cannot help unless a waiter fails, and this is the one: stop waiting */
 };
 
 void neighbours_join(struct waiter *waiter, const struct card *card, uint64_t wanted,

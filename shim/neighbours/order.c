@@ -1,8 +1,8 @@
 #include "shim/neighbours/order.h"
 
-#include "pool/units.h"
+#include "pool/pool.h"
 
-static const struct queue_entry *end(const struct queue *queue) {
+static const struct queue_entry *end(const struct waiting_queue *queue) {
   return queue->entries + queue->count;
 }
 
@@ -15,7 +15,7 @@ bool order_is_possible(uint64_t total, const struct queue_entry *own) {
 }
 
 /* An impossible request is about to fail by itself: nobody queues behind it or fails for it. */
-static bool is_queued(const struct queue *queue, const struct queue_entry *entry) {
+static bool is_queued(const struct waiting_queue *queue, const struct queue_entry *entry) {
   return entry->is_waiting && order_is_possible(queue->total, entry);
 }
 
@@ -25,7 +25,7 @@ static bool is_before(const struct queue_entry *a, const struct queue_entry *b) 
 }
 
 /* The waiter that speaks for a process is its latest. Null if the process is not queued. */
-static const struct queue_entry *last_waiter(const struct queue *queue, uint64_t process) {
+static const struct queue_entry *last_waiter(const struct waiting_queue *queue, uint64_t process) {
   const struct queue_entry *last = NULL;
   for (const struct queue_entry *entry = queue->entries; entry < end(queue); entry++)
     if (entry->process == process && is_queued(queue, entry) && (!last || is_before(last, entry)))
@@ -36,7 +36,7 @@ static const struct queue_entry *last_waiter(const struct queue *queue, uint64_t
 /* The most that can become free while every waiter keeps what it has. Processes without gpushim
  * leave no record, so this is the card less the waiters' share; the records of running processes
  * only correct the guess about contexts. */
-static uint64_t reachable_bytes(const struct queue *queue) {
+static uint64_t reachable_bytes(const struct waiting_queue *queue) {
   uint64_t stuck = 0;
   uint64_t known = queue->free;
   for (const struct queue_entry *entry = queue->entries; entry < end(queue); entry++) {
@@ -48,8 +48,8 @@ static uint64_t reachable_bytes(const struct queue *queue) {
   return rest > known ? rest : known;
 }
 
-static bool failure_serves_another(const struct queue *queue, const struct queue_entry *victim,
-                                   uint64_t reachable) {
+static bool failure_serves_another(const struct waiting_queue *queue,
+                                   const struct queue_entry *victim, uint64_t reachable) {
   uint64_t then = reachable + victim->holds + context_bytes(queue->total);
   for (const struct queue_entry *entry = queue->entries; entry < end(queue); entry++)
     if (is_queued(queue, entry) && entry->process != victim->process && entry->wanted <= then)
@@ -58,7 +58,8 @@ static bool failure_serves_another(const struct queue *queue, const struct queue
 }
 
 /* The latest arrival whose failure is enough; if no single one is, the largest holder. */
-static const struct queue_entry *choose_victim(const struct queue *queue, uint64_t reachable) {
+static const struct queue_entry *choose_victim(const struct waiting_queue *queue,
+                                               uint64_t reachable) {
   const struct queue_entry *latest = NULL;
   const struct queue_entry *largest = NULL;
   for (const struct queue_entry *entry = queue->entries; entry < end(queue); entry++) {
@@ -72,7 +73,7 @@ static const struct queue_entry *choose_victim(const struct queue *queue, uint64
   return latest ? latest : largest;
 }
 
-enum verdict order_verdict(const struct queue *queue, const struct queue_entry *own) {
+enum verdict order_verdict(const struct waiting_queue *queue, const struct queue_entry *own) {
   if (!is_queued(queue, own)) return VERDICT_YIELD;
   uint64_t reachable = reachable_bytes(queue);
   bool is_deadlock = true;

@@ -14,7 +14,7 @@ struct queue_entry {
   uint64_t serial;
 };
 
-struct queue {
+struct waiting_queue {
   const struct queue_entry *entries; /* in any order; a process may be there more than once */
   size_t count;
   uint64_t total;
@@ -25,4 +25,4 @@ struct queue {
 bool order_is_possible(uint64_t total, const struct queue_entry *own);
 
 /* `own` is one of the queue's entries. At most one possible request gets VERDICT_YIELD. */
-enum verdict order_verdict(const struct queue *queue, const struct queue_entry *own);
+enum verdict order_verdict(const struct waiting_queue *queue, const struct queue_entry *own);

@@ -153,7 +153,8 @@ static enum verdict judge(struct slot *slot, const struct waiter *waiter, uint64
 
   if (!cause) cause = gather_others(slot, &snapshot);
   if (cause) warn_once(cause);
-  struct queue queue = {snapshot.entries, snapshot.count, slot->record.total, capped(free_bytes)};
+  struct waiting_queue queue = {snapshot.entries, snapshot.count, slot->record.total,
+                                capped(free_bytes)};
   enum verdict verdict = cause ? VERDICT_TRY : order_verdict(&queue, own);
   if (verdict != VERDICT_YIELD) {
     slot->chosen_at = 0;

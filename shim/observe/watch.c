@@ -4,16 +4,22 @@
 
 #include <inttypes.h>
 
-void tell_allocation(const struct device *device, enum trace_kind kind, struct block_facts block) {
-  trace_allocate(device->card.ordinal, block.address, block.bytes, kind, block.tag);
-  if (options.log == LOG_LEVEL_DEBUG)
-    log_line(LOG_LEVEL_DEBUG, "allocate %" PRIu64 " bytes at %#" PRIx64 " on device %d for %s",
-             block.bytes, block.address, device->card.ordinal, library_name(block.tag));
+void watch_device(const struct device *device) {
+  trace_open();
+  trace_device(&device->card);
 }
 
-void tell_free(const struct device *device, struct block_facts block) {
-  trace_free(device->card.ordinal, block.address, block.bytes, block.tag);
+void watch_allocation(const struct device *device, enum trace_kind kind, uint64_t address,
+                      uint64_t bytes, uint8_t library) {
+  trace_allocate(device->card.ordinal, address, bytes, kind, library);
   if (options.log == LOG_LEVEL_DEBUG)
-    log_line(LOG_LEVEL_DEBUG, "free %" PRIu64 " bytes at %#" PRIx64 " on device %d", block.bytes,
-             block.address, device->card.ordinal);
+    log_line(LOG_LEVEL_DEBUG, "allocate %" PRIu64 " bytes at %#" PRIx64 " on device %d for %s",
+             bytes, address, device->card.ordinal, library_name(library));
+}
+
+void watch_free(const struct device *device, const struct block_info *block) {
+  trace_free(device->card.ordinal, block->address, block->bytes, block->tag);
+  if (options.log == LOG_LEVEL_DEBUG)
+    log_line(LOG_LEVEL_DEBUG, "free %" PRIu64 " bytes at %#" PRIx64 " on device %d", block->bytes,
+             block->address, device->card.ordinal);
 }

@@ -1,12 +1,16 @@
-/* Each block that is handed out or taken back, for the trace and the debug log. */
+/* What the trace and the debug log hear of the devices and their blocks. */
 #pragma once
 
 #include "shim/cuda/device.h"
 #include "shim/observe/trace.h"
 #include "shim/options/options.h"
 
-void tell_allocation(const struct device *device, enum trace_kind kind, struct block_facts block);
-void tell_free(const struct device *device, struct block_facts block);
+void watch_device(const struct device *device);
+void watch_allocation(const struct device *device, enum trace_kind kind, uint64_t address,
+                      uint64_t bytes, uint8_t library);
+void watch_free(const struct device *device, const struct block_info *block);
+
+/* The same two, with no call unless someone listens. */
 
 static inline bool blocks_are_watched(void) {
   return trace_enabled() || options.log == LOG_LEVEL_DEBUG;
@@ -14,11 +18,9 @@ static inline bool blocks_are_watched(void) {
 
 static inline void note_allocation(const struct device *device, enum trace_kind kind,
                                    uint64_t address, uint64_t bytes, uint8_t library) {
-  if (blocks_are_watched())
-    tell_allocation(device, kind,
-                    (struct block_facts){.address = address, .bytes = bytes, .tag = library});
+  if (blocks_are_watched()) watch_allocation(device, kind, address, bytes, library);
 }
 
-static inline void note_free(const struct device *device, const struct block_facts *block) {
-  if (blocks_are_watched()) tell_free(device, *block);
+static inline void note_free(const struct device *device, const struct block_info *block) {
+  if (blocks_are_watched()) watch_free(device, block);
 }

@@ -1,6 +1,6 @@
 #include "shim/options/options.h"
 
-#include "pool/units.h"
+#include "pool/pool.h"
 #include "shim/base/text.h"
 
 #include <stdio.h>

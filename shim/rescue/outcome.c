@@ -14,6 +14,12 @@ _Static_assert((int)BLOCK_TAGS == (int)LIBRARIES_MAX, "a block's tag is its libr
 
 enum { NEIGHBOURS_SUMMED = 32 };
 
+void publish_counters(struct device *device) {
+  struct counters counters = device_counters(device);
+  neighbours_publish(&device->card, &counters);
+  trace_counters(device->card.ordinal, &counters);
+}
+
 static void sample_counters(struct device *device) {
   if (!trace_enabled()) return;
   struct counters counters = device_counters(device);
@@ -38,22 +44,6 @@ void outcome_announce_wait(const struct rescue *rescue, uint64_t room) {
            of_size(rescue->call.bytes).text, size_text(room).text);
 }
 
-static bool ran(const struct ladder *ladder, enum step step) {
-  return step_ran(&ladder->reports[step]);
-}
-
-static const char by_reuse[] = "with memory whose frees are still queued";
-
-/* Null if giving back our own idle memory was enough: the bare driver would have had that. */
-static const char *cure(const struct ladder *ladder) {
-  if (ladder->effort == EFFORT_SPILL) return "by spilling to host memory";
-  if (ran(ladder, STEP_WAIT)) return "by waiting for other processes";
-  if (ran(ladder, STEP_FLUSH)) return "by emptying other caches in this process";
-  if (ran(ladder, STEP_DRAIN)) return "by waiting for frees that were still queued";
-  if (ladder->effort == EFFORT_BORROW) return by_reuse;
-  return ladder->trimmed ? "by trimming the driver's pools and graphs" : NULL;
-}
-
 static void report_rescue(const struct call *call, const char *how, uint64_t ns) {
   static atomic_flag said = ATOMIC_FLAG_INIT;
   static atomic_flag said_spill = ATOMIC_FLAG_INIT;
@@ -61,21 +51,19 @@ static void report_rescue(const struct call *call, const char *how, uint64_t ns)
   int ordinal = call->device->card.ordinal;
   atomic_fetch_add(&call->device->rescues, 1);
   trace_rescue(ordinal, call->function, call->bytes, call->library);
-  char time[32] = "";
-  if (ns) (void)snprintf(time, sizeof time, " in %.1f ms", (double)ns / 1e6);
   log_line(atomic_flag_test_and_set(&said) ? LOG_LEVEL_INFO : LOG_LEVEL_WARN,
-           "rescued %s%s on device %d%s, %s", call->function, of_size(call->bytes).text, ordinal,
-           time, how);
-  uint64_t spilled = gauge_read(&call->device->pool.budget.spilled);
+           "rescued %s%s on device %d%s%s, %s", call->function, of_size(call->bytes).text, ordinal,
+           ns ? " in " : "", ns ? time_text(ns).text : "", how);
+  const struct pool_settings *settings = pool_settings(call->device->pool);
+  uint64_t spilled = settings->spill ? pool_totals(call->device->pool).spilled : 0;
   if (spilled && !atomic_flag_test_and_set(&said_spill))
     log_line(LOG_LEVEL_WARN,
              "spilled %s of device %d to host memory, where kernels read about 65 times slower; "
              "up to %s may follow",
-             size_text(spilled).text, ordinal,
-             size_text(minus(call->device->pool.settings.spill, spilled)).text);
+             size_text(spilled).text, ordinal, size_text(minus(settings->spill, spilled)).text);
 }
 
-void outcome_report_reuse(const struct call *call) { report_rescue(call, by_reuse, 0); }
+void outcome_report_reuse(const struct call *call) { report_rescue(call, rescued_by_reuse, 0); }
 
 static uint64_t held_by_neighbours(const struct card *card) {
   struct neighbour *list = malloc(NEIGHBOURS_SUMMED * sizeof *list); /* the stack may be short */
@@ -103,63 +91,61 @@ static uint64_t flushable(const struct failure *failure) {
  * left room for it. */
 static bool spill_would_leave_room(const struct call *call, const struct failure *failure) {
   struct device *device = call->device;
-  struct totals unspillable = {0};
-  ledger_count(&device->pool.ledger, &unspillable);
-  return !call->bytes && !device->pool.settings.spill && failure->free < 64 * MIB &&
-         minus(failure->counters.live, unspillable.live) > device->card.total / 2;
+  struct totals totals = pool_totals(device->pool);
+  return !call->bytes && !pool_settings(device->pool)->spill && failure->free < 64 * MIB &&
+         totals.live - totals.live_forwarded > device->card.total / 2;
 }
 
-static void explain(struct rescue *rescue) {
+static void explain(struct rescue *rescue, const struct ladder_report *report) {
   const struct call *call = &rescue->call;
   struct device *device = call->device;
-  struct budget *budget = &device->pool.budget;
   struct failure failure = {.function = call->function,
                             .asked = call->bytes,
                             .library = call->library,
                             .framework = framework_name(rescue_requester(rescue)->framework),
                             .card = device->card,
                             .counters = device_counters(device),
-                            .forwarded = gauge_read(&budget->departing),
-                            .free = budget_card_room(budget),
+                            .forwarded = pool_totals(device->pool).forwarded,
+                            .free = pool_card_room(device->pool),
                             .neighbours = held_by_neighbours(&device->card),
                             .host_available = cuda_backend.host_room(device)};
   failure.can_spill =
       device->can_spill && (call->spillable || spill_would_leave_room(call, &failure));
-  uint64_t under_limit = minus(budget->limit, failure.counters.held + failure.forwarded);
-  failure.over_limit = device->card.limit && (call->bytes > under_limit ||
-                                              cache_natural_bytes(call->bytes) > under_limit);
+  uint64_t under_limit =
+      minus(pool_settings(device->pool)->limit, failure.counters.held + failure.forwarded);
+  failure.over_limit = device->card.limit &&
+                       (call->bytes > under_limit || plain_block_bytes(call->bytes) > under_limit);
   failure.shortfall = minus(call->bytes, lesser(failure.free, under_limit));
-  pool_count_tags(&device->pool, failure.live_by_library);
+  pool_count_tags(device->pool, failure.live_by_library);
   failure.flushable = flushable(&failure);
-  memcpy(failure.steps, rescue->ladder.reports, sizeof failure.steps);
+  memcpy(failure.steps, report->steps, sizeof failure.steps);
   explain_failure(&failure);
 }
 
-void outcome_report(struct rescue *rescue, CUresult result) {
+void outcome_report(struct rescue *rescue, const struct ladder_report *report, CUresult result) {
   struct call *call = &rescue->call;
   int ordinal = call->device->card.ordinal;
   if (!call->library)
     call->library = library_of_caller(__builtin_return_address(0), __builtin_frame_address(0));
   uint64_t ns = 0;
-  for (int step = 0; step < STEPS; step++) {
-    const struct step_report *report = &rescue->ladder.reports[step];
-    if (!step_ran(report)) continue;
-    ns += report->duration;
-    trace_step(ordinal, step_name((size_t)step), report->started,
-               report->started + report->duration, report->recovered);
-    log_line(LOG_LEVEL_DEBUG, "%s: %s recovered %s in %.3f ms", call->function,
-             step_name((size_t)step), size_text(report->recovered).text,
-             (double)report->duration / 1e6);
+  for (enum step step = 0; step < STEPS; step++) {
+    const struct step_report *part = &report->steps[step];
+    if (!step_ran(part)) continue;
+    ns += part->duration;
+    trace_step(ordinal, step_name(step), part->started, part->started + part->duration,
+               part->recovered);
+    log_line(LOG_LEVEL_DEBUG, "%s: %s recovered %s in %s", call->function, step_name(step),
+             size_text(part->recovered).text, time_text(part->duration).text);
   }
   atomic_fetch_add(&call->device->waited_ns, ns);
-  if (result == CUDA_SUCCESS) report_rescue(call, cure(&rescue->ladder), ns);
+  if (result == CUDA_SUCCESS) report_rescue(call, report->how, ns);
   bool failed = result == CUDA_ERROR_OUT_OF_MEMORY && !rescue->deferred;
   atomic_fetch_add(&call->device->failures, failed);
   sample_counters(call->device);
   if (!failed) return;
   /* The program may end before the next tick, and without its exit handlers. */
-  device_publish(call->device);
+  publish_counters(call->device);
   trace_failure(ordinal, call->function, call->bytes, call->library);
-  if (log_enabled(LOG_LEVEL_ERROR)) explain(rescue);
+  if (log_enabled(LOG_LEVEL_ERROR)) explain(rescue, report);
   stats_write(STATS_OUT_OF_MEMORY);
 }

@@ -4,6 +4,9 @@
 
 #include "shim/rescue/rescue.h"
 
+/* Shows the counters to neighbours, the summary and the trace. */
+void publish_counters(struct device *device);
+
 void outcome_note_start(const struct rescue *rescue);
 
 /* Says once for each process what it waits for. */
@@ -13,4 +16,4 @@ void outcome_announce_wait(const struct rescue *rescue, uint64_t room);
 void outcome_report_reuse(const struct call *call);
 
 /* After the last attempt. Hold no lock. */
-void outcome_report(struct rescue *rescue, CUresult result);
+void outcome_report(struct rescue *rescue, const struct ladder_report *report, CUresult result);

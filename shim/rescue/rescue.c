@@ -46,46 +46,46 @@ static bool defer(void *self) {
   return rescue->deferred;
 }
 
-static enum turn_verdict turn(void *self, uint64_t room) {
+static enum verdict poll_queue(void *self, uint64_t room) {
   struct rescue *rescue = self;
   struct device *device = rescue->call.device;
-  uint64_t holds = gauge_read(&device->pool.budget.held);
+  uint64_t holds = pool_totals(device->pool).held;
   if (!rescue->has_waiter)
     neighbours_join(&rescue->waiter, &device->card,
                     rescue->call.bytes ? rescue->call.bytes : UNKNOWN_WANT, holds);
   rescue->has_waiter = true;
   rescue->waiter.holds = holds;
   enum verdict verdict = neighbours_poll(&rescue->waiter, room);
-  if (verdict == VERDICT_YIELD) return TURN_YIELD;
-  if (verdict == VERDICT_HOLD || rescue->climbing) outcome_announce_wait(rescue, room);
-  return verdict == VERDICT_TRY ? TURN_TRY : TURN_HOLD;
+  if (verdict == VERDICT_HOLD || (verdict == VERDICT_TRY && rescue->climbing))
+    outcome_announce_wait(rescue, room);
+  return verdict;
 }
 
 /* No neighbour can have that memory yet, and the work ahead of it may be waiting for the host. */
 static bool pending_frees_cover(const struct call *call) {
-  struct totals totals = pool_totals(&call->device->pool);
-  return call->bytes <= (call->ordered            ? totals.pending
-                         : call->from_driver_pool ? totals.forwarded
-                                                  : 0);
+  if (!call->ordered && !call->from_mempool) return false;
+  struct totals totals = pool_totals(call->device->pool);
+  return call->bytes <= (call->ordered ? totals.pending : totals.forwarded);
 }
 
 void rescue_queue_up(struct rescue *rescue) {
   struct device *device = rescue->call.device;
-  if (!device || rescue->call.bytes > lesser(device->card.total, device->pool.budget.limit) ||
+  if (!device ||
+      rescue->call.bytes > lesser(device->card.total, pool_settings(device->pool)->limit) ||
       !neighbours_queue_ahead(&device->card))
     return;
   (void)device_trim(device->card.ordinal);
   if (pending_frees_cover(&rescue->call)) return;
   engage(rescue);
   uint64_t start = clock_now();
-  while (turn(rescue, budget_card_room(&device->pool.budget)) == TURN_HOLD &&
+  while (poll_queue(rescue, pool_card_room(device->pool)) == VERDICT_HOLD &&
          clock_now() - start < options.wait)
     clock_sleep(5 * MILLISECOND);
   uint64_t waited = clock_now() - start;
   /* Not zero, which would mean that waiting is off. */
   rescue->wait_left = greater(minus(options.wait, waited), 1);
   atomic_fetch_add(&device->waited_ns, waited);
-  trace_step(device->card.ordinal, "wait", start, start + waited, 0);
+  trace_step(device->card.ordinal, step_name(STEP_WAIT), start, start + waited, 0);
 }
 
 static bool start_climbing(struct rescue *rescue) {
@@ -93,20 +93,19 @@ static bool start_climbing(struct rescue *rescue) {
   if (!call->device) call->device = stream_device(call->stream);
   if (!call->device) return false;
   if (call->for_host) {
-    (void)budget_card_room(&call->device->pool.budget);
-    if (!budget_is_crowded(&call->device->pool.budget)) return false;
+    (void)pool_card_room(call->device->pool);
+    if (!pool_is_crowded(call->device->pool)) return false;
   }
-  ladder_start(&rescue->ladder, &call->device->pool,
-               (struct request){.bytes = call->bytes,
-                                .ordered = call->ordered,
-                                .from_driver_pool = call->from_driver_pool,
-                                .spillable = call->spillable,
-                                .counted = call->bytes > 0,
-                                .helpers = {.self = rescue,
-                                            .flush = options.flush == TOGGLE_ON ? flush : NULL,
-                                            .defer = defer,
-                                            .turn = turn,
-                                            .wait = rescue->wait_left}});
+  ladder_start(&rescue->ladder, call->device->pool,
+               (struct demand){.bytes = call->bytes,
+                               .ordered = call->ordered,
+                               .from_mempool = call->from_mempool,
+                               .spillable = call->spillable,
+                               .outer = {.self = rescue,
+                                         .flush = options.flush == TOGGLE_ON ? flush : NULL,
+                                         .defer = defer,
+                                         .poll_queue = poll_queue,
+                                         .wait = rescue->wait_left}});
   outcome_note_start(rescue);
   return rescue->climbing = true;
 }
@@ -114,13 +113,9 @@ static bool start_climbing(struct rescue *rescue) {
 bool rescue_climb(struct rescue *rescue, CUresult result) {
   engage(rescue);
   if (result == CUDA_ERROR_OUT_OF_MEMORY && (rescue->climbing || start_climbing(rescue)) &&
-      ladder_next(&rescue->ladder)) {
-    rescue->effort = rescue->ladder.effort;
+      ladder_next(&rescue->ladder, &rescue->effort))
     return true;
-  }
   if (rescue->has_waiter) neighbours_leave(&rescue->waiter);
-  if (!rescue->climbing) return false;
-  ladder_finish(&rescue->ladder);
-  outcome_report(rescue, result);
+  if (rescue->climbing) outcome_report(rescue, ladder_finish(&rescue->ladder), result);
   return false;
 }

@@ -7,7 +7,6 @@
  * A call that succeeds at once pays for two tests. */
 #pragma once
 
-#include "pool/ladder.h"
 #include "shim/cuda/device.h"
 #include "shim/frameworks/callers.h"
 #include "shim/neighbours/neighbours.h"
@@ -19,8 +18,8 @@ struct call {
   CUstream stream;
   uint64_t bytes; /* 0 if only the driver knows; otherwise the limit counts them */
   uint8_t library;
-  bool ordered; /* the arena serves it */
-  bool from_driver_pool;
+  bool ordered;      /* the arena serves it */
+  bool from_mempool; /* the driver serves it in stream order */
   bool spillable;
   bool for_host; /* it asks for host memory, so the card is to blame only if it is nearly full */
   bool cached_by_frameworks; /* their allocators get their memory by this call */

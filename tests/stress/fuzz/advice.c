@@ -33,8 +33,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
       .counters = {.held = in.held >> 16, .pending = in.pending, .spilled = in.spilled >> 16},
       .free = in.free >> 16,
       .host_available = in.host >> 16,
-      .steps = {[STEP_DRAIN] = {.fate = (enum step_fate)(1 + (in.flags >> 2 & 3))},
-                [STEP_WAIT] = {.fate = (enum step_fate)(1 + (in.flags >> 4 & 3))}},
+      .steps = {[STEP_DRAIN] = {.state = (enum step_state)(1 + (in.flags >> 2 & 3))},
+                [STEP_WAIT] = {.state = (enum step_state)(1 + (in.flags >> 4 & 3))}},
   };
   uint64_t ns = in.ms * UINT64_C(1000000);
   struct options in_force = {.spill = {.value = in.spill}, .wait = ns, .drain_timeout = ns};

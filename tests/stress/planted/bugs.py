@@ -40,29 +40,29 @@ BUGS = [
     Bug(
         "fence-skipped",
         "pool/arena/arena.c",
-        "if (range->backlog && !fences_have_retired(&range->backlog->fences, range->ticket)) {",
-        "if (false) {",
+        "pending = range->backlog && !fences_have_retired(&range->backlog->fences, range->seqno);",
+        "pending = false;",
         SIMULATION,
     ),
     Bug(
         "fence-off-by-one",
         "pool/fences.h",
-        "return ticket <= atomic_load(&fences->retired);",
-        "return ticket <= atomic_load(&fences->retired) + 1;",
+        "return seqno <= atomic_load(&fences->retired);",
+        "return seqno <= atomic_load(&fences->retired) + 1;",
         SIMULATION,
     ),
     Bug(
         "borrower-does-not-wait",
         "pool/arena/borrow.c",
-        "int status = await_spans(loan);",
+        "int status = await_spans(plan);",
         "int status = STATUS_OK;",
         SIMULATION,
     ),
     Bug(
         "page-released-early",
         "pool/pages/pages.c",
-        "if (--page->mappings) continue;",
-        "page->mappings = 0;",
+        "if (page->mappings) continue;",
+        "",
         SIMULATION,
     ),
     Bug(
@@ -130,24 +130,24 @@ BUGS = [
     ),
     Bug(
         "child-keeps-the-pool",
-        "shim/lifetime.c",
+        "shim/start.c",
         "if (devices_after_fork()) shim_state = SHIM_PASSIVE;",
         "",
         cases("process/"),
     ),
     Bug(
-        "shelf-lock-dropped",
+        "quick-list-lock-dropped",
         "pool/arena/quick_list.c",
-        "  lock(&lane->lock);\n  while (lane->shelved) *evicted++ = take(lane, 0);\n"
-        "  *evicted = NULL;\n  unlock(&lane->lock);\n",
-        "  while (lane->shelved) *evicted++ = take(lane, 0);\n  *evicted = NULL;\n",
+        "  spin_lock(&lane->lock);\n  while (lane->quick_count) *evicted++ = take(lane, 0);\n"
+        "  *evicted = NULL;\n  spin_unlock(&lane->lock);\n",
+        "  while (lane->quick_count) *evicted++ = take(lane, 0);\n  *evicted = NULL;\n",
         races("both_stores"),
     ),
     Bug(
         "teardown-is-not-awaited",
         "pool/cache/cache.c",
-        "block && block->home->endings &&",
-        "false &&",
+        "if (!block || !block->local->teardowns) return block;",
+        "return block;",
         races("contexts_end"),
     ),
 ]

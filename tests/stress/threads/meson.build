@@ -2,3 +2,8 @@
 # simulated driver still finds memory that was reused too early, and the deadline a deadlock.
 races = executable('races', 'actors.c', 'race.c', 'races.c', '../../support/harness/program.c',
   dependencies: [runner_dep, sim_dep])
+
+executable('gate-races', 'gate.c', 'race.c', '../../support/harness/program.c',
+  objects: libgpushim.extract_all_objects(recursive: true),
+  link_args: own_unwinder,
+  dependencies: [runner_dep, sim_dep])

@@ -7,7 +7,6 @@
 #include <stdatomic.h>
 #include <sys/types.h>
 
-#define GIB (UINT64_C(1) << 30)
 #define PERCENT (80 * GIB / 100)
 #define MS (CLOCK_SECOND / 1000)
 

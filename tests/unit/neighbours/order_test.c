@@ -15,7 +15,7 @@ static struct queue_entry waiter(uint64_t arrival, uint64_t holds, uint64_t want
 /* One letter for each entry: Try, Hold, Yield, or '-' if it is not waiting. */
 static const char *verdicts(uint64_t free_bytes, const struct queue_entry *entries, size_t count) {
   static char text[16];
-  struct queue queue = {entries, count, G(100), free_bytes};
+  struct waiting_queue queue = {entries, count, G(100), free_bytes};
   for (size_t i = 0; i < count; i++)
     text[i] = (char)(entries[i].is_waiting ? "THY"[order_verdict(&queue, &entries[i])] : '-');
   text[count] = '\0';

@@ -58,7 +58,7 @@ Test(advice, nothing_cures_a_launch_on_a_full_card) {
 
 Test(advice, a_longer_drain_only_if_enough_is_pending) {
   struct failure failure = full_card();
-  failure.steps[STEP_DRAIN].fate = FATE_TIMED_OUT;
+  failure.steps[STEP_DRAIN].state = STEP_TIMED_OUT;
   failure.counters.pending = GIB / 4;
   expect(&failure, CURE_SPILL, "GPUSHIM_SPILL=16G");
   failure.counters.pending = GIB;
@@ -90,7 +90,7 @@ Test(advice, a_limit_rises_to_what_the_card_can_give) {
 Test(advice, wait_for_neighbours_once_and_then_spill) {
   struct failure failure = crowded_card();
   expect(&failure, CURE_WAIT, "GPUSHIM_WAIT=10m");
-  failure.steps[STEP_WAIT].fate = FATE_TIMED_OUT;
+  failure.steps[STEP_WAIT].state = STEP_TIMED_OUT;
   in_force.wait = 600 * CLOCK_SECOND;
   expect(&failure, CURE_SPILL, "GPUSHIM_SPILL=16G");
   failure.can_spill = false;

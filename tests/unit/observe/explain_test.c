@@ -159,7 +159,7 @@ Test(explain, the_longest_is_short_and_names_one_option) {
   failure.over_limit = true;
   failure.card.limit = 15 * GIB;
   failure.steps[STEP_DRAIN] =
-      (struct step_report){.fate = FATE_TIMED_OUT, .duration = 30 * CLOCK_SECOND};
+      (struct step_report){.state = STEP_TIMED_OUT, .duration = 30 * CLOCK_SECOND};
   for (size_t id = 0; id < LIBRARIES_MAX; id++) failure.live_by_library[id] = 1024;
   failure.live_by_library[6] = GIB;
   explain_failure(&failure);

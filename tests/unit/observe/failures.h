@@ -3,8 +3,6 @@
 
 #include "shim/explain/failure.h"
 
-#define GIB (UINT64_C(1) << 30)
-
 /* Alone on a 16 GiB card with 14 GiB live, the process asks for 2 GiB. */
 static inline struct failure full_card(void) {
   return (struct failure){
@@ -18,10 +16,10 @@ static inline struct failure full_card(void) {
       .free = 3 * GIB / 2,
       .host_available = 100 * GIB,
       .live_by_library = {[1] = 13 * GIB, [2] = GIB},
-      .steps = {[STEP_REUSE] = {.fate = FATE_RAN},
-                [STEP_RELEASE] = {.fate = FATE_RAN, .duration = 3000000, .recovered = GIB},
-                [STEP_WAIT] = {.fate = FATE_OFF},
-                [STEP_SPILL] = {.fate = FATE_OFF}},
+      .steps = {[STEP_REUSE] = {.state = STEP_RAN},
+                [STEP_RELEASE] = {.state = STEP_RAN, .duration = 3000000, .recovered = GIB},
+                [STEP_WAIT] = {.state = STEP_OFF},
+                [STEP_SPILL] = {.state = STEP_OFF}},
   };
 }
 

@@ -1,4 +1,5 @@
 observe_under_test = static_library('observe-under-test', explain_sources, shim_base,
+  pool_sources,
   '../../../shim/observe/output.c', '../../../shim/observe/process.c',
   '../../../shim/observe/stats.c', '../../../shim/observe/trace.c',
   '../../../shim/observe/trace_file.c', include_directories: root_include)

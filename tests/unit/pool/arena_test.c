@@ -9,8 +9,8 @@ RIG_TEST(arena, maps_pages_on_demand_and_keeps_size_classes_apart) {
   uint64_t tiny = get(0, 100);
   cr_assert_neq(medium / SLOT_BYTES, tiny / SLOT_BYTES);
   cr_assert_eq(get(0, 100), tiny + BLOCK_ALIGNMENT);
-  cr_assert(arena_contains(&rig->pool.arena, tiny));
-  cr_assert_not(arena_contains(&rig->pool.arena, get(NO_STREAM, MIB)));
+  cr_assert(arena_contains(&rig->pool->arena, tiny));
+  cr_assert_not(arena_contains(&rig->pool->arena, get(NO_STREAM, MIB)));
 }
 
 RIG_TEST(arena, large_blocks_get_larger_pages) {
@@ -53,41 +53,40 @@ RIG_TEST(arena, a_free_without_a_stream_keeps_the_previous_owners_fence) {
 }
 
 RIG_TEST(arena, rejects_what_is_not_the_start_of_a_live_block) {
-  struct arena *arena = &rig->pool.arena;
-  struct block_facts facts;
+  struct arena *arena = &rig->pool->arena;
+  struct block_info info;
   uint64_t address = get(0, MIB);
-  cr_assert_eq(arena_free(arena, rig->lanes[0], rig, address + 512, &facts), STATUS_INVALID);
+  struct free_request ordered = {.thread = rig, .lane = rig->lanes[0]};
+  cr_assert_eq(arena_free(arena, &ordered, address + 512, &info), STATUS_INVALID);
   put(0, address);
-  cr_assert_eq(arena_free(arena, rig->lanes[0], rig, address, &facts), STATUS_INVALID);
-  cr_assert_eq(arena_free(arena, NULL, rig, address, &facts), STATUS_INVALID);
+  cr_assert_eq(arena_free(arena, &ordered, address, &info), STATUS_INVALID);
+  cr_assert_eq(arena_free(arena, &(struct free_request){0}, address, &info), STATUS_INVALID);
 }
 
 RIG_TEST(arena, describes_a_block_by_any_of_its_bytes) {
-  struct arena *arena = &rig->pool.arena;
-  struct block_facts facts;
-  _Atomic uint64_t serials = 0;
+  struct arena *arena = &rig->pool->arena;
+  struct block_info info;
   uint64_t address = get(0, 9 * MIB + 1);
   arena_mark(arena, address + MIB, true);
-  cr_assert_eq(arena_describe(arena, address + 9 * MIB, &serials, &facts), STATUS_OK);
-  cr_assert(facts.address == address && facts.marked && facts.serial == 1);
-  cr_assert_eq(arena_describe(arena, address + 9 * MIB + 1, &serials, &facts), STATUS_INVALID);
+  cr_assert_eq(arena_describe(arena, address + 9 * MIB, &info), STATUS_OK);
+  cr_assert(info.address == address && info.marked && info.serial == 1);
+  cr_assert_eq(arena_describe(arena, address + 9 * MIB + 1, &info), STATUS_INVALID);
   put(0, address);
-  cr_assert_eq(arena_describe(arena, address, &serials, &facts), STATUS_INVALID);
-  cr_assert_eq(arena_describe(arena, get(0, 9 * MIB + 1), &serials, &facts), STATUS_OK);
-  cr_assert(facts.address == address && !facts.marked && facts.serial == 2);
+  cr_assert_eq(arena_describe(arena, address, &info), STATUS_INVALID);
+  cr_assert_eq(arena_describe(arena, get(0, 9 * MIB + 1), &info), STATUS_OK);
+  cr_assert(info.address == address && !info.marked && info.serial == 2);
 }
 
-RIG_TEST(arena, tenants_keep_exact_marks) {
-  struct arena *arena = &rig->pool.arena;
+RIG_TEST(arena, accounts_keep_exact_marks) {
   uint64_t high[MARKS];
   put(0, get(0, 3 * MIB));
   (void)get(0, MIB);
-  cr_assert_eq(arena_tenant_used(arena, &rig->tenants[0], high), MIB);
+  cr_assert_eq(account_used(rig->accounts[0], high), MIB);
   cr_assert_eq(high[MARK_USED], 3 * MIB);
-  arena_reset_mark(arena, &rig->tenants[0], MARK_USED);
-  rig->tenant = 1;
+  account_reset_mark(rig->accounts[0], MARK_USED);
+  rig->account = 1;
   (void)get(0, 5 * MIB);
-  cr_assert_eq(arena_tenant_used(arena, &rig->tenants[0], high), MIB);
+  cr_assert_eq(account_used(rig->accounts[0], high), MIB);
   cr_assert(high[MARK_USED] == MIB && high[MARK_RESERVED] == 3 * MIB);
 }
 
@@ -107,7 +106,7 @@ RIG_TEST(arena, closed_lanes_serve_again) {
     rig_close_stream(rig, 0);
     model_run(&rig->model);
   }
-  cr_assert_eq(rig->pool.arena.lane_count, 1);
+  cr_assert_null(rig->pool->arena.lanes->next);
 }
 
 RIG_TEST(arena, lanes_past_the_lazy_ones_seal_at_each_free) {
@@ -120,12 +119,12 @@ RIG_TEST(arena, lanes_past_the_lazy_ones_seal_at_each_free) {
 }
 
 RIG_TEST(arena, a_thread_takes_its_own_lanes_along) {
-  struct arena *arena = &rig->pool.arena;
+  struct arena *arena = &rig->pool->arena;
   uint64_t id = rig_lane(rig, 0)->id;
-  arena_close_thread(arena, &id, stream_of(0));
-  cr_assert_eq(index_get(&arena->open_lanes, id), rig->lanes[0]);
-  arena_close_thread(arena, rig->thread, stream_of(0));
-  cr_assert_null(index_get(&arena->open_lanes, id));
+  pool_close_thread(rig->pool, &id, stream_of(0));
+  cr_assert_eq(hash_table_get(&arena->open_lanes, id), rig->lanes[0]);
+  pool_close_thread(rig->pool, rig->thread, stream_of(0));
+  cr_assert_null(hash_table_get(&arena->open_lanes, id));
   rig->lanes[0] = NULL;
 }
 
@@ -148,6 +147,67 @@ RIG_TEST(arena, memory_freed_before_parked_work_stays_obtainable) {
   cr_assert(rig->model.parked);
 }
 
+RIG_TEST(arena, a_block_is_found_from_far_inside_and_beside_small_ones) {
+  start_with(rig_settings(80 * GIB));
+  struct block_info info;
+  uint64_t large = get(0, 40 * GIB);
+  for (uint64_t offset = 0; offset < 40 * GIB; offset += 3 * GIB + 77) {
+    cr_assert_eq(pool_describe(rig->pool, large + offset, &info), STATUS_OK);
+    cr_assert_eq(info.address, large);
+  }
+  rig->check_every = 1024;
+  uint64_t first = get(0, 512);
+  for (int i = 1; i < 5000; i++) (void)get(0, 512);
+  for (uint64_t i = 0; i < 5000; i += 2) put(0, first + 512 * i);
+  for (uint64_t i = 0; i < 5000; i++)
+    cr_assert_eq(pool_describe(rig->pool, first + 512 * i + 511, &info),
+                 i % 2 ? STATUS_OK : STATUS_INVALID);
+}
+
+RIG_TEST(arena, nothing_is_recorded_on_a_stream_in_which_another_thread_is_blocked) {
+  rig->traits.blocking = true;
+  uint64_t address = leave_pending(0, 64 * MIB);
+  stream_of(0)->in_call = true;
+  (void)get(1, 64 * MIB);
+  rig_launch(rig, 1);
+  rig_idle(rig, SECOND);
+  cr_assert_eq(calls(CALL_EVENT_RECORD), 0);
+  stream_of(0)->in_call = false;
+  model_run(&rig->model);
+  cr_assert_eq(get(1, 64 * MIB), address);
+}
+
+static int record_unlocked(struct queue queue, void *event) {
+  cr_assert_eq(pthread_mutex_trylock(&rig->pool->arena.lock), 0);
+  unlock(&rig->pool->arena.lock);
+  for (struct lane *lane = rig->pool->arena.lanes; lane; lane = lane->next)
+    (void)fences_poll(&lane->backlog.fences);
+  return model_event_record(queue, event);
+}
+
+static int await_unlocked(struct queue waiter, struct queue queue, void *event) {
+  cr_assert_eq(pthread_mutex_trylock(&rig->pool->arena.lock), 0);
+  unlock(&rig->pool->arena.lock);
+  for (struct lane *lane = rig->pool->arena.lanes; lane; lane = lane->next)
+    (void)fences_poll(&lane->backlog.fences);
+  return model_event_await(waiter, queue, event);
+}
+
+RIG_TEST(arena, calls_that_can_block_hold_no_lock_that_other_streams_need) {
+  static struct backend backend;
+  backend = model_backend;
+  backend.event_record = record_unlocked;
+  backend.event_await = await_unlocked;
+  rig->pool->budget.backend = &backend;
+  (void)leave_pending(0, 3 * GIB);
+  (void)leave_pending(1, GIB / 2);
+  rig->traits.eager = true;
+  put(2, get(2, 3 * GIB + GIB / 2));
+  rig_close_stream(rig, 1);
+  cr_assert_geq(calls(CALL_EVENT_RECORD), 4);
+  cr_assert_gt(calls(CALL_EVENT_AWAIT), 0);
+}
+
 RIG_TEST(borrow, takes_its_own_pending_range_from_any_size_class) {
   uint64_t address = leave_pending(0, CARD);
   cr_assert_eq(get(0, 512), address);
@@ -162,11 +222,11 @@ RIG_TEST(borrow, makes_the_stream_wait_for_another_instead_of_the_host) {
 }
 
 RIG_TEST(borrow, drains_instead_if_the_pool_forbids_waits) {
-  rig->tenants[0].may_await = false;
+  rig->accounts[0]->may_wait = false;
   (void)leave_pending(0, CARD);
   (void)get(1, GIB);
   cr_assert_eq(calls(CALL_EVENT_AWAIT), 0);
-  cr_assert_eq(fate(STEP_DRAIN), FATE_RAN);
+  cr_assert_eq(state(STEP_DRAIN), STEP_RAN);
 }
 
 RIG_TEST(borrow, prefers_a_running_stream_to_a_stalled_one) {
@@ -207,7 +267,7 @@ RIG_TEST(borrow, stitches_scattered_pending_pages_without_waiting) {
   cr_assert_eq(calls(CALL_UNMAP), 0, "the old addresses are still in use");
   cr_assert_eq(calls(CALL_PAGE_CREATE), pages);
   model_run(&rig->model);
-  pool_collect(&rig->pool);
+  pool_collect(rig->pool);
   cr_assert_geq(calls(CALL_UNMAP), 12);
 }
 

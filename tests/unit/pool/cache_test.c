@@ -35,39 +35,38 @@ RIG_TEST(cache, a_block_stays_in_its_context) {
   cr_assert_eq(stream_of(1)->done, 0, "the free waited in the caller's context");
   cr_assert_neq(get(NO_STREAM, MIB), address);
   rig_reset_context(rig, 0);
-  cr_assert_eq(rig->pool.budget.held, MIB);
+  cr_assert_eq(rig->pool->budget.held, MIB);
 }
 
 RIG_TEST(cache, exported_and_shared_blocks_are_really_freed) {
   uint64_t address = get(NO_STREAM, MIB);
-  cache_mark_exported(&rig->pool.cache, address);
+  cache_mark_exported(&rig->pool->cache, address);
   put(NO_STREAM, address);
-  rig->homes[0].shared = true;
+  rig->caches[0]->shared = true;
   put(NO_STREAM, get(NO_STREAM, MIB));
   cr_assert_eq(calls(CALL_BLOCK_FREE), 2);
   cr_assert_eq(rig->model.held, 0);
 }
 
 RIG_TEST(cache, rejects_a_second_free_and_declines_unknown_addresses) {
-  struct block_facts facts;
-  _Atomic uint64_t serials = 0;
+  struct block_info info;
   uint64_t address = get(NO_STREAM, MIB);
-  cr_assert_eq(pool_free(&rig->pool, address + 512, NULL, false, &facts), STATUS_DECLINED);
+  cr_assert_eq(pool_free(rig->pool, &(struct free_request){0}, address + 512, &info),
+               STATUS_DECLINED);
   put(NO_STREAM, address);
-  cr_assert_eq(pool_free(&rig->pool, address, NULL, false, &facts), STATUS_INVALID);
-  cr_assert_eq(cache_describe(&rig->pool.cache, address, &serials, &facts), STATUS_INVALID);
-  cr_assert_eq(cache_describe(&rig->pool.cache, 512, &serials, &facts), STATUS_DECLINED);
+  cr_assert_eq(pool_free(rig->pool, &(struct free_request){0}, address, &info), STATUS_INVALID);
+  cr_assert_eq(cache_describe(&rig->pool->cache, address, &info), STATUS_INVALID);
+  cr_assert_eq(cache_describe(&rig->pool->cache, 512, &info), STATUS_DECLINED);
 }
 
 RIG_TEST(cache, each_allocation_has_its_own_serial_size_and_tag) {
-  struct block_facts facts;
-  _Atomic uint64_t serials = 0;
+  struct block_info info;
   for (uint8_t round = 1; round <= 2; round++) {
     rig->tag = round;
     uint64_t address = get(NO_STREAM, MIB - round);
     for (int query = 0; query < 2; query++)
-      cr_assert_eq(cache_describe(&rig->pool.cache, address, &serials, &facts), STATUS_OK);
-    cr_assert(facts.serial == round && facts.tag == round && facts.bytes == MIB - round);
+      cr_assert_eq(cache_describe(&rig->pool->cache, address, &info), STATUS_OK);
+    cr_assert(info.serial == round && info.tag == round && info.bytes == MIB - round);
     put(NO_STREAM, address);
   }
 }

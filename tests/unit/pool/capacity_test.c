@@ -13,7 +13,7 @@ RIG_TEST(capacity, scattered_survivors_leave_nine_tenths_of_the_card) {
 
 /* A growing temporary leaves a survivor behind each time, so no later one fits the gaps. */
 RIG_TEST(capacity, without_addresses_a_request_is_left_to_the_driver) {
-  rig->tenants[0].threshold = UINT64_MAX;
+  rig->accounts[0]->threshold = UINT64_MAX;
   uint64_t address = 0;
   for (uint64_t gap = 500 * MIB; (address = rig_allocate(rig, 0, gap + 4 * MIB)); gap += 6 * MIB) {
     put(0, address);

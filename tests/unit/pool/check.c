@@ -21,29 +21,36 @@ const char *check_bins(const struct bins *bins, size_t *entries) {
   return NULL;
 }
 
-const char *check_index(const struct index *index) {
+const char *check_hash_table(const struct hash_table *table) {
   size_t count = 0;
-  for (size_t i = 0; i < index->capacity; i++) {
-    const struct index_entry *entry = &index->entries[i];
+  for (size_t i = 0; i < table->capacity; i++) {
+    const struct hash_table_entry *entry = &table->entries[i];
     count += entry->value != NULL;
-    RULE(!entry->value || index_get(index, entry->key) == entry->value, "index: each key is found");
+    RULE(!entry->value || hash_table_get(table, entry->key) == entry->value,
+         "hash table: each key is found");
   }
-  RULE(count == index->count && (!count || count < index->capacity), "index: the count is right");
+  RULE(count == table->count && (!count || count < table->capacity),
+       "hash table: the count is right");
   return NULL;
 }
 
 const char *check_fences(const struct fences *fences) {
-  RULE(fences->retired <= fences->sealed && fences->sealed - fences->retired <= fences->capacity,
-       "fences: the ring holds every outstanding ticket");
-  RULE(!fences->open || fences->open == fences->sealed + 1, "fences: the open ticket is the next");
-  RULE(!fences->flags || !(*fences->flags & fences->flag) == !fences->open,
-       "fences: the flag is up while a ticket is open");
+  RULE(fences->retired <= fences->sealed && fences->sealed <= fences->last &&
+           fences->end - fences->oldest <= fences->capacity,
+       "fences: the ring holds every outstanding fence");
+  RULE(!fences->open || (fences->open == fences->last && fences->open > fences->sealed),
+       "fences: the open seqno is the newest");
+  RULE(!fences->flags || !fences->open || *fences->flags & fences->flag,
+       "fences: the flag is up while a seqno is open");
   uint64_t forwarded = fences->open_forwarded;
-  for (uint64_t ticket = fences->retired + 1; ticket <= fences->sealed; ticket++) {
-    const struct fence *fence = &fences->ring[ticket & (fences->capacity - 1)];
-    RULE(fence->event, "fences: each sealed ticket has an event");
+  uint64_t seqno = fences->retired;
+  for (size_t place = fences->oldest; place < fences->end; place++) {
+    const struct fence *fence = &fences->ring[place & (fences->capacity - 1)];
+    RULE(fence->event && fence->seqno > seqno, "fences: each has an event and a higher seqno");
+    seqno = fence->seqno;
     forwarded += fence->forwarded;
   }
+  RULE(seqno == fences->sealed, "fences: the newest covers all that is sealed");
   RULE(forwarded == fences->forwarded, "fences: forwarded bytes add up");
   return NULL;
 }
@@ -61,49 +68,49 @@ static const char *sum_blocks(const struct cache *cache, struct cache_sums *sums
     RULE(block->address == cache->blocks.entries[i].key, "cache: blocks are keyed by address");
     RULE(block->state != CACHED_LEAVING, "cache: no free is left half done");
     RULE(block->state == CACHED_LIVE || !block->exported, "cache: no exported block is kept");
-    RULE(block->entry.bytes >= cache_natural_bytes(block->requested),
+    RULE(block->entry.bytes >= plain_block_bytes(block->requested),
          "cache: blocks are long enough");
     sums->bytes[block->state] += block->entry.bytes;
     sums->blocks[block->state]++;
     if (block->state != CACHED_LIVE) continue;
     sums->requested += block->requested;
-    sums->slack += block->entry.bytes - cache_natural_bytes(block->requested);
+    sums->slack += block->entry.bytes - plain_block_bytes(block->requested);
   }
   return NULL;
 }
 
-static const char *check_home(const struct home *home, size_t *idle, size_t *pending) {
+static const char *check_context(const struct context_cache *local, size_t *idle, size_t *pending) {
   size_t binned = 0;
   size_t queued = 0;
-  RULES(check_bins(&home->idle, idle));
-  RULES(check_bins(&home->pending, &binned));
-  for (struct link *link = home->queue.next; link != &home->queue; link = link->next, queued++) {
-    const struct cached *block = OWNER(link, struct cached, order);
-    RULE(block->state == CACHED_PENDING && block->home == home &&
-             block->ticket <= home->fences.sealed,
-         "cache: a home queues its own fenced blocks");
+  RULES(check_bins(&local->idle, idle));
+  RULES(check_bins(&local->pending, &binned));
+  for (struct link *link = local->queue.next; link != &local->queue; link = link->next, queued++) {
+    const struct cached *block = OWNER(link, struct cached, queued);
+    RULE(block->state == CACHED_PENDING && block->local == local &&
+             block->seqno <= local->fences.sealed,
+         "cache: a context queues its own fenced blocks");
   }
-  RULE(queued == home->queued && queued == binned, "cache: pending blocks are queued and binned");
+  RULE(queued == local->queued && queued == binned, "cache: pending blocks are queued and binned");
   *pending += queued;
-  return check_fences(&home->fences);
+  return check_fences(&local->fences);
 }
 
 const char *check_cache(const struct cache *cache) {
   struct cache_sums sums = {0};
-  RULES(check_index(&cache->blocks));
+  RULES(check_hash_table(&cache->blocks));
   RULES(sum_blocks(cache, &sums));
   size_t idle = 0;
   size_t pending = 0;
   size_t aging = 0;
   uint64_t unsettled = 0;
-  for (struct link *link = cache->homes.next; link != &cache->homes; link = link->next) {
-    RULES(check_home(OWNER(link, struct home, member), &idle, &pending));
-    unsettled += OWNER(link, struct home, member)->unsettled;
+  for (struct link *link = cache->contexts.next; link != &cache->contexts; link = link->next) {
+    RULES(check_context(OWNER(link, struct context_cache, member), &idle, &pending));
+    unsettled += OWNER(link, struct context_cache, member)->unsettled;
   }
   for (struct link *link = cache->ages.next; link != &cache->ages; link = link->next, aging++)
-    RULE(OWNER(link, struct cached, order)->state == CACHED_IDLE, "cache: only idle blocks age");
+    RULE(OWNER(link, struct cached, queued)->state == CACHED_IDLE, "cache: only idle blocks age");
   RULE(idle == sums.blocks[CACHED_IDLE] && idle == aging, "cache: idle blocks are binned and age");
-  RULE(pending == sums.blocks[CACHED_PENDING], "cache: each pending block is in its home");
+  RULE(pending == sums.blocks[CACHED_PENDING], "cache: each pending block is in its context");
   RULE(cache->live == sums.requested && cache->live <= cache->peak_live,
        "cache: live bytes add up");
   RULE(cache->idle == sums.bytes[CACHED_IDLE], "cache: idle bytes add up");
@@ -111,22 +118,17 @@ const char *check_cache(const struct cache *cache) {
   RULE(cache->held == sums.bytes[CACHED_LIVE] + sums.bytes[CACHED_PENDING] + cache->idle,
        "cache: held bytes add up");
   RULE(cache->slack == sums.slack, "cache: slack adds up");
-  RULE(cache->slack < cache->budget->total / 100, "cache: slack is under 1% of the card");
+  RULE(cache->slack < cache->budget->settings.total / 100, "cache: slack is under 1% of the card");
   return NULL;
 }
 
-/* Pages with several references are counted through the ledger's sum of live bytes instead. */
-static const char *check_ledger(const struct ledger *ledger, uint64_t *charged, bool *exact) {
-  for (int kind = 0; kind < HOLDING_KINDS; kind++) {
-    const struct index *index = &ledger->holdings[kind];
-    RULES(check_index(index));
-    for (size_t i = 0; i < index->capacity; i++) {
-      const struct holding *holding = index->entries[i].value;
-      if (!holding) continue;
-      RULE((holding->pages ? holding->pages : holding)->references,
-           "ledger: entries are referred to");
-      *charged += holding->charged;
-      if (holding->pages) *exact = false;
+static const char *check_ledger(const struct ledger *ledger, uint64_t *charged) {
+  for (int kind = 0; kind < FORWARDED_PAGE; kind++) {
+    const struct hash_table *table = &ledger->entries[kind];
+    RULES(check_hash_table(table));
+    for (size_t i = 0; i < table->capacity; i++) {
+      const struct forwarded *entry = table->entries[i].value;
+      if (entry) *charged += entry->charged;
     }
   }
   return NULL;
@@ -135,16 +137,17 @@ static const char *check_ledger(const struct ledger *ledger, uint64_t *charged, 
 const char *check_pool(const struct pool *pool) {
   uint64_t held = pool->cache.held;
   uint64_t spilled = 0;
-  bool exact = true;
+
   RULES(check_cache(&pool->cache));
   RULES(check_arena(&pool->arena, &held, &spilled));
-  RULES(check_ledger(&pool->ledger, &held, &exact));
-  for (struct link *link = pool->cache.homes.next; link != &pool->cache.homes; link = link->next)
-    held += OWNER(link, struct home, member)->unsettled;
+  RULES(check_ledger(&pool->ledger, &held));
+  for (struct link *link = pool->cache.contexts.next; link != &pool->cache.contexts;
+       link = link->next)
+    held += OWNER(link, struct context_cache, member)->unsettled;
   const struct budget *budget = &pool->budget;
-  RULE(exact ? budget->held == held : budget->held >= held, "budget: held bytes add up");
+  RULE(budget->held == held, "budget: held bytes add up");
   RULE(budget->spilled == spilled, "budget: spilled bytes add up");
-  RULE(budget->held <= budget->limit, "budget: the limit is kept");
-  RULE(budget->spilled <= budget->spill_limit, "budget: the spill limit is kept");
+  RULE(budget->held <= budget->settings.limit, "budget: the limit is kept");
+  RULE(budget->spilled <= budget->settings.spill, "budget: the spill limit is kept");
   return NULL;
 }

@@ -1,11 +1,11 @@
 /* The pool's invariants, recounted from its records. No other thread may use the pool meanwhile. */
 #pragma once
 
-#include "pool/pool.h"
+#include "pool/private.h"
 
 /* Each returns the first rule that is broken, or null. */
 const char *check_bins(const struct bins *bins, size_t *entries);
-const char *check_index(const struct index *index);
+const char *check_hash_table(const struct hash_table *table);
 const char *check_fences(const struct fences *fences);
 const char *check_cache(const struct cache *cache);
 /* Adds the bytes of its pages to `*on_card` and `*on_host`. */

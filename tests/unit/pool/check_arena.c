@@ -6,16 +6,16 @@
 struct sighting {
   const struct page *page;
   uint32_t ends;
-  bool occupied, ghost;
+  bool occupied, alias;
 };
 
 struct survey {
   const struct arena *arena;
   struct sighting *sightings;
   size_t count, capacity;
-  uint64_t mapped_until, next_slot;
-  size_t ranges[RANGE_TAKEN + 1], shelved;
-  uint64_t pending, idle, spill_free, requested;
+  uint64_t mapped_until;
+  size_t ranges[RANGE_TAKEN + 1], quick;
+  uint64_t pending[PLACES], idle[PLACES], requested;
 };
 
 static bool add_sighting(struct survey *survey, const struct page *page) {
@@ -32,21 +32,23 @@ static bool add_sighting(struct survey *survey, const struct page *page) {
 static const char *survey_pages(struct survey *survey, const struct range *range) {
   const struct pages *pages = &survey->arena->pages;
   for (uint64_t at = range->address; at < range_end(range); at = survey->mapped_until) {
-    const struct page *page = pages_slot(pages, at)->page;
-    RULE(page, "slots: every range but a void one is mapped");
-    RULE((page->kind == PAGE_SHARED) == (range->zone != ZONE_SPILL),
-         "pages: spilled ones are apart");
+    const struct mapping *mapping = pages_at(pages, at);
+    RULE(mapping, "slots: every range but an unmapped one is mapped");
+    const struct page *page = mapping->page;
+    bool is_free = range->state == RANGE_IDLE || range->state == RANGE_PENDING;
+    RULE(page->place == PLACE_HOST ? range->on_host || range->state == RANGE_ALIAS
+                                   : !(is_free && range->on_host),
+         "ranges: a free one lies in one place, and each knows of its host pages");
     if (at >= survey->mapped_until || !survey->count) {
       for (uint64_t offset = 0; offset < page->bytes; offset += SLOT_BYTES)
-        RULE(pages_slot(pages, at + offset)->page == page &&
-                 pages_slot(pages, at + offset)->start == at,
+        RULE(pages_at(pages, at + offset) == mapping && mapping->address == at,
              "slots: a page fills its slots");
       RULE(add_sighting(survey, page), "the host has memory for the checker");
       survey->mapped_until = at + page->bytes;
     }
     struct sighting *sighting = &survey->sightings[survey->count - 1];
-    sighting->ghost = range->state == RANGE_GHOST;
-    if (range->state != RANGE_TAKEN || range->zone == ZONE_SPILL) continue;
+    sighting->alias = range->state == RANGE_ALIAS;
+    if (range->state != RANGE_TAKEN) continue;
     sighting->occupied = true;
     sighting->ends += at == range->address || range_end(range) <= survey->mapped_until;
   }
@@ -55,29 +57,31 @@ static const char *survey_pages(struct survey *survey, const struct range *range
 
 static const char *check_mapping(struct survey *survey, const struct range *range) {
   const struct pages *pages = &survey->arena->pages;
-  bool whole = range->state == RANGE_VOID || range->state == RANGE_GHOST;
+  bool whole = range->state == RANGE_UNMAPPED || range->state == RANGE_ALIAS;
   RULE(!whole || (range->address >= survey->mapped_until && range->address % SLOT_BYTES == 0),
-       "ranges: voids and ghosts start on the edge of a page");
-  if (range->state != RANGE_VOID) RULES(survey_pages(survey, range));
+       "ranges: unmapped and aliases start on the edge of a page");
+  if (range->state != RANGE_UNMAPPED) RULES(survey_pages(survey, range));
   RULE(!whole || (range_end(range) >= survey->mapped_until && range_end(range) % SLOT_BYTES == 0),
-       "ranges: voids and ghosts end on the edge of a page");
-  const struct slot *end = pages_slot(pages, range_end(range));
-  for (const struct slot *slot = pages_slot(pages, range->address);
-       range->state == RANGE_VOID && slot < end; slot++)
-    RULE(!slot->page, "slots: nothing is mapped in a void");
+       "ranges: unmapped and aliases end on the edge of a page");
+  for (uint64_t at = range->address; range->state == RANGE_UNMAPPED && at < range_end(range);
+       at += page_table_leaf(&pages->table, at) ? SLOT_BYTES : GIB - at % GIB)
+    RULE(!pages_at(pages, at), "slots: nothing is mapped in an unmapped range");
   return NULL;
 }
 
-static const char *check_starters(struct survey *survey, const struct range *range) {
-  const struct ranges *ranges = &survey->arena->ranges;
-  size_t slot = (range->address - ranges->base) / SLOT_BYTES;
-  if (slot < survey->next_slot) return NULL;
-  for (size_t i = survey->next_slot; i < slot; i++)
-    RULE(!ranges->starters[i], "starters: a slot in which no range starts has none");
-  survey->next_slot = slot + 1;
-  for (; range && (range->address - ranges->base) / SLOT_BYTES == slot; range = range->after)
-    if (ranges->starters[slot] == range) return NULL;
-  return "starters: a slot names a range that starts in it";
+/* The table must lead to a block from its ends, and to no block at the start of any other range. */
+static const char *check_lookup(const struct survey *survey, const struct range *range) {
+  const struct page_table *table = &survey->arena->pages.table;
+  if (range->state != RANGE_TAKEN) {
+    const uint64_t *before = page_table_block_before(table, range_end(range) - 1);
+    RULE(!before || *before < range->address, "page table: it has blocks only");
+    return NULL;
+  }
+  RULE(page_table_guess_block(table, range->address) == &range->address &&
+           page_table_block_before(table, range->address) == &range->address &&
+           page_table_block_before(table, range_end(range) - 1) == &range->address,
+       "page table: it has every block");
+  return NULL;
 }
 
 static const char *check_range(struct survey *survey, const struct range *range) {
@@ -85,31 +89,32 @@ static const char *check_range(struct survey *survey, const struct range *range)
   RULE(range_bytes(range) && range_bytes(range) % BLOCK_ALIGNMENT == 0,
        "ranges: lengths are aligned");
   RULE(!next || next->before == range, "ranges: neighbours are linked both ways");
-  RULE(!next || next->state != range->state || range->state > RANGE_IDLE,
-       "ranges: idle neighbours have joined, and so have void ones");
+  RULE(!next || next->state != range->state || next->on_host != range->on_host ||
+           range->state > RANGE_IDLE,
+       "ranges: idle neighbours have joined, and so have unmapped ones");
   RULE(!range->key || (range->state == RANGE_TAKEN && range->key == range->address),
        "ranges: only a live block has a key");
   survey->ranges[range->state]++;
   if (range->state == RANGE_TAKEN) {
-    RULE(index_get(&survey->arena->blocks, range->address) == range, "index: it has every block");
     RULE(round_up(range->requested, BLOCK_ALIGNMENT) == range_bytes(range),
          "ranges: blocks fit exactly");
     survey->requested += range->requested;
-    survey->shelved += !range->key;
+    survey->quick += !range->key;
   } else if (range->state == RANGE_IDLE || range->state == RANGE_PENDING) {
-    uint64_t *sum = range->state == RANGE_IDLE ? &survey->idle : &survey->pending;
-    *(range->zone == ZONE_SPILL ? &survey->spill_free : sum) += range_bytes(range);
+    (range->state == RANGE_IDLE ? survey->idle : survey->pending)[range->on_host] +=
+        range_bytes(range);
   }
-  RULES(check_starters(survey, range));
+  RULES(check_lookup(survey, range));
   return check_mapping(survey, range);
 }
 
-static const char *check_filed(const struct bins *bins, int zone, enum range_state state,
-                               const struct backlog *backlog, size_t *count, uint64_t *bytes) {
+static const char *check_listed(const struct bins *bins, int kind, enum range_state state,
+                                const struct backlog *backlog, size_t *count, uint64_t *bytes) {
   RULES(check_bins(bins, count));
   for (struct bin_entry *entry = NULL; (entry = bins_next(bins, entry));) {
     const struct range *range = range_of(entry);
-    RULE(range->state == state && range->zone == zone && (!backlog || range->backlog == backlog),
+    RULE(range->state == state && range_kind(range) == kind &&
+             (!backlog || range->backlog == backlog),
          "bins: each holds ranges of one state, zone and stream");
     *bytes += entry->bytes;
   }
@@ -120,7 +125,8 @@ static const char *check_zones(struct survey *survey) {
   const struct ranges *ranges = &survey->arena->ranges;
   uint64_t address = survey->arena->base;
   size_t idle = 0;
-  size_t voids = 0;
+  size_t unmapped = 0;
+  uint64_t bytes = 0;
   for (int number = 0; number < ZONES; number++) {
     const struct zone *zone = &ranges->zones[number];
     for (const struct range *range = zone->first; range; range = range->after) {
@@ -128,47 +134,47 @@ static const char *check_zones(struct survey *survey) {
       RULES(check_range(survey, range));
       address = range_end(range);
     }
-    uint64_t bytes = 0;
-    RULES(check_filed(&zone->idle, number, RANGE_IDLE, NULL, &idle, &bytes));
-    RULE(bytes == zone->idle_bytes, "ranges: a zone's idle bytes add up");
-    RULES(check_filed(&zone->voids, number, RANGE_VOID, NULL, &voids, &bytes));
+    RULES(check_listed(&zone->unmapped, number, RANGE_UNMAPPED, NULL, &unmapped, &bytes));
   }
+  for (int kind = 0; kind < BIN_KINDS; kind++)
+    RULES(check_listed(&ranges->idle_bins[kind], kind, RANGE_IDLE, NULL, &idle, &bytes));
   RULE(address == survey->arena->base + survey->arena->bytes, "ranges: the zones tile the arena");
-  RULE(idle == survey->ranges[RANGE_IDLE] && voids == survey->ranges[RANGE_VOID],
-       "bins: they have every idle and void range");
-  RULE(ranges->idle == survey->idle && ranges->pending == survey->pending &&
-           ranges->spill_free == survey->spill_free,
-       "ranges: idle, pending and free spilled bytes add up");
+  RULE(idle == survey->ranges[RANGE_IDLE] && unmapped == survey->ranges[RANGE_UNMAPPED],
+       "bins: they have every idle and unmapped range");
+  for (int place = 0; place < PLACES; place++)
+    RULE(ranges->idle[place] == survey->idle[place] &&
+             ranges->pending[place] == survey->pending[place],
+         "ranges: idle and pending bytes add up");
   return NULL;
 }
 
 static const char *check_queue(const struct link *head, const struct backlog *backlog,
                                size_t *count) {
-  uint64_t ticket = 0;
+  uint64_t seqno = 0;
   for (struct link *link = head->next; link != head; link = link->next, ++*count) {
-    const struct range *range = OWNER(link, struct range, order);
+    const struct range *range = OWNER(link, struct range, queued);
     RULE(link->next->previous == link && range->backlog == backlog &&
-             (range->state == RANGE_GHOST || range->state == RANGE_PENDING),
-         "queues: each holds its own pending ranges and ghosts");
-    RULE(range->ticket >= ticket, "queues: they are in the order of their tickets");
-    ticket = range->ticket;
+             (range->state == RANGE_ALIAS || range->state == RANGE_PENDING),
+         "queues: each holds its own pending ranges and aliases");
+    RULE(range->seqno >= seqno, "queues: they are in the order of their seqnos");
+    seqno = range->seqno;
   }
-  RULE(!backlog || ticket <= greater(backlog->fences.sealed, backlog->fences.open),
-       "queues: every ticket exists");
+  RULE(!backlog || seqno <= greater(backlog->fences.sealed, backlog->fences.open),
+       "queues: every seqno exists");
   return NULL;
 }
 
-static const char *check_shelf(const struct lane *lane) {
+static const char *check_quick_list(const struct lane *lane) {
   uint64_t bytes = 0;
-  for (unsigned i = 0; i < lane->shelved; i++) {
-    const struct range *range = lane->shelf[i];
+  for (unsigned i = 0; i < lane->quick_count; i++) {
+    const struct range *range = lane->quick[i];
     RULE(range->state == RANGE_TAKEN && !range->key && range->backlog == &lane->backlog &&
              range->requested == lane->sizes[i],
-         "shelves: each holds blocks that were freed on its lane");
+         "quick lists: each holds blocks that were freed on its lane");
     bytes += range->requested;
   }
-  RULE(bytes == lane->shelf_bytes && bytes <= (lane->id ? SHELF_BYTES_MAX : 0),
-       "shelves: their bytes add up and are few");
+  RULE(bytes == lane->quick_bytes && bytes <= (lane->id ? QUICK_BYTES_MAX : 0),
+       "quick lists: their bytes add up and are few");
   return NULL;
 }
 
@@ -176,29 +182,33 @@ static const char *check_lanes(const struct survey *survey) {
   const struct arena *arena = survey->arena;
   size_t binned = 0;
   size_t queued = 0;
-  size_t shelved = 0;
+  size_t quick = 0;
   size_t open = 0;
-  RULES(check_queue(&arena->ranges.ghosts, NULL, &queued));
+  uint64_t unsealed = 0;
+  RULES(check_queue(&arena->ranges.aliases, NULL, &queued));
   for (const struct lane *lane = arena->lanes; lane; lane = lane->next) {
     const struct backlog *backlog = &lane->backlog;
     uint64_t bytes = 0;
-    for (int zone = 0; zone < ZONES; zone++)
-      RULES(check_filed(&backlog->bins[zone], zone, RANGE_PENDING, backlog, &binned, &bytes));
+    for (int kind = 0; kind < BIN_KINDS; kind++)
+      RULES(check_listed(&backlog->bins[kind], kind, RANGE_PENDING, backlog, &binned, &bytes));
     RULE(bytes == backlog->bytes, "lanes: pending bytes add up");
     RULES(check_queue(&backlog->queue, backlog, &queued));
     RULES(check_fences(&backlog->fences));
-    RULES(check_shelf(lane));
-    RULE(lane->id ? index_get(&arena->open_lanes, lane->id) == lane : !backlog->fences.open,
+    RULES(check_quick_list(lane));
+    RULE(lane->id ? hash_table_get(&arena->open_lanes, lane->id) == lane : !backlog->fences.open,
          "lanes: open ones are indexed, and closed ones are sealed");
-    RULE(!lane->wanted, "lanes: no loan is left half done");
-    shelved += lane->shelved;
+    if (lane->id && backlog->fences.open) unsealed |= backlog->fences.flag;
+    RULE(!lane->id || !lane->eager || !backlog->fences.flags,
+         "lanes: no other thread seals an eager one");
+    quick += lane->quick_count;
     open += lane->id != 0;
   }
+  RULE(unsealed == arena->unsealed, "lanes: a flag is up only while its seqno is open");
   RULE(open == arena->open_lanes.count, "lanes: only open ones are indexed");
   RULE(binned == survey->ranges[RANGE_PENDING], "bins: they have every pending range");
-  RULE(queued == binned + survey->ranges[RANGE_GHOST],
-       "queues: they have every pending range and ghost");
-  RULE(shelved == survey->shelved, "shelves: a taken range is live or shelved");
+  RULE(queued == binned + survey->ranges[RANGE_ALIAS],
+       "queues: they have every pending range and alias");
+  RULE(quick == survey->quick, "quick lists: a taken range is live or quick");
   return NULL;
 }
 
@@ -210,7 +220,8 @@ static int by_page(const void *left, const void *right) {
 
 static const char *check_pages(struct survey *survey, uint64_t *on_card, uint64_t *on_host) {
   if (survey->count) qsort(survey->sightings, survey->count, sizeof *survey->sightings, by_page);
-  uint64_t spare = 0;
+  uint64_t spare[PLACES] = {0};
+  size_t host_pages = 0;
   for (size_t first = 0, i = 0; first < survey->count; first = i) {
     const struct page *page = survey->sightings[first].page;
     uint32_t users = 0;
@@ -218,37 +229,45 @@ static const char *check_pages(struct survey *survey, uint64_t *on_card, uint64_
     bool occupied = false;
     for (; i < survey->count && survey->sightings[i].page == page; i++) {
       users += survey->sightings[i].ends;
-      usable += !survey->sightings[i].ghost;
+      usable += !survey->sightings[i].alias;
       occupied |= survey->sightings[i].occupied;
     }
-    RULE(page->mappings == i - first, "pages: mappings add up");
-    RULE(usable <= 1, "pages: all mappings of a page but one are ghosts");
+    size_t mappings = 0;
+    for (const struct mapping *mapping = page->mappings; mapping; mapping = mapping->next)
+      mappings += pages_at(&survey->arena->pages, mapping->address) == mapping;
+    RULE(mappings == i - first, "pages: mappings add up");
+    RULE(usable <= 1, "pages: all mappings of a page but one are aliases");
     RULE(page->users == users, "pages: users add up");
-    if (page->kind == PAGE_SHARED && !occupied) spare += page->bytes;
-    *(page->kind == PAGE_HOST ? on_host : on_card) += page->bytes;
+    if (!occupied) spare[page->place] += page->bytes;
+    *(page->place == PLACE_HOST ? on_host : on_card) += page->bytes;
+    host_pages += page->place == PLACE_HOST;
   }
-  RULE(spare == survey->arena->pages.spare, "pages: spare bytes add up");
-  for (const struct page *page = survey->arena->pages.orphans; page; page = page->next) {
+  const struct pages *pages = &survey->arena->pages;
+  for (int place = 0; place < PLACES; place++)
+    RULE(spare[place] == pages->spare[place], "pages: spare bytes add up");
+  for (struct link *link = pages->orphans.next; link != &pages->orphans; link = link->next) {
+    const struct page *page = OWNER(link, struct page, member);
     RULE(!page->mappings, "pages: orphans are unmapped");
-    *(page->kind == PAGE_HOST ? on_host : on_card) += page->bytes;
+    *(page->place == PLACE_HOST ? on_host : on_card) += page->bytes;
+    host_pages += page->place == PLACE_HOST;
   }
-  return NULL;
+  RULE(host_pages == pages->on_host, "pages: those on the host are counted");
+  *on_card += pages->live;
+  return check_hash_table(&pages->handles);
 }
 
-static const char *check_tenants(const struct survey *survey) {
+static const char *check_accounts(const struct survey *survey) {
   const struct arena *arena = survey->arena;
-  RULES(check_index(&arena->blocks));
-  RULE(arena->blocks.count == survey->ranges[RANGE_TAKEN], "index: it has blocks only");
+  RULE(arena->blocks == survey->ranges[RANGE_TAKEN], "arena: blocks are counted");
   RULE(arena->live == survey->requested, "arena: live bytes add up");
-  for (const struct tenant *tenant = arena->tenants; tenant; tenant = tenant->next) {
+  for (const struct account *account = arena->accounts; account; account = account->next) {
     uint64_t used = 0;
-    for (size_t i = 0; i < arena->blocks.capacity; i++) {
-      const struct range *range = arena->blocks.entries[i].value;
-      if (range && range->tenant == tenant) used += range->requested;
-    }
-    RULE(used == tenant->used, "tenants: used bytes add up");
-    RULE(used <= lesser(tenant->high[MARK_USED], tenant->high[MARK_RESERVED]),
-         "tenants: used bytes pass no mark");
+    for (int zone = 0; zone < ZONES; zone++)
+      for (const struct range *range = arena->ranges.zones[zone].first; range; range = range->after)
+        if (range->state == RANGE_TAKEN && range->account == account) used += range->requested;
+    RULE(used == account->used, "accounts: used bytes add up");
+    RULE(used <= lesser(account->high[MARK_USED], account->high[MARK_RESERVED]),
+         "accounts: used bytes pass no mark");
   }
   return NULL;
 }
@@ -258,7 +277,7 @@ const char *check_arena(const struct arena *arena, uint64_t *on_card, uint64_t *
   const char *broken = check_zones(&survey);
   if (!broken) broken = check_lanes(&survey);
   if (!broken) broken = check_pages(&survey, on_card, on_host);
-  if (!broken) broken = check_tenants(&survey);
+  if (!broken) broken = check_accounts(&survey);
   free(survey.sightings);
   return broken;
 }

@@ -33,5 +33,5 @@ void leave_idle(int stream, size_t count, uint64_t bytes) {
   for (size_t i = 0; i < count; i++) (void)get(stream, bytes);
   for (size_t i = 0; i < count; i++) put(stream, rig->blocks[rig->count - 1].address);
   if (stream != NO_STREAM) rig_synchronize(rig, stream);
-  pool_collect(&rig->pool);
+  pool_collect(rig->pool);
 }

@@ -22,12 +22,12 @@ uint64_t leave_pending(int stream, uint64_t bytes);
 void leave_idle(int stream, size_t count, uint64_t bytes);
 
 static inline uint64_t calls(enum call call) { return rig->model.calls[call]; }
-static inline struct totals totals(void) { return pool_totals(&rig->pool); }
+static inline struct totals totals(void) { return pool_totals(rig->pool); }
 static inline struct stream *stream_of(int stream) { return &rig->model.streams[stream]; }
 static inline bool can_finish(int stream) {
   return stream_run(stream_of(stream), stream_position(stream_of(stream)));
 }
-static inline enum step_fate fate(enum step step) { return rig->ladder.reports[step].fate; }
+static inline enum step_state state(enum step step) { return rig->ladder.report.steps[step].state; }
 
 void finish(void);
 

@@ -22,10 +22,10 @@ RIG_TEST(hoarding, the_allowance_grows_when_the_program_asks_again_and_then_laps
   for (int stream = NO_STREAM; stream <= 0; stream++) {
     start();
     for (int round = 0; round < 40; round++) {
-      uint64_t taken = rig->pool.budget.taken;
+      uint64_t taken = rig->pool->budget.taken;
       leave_idle(stream, 1, GIB);
       rig_idle(rig, 500 * MILLISECOND);
-      if (round >= 2) cr_assert_eq(rig->pool.budget.taken, taken, "round %d", round);
+      if (round >= 2) cr_assert_eq(rig->pool->budget.taken, taken, "round %d", round);
     }
     rig_idle(rig, 7 * SECOND);
     leave_idle(stream, 1, GIB);
@@ -115,15 +115,15 @@ RIG_TEST(hoarding, a_postponed_free_goes_back_even_if_a_request_saw_it_retire) {
 }
 
 RIG_TEST(hoarding, a_release_threshold_keeps_more_until_a_trim_or_a_full_card) {
-  rig->tenants[0].threshold = 2 * GIB;
+  rig->accounts[0]->threshold = 2 * GIB;
   leave_idle(0, 3, GIB);
   rig_idle(rig, 10 * SECOND);
   cr_assert_eq(rig->model.held, 2 * GIB);
-  cr_assert_eq(pool_trim_arena(&rig->pool, GIB), GIB);
+  cr_assert_eq(pool_trim_arena(rig->pool, GIB), GIB);
   rig->model.foreign = model_room(&rig->model);
   rig_idle(rig, 100 * MILLISECOND);
   cr_assert_geq(model_room(&rig->model), CARD / 64);
-  (void)pool_trim_arena(&rig->pool, 0);
+  (void)pool_trim_arena(rig->pool, 0);
   cr_assert_eq(rig->model.held, 0);
 }
 

@@ -1,11 +1,11 @@
 #include "tests/unit/pool/fixture.h"
 
-/* What the fake helpers do, and what they saw. */
+/* What the fake outer steps do, and what they saw. */
 static struct {
   uint64_t cached; /* a block that the flush frees */
-  unsigned flushes, turns, leave_at;
+  unsigned flushes, polls, leave_at;
   bool defer;
-  enum turn_verdict verdict;
+  enum verdict verdict;
 } fake;
 
 static bool flush(void *self) {
@@ -22,28 +22,29 @@ static bool defer(void *self) {
   return fake.defer;
 }
 
-static enum turn_verdict turn(void *self, uint64_t room) {
+static enum verdict poll_queue(void *self, uint64_t room) {
   (void)self;
   cr_assert_eq(room, model_room(&rig->model));
-  if (++fake.turns == fake.leave_at) rig->model.foreign = 0;
+  if (++fake.polls == fake.leave_at) rig->model.foreign = 0;
   return fake.verdict;
 }
 
-static void start_with_helpers(uint64_t limit, uint64_t spill) {
+static void start_with_outer_steps(uint64_t limit, uint64_t spill) {
   struct pool_settings settings = rig_settings(CARD);
   settings.limit = limit;
   settings.spill = spill;
   start_with(settings);
-  rig->helpers = (struct helpers){.flush = flush, .defer = defer, .turn = turn, .wait = SECOND};
+  rig->outer = (struct outer_steps){
+      .flush = flush, .defer = defer, .poll_queue = poll_queue, .wait = SECOND};
 }
 
 RIG_TEST(ladder, gives_back_only_as_much_idle_memory_as_it_needs) {
-  rig->tenants[0].threshold = UINT64_MAX;
+  rig->accounts[0]->threshold = UINT64_MAX;
   leave_idle(0, 4, GIB);
   (void)get(NO_STREAM, GIB);
-  cr_assert_eq(fate(STEP_RELEASE), FATE_RAN);
-  cr_assert_eq(fate(STEP_DRAIN), FATE_NOT_REACHED);
-  cr_assert_geq(rig->ladder.reports[STEP_RELEASE].recovered, GIB);
+  cr_assert_eq(state(STEP_RELEASE), STEP_RAN);
+  cr_assert_eq(state(STEP_DRAIN), STEP_NOT_REACHED);
+  cr_assert_geq(rig->ladder.report.steps[STEP_RELEASE].recovered, GIB);
   cr_assert_gt(totals().idle, 2 * GIB);
 }
 
@@ -63,7 +64,7 @@ RIG_TEST(ladder, drains_only_until_there_is_enough) {
   rig->model.pace = 1;
   (void)get(NO_STREAM, CARD / 4);
   cr_assert_eq(stream_of(0)->done, 2);
-  cr_assert_eq(rig->ladder.reports[STEP_DRAIN].recovered, CARD / 4);
+  cr_assert_eq(rig->ladder.report.steps[STEP_DRAIN].recovered, CARD / 4);
   cr_assert_gt(rig->model.trims, 0);
 }
 
@@ -83,7 +84,7 @@ RIG_TEST(ladder, drains_postponed_and_forwarded_frees) {
     rig_use(rig, 0, address);
     put(stream, address);
     uint64_t ordered = get(1, 2 * GIB);
-    cr_assert_eq(fate(STEP_DRAIN), FATE_RAN);
+    cr_assert_eq(state(STEP_DRAIN), STEP_RAN);
     put(1, ordered);
   }
 }
@@ -93,7 +94,7 @@ RIG_TEST(ladder, a_drain_ends_at_its_deadline) {
   (void)leave_pending(0, CARD);
   cr_assert_eq(rig_allocate(rig, NO_STREAM, GIB), 0);
   cr_assert_eq(rig->status, STATUS_FULL);
-  cr_assert_eq(fate(STEP_DRAIN), FATE_TIMED_OUT);
+  cr_assert_eq(state(STEP_DRAIN), STEP_TIMED_OUT);
   cr_assert(rig->model.slept >= 30 * SECOND && rig->model.slept <= 30 * SECOND + MILLISECOND);
 }
 
@@ -102,102 +103,105 @@ RIG_TEST(ladder, does_not_drain_for_a_request_that_cannot_fit) {
   (void)leave_pending(0, GIB);
   for (int stream = NO_STREAM; stream <= 0; stream++) {
     cr_assert_eq(rig_allocate(rig, stream, 3 * GIB), 0);
-    cr_assert_eq(fate(STEP_DRAIN), FATE_SKIPPED);
-    cr_assert(fate(STEP_FLUSH) == FATE_OFF && fate(STEP_WAIT) == FATE_OFF &&
-              fate(STEP_SPILL) == FATE_OFF);
+    cr_assert_eq(state(STEP_DRAIN), STEP_SKIPPED);
+    cr_assert(state(STEP_FLUSH) == STEP_OFF && state(STEP_WAIT) == STEP_OFF &&
+              state(STEP_SPILL) == STEP_OFF);
   }
   cr_assert_eq(rig->model.slept, 0);
 }
 
 RIG_TEST(ladder, a_request_above_the_card_disturbs_nothing) {
-  start_with_helpers(UINT64_MAX, 0);
+  start_with_outer_steps(UINT64_MAX, 0);
   leave_idle(NO_STREAM, 1, MIB);
   cr_assert_eq(rig_allocate(rig, NO_STREAM, CARD + 1), 0);
   cr_assert_eq(totals().idle, MIB);
-  cr_assert_eq(fake.flushes + fake.turns, 0);
+  cr_assert_eq(fake.flushes + fake.polls, 0);
 }
 
 RIG_TEST(ladder, serves_a_driver_call_of_unknown_size) {
   leave_idle(NO_STREAM, 1, 64 * MIB);
   (void)leave_pending(0, 2 * GIB);
   struct ladder ladder;
-  ladder_start(&ladder, &rig->pool, (struct request){0});
-  while (model_room(&rig->model) < CARD && ladder_next(&ladder)) continue;
+  enum effort effort = EFFORT_PLAIN;
+  ladder_start(&ladder, rig->pool, (struct demand){0});
+  while (model_room(&rig->model) < CARD && ladder_next(&ladder, &effort)) continue;
   ladder_finish(&ladder);
   cr_assert_eq(model_room(&rig->model), CARD);
 }
 
 RIG_TEST(ladder, drains_again_after_a_flush) {
-  start_with_helpers(UINT64_MAX, 0);
+  start_with_outer_steps(UINT64_MAX, 0);
   fake.cached = get(0, 3 * GIB);
   (void)get(NO_STREAM, 2 * GIB);
-  cr_assert(fake.flushes == 1 && fake.turns == 0);
-  cr_assert(fate(STEP_FLUSH) == FATE_RAN && fate(STEP_DRAIN) == FATE_RAN);
-  cr_assert_eq(rig->ladder.reports[STEP_FLUSH].recovered, 3 * GIB);
+  cr_assert(fake.flushes == 1 && fake.polls == 0);
+  cr_assert(state(STEP_FLUSH) == STEP_RAN && state(STEP_DRAIN) == STEP_RAN);
+  cr_assert_eq(rig->ladder.report.steps[STEP_FLUSH].recovered, 3 * GIB);
 }
 
 RIG_TEST(ladder, waits_until_a_neighbour_leaves) {
-  start_with_helpers(UINT64_MAX, CARD);
+  start_with_outer_steps(UINT64_MAX, CARD);
   rig->model.foreign = 3 * GIB;
   fake.leave_at = 10;
   cr_assert_not(rig_in_arena(get(NO_STREAM, 2 * GIB)));
-  cr_assert_eq(fake.turns, 10);
-  cr_assert(fate(STEP_FLUSH) == FATE_SKIPPED && fate(STEP_WAIT) == FATE_RAN);
-  cr_assert_eq(fate(STEP_SPILL), FATE_NOT_REACHED);
+  cr_assert_eq(fake.polls, 10);
+  cr_assert(state(STEP_FLUSH) == STEP_SKIPPED && state(STEP_WAIT) == STEP_RAN);
+  cr_assert_eq(state(STEP_SPILL), STEP_NOT_REACHED);
 }
 
 RIG_TEST(ladder, waits_without_a_deadline_in_sight) {
-  start_with_helpers(UINT64_MAX, 0);
-  rig->helpers.wait = UINT64_MAX;
+  start_with_outer_steps(UINT64_MAX, 0);
+  rig->outer.wait = UINT64_MAX;
   rig->model.foreign = 3 * GIB;
   fake.leave_at = 10;
   (void)get(0, 2 * GIB);
-  cr_assert_eq(fate(STEP_WAIT), FATE_RAN);
+  cr_assert_eq(state(STEP_WAIT), STEP_RAN);
 }
 
 RIG_TEST(ladder, a_wait_ends_at_its_deadline_or_when_told_to_yield) {
-  start_with_helpers(UINT64_MAX, 0);
+  start_with_outer_steps(UINT64_MAX, 0);
   rig->model.foreign = 3 * GIB;
-  fake.verdict = TURN_YIELD;
+  fake.verdict = VERDICT_YIELD;
   cr_assert_eq(rig_allocate(rig, 0, 2 * GIB), 0);
-  cr_assert(fake.turns == 1 && rig->model.slept == 0);
-  fake.verdict = TURN_HOLD;
+  cr_assert(fake.polls == 1 && rig->model.slept == 0);
+  fake.verdict = VERDICT_HOLD;
   cr_assert_eq(rig_allocate(rig, 0, 2 * GIB), 0);
-  cr_assert_eq(fate(STEP_WAIT), FATE_TIMED_OUT);
+  cr_assert_eq(state(STEP_WAIT), STEP_TIMED_OUT);
   cr_assert_eq(rig->model.slept, SECOND);
 }
 
 RIG_TEST(ladder, does_not_wait_when_its_own_limit_is_in_the_way) {
-  start_with_helpers(GIB, 0);
+  start_with_outer_steps(GIB, 0);
   (void)get(0, GIB);
   cr_assert_eq(rig_allocate(rig, NO_STREAM, 1), 0);
-  cr_assert_eq(fate(STEP_WAIT), FATE_SKIPPED);
+  cr_assert_eq(state(STEP_WAIT), STEP_SKIPPED);
 }
 
 RIG_TEST(ladder, a_caller_that_retries_gets_its_failure_before_waiting_and_spilling) {
-  start_with_helpers(UINT64_MAX, CARD);
+  start_with_outer_steps(UINT64_MAX, CARD);
   rig->model.foreign = 3 * GIB;
   fake.defer = true;
   cr_assert_eq(rig_allocate(rig, NO_STREAM, 2 * GIB), 0);
-  cr_assert(fake.turns == 0 && rig->model.spilled == 0);
+  cr_assert(fake.polls == 0 && rig->model.spilled == 0);
   fake.defer = false;
   (void)get(NO_STREAM, 2 * GIB);
-  cr_assert(fate(STEP_WAIT) == FATE_TIMED_OUT && fate(STEP_SPILL) == FATE_RAN);
+  cr_assert(state(STEP_WAIT) == STEP_TIMED_OUT && state(STEP_SPILL) == STEP_RAN);
 }
 
 RIG_TEST(ladder, spills_only_the_excess_and_gives_it_back_at_the_free) {
-  start_with_helpers(2 * GIB, 2 * GIB);
+  start_with_outer_steps(2 * GIB, 2 * GIB);
   (void)leave_pending(0, GIB);
   uint64_t address = get(NO_STREAM, 3 * GIB);
   cr_assert_eq(rig->model.spilled, GIB);
-  cr_assert_eq(rig->ladder.reports[STEP_SPILL].recovered, GIB);
+  cr_assert_eq(rig->ladder.report.steps[STEP_SPILL].recovered, GIB);
   cr_assert_eq(rig_allocate(rig, 0, GIB + 1), 0);
   put(NO_STREAM, address);
-  cr_assert_eq(rig->model.spilled + rig->model.held, 0);
+  cr_assert_eq(rig->model.spilled, 0);
+  pool_shed(rig->pool);
+  cr_assert_leq(rig->model.held, CARD / 20);
 }
 
 RIG_TEST(ladder, spills_no_more_than_the_host_has) {
-  start_with_helpers(GIB, CARD);
+  start_with_outer_steps(GIB, CARD);
   rig->model.host = GIB;
   cr_assert_eq(rig_allocate(rig, 0, 3 * GIB), 0);
   (void)get(0, 2 * GIB);
@@ -205,15 +209,15 @@ RIG_TEST(ladder, spills_no_more_than_the_host_has) {
 }
 
 RIG_TEST(ladder, drains_for_a_request_that_needs_the_headroom_too) {
-  start_with_helpers(UINT64_MAX, SLOT_BYTES);
-  rig->helpers.wait = 0;
+  start_with_outer_steps(UINT64_MAX, SLOT_BYTES);
+  rig->outer.wait = 0;
   (void)leave_pending(0, GIB);
   (void)get(NO_STREAM, CARD);
-  cr_assert_eq(fate(STEP_DRAIN), FATE_RAN);
+  cr_assert_eq(state(STEP_DRAIN), STEP_RAN);
 }
 
 RIG_TEST(ladder, drains_for_the_whole_host_page_that_a_pending_block_pins) {
-  start_with_helpers(SLOT_BYTES, 64 * MIB);
+  start_with_outer_steps(SLOT_BYTES, 64 * MIB);
   (void)get(NO_STREAM, SLOT_BYTES);
   rig_park(rig, 0, false);
   (void)leave_pending(0, 64 * MIB);
@@ -247,13 +251,14 @@ static bool climb_with_rival_at(int reading) {
   rival.block = get(NO_STREAM, 60 * MIB);
   rig->model.foreign = CARD - 260 * MIB;
   struct ladder ladder;
-  ladder_start(&ladder, &rig->pool, (struct request){.bytes = wanted, .counted = true});
+  enum effort effort = EFFORT_PLAIN;
+  ladder_start(&ladder, rig->pool, (struct demand){.bytes = wanted});
   rival.readings_left = reading;
   for (int attempt = 0; ladder.effort != EFFORT_LAST; attempt++) {
     if (attempt < 4) leave_idle(0, 1, MIB); /* a reason to go on */
-    rig->pool.budget.backend = &backend;
-    cr_assert(ladder_next(&ladder));
-    rig->pool.budget.backend = &model_backend;
+    rig->pool->budget.backend = &backend;
+    cr_assert(ladder_next(&ladder, &effort));
+    rig->pool->budget.backend = &model_backend;
   }
   cr_assert_geq(model_room(&rig->model), wanted, "with the rival at reading %d", reading);
   rig->model.foreign = 0;

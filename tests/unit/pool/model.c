@@ -111,7 +111,16 @@ static void trim(void *device) {
 
 static uint64_t now(void *device) { return ((const struct model *)device)->time; }
 
+static void block_ended(void *device, const struct block_info *info) {
+  ((struct model *)device)->ended += info->bytes;
+}
+
+static bool is_in_call(void *stream) { return ((const struct stream *)stream)->in_call; }
+
 const struct backend model_backend = {
+    .block_start = model_block_start,
+    .block_ended = block_ended,
+    .is_in_call = is_in_call,
     .block_create = model_block_create,
     .block_free = model_block_free,
     .block_return = model_block_return,

@@ -53,6 +53,7 @@ struct stream {
   struct context *context;
   unsigned number;
   uint64_t done;
+  bool in_call;        /* another thread is blocked in one, and a record would wait for it */
   struct clock behind; /* what its next work is ordered behind, its own earlier work included */
   struct hurdle *hurdles;
   size_t passed, count, capacity;
@@ -99,6 +100,7 @@ struct model {
   bool no_context_events, no_context_wait;
 
   uint64_t calls[CALLS], trims, events;
+  uint64_t ended;              /* bytes, as told by block_ended */
   uint64_t attempts;           /* all calls that can fail */
   uint64_t fail_from, fail_to; /* those with these numbers do */
   unsigned fail_one_in;        /* and, if not 0, some at random */
@@ -199,5 +201,6 @@ uint64_t model_pinned_blocks(const struct model *model);
 
 int model_block_create(void *context, uint64_t bytes, uint64_t *address);
 int model_block_free(struct queue queue, uint64_t address);
+uint64_t model_block_start(void *device, uint64_t address);
 int model_block_return(void *context, uint64_t address);
 bool model_blocks_settle(void *context);

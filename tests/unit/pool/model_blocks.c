@@ -11,6 +11,11 @@ struct model_block *model_block(struct model *model, uint64_t address) {
   return &model->blocks[place];
 }
 
+uint64_t model_block_start(void *device, uint64_t address) {
+  (void)device;
+  return round_down(address, UINT64_C(1) << ADDRESS_BITS);
+}
+
 static void forget(struct model *model, struct model_block *block) {
   *block = (struct model_block){.next_unused = model->unused_block};
   model->unused_block = (size_t)(block - model->blocks) + 1;

@@ -107,6 +107,8 @@ int model_event_record(struct queue queue, void *event) {
   struct model *model = model_of(queue);
   struct clock *clock = event;
   if (!queue.stream && model->no_context_events) return STATUS_DECLINED;
+  require(!queue.stream || !((struct stream *)queue.stream)->in_call,
+          "no record waits behind another thread");
   if (model_refuses(model, CALL_EVENT_RECORD)) return MODEL_ERROR;
   *clock = queue.stream ? ((struct stream *)queue.stream)->behind : context_clock(queue.context);
   for (unsigned i = 0; !queue.stream && i < STREAMS; i++)

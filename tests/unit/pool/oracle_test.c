@@ -34,13 +34,13 @@ Test(model, aborts_on_a_return_ahead_of_a_fence, .signal = SIGABRT) {
 #define EXPECT_RULE(field, rule)                                                                   \
   do {                                                                                             \
     (field)++;                                                                                     \
-    const char *broken = check_pool(&rig->pool);                                                   \
+    const char *broken = check_pool(rig->pool);                                                    \
     (field)--;                                                                                     \
     cr_expect_str_eq(broken ? broken : "none", rule);                                              \
   } while (0)
 
 RIG_TEST(checker, names_the_rule_that_broke) {
-  struct pool *pool = &rig->pool;
+  struct pool *pool = rig->pool;
   struct arena *arena = &pool->arena;
   uint64_t address = get(0, MIB);
   (void)leave_pending(0, 100 * MIB);
@@ -48,12 +48,15 @@ RIG_TEST(checker, names_the_rule_that_broke) {
   EXPECT_RULE(pool->cache.held, "cache: held bytes add up");
   EXPECT_RULE(pool->cache.slack, "cache: slack adds up");
   EXPECT_RULE(pool->budget.held, "budget: held bytes add up");
-  EXPECT_RULE(arena->blocks.count, "index: the count is right");
-  EXPECT_RULE(arena->pages.spare, "pages: spare bytes add up");
-  EXPECT_RULE(pages_slot(&arena->pages, address)->page->users, "pages: users add up");
+  EXPECT_RULE(pool->cache.blocks.count, "hash table: the count is right");
+  EXPECT_RULE(arena->pages.spare[PLACE_CARD], "pages: spare bytes add up");
+  EXPECT_RULE(pages_at(&arena->pages, address)->page->users, "pages: users add up");
   EXPECT_RULE(arena->ranges.zones[ZONE_SMALL].first->address, "ranges: they tile their zone");
-  EXPECT_RULE(arena->ranges.starters[0], "starters: a slot names a range that starts in it");
-  EXPECT_RULE(arena->ranges.zones[ZONE_TINY].idle.rows, "bins: row bits match the columns");
+  struct leaf *leaf = page_table_leaf(&arena->pages.table, address);
+  void *blocks = atomic_exchange(&leaf->blocks, NULL);
+  cr_expect_str_eq(check_pool(pool), "page table: it has every block");
+  leaf->blocks = blocks;
+  EXPECT_RULE(arena->ranges.idle_bins[ZONE_TINY].rows, "bins: row bits match the columns");
   EXPECT_RULE(rig->lanes[0]->backlog.bytes, "lanes: pending bytes add up");
-  EXPECT_RULE(rig->tenants[0].used, "tenants: used bytes add up");
+  EXPECT_RULE(rig->accounts[0]->used, "accounts: used bytes add up");
 }

@@ -40,59 +40,59 @@ static bool remove_odd(void *value, void *visits) {
   return *(const uint64_t *)value % 2;
 }
 
-Test(index, finds_removes_and_sweeps) {
+Test(table, finds_removes_and_sweeps) {
   enum { COUNT = 5000 };
   static uint64_t numbers[COUNT];
-  struct index index = {0};
-  cr_assert_null(index_remove(&index, 1));
+  struct hash_table table = {0};
+  cr_assert_null(hash_table_remove(&table, 1));
   for (uint64_t i = 0; i < COUNT; i++) {
     numbers[i] = i;
-    cr_assert(index_reserve(&index));
-    index_put(&index, i * SLOT_BYTES, &numbers[i]);
+    cr_assert(hash_table_reserve(&table));
+    hash_table_put(&table, i * SLOT_BYTES, &numbers[i]);
   }
-  cr_assert_eq(index_remove(&index, 0), &numbers[0]);
+  cr_assert_eq(hash_table_remove(&table, 0), &numbers[0]);
   size_t visits = 0;
-  index_sweep(&index, remove_odd, &visits);
+  hash_table_sweep(&table, remove_odd, &visits);
   cr_assert_eq(visits, COUNT - 1);
-  cr_assert_null(check_index(&index));
+  cr_assert_null(check_hash_table(&table));
   for (uint64_t i = 1; i < COUNT; i++)
-    cr_assert_eq(index_get(&index, i * SLOT_BYTES), i % 2 ? NULL : &numbers[i]);
-  index_destroy(&index);
+    cr_assert_eq(hash_table_get(&table, i * SLOT_BYTES), i % 2 ? NULL : &numbers[i]);
+  hash_table_destroy(&table);
 }
 
-Test(stock, a_returned_record_keeps_all_but_its_first_word) {
-  struct stock stock;
-  stock_init(&stock, 2 * sizeof(uint64_t));
-  cr_assert(stock_reserve(&stock, 10000));
-  cr_assert_geq(stock.spare_count, 10000);
-  uint64_t *record = stock_take(&stock);
+Test(slab, a_returned_record_keeps_all_but_its_first_word) {
+  struct slab slab;
+  slab_init(&slab, 2 * sizeof(uint64_t));
+  cr_assert(slab_reserve(&slab, 10000));
+  cr_assert_geq(slab.spare_count, 10000);
+  uint64_t *record = slab_take(&slab);
   record[1] = 7;
-  stock_give(&stock, record);
+  slab_give(&slab, record);
   cr_assert_eq(record[1], 7);
-  cr_assert_eq(stock_take(&stock), record);
-  stock_destroy(&stock);
+  cr_assert_eq(slab_take(&slab), record);
+  slab_destroy(&slab);
 }
 
 static struct fences *fences_of(int stream) { return &rig_lane(rig, stream)->backlog.fences; }
 
 RIG_TEST(fences, one_event_covers_a_run_of_frees) {
   struct fences *fences = fences_of(0);
-  uint64_t ticket = fences_ticket(fences);
-  cr_assert_eq(fences_ticket(fences), ticket);
+  uint64_t seqno = fences_seqno(fences);
+  cr_assert_eq(fences_seqno(fences), seqno);
   cr_assert_eq(fences_poll(fences), STATUS_BUSY);
-  cr_assert_eq(fences_seal(fences), STATUS_OK);
-  cr_assert_eq(fences_seal(fences), STATUS_OK);
+  cr_assert_eq(fences_seal(fences, SEALER_OWNER), STATUS_OK);
+  cr_assert_eq(fences_seal(fences, SEALER_OWNER), STATUS_OK);
   cr_assert_eq(calls(CALL_EVENT_RECORD), 1);
   cr_assert_eq(fences_poll(fences), STATUS_OK);
-  cr_assert(fences_have_retired(fences, ticket));
+  cr_assert(fences_have_retired(fences, seqno));
 }
 
-RIG_TEST(fences, a_poll_finds_the_last_retired_ticket_in_few_queries) {
+RIG_TEST(fences, a_poll_finds_the_last_retired_seqno_in_few_queries) {
   struct fences *fences = fences_of(0);
-  uint64_t ticket = 0;
+  uint64_t seqno = 0;
   for (int i = 0; i < 1000; i++) {
     rig_launch(rig, 0);
-    cr_assert_eq(fences_record(fences, 0, &ticket), STATUS_OK);
+    cr_assert_eq(fences_record(fences, 0, &seqno), STATUS_OK);
   }
   cr_assert(stream_run(stream_of(0), 617));
   uint64_t queries = calls(CALL_EVENT_QUERY);
@@ -105,26 +105,27 @@ RIG_TEST(fences, a_poll_finds_the_last_retired_ticket_in_few_queries) {
   cr_assert_null(fences_newest_event(fences));
 }
 
-RIG_TEST(fences, a_failed_seal_leaves_the_ticket_open) {
+RIG_TEST(fences, a_failed_seal_leaves_the_seqno_open) {
   struct fences *fences = fences_of(0);
-  uint64_t ticket = fences_ticket(fences);
+  uint64_t seqno = fences_seqno(fences);
   rig->model.broken = 1U << CALL_EVENT_RECORD;
-  cr_assert_eq(fences_seal(fences), MODEL_ERROR);
+  cr_assert_eq(fences_seal(fences, SEALER_OWNER), MODEL_ERROR);
   cr_assert_eq(fences_poll(fences), STATUS_BUSY);
-  cr_assert_eq(fences_ticket(fences), ticket);
+  cr_assert_eq(fences_seqno(fences), seqno);
 }
 
 RIG_TEST(fences, retired_events_serve_when_no_new_one_can_be_made) {
   struct fences *fences = fences_of(0);
-  uint64_t ticket = 0;
+  uint64_t seqno = 0;
   rig->model.broken = 1U << CALL_EVENT_CREATE;
-  for (int i = 0; i < 100; i++) cr_assert_eq(fences_record(fences, 0, &ticket), STATUS_OK);
+  for (int i = 0; i < 100; i++) cr_assert_eq(fences_record(fences, 0, &seqno), STATUS_OK);
   cr_assert_eq(rig->model.events, 1);
 }
 
 RIG_TEST(budget, keeps_the_limit_and_the_headroom) {
   struct budget budget;
-  budget_init(&budget, &model_backend, &rig->model, CARD, GIB, 0);
+  budget_init(&budget, &model_backend, &rig->model,
+              (struct pool_settings){.total = CARD, .limit = GIB});
   cr_assert(budget_charge(&budget, GIB - 1, 0));
   cr_assert_not(budget_charge(&budget, 2, 0));
   cr_assert_not(budget_charge(&budget, UINT64_MAX, 0));
@@ -136,59 +137,77 @@ RIG_TEST(budget, keeps_the_limit_and_the_headroom) {
   cr_assert(budget_is_crowded(&budget));
 }
 
-static void hold(enum holding_kind kind, uint64_t key, void *context) {
-  cr_assert(budget_charge(&rig->pool.budget, 4 * MIB, 0));
-  ledger_add(&rig->pool.ledger, kind,
-             (struct holding){
-                 .key = key, .bytes = 4 * MIB, .charged = 4 * MIB, .context = context, .tag = 3});
+static int allocate_nothing(const void *arguments, struct forwarded *allocation) {
+  (void)arguments;
+  (void)allocation;
+  return STATUS_OK;
+}
+
+static void hold(enum forwarded_kind kind, uint64_t key, void *context) {
+  struct forwarded allocation = {kind, key, 4 * MIB, 4 * MIB, context, 3};
+  cr_assert_eq(pool_forward(rig->pool, &allocation, allocate_nothing, NULL), STATUS_OK);
   rig_check(rig);
 }
 
-static void let_go(enum holding_kind kind, uint64_t key, bool freed) {
-  struct holding *holding = ledger_open(&rig->pool.ledger, kind, key);
-  cr_assert_not_null(holding);
-  ledger_close(&rig->pool.ledger, kind, holding, freed);
+static void let_go(enum forwarded_kind kind, uint64_t key, bool freed) {
+  struct forwarded *allocation = pool_take_forwarded(rig->pool, kind, key);
+  cr_assert_not_null(allocation);
+  pool_end_forwarded(rig->pool, allocation, freed);
   rig_check(rig);
 }
 
 RIG_TEST(ledger, an_entry_stays_until_the_driver_has_freed_it) {
-  hold(HOLDING_BLOCK, 1, NULL);
-  cr_assert_null(ledger_open(&rig->pool.ledger, HOLDING_ARRAY, 1));
-  let_go(HOLDING_BLOCK, 1, false);
+  hold(FORWARDED_BLOCK, 1, NULL);
+  cr_assert_null(pool_take_forwarded(rig->pool, FORWARDED_ARRAY, 1));
+  let_go(FORWARDED_BLOCK, 1, false);
   cr_assert_eq(totals().live, 4 * MIB);
-  let_go(HOLDING_BLOCK, 1, true);
-  cr_assert_eq(rig->pool.budget.held, 0);
+  let_go(FORWARDED_BLOCK, 1, true);
+  cr_assert_eq(rig->pool->budget.held, 0);
 }
 
-RIG_TEST(ledger, pages_count_until_their_last_mapping_and_handle_are_gone) {
-  struct ledger *ledger = &rig->pool.ledger;
-  hold(HOLDING_PAGES, 1, NULL);
-  ledger_map(ledger, GIB, 4 * MIB, 1);
-  ledger_retain(ledger, GIB, 1);
-  ledger_retain(ledger, GIB, 2);
-  let_go(HOLDING_PAGES, 1, true);
-  let_go(HOLDING_PAGES, 1, true);
+static int release_any(void *device, uint64_t handle) {
+  (void)device;
+  (void)handle;
+  return STATUS_OK;
+}
+
+RIG_TEST(pages, the_programs_count_until_their_last_mapping_and_reference_are_gone) {
+  struct pool *pool = rig->pool;
+  struct backend backend = model_backend;
+  backend.page_release = release_any;
+  pool->budget.backend = &backend;
+  hold(FORWARDED_PAGE, 1, NULL);
+  pool_note_map(pool, GIB, 1);
+  pool_note_map(pool, 2 * GIB, 1);
+  const struct page *page = pages_at(&pool->arena.pages, GIB + 3 * MIB)->page;
+  cr_assert(page->handle == 1 && page->mappings->address == 2 * GIB &&
+            page->mappings->next->address == GIB);
+  pool_note_retain(pool, GIB);
+  for (int i = 0; i < 2; i++) cr_assert_eq(pool_release_page(pool, 1), STATUS_OK);
+  cr_assert_eq(pool_release_page(pool, 1), STATUS_DECLINED);
   uint64_t tags[BLOCK_TAGS] = {0};
-  pool_count_tags(&rig->pool, tags);
+  pool_count_tags(pool, tags);
   cr_assert_eq(tags[3], 4 * MIB);
-  ledger_unmap(ledger, GIB - 2 * MIB, 8 * MIB);
-  cr_assert_eq(rig->pool.budget.held, 4 * MIB);
-  let_go(HOLDING_PAGES, 2, true);
-  cr_assert_eq(rig->pool.budget.held, 0);
+  pool_note_retain(pool, 2 * GIB + 3 * MIB);
+  pool_note_unmap(pool, GIB - 2 * MIB, 2 * GIB);
+  cr_assert_eq(pool->budget.held, 4 * MIB);
+  cr_assert_eq(pool_release_page(pool, 1), STATUS_OK);
+  cr_assert(pool->budget.held == 0 && rig->model.ended == 4 * MIB);
+  pool->budget.backend = &model_backend;
 }
 
 RIG_TEST(ledger, entries_end_with_their_context_or_when_their_key_comes_again) {
-  hold(HOLDING_ARRAY, 1, &rig->homes[0]);
-  hold(HOLDING_ARRAY, 1, &rig->homes[0]);
-  hold(HOLDING_ARRAY, 2, &rig->homes[1]);
-  cr_assert_eq(rig->pool.budget.held, 8 * MIB);
-  ledger_forget_context(&rig->pool.ledger, &rig->homes[0]);
-  cr_assert_eq(rig->pool.budget.held, 4 * MIB);
-  let_go(HOLDING_ARRAY, 2, true);
+  hold(FORWARDED_ARRAY, 1, rig->caches[0]);
+  hold(FORWARDED_ARRAY, 1, rig->caches[0]);
+  hold(FORWARDED_ARRAY, 2, rig->caches[1]);
+  cr_assert_eq(rig->pool->budget.held, 8 * MIB);
+  ledger_close_context(&rig->pool->ledger, rig->caches[0]);
+  cr_assert_eq(rig->pool->budget.held, 4 * MIB);
+  let_go(FORWARDED_ARRAY, 2, true);
 }
 
 RIG_TEST(ledger, an_entry_without_host_memory_goes_uncounted) {
   rig->model.broken = 1U << CALL_HOST_ALLOCATION;
-  hold(HOLDING_BLOCK, 1, NULL);
-  cr_assert_eq(rig->pool.budget.held, 0);
+  hold(FORWARDED_BLOCK, 1, NULL);
+  cr_assert_eq(rig->pool->budget.held, 0);
 }

@@ -36,7 +36,7 @@ static bool has_addresses(const struct arena *arena, uint64_t bytes) {
   uint64_t whole = round_up(bytes, SLOT_BYTES);
   for (const struct range *range = arena->ranges.zones[zone_for(bytes)].first; range;
        range = range->after)
-    if (range->state == RANGE_VOID && range_bytes(range) >= whole + whole / 8) return true;
+    if (range->state == RANGE_UNMAPPED && range_bytes(range) >= whole + whole / 8) return true;
   return false;
 }
 
@@ -44,9 +44,9 @@ static bool has_addresses(const struct arena *arena, uint64_t bytes) {
 static void judge_failure(const struct program *program, uint64_t bytes, bool ordered) {
   struct rig *rig = program->rig;
   struct model *model = &rig->model;
-  const struct pool_settings *settings = &rig->pool.settings;
+  const struct pool_settings *settings = pool_settings(rig->pool);
   if (model->fail_one_in) return;
-  if (ordered && rig->status == STATUS_DECLINED && !has_addresses(&rig->pool.arena, bytes)) {
+  if (ordered && rig->status == STATUS_DECLINED && !has_addresses(&rig->pool->arena, bytes)) {
     program->tally->declined++;
     return;
   }
@@ -84,10 +84,11 @@ static void allocate(struct program *program) {
   if (rig->count >= program->blocks_max) release(program);
   uint64_t bytes = below(program, 3) ? model_random_size(&rig->model, program->least, program->most)
                                      : program->favourites[below(program, FAVOURITES)];
-  if (!below(program, 256)) bytes = 1 + below(program, rig->model.card + rig->pool.settings.spill);
+  if (!below(program, 256))
+    bytes = 1 + below(program, rig->model.card + rig->pool->budget.settings.spill);
   int stream = below(program, 100) < program->ordered_percent ? any_stream(program) : NO_STREAM;
   rig->context = any_stream(program) % CONTEXTS;
-  rig->tenant = !below(program, 8);
+  rig->account = !below(program, 8);
   uint64_t address = rig_allocate(rig, stream, bytes);
   program->tally->requests++;
   if (!address) {
@@ -115,9 +116,9 @@ static void progress(struct program *program) {
 }
 
 static void compare_totals(struct rig *rig) {
-  struct totals totals = pool_totals(&rig->pool);
+  struct totals totals = pool_totals(rig->pool);
   uint64_t tags[BLOCK_TAGS] = {0};
-  pool_count_tags(&rig->pool, tags);
+  pool_count_tags(rig->pool, tags);
   require(totals.live == rig->live && tags[0] == rig->live, "the totals show what is live");
   require(totals.allocations - totals.frees >= rig->count, "each live block was counted");
   require(totals.live + totals.pending + totals.idle <= rig->model.held + rig->model.spilled,
@@ -173,22 +174,22 @@ static void rare_step(struct program *program) {
     toggle_failures(program);
     break;
   case 10:
-    (void)pool_trim_arena(&rig->pool, below(program, 2) * below(program, model->card));
+    (void)pool_trim_arena(rig->pool, below(program, 2) * below(program, model->card));
     break;
   case 11:
     rig->thread = below(program, 4) ? (const void *)rig : program;
     break;
   case 12:
     if (rig->count)
-      cache_mark_exported(&rig->pool.cache, rig->blocks[below(program, rig->count)].address);
+      cache_mark_exported(&rig->pool->cache, rig->blocks[below(program, rig->count)].address);
     break;
   case 13:
-    rig->tenants[1].threshold = below(program, 2) * below(program, model->card);
-    rig->tenants[1].may_await = below(program, 2);
-    arena_reset_mark(&rig->pool.arena, &rig->tenants[below(program, TENANTS)], MARK_USED);
+    rig->accounts[1]->threshold = below(program, 2) * below(program, model->card);
+    rig->accounts[1]->may_wait = below(program, 2);
+    account_reset_mark(rig->accounts[below(program, ACCOUNTS)], MARK_USED);
     break;
   case 14:
-    require(arena_regrant(&rig->pool.arena) == STATUS_OK || model->fail_one_in,
+    require(arena_regrant(&rig->pool->arena) == STATUS_OK || model->fail_one_in,
             "mapped pages can be granted again");
     break;
   default:

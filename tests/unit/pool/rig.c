@@ -13,40 +13,38 @@ struct pool_settings rig_settings(uint64_t card) {
 }
 
 struct rig *rig_create(struct pool_settings settings, uint64_t seed) {
-  void *memory = NULL;
-  require(!posix_memalign(&memory, _Alignof(struct rig), sizeof(struct rig)),
-          "the host has memory for the model");
-  struct rig *rig = memset(memory, 0, sizeof *rig);
+  struct rig *rig = reallocarray(NULL, 1, sizeof *rig);
+  require(rig, "the host has memory for the model");
+  memset(rig, 0, sizeof *rig);
   model_init(&rig->model, settings.total, seed);
-  pool_init(&rig->pool, &model_backend, &rig->model, settings);
-  for (int i = 0; i < CONTEXTS; i++) {
-    home_init(&rig->homes[i], &model_backend);
-    cache_add_home(&rig->pool.cache, &rig->homes[i], &rig->model.contexts[i]);
-    arena_add_tenant(&rig->pool.arena, &rig->spill_tenants[i]);
+  rig->pool = pool_create(&model_backend, &rig->model, settings);
+  for (int i = 0; i < CONTEXTS; i++)
+    rig->caches[i] = pool_add_context_cache(rig->pool, &rig->model.contexts[i]);
+  for (int i = 0; i < ACCOUNTS; i++) {
+    rig->accounts[i] = pool_add_account(rig->pool, &rig->accounts[i]);
+    account_allow_waits(rig->accounts[i], true);
   }
-  for (int i = 0; i < TENANTS; i++) {
-    rig->tenants[i].may_await = true;
-    arena_add_tenant(&rig->pool.arena, &rig->tenants[i]);
-  }
+  rig->model.attempts = 0;
   rig->thread = rig;
   rig->check_every = 1;
   return rig;
 }
 
 void rig_check(struct rig *rig) {
-  const char *broken = check_pool(&rig->pool);
+  const char *broken = check_pool(rig->pool);
   require(!broken, broken);
 }
 
 static void after_call(struct rig *rig) {
-  const struct pool *pool = &rig->pool;
-  uint64_t shelved = 0;
+  const struct pool *pool = rig->pool;
+  uint64_t quick = 0;
   for (const struct lane *lane = pool->arena.lanes; lane; lane = lane->next)
-    shelved += lane->shelf_bytes;
-  require(pool->budget.held == rig->model.held + pool->ledger.live, "held is what the driver gave");
+    quick += lane->quick_bytes;
+  require(pool->budget.held == rig->model.held + pool->ledger.live + pool->arena.pages.live,
+          "held is what the driver gave");
   require(pool->budget.spilled == rig->model.spilled, "spilled is what the host gave");
   require(pool->cache.live == rig->cache_live &&
-              pool->cache.live + pool->arena.live - shelved == rig->live,
+              pool->cache.live + pool->arena.live - quick == rig->live,
           "live is what the program has");
   if (++rig->calls % rig->check_every == 0) rig_check(rig);
 }
@@ -54,59 +52,51 @@ static void after_call(struct rig *rig) {
 struct lane *rig_lane(struct rig *rig, int stream) {
   struct stream *own = &rig->model.streams[stream];
   if (!rig->lanes[stream])
-    rig->status = arena_open_lane(&rig->pool.arena, ++rig->ids, (struct queue){own->context, own},
-                                  rig->traits, rig->thread, &rig->lanes[stream]);
+    rig->status = pool_open_lane(rig->pool, ++rig->ids, (struct queue){own->context, own},
+                                 rig->traits, rig->thread, &rig->lanes[stream]);
   return rig->lanes[stream];
 }
 
-static int attempt(struct rig *rig, struct order *order, enum effort effort, uint64_t *address) {
+static int attempt(struct rig *rig, struct request *request, uint64_t *address) {
   require(++rig->attempts < ATTEMPTS_MAX, "the ladder ends");
-  order->effort = effort;
-  order->headroom = pool_headroom(&rig->pool, effort);
-  return order->lane ? arena_allocate(&rig->pool.arena, order, address)
-                     : pool_allocate(&rig->pool, &rig->homes[rig->context], order, address);
+  return pool_allocate(rig->pool, request, address);
 }
 
-static int climb(struct rig *rig, struct order *order, uint64_t *address) {
+static int climb(struct rig *rig, struct request *request, uint64_t *address) {
   rig->attempts = 0;
   rig->ladder = (struct ladder){0};
-  int status = attempt(rig, order, EFFORT_PLAIN, address);
+  int status = attempt(rig, request, address);
   if (status != STATUS_FULL) return status;
-  struct request request = {.bytes = order->bytes,
-                            .ordered = order->lane,
-                            .spillable = true,
-                            .counted = true,
-                            .helpers = rig->helpers};
-  for (ladder_start(&rig->ladder, &rig->pool, request);
-       status == STATUS_FULL && ladder_next(&rig->ladder);)
-    status = attempt(rig, order, rig->ladder.effort, address);
-  ladder_finish(&rig->ladder);
+  struct demand demand = {
+      .bytes = request->bytes, .ordered = request->lane, .spillable = true, .outer = rig->outer};
+  for (ladder_start(&rig->ladder, rig->pool, demand);
+       status == STATUS_FULL && ladder_next(&rig->ladder, &request->effort);)
+    status = attempt(rig, request, address);
+  (void)ladder_finish(&rig->ladder);
   return status;
 }
 
 /* Live and pending blocks cannot go, so the bound holds whenever anything else is there. A new
  * small block may be rounded up by an eighth. */
 static void check_bound(const struct rig *rig) {
-  const struct cache *cache = &rig->pool.cache;
+  const struct cache *cache = &rig->pool->cache;
   uint64_t bound = rig->cache_peak + rig->cache_peak / 4 + rig->model.card / 50 + SLOT_BYTES / 8;
   require(cache->held <= bound || !cache->idle, "the cache grows only within its bound");
 }
 
 uint64_t rig_allocate(struct rig *rig, int stream, uint64_t bytes) {
-  struct order order = {.bytes = bytes,
-                        .thread = rig->thread,
-                        .tag = rig->tag,
-                        .tenant = &rig->spill_tenants[rig->context]};
+  struct request request = {
+      .bytes = bytes, .thread = rig->thread, .tag = rig->tag, .cache = rig->caches[rig->context]};
   struct block block = {.bytes = bytes, .stream = stream, .context = rig->context};
   struct stream *user = NULL;
   if (stream != NO_STREAM) {
-    if (!(order.lane = rig_lane(rig, stream))) return 0;
-    order.tenant = &rig->tenants[rig->tenant];
+    if (!(request.lane = rig_lane(rig, stream))) return 0;
+    request.account = rig->accounts[rig->account];
     user = &rig->model.streams[stream];
   }
   uint64_t created = rig->model.calls[CALL_BLOCK_CREATE];
   uint64_t injected = rig->model.injected;
-  rig->status = climb(rig, &order, &block.address);
+  rig->status = climb(rig, &request, &block.address);
   if (rig->status == STATUS_OK) {
     if (rig_in_arena(block.address)) {
       model_occupy(&rig->model, block.address, bytes, user);
@@ -133,19 +123,19 @@ struct block *rig_block(struct rig *rig, uint64_t address) {
 }
 
 void rig_launch(struct rig *rig, int stream) {
-  arena_seal(&rig->pool.arena, &rig->model.streams[stream]);
+  pool_seal(rig->pool, &rig->model.streams[stream]);
   stream_launch(&rig->model.streams[stream]);
 }
 
 void rig_park(struct rig *rig, int stream, bool known) {
-  arena_seal(&rig->pool.arena, &rig->model.streams[stream]);
-  if (known && rig_lane(rig, stream)) arena_note_stall(&rig->pool.arena, rig->lanes[stream]);
+  pool_seal(rig->pool, &rig->model.streams[stream]);
+  if (known && rig_lane(rig, stream)) lane_note_stall(rig->lanes[stream]);
   stream_park(&rig->model.streams[stream]);
 }
 
 void rig_order(struct rig *rig, int waiter, int stream) {
   if (stream == NO_STREAM || stream == waiter) return;
-  arena_seal(&rig->pool.arena, &rig->model.streams[waiter]);
+  pool_seal(rig->pool, &rig->model.streams[waiter]);
   stream_await(&rig->model.streams[waiter], &rig->model.streams[stream].behind);
 }
 
@@ -160,7 +150,7 @@ void rig_use(struct rig *rig, int stream, uint64_t address) {
 
 /* Without a stream, the program vouches for the block's own work only. */
 static int free_from_arena(struct rig *rig, int stream, const struct block *block,
-                           struct block_facts *facts) {
+                           struct block_info *info) {
   struct stream *user = stream == NO_STREAM ? NULL : &rig->model.streams[stream];
   if (!user && block->stream != NO_STREAM) {
     struct stream *last = &rig->model.streams[block->stream];
@@ -170,27 +160,29 @@ static int free_from_arena(struct rig *rig, int stream, const struct block *bloc
   /* The pages may go during the call, so the model must hear of the free first. */
   struct lane *lane = user ? rig->lanes[stream] : NULL;
   if (!user) model_vacate(&rig->model, block->address, block->bytes, NULL);
-  int status = arena_free(&rig->pool.arena, lane, rig->thread, block->address, facts);
+  int status = pool_free(rig->pool, &(struct free_request){.thread = rig->thread, .lane = lane},
+                         block->address, info);
   if (user && status == STATUS_OK) model_vacate(&rig->model, block->address, block->bytes, user);
   require(user || status == STATUS_OK, "a free without a stream cannot fail");
   return status;
 }
 
 static int free_from_cache(struct rig *rig, int stream, const struct block *block,
-                           struct block_facts *facts) {
+                           struct block_info *info) {
   struct model *model = &rig->model;
   struct stream *user = stream == NO_STREAM ? NULL : &model->streams[stream];
   uint64_t length = model_block(model, block->address)->bytes;
   struct clock before = context_clock(&model->contexts[block->context]);
   /* A context's fence makes each of its streams wait for all the others. */
-  if (!user && rig->postpone) arena_seal(&rig->pool.arena, NULL);
+  if (!user && rig->postpone) pool_seal(rig->pool, NULL);
   model_leave_block(model, block->address);
-  int status = pool_free(&rig->pool, block->address, user, !user && rig->postpone, facts);
+  struct free_request request = {.stream = user, .postpone = !user && rig->postpone};
+  int status = pool_free(rig->pool, &request, block->address, info);
   if (status != STATUS_OK) {
     model_block(model, block->address)->live = true;
     return status;
   }
-  if (user) arena_note_forwarded(rig->lanes[stream], length);
+  if (user) lane_note_forwarded(rig->lanes[stream], length);
   require(user || rig->postpone || model_has_retired(model, &before), "a free waits by default");
   rig->cache_live -= block->bytes;
   return STATUS_OK;
@@ -207,11 +199,11 @@ int rig_free(struct rig *rig, int stream, uint64_t address) {
     if (!rig_lane(rig, stream)) return rig->status;
     rig_order(rig, stream, block->stream);
   }
-  struct block_facts facts = {0};
-  int status = rig_in_arena(address) ? free_from_arena(rig, stream, block, &facts)
-                                     : free_from_cache(rig, stream, block, &facts);
+  struct block_info info = {0};
+  int status = rig_in_arena(address) ? free_from_arena(rig, stream, block, &info)
+                                     : free_from_cache(rig, stream, block, &info);
   if (status == STATUS_OK) {
-    require(facts.address == address && facts.bytes == block->bytes, "a free reports its block");
+    require(info.address == address && info.bytes == block->bytes, "a free reports its block");
     forget(rig, block);
   }
   after_call(rig);
@@ -227,18 +219,18 @@ void rig_free_all(struct rig *rig) {
 }
 
 void rig_synchronize(struct rig *rig, int stream) {
-  bool surplus = pool_has_surplus(&rig->pool);
-  if (surplus) arena_seal(&rig->pool.arena, NULL);
+  bool surplus = pool_has_surplus(rig->pool);
+  if (surplus) pool_seal(rig->pool, NULL);
   stream_finish(&rig->model.streams[stream]);
-  if (surplus) pool_shed(&rig->pool);
+  if (surplus) pool_shed(rig->pool);
   after_call(rig);
 }
 
 void rig_close_stream(struct rig *rig, int stream) {
   struct lane *lane = rig->lanes[stream];
-  if (lane && arena_close_lane(&rig->pool.arena, lane, false) != STATUS_OK) {
+  if (lane && lane_close(lane, false) != STATUS_OK) {
     stream_finish(&rig->model.streams[stream]);
-    require(arena_close_lane(&rig->pool.arena, lane, true) == STATUS_OK, "a drained lane closes");
+    require(lane_close(lane, true) == STATUS_OK, "a drained lane closes");
   }
   rig->lanes[stream] = NULL;
   after_call(rig);
@@ -246,39 +238,33 @@ void rig_close_stream(struct rig *rig, int stream) {
 
 void rig_reset_context(struct rig *rig, int context) {
   struct context *own = &rig->model.contexts[context];
-  struct tenant *spilled = &rig->spill_tenants[context];
   context_finish(own);
   model_reap(&rig->model);
   for (size_t i = rig->count; i-- > 0;) {
     struct block *block = &rig->blocks[i];
-    struct block_facts facts;
+    struct block_info info;
     if (!rig_in_arena(block->address)) {
       if (block->context != context) continue;
       rig->cache_live -= block->bytes;
     } else {
-      _Atomic uint64_t serials = 0;
-      require(arena_describe(&rig->pool.arena, block->address + block->bytes - 1, &serials,
-                             &facts) == STATUS_OK,
+      require(pool_describe(rig->pool, block->address + block->bytes - 1, &info) == STATUS_OK,
               "a live block is found by its last byte");
-      if (facts.tenant != spilled) continue;
+      if (info.context != own) continue;
       model_vacate(&rig->model, block->address, block->bytes, NULL);
     }
     forget(rig, block);
   }
   model_drop_blocks(own);
-  cache_remove_home(&rig->pool.cache, &rig->homes[context]);
-  arena_close_context(&rig->pool.arena, own);
-  arena_empty_tenant(&rig->pool.arena, spilled);
+  pool_close_context(rig->pool, own);
   for (int stream = context; stream < STREAMS; stream += CONTEXTS) rig->lanes[stream] = NULL;
-  cache_add_home(&rig->pool.cache, &rig->homes[context], own);
   after_call(rig);
 }
 
 void rig_idle(struct rig *rig, uint64_t ns) {
-  uint64_t interval = pool_tick_interval(rig->pool.settings.idle);
+  uint64_t interval = pool_tick_interval(rig->pool->budget.settings.idle);
   for (; ns; ns -= lesser(ns, interval)) {
     rig->model.time += lesser(ns, interval);
-    pool_tick(&rig->pool);
+    pool_tick(rig->pool);
   }
   after_call(rig);
 }
@@ -288,10 +274,10 @@ void rig_destroy(struct rig *rig) {
   model_stop_failing(model);
   model_unpark(model);
   model->foreign = 0;
-  rig->helpers = (struct helpers){0};
+  rig->outer = (struct outer_steps){0};
   rig->check_every = 1024;
   rig_free_all(rig);
-  uint64_t all = round_down(lesser(model->card, rig->pool.settings.limit), SLOT_BYTES);
+  uint64_t all = round_down(lesser(model->card, rig->pool->budget.settings.limit), SLOT_BYTES);
   for (int stream = 0; stream >= NO_STREAM; stream--) {
     model_run(model);
     require(rig_allocate(rig, stream, all), "once all is freed, all can be allocated again");
@@ -299,16 +285,15 @@ void rig_destroy(struct rig *rig) {
     rig_free_all(rig);
   }
   model_run(model);
-  pool_collect(&rig->pool);
-  (void)pool_release(&rig->pool, UINT64_MAX);
+  pool_collect(rig->pool);
+  (void)pool_release(rig->pool, UINT64_MAX);
   rig_check(rig);
-  struct totals totals = pool_totals(&rig->pool);
+  struct totals totals = pool_totals(rig->pool);
   require(!model->held && !model->spilled, "in the end, everything goes back");
   require(!totals.live && !totals.pending && !totals.idle && !totals.reclaimable &&
               !totals.forwarded,
           "in the end, every total is zero");
-  for (int i = 0; i < CONTEXTS; i++) cache_remove_home(&rig->pool.cache, &rig->homes[i]);
-  pool_destroy(&rig->pool);
+  pool_destroy(rig->pool);
   require(!model->events, "in the end, no event is left");
   model_destroy(model);
   free(rig->blocks);

@@ -2,13 +2,13 @@
  * figures are compared with the model's after every call. A broken rule aborts. */
 #pragma once
 
-#include "pool/ladder.h"
+#include "pool/private.h"
 #include "tests/unit/pool/model.h"
 
 #define SECOND (1000 * MILLISECOND)
 
 /* In place of a stream: the call is not stream-ordered. */
-enum { NO_STREAM = -1, TENANTS = 2 };
+enum { NO_STREAM = -1, ACCOUNTS = 2 };
 
 struct block {
   uint64_t address; /* 0 if the request failed */
@@ -20,17 +20,17 @@ struct block {
 };
 
 struct rig {
-  struct pool pool;
+  struct pool *pool;
   struct model model;
-  struct home homes[CONTEXTS];
-  struct tenant tenants[TENANTS], spill_tenants[CONTEXTS];
+  struct context_cache *caches[CONTEXTS];
+  struct account *accounts[ACCOUNTS];
   struct lane *lanes[STREAMS];
   uint64_t ids;
 
   /* For the calls that follow. */
   struct lane_traits traits;
-  struct helpers helpers;
-  int tenant, context;
+  struct outer_steps outer;
+  int account, context;
   uint8_t tag;
   const void *thread;
   bool postpone;

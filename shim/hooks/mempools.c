@@ -1,4 +1,4 @@
-/* The program's memory pools. The driver answers first, and the arena's share is added. */
+/* The program's mempools. The driver answers first, and the arena's share is added. */
 #include "shim/cuda/mempool.h"
 #include "shim/hooks/hook.h"
 
@@ -19,17 +19,17 @@ CUresult hook_cuMemPoolCreate(CUmemoryPool *handle, const CUmemPoolProps *proper
       properties->location.type != CU_MEM_LOCATION_TYPE_DEVICE)
     return result;
   struct device *device = device_get(properties->location.id);
-  if (device) memory_pool_add(device, *handle, is_plain(properties));
+  if (device) mempool_add(device, *handle, is_plain(properties));
   return result;
 }
 
 CUresult hook_cuMemPoolDestroy(CUmemoryPool handle) {
-  return shim_is_active() ? memory_pool_destroy(handle) : driver()->cuMemPoolDestroy(handle);
+  return shim_is_active() ? mempool_destroy(handle) : driver()->cuMemPoolDestroy(handle);
 }
 
-/* The pool's record, if the driver has accepted the call. */
-static struct memory_pool *accepted(CUresult result, CUmemoryPool handle) {
-  return result == CUDA_SUCCESS && shim_is_active() ? memory_pool_find(handle) : NULL;
+/* The mempool's record, if the driver has accepted the call. */
+static struct mempool *accepted(CUresult result, CUmemoryPool handle) {
+  return result == CUDA_SUCCESS && shim_is_active() ? mempool_find(handle) : NULL;
 }
 
 /* Which high-water mark an attribute is, or -1. */
@@ -42,13 +42,13 @@ static int mark_of(CUmemPool_attribute attribute) {
 CUresult hook_cuMemPoolGetAttribute(CUmemoryPool handle, CUmemPool_attribute attribute,
                                     void *value) {
   CUresult result = driver()->cuMemPoolGetAttribute(handle, attribute, value);
-  struct memory_pool *pool = accepted(result, handle);
+  struct mempool *mempool = accepted(result, handle);
   int mark = mark_of(attribute);
-  if (!pool || (mark < 0 && attribute != CU_MEMPOOL_ATTR_USED_MEM_CURRENT &&
-                attribute != CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT))
+  if (!mempool || (mark < 0 && attribute != CU_MEMPOOL_ATTR_USED_MEM_CURRENT &&
+                   attribute != CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT))
     return result;
   uint64_t high[MARKS];
-  uint64_t used = arena_tenant_used(&pool->device->pool.arena, &pool->tenant, high);
+  uint64_t used = account_used(mempool->account, high);
   cuuint64_t bytes = 0;
   memcpy(&bytes, value, sizeof bytes);
   /* The two shares need not have peaked together, so their marks do not add up. */
@@ -63,55 +63,53 @@ CUresult hook_cuMemPoolGetAttribute(CUmemoryPool handle, CUmemPool_attribute att
 CUresult hook_cuMemPoolSetAttribute(CUmemoryPool handle, CUmemPool_attribute attribute,
                                     void *value) {
   CUresult result = driver()->cuMemPoolSetAttribute(handle, attribute, value);
-  struct memory_pool *pool = accepted(result, handle);
-  if (!pool) return result;
-  if (attribute == CU_MEMPOOL_ATTR_RELEASE_THRESHOLD && pool->served) {
+  struct mempool *mempool = accepted(result, handle);
+  if (!mempool) return result;
+  if (attribute == CU_MEMPOOL_ATTR_RELEASE_THRESHOLD && mempool->served) {
     cuuint64_t threshold = 0;
     memcpy(&threshold, value, sizeof threshold);
-    pool->tenant.threshold = threshold;
+    account_set_threshold(mempool->account, threshold);
   } else if (attribute == CU_MEMPOOL_ATTR_REUSE_ALLOW_INTERNAL_DEPENDENCIES) {
     int allowed = 0;
     memcpy(&allowed, value, sizeof allowed);
-    pool->tenant.may_await = allowed;
+    account_allow_waits(mempool->account, allowed);
   } else if (mark_of(attribute) >= 0) {
-    arena_reset_mark(&pool->device->pool.arena, &pool->tenant, mark_of(attribute));
+    account_reset_mark(mempool->account, (enum mark)mark_of(attribute));
   }
   return result;
 }
 
 CUresult hook_cuMemPoolSetAccess(CUmemoryPool handle, const CUmemAccessDesc *access, size_t count) {
   CUresult result = driver()->cuMemPoolSetAccess(handle, access, count);
-  struct memory_pool *pool = accepted(result, handle);
-  for (size_t i = 0; pool && pool->served && result == CUDA_SUCCESS && i < count; i++) {
+  struct mempool *mempool = accepted(result, handle);
+  for (size_t i = 0; mempool && mempool->served && result == CUDA_SUCCESS && i < count; i++) {
     if (access[i].flags == CU_MEM_ACCESS_FLAGS_PROT_NONE) continue;
     if (access[i].location.type == CU_MEM_LOCATION_TYPE_DEVICE)
-      result = device_add_peer(pool->device, access[i].location.id);
+      result = device_add_peer(mempool->device, access[i].location.id);
     else
-      pool->served = false;
+      mempool->served = false;
   }
   return result;
 }
 
 CUresult hook_cuMemPoolTrimTo(CUmemoryPool handle, size_t keep) {
   CUresult result = driver()->cuMemPoolTrimTo(handle, keep);
-  struct memory_pool *pool = accepted(result, handle);
-  if (!pool || !pool->served) return result;
-  struct pool *ours = &pool->device->pool;
-  (void)pool_trim_arena(ours, minus(keep, arena_tenant_used(&ours->arena, &pool->tenant, NULL)));
+  struct mempool *mempool = accepted(result, handle);
+  if (!mempool || !mempool->served) return result;
+  (void)pool_trim_arena(mempool->device->pool, minus(keep, account_used(mempool->account, NULL)));
   return result;
 }
 
-static CUresult note_new_current_pool(CUresult result) {
-  for (struct device *device = devices(); device; device = device->next)
-    memory_pools_refresh(device);
+static CUresult note_new_current_mempool(CUresult result) {
+  for (struct device *device = devices(); device; device = device->next) mempools_refresh(device);
   return result;
 }
 
 CUresult hook_cuDeviceSetMemPool(CUdevice ordinal, CUmemoryPool handle) {
-  return note_new_current_pool(driver()->cuDeviceSetMemPool(ordinal, handle));
+  return note_new_current_mempool(driver()->cuDeviceSetMemPool(ordinal, handle));
 }
 
 CUresult hook_cuMemSetMemPool(CUmemLocation *location, CUmemAllocationType type,
                               CUmemoryPool handle) {
-  return note_new_current_pool(driver()->cuMemSetMemPool(location, type, handle));
+  return note_new_current_mempool(driver()->cuMemSetMemPool(location, type, handle));
 }
