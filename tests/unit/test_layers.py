@@ -1,0 +1,67 @@
+"""The direction of includes: a file includes only its own layer and those below it."""
+
+import os
+import re
+
+from tests.support.build import ROOT
+
+LAYERS = [
+    "shim/hooks",
+    "shim",
+    "shim/rescue",
+    "shim/explain",
+    "shim/observe",
+    "shim/neighbours",
+    "shim/frameworks",
+    "shim/cuda",
+    "shim/driver",
+    "shim/options",
+    "shim/base",
+    "pool",
+]
+PUBLIC_HEADER = "include/gpushim.h"
+CUDA_HEADER = re.compile(r"(.*/)?(cuda|nv|cublas|cupti|driver_types|vector_types)\w*\.h")
+
+
+def layer(name):
+    """A folder of shim/ that LAYERS lacks is an error."""
+    parts = name.split("/")
+    return LAYERS.index("/".join(parts[: 2 if parts[0] == "shim" and len(parts) > 2 else 1]))
+
+
+def includes(folder):
+    """Pairs of a file and a header. Those of the project are named from its root."""
+    pairs = []
+    for path in sorted((ROOT / folder).rglob("*.[ch]")):
+        for name in re.findall(r'(?m)^\s*#\s*include\s*["<](.+?)[">]', path.read_text()):
+            beside = path.parent / name
+            header = os.path.relpath(beside, ROOT) if beside.is_file() else os.path.normpath(name)
+            pairs.append((str(path.relative_to(ROOT)), header))
+    assert pairs
+    return pairs
+
+
+def own_includes(folder):
+    return [pair for pair in includes(folder) if (ROOT / pair[1]).is_file()]
+
+
+def expect_none(pairs):
+    assert not pairs, "\n".join(f"{file} includes {header}" for file, header in pairs)
+
+
+def test_no_layer_includes_one_above_it():
+    pairs = [pair for pair in own_includes("shim") if pair[1] != PUBLIC_HEADER]
+    expect_none([(file, header) for file, header in pairs if layer(header) < layer(file)])
+
+
+def test_the_shim_knows_the_pool_by_one_header():
+    pairs = [pair for pair in includes("shim") if pair[1].startswith("pool/")]
+    expect_none([pair for pair in pairs if pair[1] != "pool/pool.h"])
+
+
+def test_the_pool_includes_nothing_else_of_the_project():
+    expect_none([pair for pair in own_includes("pool") if not pair[1].startswith("pool/")])
+
+
+def test_the_pool_includes_no_cuda_header():
+    expect_none([pair for pair in includes("pool") if CUDA_HEADER.fullmatch(pair[1])])
