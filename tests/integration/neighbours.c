@@ -1,5 +1,6 @@
 /* GPUSHIM_WAIT: processes that share a card. A wait that a case does not expect to end in a failure
  * is longer than the case may run. */
+#include "tests/integration/locations.h"
 #include "tests/support/harness/peer.h"
 #include "tests/support/harness/text.h"
 
@@ -168,6 +169,9 @@ CASE(a_waiter_gets_what_a_neighbour_keeps_idle, POOL, .env = {PATIENT, "GPUSHIM_
   struct peer keeper = peer_start("GPUSHIM_WAIT=0");
   peer_take(keeper, percent(4));
   peer_give(keeper);
+  /* Until the keeper's record says otherwise, this much of the card looks like a context's. */
+  EVENTUALLY(files_like("gpushim/*") == 1);
+  EVENTUALLY(number_in(output_of(0, GPUSHIM_COMMAND, "status", "--json"), "idle") >= percent(4));
   start();
   AT_LEAST(taken_from(0), percent(4));
   take(percent(99), NULL);

@@ -11,7 +11,7 @@ from functools import cache
 import pytest
 
 from tests.support.build import BUILD, DRIVER_FOLDER, LIBRARY, is_sanitized, programs
-from tests.support.processes import run
+from tests.support.processes import ProgramTest, run
 
 # In the order of their bits in case.h.
 WAYS = {
@@ -64,7 +64,7 @@ class CaseFile(pytest.File):
                     yield Run.from_parent(self, name=name, **plan)
 
 
-class Run(pytest.Item):
+class Run(ProgramTest):
     def __init__(self, *, program, case, way, settings, **keywords):
         super().__init__(**keywords)
         self.program, self.case, self.way, self.settings = program, case, way, settings
@@ -107,6 +107,3 @@ class Run(pytest.Item):
         ended.require(all("gpushim: " in line for line in lines), "a line is not from gpushim")
         for text in says:
             ended.require(sum(text in line for line in lines) == 1, f"not said once: {text}")
-
-    def reportinfo(self):
-        return self.path, 0, self.name

@@ -9,7 +9,7 @@ from functools import cache
 import pytest
 
 from tests.support.build import programs
-from tests.support.processes import run
+from tests.support.processes import ProgramTest, run
 
 
 @cache
@@ -37,7 +37,7 @@ class CriterionFile(pytest.File):
                     yield CriterionTest.from_parent(self, name=f"{suite}/{name}", program=program)
 
 
-class CriterionTest(pytest.Item):
+class CriterionTest(ProgramTest):
     def __init__(self, *, program, **keywords):
         super().__init__(**keywords)
         self.program = program
@@ -51,6 +51,3 @@ class CriterionTest(pytest.Item):
         ended.require(verdict, "Criterion did not run it")
         if "SKIP" in verdict[1]:
             pytest.skip(verdict[1])
-
-    def reportinfo(self):
-        return self.path, 0, self.name

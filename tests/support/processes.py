@@ -48,3 +48,15 @@ def run(*command, status=0, **keywords):
     if status is not None:
         ended.require_status(status)
     return ended
+
+
+class ProgramTest(pytest.Item):
+    """A test whose code is in a program, so that Python's stack says nothing about its failure."""
+
+    def repr_failure(self, excinfo):
+        if isinstance(excinfo.value, pytest.fail.Exception):
+            return excinfo.value.msg
+        return super().repr_failure(excinfo)
+
+    def reportinfo(self):
+        return self.path, 0, self.name
