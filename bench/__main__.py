@@ -7,30 +7,32 @@ target is only reported.
 import argparse
 import importlib.util
 import json
+import shutil
 import subprocess
 import sys
 import tempfile
 import textwrap
 import time
 from collections import Counter
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
-from bench import call_rows, process_rows, torch_rows
+from bench import call_rows, process_rows, torch_rows, trial_rows
 from bench.results import PARITY, Result, table_head, table_row
 from bench.workers import Bench, Row
-from tests.gpu.binaries import ROOT, BuildError, Program, add_build_options, build
+from tests.gpu.binaries import ROOT, BuildError, Program, add_build_options, build, is_built
 from tests.gpu.processes import Failed, Skipped, card_name, checked_library
 
 # The rows of a section share their workers.
-SECTIONS = [call_rows.ROWS, process_rows.ROWS, torch_rows.ROWS]
+SECTIONS = [call_rows.ROWS, trial_rows.ROWS, process_rows.ROWS, torch_rows.ROWS]
 NAMES = [name for section in SECTIONS for name in section]
 LEGEND = f"""\
 Cells are medians ± half the distance between the quartiles. A speed-up is the median over
 alternating slices ± its 95% interval, and a target of 1x is met from {PARITY}x. The tuned pool is
-the driver's, with its release threshold at the maximum. Only `cudaFree` waits for the device."""
+the driver's, with its release threshold at the maximum. Only `cudaFree` waits for the device, and
+"Wait alone" is the same work with that wait and no allocator."""
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -66,18 +68,24 @@ def sources(*without: str) -> tuple[Path, ...]:
     return tuple(path for path in sorted(ROOT.glob("bench/*.cu")) if path.stem not in without)
 
 
-def rmm_program() -> Program | None:
-    """A program of its own, since RMM brings another version of CUB."""
-    includes: list[str] = []
-    links = ["-cudart=shared"]
-    for package, library in (("librmm", "rmm"), ("rapids_logger", "rapids_logger")):
+def build_rmm(folder: Path, architectures: list[str]) -> set[str]:
+    """A program of its own, since RMM brings another version of CUB.
+
+    RMM's libraries are copied beside it, so that it also runs where they are not installed.
+    """
+    links = ("-cudart=shared", "-Xlinker=-rpath=$ORIGIN", "-lrmm", "-lrapids_logger")
+    program = Program("bench_rmm", sources("cub"), link_flags=links)
+    if is_built(program, folder, architectures):
+        return {program.name}
+    search = [f"-L{folder}"]
+    for package, library in (("librmm", "librmm.so"), ("rapids_logger", "librapids_logger.so")):
         found = importlib.util.find_spec(package)
         if not (found and found.origin):
-            return None
+            return set()
         home = Path(found.origin).parent
-        includes += [f"-I{home}/include/rapids", f"-I{home}/include"]
-        links += [f"-L{home}/lib64", f"-Xlinker=-rpath={home}/lib64", f"-l{library}"]
-    return Program("bench_rmm", sources("cub"), tuple(includes), tuple(links))
+        search += [f"-I{home}/include/rapids", f"-I{home}/include"]
+        shutil.copy(home / "lib64" / library, folder)
+    return build([replace(program, search_flags=tuple(search))], folder, architectures)
 
 
 def build_programs(folder: Path, architectures: list[str]) -> set[str]:
@@ -87,11 +95,10 @@ def build_programs(folder: Path, architectures: list[str]) -> set[str]:
         sys.exit(str(error))
     if not built:
         sys.exit("the benchmark needs nvcc, which is not installed")
-    if rmm := rmm_program():
-        try:
-            built |= build([rmm], folder, architectures)
-        except BuildError as error:
-            print(f"{error}\nRMM is left out, since this version did not build", file=sys.stderr)
+    try:
+        built |= build_rmm(folder, architectures)
+    except BuildError as error:
+        print(f"{error}\nRMM is left out, since this version did not build", file=sys.stderr)
     return built
 
 

@@ -1,6 +1,8 @@
 // The runtime's own allocators. Under the preload these calls are gpushim's.
 #include "bench/calls.h"
 
+#include <utility>
+
 namespace {
 
 struct Plain : Allocator {
@@ -43,15 +45,27 @@ struct Tuned : Ordered {
   cudaMemPool_t pool = nullptr;
 };
 
-// Only the wait that cudaFree owes its caller, around one block: no allocator can be faster.
+// Only the wait that cudaFree owes its caller, around a few blocks that recur: no allocator that
+// waits can be faster. For one thread.
 struct WaitAlone : Allocator {
-  ~WaitAlone() override { OK(cudaFree(only)); }
-  void *allocate(size_t bytes, cudaStream_t) override {
-    if (!only) OK(cudaMalloc(&only, bytes));
-    return only;
+  ~WaitAlone() override {
+    for (Block &block : blocks) OK(cudaFree(block.start));
   }
-  void free(void *, size_t, cudaStream_t) override { TIMED(cudaDeviceSynchronize()); }
-  void *only = nullptr;
+  void *allocate(size_t bytes, cudaStream_t) override {
+    for (Block &block : blocks)
+      if (block.bytes == bytes && !std::exchange(block.live, true)) return block.start;
+    return blocks.emplace_back(Block{PLAIN(bytes), bytes, true}).start;
+  }
+  void free(void *start, size_t, cudaStream_t) override {
+    TIMED(cudaDeviceSynchronize());
+    for (Block &block : blocks) block.live &= block.start != start;
+  }
+  struct Block {
+    void *start;
+    size_t bytes;
+    bool live;
+  };
+  std::vector<Block> blocks;
 };
 
 const AllocatorKind<WaitAlone> wait_alone("wait");

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from functools import partial
 
-from bench.results import Result, alternate, number, ratio, speed_up
+from bench.results import Result, alternate, beside_floor, judge_rivals, number, ratio, speed_up
 from bench.workers import ALL_CORES, FEW_CORES, Bench, Row
 
 KIB, MIB, GIB = 1 << 10, 1 << 20, 1 << 30
@@ -12,13 +12,16 @@ SLICE_S = 0.01
 
 @dataclass(frozen=True)
 class Calls:
-    """With `against_pool`, the baseline is the tuned pool and gpushim must also beat CUB."""
+    """Without a `target` speed-up, the target is the wait alone.
+
+    With `against_pool`, the baseline is the tuned pool.
+    """
 
     title: str
     work: str
     size: int
     allocator: str
-    target: float
+    target: float | None = None
     against_pool: bool = False
     warm_up_s: float = 0.02
 
@@ -26,15 +29,12 @@ class Calls:
         variants = {"bare": ("bare", self.allocator), "gpushim": ("gpushim", self.allocator)}
         if bench.other_library:
             variants |= {"other": ("other", self.allocator)}
-        if self.work not in ("launch", "copy"):
+        if self.work not in ("launch", "copy", "query"):
             variants |= {"tuned": ("bare", "tuned"), "cub": ("bare", "cub")}
             variants |= {"rmm": ("rmm", "rmm")} if "bench_rmm" in bench.built else {}
-        if self.allocator == "plain" and self.work in ("pair", "temporary"):
+        if self.target is None:
             variants |= {"wait": ("bare", "wait")}
-        workers = {}
-        for key, _ in variants.values():
-            program = bench.build_dir / ("bench_rmm" if key == "rmm" else "bench")
-            workers[key] = bench.worker(key, [program, "serve"], key in ("gpushim", "other"), {})
+        workers = {key: bench.server(key) for key, _ in variants.values()}
 
         def one_slice(name: str, seconds: float) -> float:
             key, allocator = variants[name]
@@ -42,22 +42,21 @@ class Calls:
 
         for worker in workers.values():
             worker.ask("clear")
-            worker.run_on(ALL_CORES if self.work == "threads" else FEW_CORES)
+            worker.run_on(ALL_CORES if self.work.startswith("threads") else FEW_CORES)
         for name in variants:
             one_slice(name, self.warm_up_s)
         slices = {name: partial(one_slice, name, SLICE_S) for name in variants}
         samples = alternate(slices, rounds=60 if self.target == 1 else 12, seconds=2)
 
-        baseline = "tuned" if self.against_pool else "bare"
-        result = speed_up(f"{self.title}, us", samples, baseline, self.target)
-        if "wait" in samples:
-            ceiling = ratio(samples["bare"], samples["wait"])
-            result.outcome += f"; the wait alone would give {number(ceiling.median)}x"
+        title = f"{self.title}, us"
+        if self.target is None:
+            result = beside_floor(title, samples)
+        else:
+            result = speed_up(title, samples, "tuned" if self.against_pool else "bare", self.target)
         if self.against_pool:
-            lead = ratio(samples["cub"], samples["gpushim"])
-            result.outcome += f" on the tuned pool, {number(lead.median)}x on CUB"
-            result.target += ", and ahead of CUB"
-            result.verdict = lead.at_least(1) if result.verdict == "met" else result.verdict
+            result.outcome += " on the tuned pool"
+        if self.allocator == "ordered":
+            judge_rivals(result, samples)
         if "other" in samples:
             change = ratio(samples["other"], samples["gpushim"])
             result.outcome += f"; {number(change.median)}x ±{change.doubt:.2f} on the other build"
@@ -69,10 +68,10 @@ CHURN = "churn of 500 blocks, 256 B to 64 MiB"
 
 ROWS: dict[str, Row] = {
     **{
-        f"plain:{name}": Calls(f"`cudaMalloc` + `cudaFree`, {text}", "pair", size, "plain", target)
-        for (name, (size, text)), target in zip(SIZES.items(), (5, 100, 2000), strict=True)
+        f"plain:{name}": Calls(f"`cudaMalloc` + `cudaFree`, {text}", "pair", size, "plain")
+        for name, (size, text) in SIZES.items()
     },
-    "plain:launch": Calls("Allocate 16 MiB, launch, free", "temporary", 16 * MIB, "plain", 10),
+    "plain:launch": Calls("Allocate 16 MiB, launch, free", "temporary", 16 * MIB, "plain"),
     "plain:churn": Calls(f"`cudaMalloc` {CHURN}", "churn", 500, "plain", 25, warm_up_s=0.3),
     **{
         f"ordered:{name}": Calls(f"Stream-ordered pair, {text}", "pair", size, "ordered", 2, True)
@@ -80,8 +79,12 @@ ROWS: dict[str, Row] = {
     },
     "ordered:churn": Calls(f"Stream-ordered {CHURN}", "churn", 500, "ordered", 4, warm_up_s=0.2),
     "ordered:threads": Calls("Stream-ordered pair, 8 threads", "threads", MIB, "ordered", 2),
-    "thrust:1m": Calls("Thrust sort, scan and reduce, 1M", "thrust", MIB, "plain", 2),
-    "thrust:16m": Calls("Thrust sort, scan and reduce, 16M", "thrust", 16 * MIB, "plain", 1.8),
+    "ordered:threads_churn": Calls(
+        "Stream-ordered churn, 256 B to 4 MiB, 4 threads", "threads_churn", 200, "ordered", 2
+    ),
+    "thrust:1m": Calls("Thrust sort, scan and reduce, 1M", "thrust", MIB, "plain"),
+    "thrust:16m": Calls("Thrust sort, scan and reduce, 16M", "thrust", 16 * MIB, "plain"),
     "launch": Calls("A kernel launch", "launch", KIB, "plain", 1),
     "copy": Calls("A small copy, 1 KiB on the card", "copy", KIB, "plain", 1),
+    "query": Calls("A pointer query, 15 GiB inside a block", "query", 16 * GIB, "ordered", 1),
 }

@@ -8,6 +8,7 @@
 #include <map>
 #include <memory>
 #include <string>
+#include <vector>
 
 // Thread-safe. A failure ends the program.
 class Allocator {
@@ -32,13 +33,17 @@ class Loop : public Work {
 public:
   Loop(Allocator &from, size_t work_size) : allocator(from), size(work_size) {}
   double slice(double seconds) override;
-
-protected:
   virtual void repeat(size_t count) = 0;
+
   Allocator &allocator;
   const size_t size;
   const cudaStream_t stream = new_stream();
 };
+
+// Work that is timed once, and frees all that it allocates. It gives the seconds for each part.
+using Times = std::vector<double>;
+using Trial = Times (*)(Allocator &, cudaStream_t);
+const std::map<std::string, Trial> &trial_kinds();
 
 using MakeAllocator = std::function<std::unique_ptr<Allocator>()>;
 using MakeWork = std::function<std::unique_ptr<Work>(Allocator &, size_t)>;

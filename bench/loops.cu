@@ -45,11 +45,22 @@ struct Copy : Loop {
   char *block = static_cast<char *>(allocator.allocate(2 * size, stream));
 };
 
+// Asks about an address in the last sixteenth of a block.
+struct Query : Loop {
+  using Loop::Loop;
+  ~Query() override { allocator.free(block, size, stream); }
+  void repeat(size_t count) override {
+    cudaPointerAttributes attributes;
+    while (count--) TIMED(cudaPointerGetAttributes(&attributes, block + size / 16 * 15));
+  }
+  char *block = static_cast<char *>(allocator.allocate(size, stream));
+};
+
 // Keeps `size` blocks live, and replaces a random one with one of a random size.
-class Churn : public Loop {
+template <size_t LARGEST> class Churn : public Loop {
 public:
   Churn(Allocator &from, size_t live) : Loop(from, live), sizes(1 << 16), blocks(live) {
-    for (uint32_t &bytes : sizes) bytes = uint32_t(random.size(256, 64 * MiB));
+    for (uint32_t &bytes : sizes) bytes = uint32_t(random.size(256, LARGEST));
     for (Block &block : blocks) block = new_block();
   }
   ~Churn() override {
@@ -77,11 +88,11 @@ private:
   std::vector<Block> blocks;
 };
 
-// Gives the time that one thread takes for a pair while all of them run.
-class Threads : public Work {
+// Gives the time that one thread takes for an operation while each runs a loop of its own.
+template <typename Each, int COUNT> class Threads : public Work {
 public:
-  Threads(Allocator &from, size_t bytes) : allocator(from), size(bytes) {
-    for (cudaStream_t &stream : streams) stream = new_stream();
+  Threads(Allocator &from, size_t size) {
+    for (auto &loop : loops) loop = std::make_unique<Each>(from, size);
   }
 
   double slice(double seconds) override {
@@ -91,36 +102,35 @@ public:
     for (int i = 0; i < COUNT; ++i)
       threads[i] = std::thread([&, i] {
         OK(cudaSetDevice(0));
-        pairs_a_second(streams[i], start);
-        rates[i] = pairs_a_second(streams[i], start + seconds);
+        operations_a_second(*loops[i], start);
+        rates[i] = operations_a_second(*loops[i], start + seconds);
       });
     for (std::thread &thread : threads) thread.join();
-    for (cudaStream_t stream : streams) wait_by_polling(stream);
+    for (auto &loop : loops) wait_by_polling(loop->stream);
     for (double rate : rates) total += rate;
     return COUNT / total;
   }
 
 private:
-  static constexpr int COUNT = 8, BATCH = 64;
-  double pairs_a_second(cudaStream_t stream, double end) {
-    double start = now(), pairs = 0;
+  static constexpr int BATCH = 64;
+  static double operations_a_second(Loop &loop, double end) {
+    double start = now(), operations = 0;
     do {
-      for (int i = 0; i < BATCH; ++i)
-        allocator.free(allocator.allocate(size, stream), size, stream);
-      pairs += BATCH;
+      loop.repeat(BATCH);
+      operations += BATCH;
     } while (now() < end);
-    return pairs / (now() - start);
+    return operations / (now() - start);
   }
-  Allocator &allocator;
-  size_t size;
-  cudaStream_t streams[COUNT];
+  std::unique_ptr<Loop> loops[COUNT];
 };
 
 const WorkKind<Pair> pair("pair");
 const WorkKind<Temporary> temporary("temporary");
 const WorkKind<Launch> launch("launch");
 const WorkKind<Copy> copy("copy");
-const WorkKind<Churn> churn("churn");
-const WorkKind<Threads> threads("threads");
+const WorkKind<Query> query("query");
+const WorkKind<Churn<64 * MiB>> churn("churn");
+const WorkKind<Threads<Pair, 8>> threads("threads");
+const WorkKind<Threads<Churn<4 * MiB>, 4>> threads_churn("threads_churn");
 
 } // namespace

@@ -6,10 +6,18 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
-COLUMNS = {"bare": "Bare", "gpushim": "gpushim", "tuned": "Tuned pool", "cub": "CUB", "rmm": "RMM"}
+RIVALS = {"cub": "CUB", "rmm": "RMM"}
+COLUMNS = {
+    "bare": "Bare",
+    "gpushim": "gpushim",
+    "wait": "Wait alone",
+    "tuned": "Tuned pool",
+} | RIVALS
 
 # Two runs of one program differ by about this much, so a target of "no slower" allows it.
 PARITY = 0.99
+# Work that ends in cudaFree's wait is at its floor within this factor of the wait alone.
+FLOOR = 1.2
 
 
 @dataclass(frozen=True)
@@ -99,6 +107,32 @@ def speed_up(work: str, samples: dict[str, list[float]], baseline: str, target: 
         f"{number(gain.median)}x ±{gain.doubt / gain.median:.1%}",
         f"{target:g}x",
         gain.at_least(PARITY if target == 1 else target),
+        gain.median,
+    )
+
+
+def judge_rivals(result: Result, samples: dict[str, list[float]]) -> Result:
+    """Adds to the target that gpushim is ahead of each rival that was measured."""
+    leads = {RIVALS[n]: ratio(samples[n], samples["gpushim"]) for n in RIVALS if n in samples}
+    if not leads:
+        return result
+    result.outcome += "".join(f", {number(lead.median)}x on {n}" for n, lead in leads.items())
+    result.target += f", and ahead of {' and '.join(leads)}"
+    ahead = [name for name, lead in leads.items() if lead.median < 1]
+    if ahead and result.verdict == "met":
+        result.verdict = f"missed: behind {' and '.join(ahead)}"
+    return result
+
+
+def beside_floor(work: str, samples: dict[str, list[float]]) -> Result:
+    gain = ratio(samples["bare"], samples["gpushim"])
+    excess = ratio(samples["gpushim"], samples["wait"])
+    return Result(
+        work,
+        figures(samples),
+        f"{number(gain.median)}x; {excess.median:.2f} ±{excess.doubt:.2f} times the wait alone",
+        f"the wait alone, within {FLOOR - 1:.0%}",
+        excess.at_most(FLOOR),
         gain.median,
     )
 

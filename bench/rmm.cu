@@ -6,7 +6,7 @@
 
 namespace {
 
-struct Rmm : Allocator {
+template <size_t INITIAL_BYTES> struct Rmm : Allocator {
   static constexpr size_t ALIGNMENT = 256;
   void *allocate(size_t bytes, cudaStream_t stream) override {
     return pool.allocate(cuda::stream_ref(stream), bytes, ALIGNMENT);
@@ -15,9 +15,10 @@ struct Rmm : Allocator {
     pool.deallocate(cuda::stream_ref(stream), block, bytes, ALIGNMENT);
   }
   rmm::mr::cuda_memory_resource upstream;
-  rmm::mr::pool_memory_resource pool{upstream, 4 * GiB};
+  rmm::mr::pool_memory_resource pool{upstream, INITIAL_BYTES};
 };
 
-const AllocatorKind<Rmm> kind("rmm");
+const AllocatorKind<Rmm<4 * GiB>> primed("rmm");
+const AllocatorKind<Rmm<0>> empty("empty_rmm");
 
 } // namespace

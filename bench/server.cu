@@ -2,6 +2,7 @@
 // Each line of input gets one line of output, which starts with "= ":
 //
 //   WORK SIZE ALLOCATOR SECONDS   microseconds for one operation; the work's blocks stay live
+//   once TRIAL ALLOCATOR          seconds for each part of the trial, on a new allocator
 //   clear                         "done", once all blocks are freed
 #include "bench/calls.h"
 
@@ -18,6 +19,20 @@ struct Running {
 template <typename Make> const Make &find(const std::map<std::string, Make> &kinds, char *name) {
   CHECK(kinds.count(name), "this program has no '%s'", name);
   return kinds.at(name);
+}
+
+void run_trial(char *name, char *allocator_name) {
+  std::unique_ptr<Allocator> allocator = find(allocator_kinds(), allocator_name)();
+  cudaStream_t stream = new_stream();
+  Times times = find(trial_kinds(), name)(*allocator, stream);
+  // The next trial, in this process or another, finds an empty card.
+  OK(cudaDeviceSynchronize());
+  allocator.reset();
+  OK(cudaStreamDestroy(stream));
+  OK(cudaMemPoolTrimTo(default_pool(), 0));
+  printf("=");
+  for (double time : times) printf(" %.6g", time);
+  printf("\n");
 }
 
 } // namespace
@@ -67,6 +82,10 @@ PROGRAM(serve) {
       running.clear();
       OK(cudaDeviceSynchronize());
       puts("= done");
+      continue;
+    }
+    if (sscanf(line, "once %39s %39s", work, allocator) == 2) {
+      run_trial(work, allocator);
       continue;
     }
     CHECK(sscanf(line, "%39s %zu %39s %lf", work, &size, allocator, &seconds) == 4 && seconds > 0,

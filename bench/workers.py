@@ -119,11 +119,16 @@ class Bench:
             self.workers[key] = Worker(command, library if preloaded else None, variables)
         return self.workers[key]
 
-    def finish_workers(self) -> None:
-        for worker in self.workers.values():
+    def server(self, key: str) -> Worker:
+        """The worker of server.cu. The key ends in bare, gpushim, other or rmm."""
+        program = self.build_dir / ("bench_rmm" if key == "rmm" else "bench")
+        return self.worker(key, [program, "serve"], key.endswith(("gpushim", "other")), {})
+
+    def finish_workers(self, prefix: str = "") -> None:
+        ending = [self.workers.pop(key) for key in list(self.workers) if key.startswith(prefix)]
+        for worker in ending:
             worker.dismiss()
-        while self.workers:
-            worker = self.workers.popitem()[1]
+        for worker in ending:
             worker.finish()
             os.close(worker.log)
 

@@ -25,12 +25,16 @@ class BuildError(Exception):
 
 @dataclass(frozen=True)
 class Program:
-    """Linked with the harness and the kernels."""
+    """Linked with the harness and the kernels.
+
+    `search_flags` say where this machine keeps a package. A build stays valid without them.
+    """
 
     name: str
     sources: tuple[Path, ...]
     compile_flags: tuple[str, ...] = ()
     link_flags: tuple[str, ...] = ()
+    search_flags: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -66,7 +70,8 @@ def digest_of(*parts: str) -> str:
     return hashlib.sha256("\0".join(parts).encode()).hexdigest()
 
 
-def compile_step(source: Path, extra: tuple[str, ...], architectures: list[str]) -> Step:
+def compile_step(source: Path, program: Program, architectures: list[str]) -> Step:
+    extra = program.compile_flags
     flags = ["-c", "-I.", "-O2", "-std=c++17", "-Xcompiler=-Wall,-Wextra", *extra]
     text = source.read_text()
     if re.search(r"__global__|#include <(thrust|cub|rmm)/", text):
@@ -76,9 +81,13 @@ def compile_step(source: Path, extra: tuple[str, ...], architectures: list[str])
         flags += ["-x", "c++"]
     headers = sorted({*HERE.glob("*.h"), *source.parent.glob("*.h")})
     digest = digest_of(*flags, text, *(header.read_text() for header in headers))
-    variant = f"-{digest_of(*extra)[:8]}" if extra else ""
+    variant = f"-{program.name}" if extra or program.search_flags else ""
     output = f"{source.parent.name}-{source.stem}{variant}.o"
-    return Step(output, (source.relative_to(ROOT),), tuple(flags), digest)
+    return Step(output, (source.relative_to(ROOT),), (*flags, *program.search_flags), digest)
+
+
+def compile_steps(program: Program, architectures: list[str]) -> list[Step]:
+    return [compile_step(source, program, architectures) for source in (*program.sources, *SUPPORT)]
 
 
 def link_step(program: Program, objects: list[Step], folder: Path) -> Step:
@@ -86,7 +95,7 @@ def link_step(program: Program, objects: list[Step], folder: Path) -> Step:
     return Step(
         program.name,
         tuple(folder / step.output for step in objects),
-        (*program.link_flags, *common),
+        (*program.search_flags, *program.link_flags, *common),
         digest_of(*program.link_flags, *(step.digest for step in objects)),
     )
 
@@ -94,6 +103,10 @@ def link_step(program: Program, objects: list[Step], folder: Path) -> Step:
 def is_fresh(step: Step, folder: Path) -> bool:
     stamp = folder / f"{step.output}.sha256"
     return (folder / step.output).exists() and stamp.exists() and stamp.read_text() == step.digest
+
+
+def is_built(program: Program, folder: Path, architectures: list[str]) -> bool:
+    return is_fresh(link_step(program, compile_steps(program, architectures), folder), folder)
 
 
 def make(step: Step, folder: Path, nvcc: str) -> None:
@@ -114,8 +127,7 @@ def build(programs: list[Program], folder: Path, architectures: list[str]) -> se
     """Bring the folder up to date if there is an nvcc, and name the programs that then are."""
     links: dict[Step, list[Step]] = {}
     for program in programs:
-        sources = (*program.sources, *SUPPORT)
-        objects = [compile_step(source, program.compile_flags, architectures) for source in sources]
+        objects = compile_steps(program, architectures)
         links[link_step(program, objects, folder)] = objects
     stale = [link for link in links if not is_fresh(link, folder)]
     if nvcc := find_tool("nvcc"):
