@@ -1,0 +1,29 @@
+"""Programs need no more of the simulated card with the library than without it."""
+
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.support.build import BUILD, DRIVER_FOLDER, LIBRARY
+from tests.support.processes import Ended, run
+
+BUILT = BUILD / "tests/integration/differential"
+
+
+def compare(library: Path, *arguments: str, status: int = 0) -> Ended:
+    command = [sys.executable, Path(__file__).parent / "cost/run", "--driver", DRIVER_FOLDER]
+    command += ["--program", BUILT / "cost-programs", "--library", library, "--timeout", "120"]
+    return run(*command, *arguments, status=status)
+
+
+@pytest.mark.parametrize("shape", ["pipeline", "phases", "streams", "threads", "crowded", "sizes"])
+def test_the_library_needs_no_more_memory(shape: str, pytestconfig: pytest.Config) -> None:
+    seeds = range(1, 21 if pytestconfig.option.long else 3)
+    compare(LIBRARY, f"{shape}:*", *(f"--seed={seed}" for seed in seeds))
+
+
+def test_waste_is_found_although_the_preload_hides_it() -> None:
+    ended = compare(BUILT / "libwasteful_preload.so", "phases:plain", "phases:kept", status=1)
+    (failed,) = (line for line in ended.out.splitlines() if "FAILED" in line)
+    assert failed.startswith("phases:plain") and failed.endswith("FAILED: memory")
