@@ -33,7 +33,9 @@ def cases(text: str) -> Test:
 
 
 def races(text: str) -> Test:
-    return Test("threads", "tests/stress/threads/races", ("tests/stress/threads", "-k", text), True)
+    return Test(
+        "threads", "tests/stress/threads/races", ("tests/stress/threads/races.c", "-k", text), True
+    )
 
 
 BUGS = [
