@@ -1,7 +1,7 @@
 /* The gate is closed and opened beside busy threads. The library is linked into this program, which
  * is how it reaches the gate; so the cases run without a preload. */
-#include "shim/base/clock.h"
 #include "shim/cuda/gate.h"
+#include "shim/base/clock.h"
 #include "tests/stress/threads/race.h"
 
 #include <pthread.h>
