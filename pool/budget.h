@@ -66,6 +66,13 @@ static inline bool budget_is_crowded(const struct budget *budget) {
 
 /* False if the bytes would pass the limit, or leave less than a non-zero `headroom` on the card. */
 bool budget_charge(struct budget *budget, uint64_t bytes, uint64_t headroom);
+/* For a page that the driver has given beyond the limit, and has not taken back yet. */
+static inline void budget_overdraw(struct budget *budget, uint64_t bytes) {
+  atomic_fetch_add(&budget->held, bytes);
+}
+static inline bool budget_is_overdrawn(const struct budget *budget) {
+  return gauge_read(&budget->held) > budget->settings.limit;
+}
 void budget_confirm(struct budget *budget, uint64_t bytes);
 void budget_refund(struct budget *budget, uint64_t bytes);
 

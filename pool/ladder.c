@@ -63,7 +63,7 @@ static uint64_t shortfall(struct ladder *ladder) {
 static uint64_t recoverable(const struct ladder *ladder, const struct totals *totals) {
   const struct ranges *ranges = &ladder->pool->arena.ranges;
   uint64_t own = ladder->demand.ordered
-                     ? totals->pending + totals->idle
+                     ? totals->pending + totals->idle + totals->padding
                      : totals->reclaimable + gauge_read(&ranges->pending[PLACE_HOST]);
   return own + gauge_read(&ranges->idle[PLACE_HOST]) + totals->forwarded;
 }
@@ -78,6 +78,8 @@ static bool driver_may_have_more(const struct ladder *ladder, const struct total
 static bool could_fit(struct ladder *ladder, const struct totals *totals) {
   uint64_t gain = recoverable(ladder, totals);
   struct budget *budget = &ladder->pool->budget;
+  /* No figure shows the gaps in the driver's pages, which a small pending block may widen. */
+  if (is_small(ladder->demand.bytes) && gauge_read(&ladder->pool->cache.pending)) return true;
   /* The attempts that follow this drain may use the host, and the card's headroom too. */
   bool spills = ladder->visits[STEP_SPILL] && gain;
   /* The totals were read first, so memory on its way to the card counts at least once. */

@@ -1,7 +1,7 @@
 #include "pool/ledger.h"
 
-void ledger_init(struct ledger *ledger, struct budget *budget) {
-  *ledger = (struct ledger){.budget = budget};
+void ledger_init(struct ledger *ledger, struct cache *cache) {
+  *ledger = (struct ledger){.cache = cache};
   lock_init(&ledger->lock);
   slab_init(&ledger->records, sizeof(struct forwarded));
 }
@@ -11,11 +11,16 @@ void ledger_destroy(struct ledger *ledger) {
   slab_destroy(&ledger->records);
 }
 
+static void refund(struct ledger *ledger, const struct forwarded *entry) {
+  if (entry->on_page) cache_remove_forwarded(ledger->cache, entry);
+  budget_return(ledger->cache->budget, entry->charged);
+}
+
 static void drop(struct ledger *ledger, struct forwarded *entry) {
   ledger->live -= entry->bytes;
   ledger->frees++;
-  budget_note_end(ledger->budget, entry->key, entry->bytes, entry->tag);
-  budget_return(ledger->budget, entry->charged);
+  budget_note_end(ledger->cache->budget, entry->key, entry->bytes, entry->tag);
+  refund(ledger, entry);
   slab_give(&ledger->records, entry);
 }
 
@@ -39,7 +44,7 @@ void ledger_add(struct ledger *ledger, const struct forwarded *allocation) {
     ledger->allocations++;
     enter(ledger, entry);
   } else {
-    budget_refund(ledger->budget, allocation->charged);
+    refund(ledger, allocation);
   }
   unlock(&ledger->lock);
 }

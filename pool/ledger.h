@@ -4,17 +4,17 @@
 #include "pool/base/hash_table.h"
 #include "pool/base/lock.h"
 #include "pool/base/slab.h"
-#include "pool/budget.h"
+#include "pool/cache/cache.h"
 
 struct ledger {
   pthread_mutex_t lock;
-  struct budget *budget;
+  struct cache *cache; /* counts the pages of small blocks, under a lock inside this one */
   struct hash_table entries[FORWARDED_PAGE]; /* for each other kind, by key */
   struct slab records;
   uint64_t live, allocations, frees;
 };
 
-void ledger_init(struct ledger *ledger, struct budget *budget);
+void ledger_init(struct ledger *ledger, struct cache *cache);
 void ledger_destroy(struct ledger *ledger);
 
 /* Takes over the charge. */

@@ -3,5 +3,5 @@ pool_sources = files('allowance.c', 'budget.c', 'fences.c', 'ladder.c', 'ledger.
   'arena/accounts.c', 'arena/arena.c', 'arena/borrow.c', 'arena/lanes.c', 'arena/place.c',
   'arena/quick_list.c', 'arena/ranges.c', 'arena/release.c',
   'base/bins.c', 'base/hash_table.c', 'base/slab.c',
-  'cache/cache.c', 'cache/contexts.c', 'cache/release.c',
+  'cache/allocate.c', 'cache/cache.c', 'cache/contexts.c', 'cache/release.c', 'cache/small.c',
   'pages/page_table.c', 'pages/pages.c', 'pages/program.c')

@@ -12,7 +12,7 @@ struct pool *pool_create(const struct backend *backend, void *device,
   budget_init(&pool->budget, backend, device, settings);
   allowance_init(&pool->allowance, &pool->budget);
   cache_init(&pool->cache, &pool->budget);
-  ledger_init(&pool->ledger, &pool->budget);
+  ledger_init(&pool->ledger, &pool->cache);
   if (arena_init(&pool->arena, &pool->budget)) return pool;
   free(pool);
   return NULL;
@@ -68,13 +68,17 @@ int pool_regrant(struct pool *pool) { return arena_regrant(&pool->arena); }
 int pool_forward(struct pool *pool, struct forwarded *allocation, driver_allocator *allocate,
                  const void *arguments) {
   allocation->charged = lesser(allocation->charged, pool->budget.settings.total);
-  if (!budget_charge(&pool->budget, allocation->charged, 0)) return STATUS_FULL;
+  bool shares_page = allocation->cache && is_small(allocation->charged);
+  uint64_t charge = shares_page ? 0 : allocation->charged;
+  if (budget_is_overdrawn(&pool->budget) || !budget_charge(&pool->budget, charge, 0))
+    return STATUS_FULL;
   int status = allocate(arguments, allocation);
+  if (status == STATUS_OK && shares_page) status = cache_add_forwarded(&pool->cache, allocation);
   if (status != STATUS_OK) {
-    budget_refund(&pool->budget, allocation->charged);
+    budget_refund(&pool->budget, charge);
     return status;
   }
-  budget_confirm(&pool->budget, allocation->charged);
+  budget_confirm(&pool->budget, charge);
   if (allocation->kind != FORWARDED_PAGE) {
     ledger_add(&pool->ledger, allocation);
     return STATUS_OK;
@@ -161,6 +165,14 @@ struct totals pool_totals(struct pool *pool) {
   totals.spilled = gauge_read(&budget->spilled);
   totals.peak_spilled = gauge_read(&budget->peak_spilled);
   return totals;
+}
+
+struct obtainable pool_obtainable(struct pool *pool) {
+  const struct budget *budget = &pool->budget;
+  uint64_t idle = cache_obtainable(&pool->cache) + arena_obtainable(&pool->arena);
+  uint64_t used = minus(gauge_read(&budget->held), idle) + gauge_read(&budget->forwarded);
+  /* The driver gives whole pages, and a block of the reported size must fit. */
+  return (struct obtainable){idle, round_down(minus(budget->settings.limit, used), SLOT_BYTES)};
 }
 
 void pool_count_tags(struct pool *pool, uint64_t live[BLOCK_TAGS]) {

@@ -42,6 +42,7 @@ struct request {
   const void *thread;          /* tells the caller from other running threads */
   enum effort effort;
   uint8_t tag;
+  bool uncacheable; /* a plain block that the driver gets back as soon as it is freed */
   bool rescued; /* set if several queued frees made up the block, and the card had no room for it */
 };
 
@@ -83,12 +84,14 @@ struct forwarded {
   uint64_t charged;
   void *context; /* that takes it along when it is destroyed, or null */
   uint8_t tag;
+  struct context_cache *cache; /* of that context, for a plain block */
+  uint32_t on_page; /* set by the pool: what it takes of a page that is charged in its stead */
 };
 
 /* Has the driver allocate. On success it sets the key, and may correct `bytes`. */
 typedef int driver_allocator(const void *arguments, struct forwarded *allocation);
 
-/* One attempt. STATUS_FULL, with no call, if the limit forbids it. If the host has no memory for a
+/* One attempt. STATUS_FULL also if the limit forbids it. If the host has no memory for a
  * record, the allocation goes uncounted. */
 int pool_forward(struct pool *pool, struct forwarded *allocation, driver_allocator *allocate,
                  const void *arguments);
@@ -167,7 +170,8 @@ void account_allow_waits(struct account *account, bool allowed);
 
 struct totals {
   uint64_t live, pending, idle;
-  uint64_t reclaimable;    /* of pending and idle, the whole blocks and pages on the card */
+  uint64_t reclaimable;    /* the most room on the card that pending and idle bytes can make */
+  uint64_t padding;        /* of that, the gaps in the driver's pages of small blocks */
   uint64_t forwarded;      /* freed through the driver, and not known to have retired */
   uint64_t live_forwarded; /* of live, what the driver allocated */
   uint64_t held, peak_held, spilled, peak_spilled;
@@ -177,6 +181,14 @@ struct totals {
 struct totals pool_totals(struct pool *pool);
 /* Adds each tag's live bytes to what is there. */
 void pool_count_tags(struct pool *pool, uint64_t live[BLOCK_TAGS]);
+/* What a program can get now beside the card's free bytes, and what its limit leaves with that. */
+struct obtainable {
+  uint64_t idle; /* the whole blocks and pages that wait for no fence */
+  uint64_t under_limit;
+};
+
+/* As of the last pool_collect. Gives nothing back. */
+struct obtainable pool_obtainable(struct pool *pool);
 /* Bytes that the card has got back, since the start. */
 uint64_t pool_returned(const struct pool *pool);
 /* Asks the driver for the card's free bytes. */
@@ -195,9 +207,6 @@ static inline uint64_t plain_block_bytes(uint64_t bytes) {
 void pool_collect(struct pool *pool);
 /* Gives back at least `bytes` of what is idle, if there is that much. Returns how much it was. */
 uint64_t pool_release(struct pool *pool, uint64_t bytes);
-/* Gives back the idle blocks that share a page of the driver's: only that shows what room they
- * make. */
-void pool_release_small(struct pool *pool);
 /* Gives back the arena's idle pages beyond `keep` bytes, or beyond the accounts' thresholds. */
 uint64_t pool_trim_arena(struct pool *pool, uint64_t keep);
 void pool_trim_to_thresholds(struct pool *pool);

@@ -52,13 +52,9 @@ void pool_trim_to_thresholds(struct pool *pool) {
   (void)pool_trim_arena(pool, arena_kept(&pool->arena));
 }
 
-void pool_release_small(struct pool *pool) {
-  cache_collect(&pool->cache);
-  cache_release_small(&pool->cache);
-}
-
 static void enforce_allowance(struct pool *pool, uint64_t allowed) {
-  uint64_t blocks = gauge_read(&pool->cache.idle);
+  /* A few small blocks can hold many of the driver's pages. */
+  uint64_t blocks = greater(gauge_read(&pool->cache.idle), cache_idle_room(&pool->cache));
   allowance_note_idle(&pool->allowance, blocks + idle_pages(pool));
   if (blocks + idle_pages(pool) <= allowed) return;
   uint64_t pages = unasked_pages(pool);

@@ -92,4 +92,7 @@ void arena_collect(struct arena *arena);
  * Returns the bytes that the card got back. */
 uint64_t arena_release(struct arena *arena, uint64_t bytes, uint32_t age);
 
+/* What the card would get if all idle pages went back. */
+uint64_t arena_obtainable(struct arena *arena);
+
 int arena_regrant(struct arena *arena);

@@ -112,6 +112,27 @@ uint64_t arena_release(struct arena *arena, uint64_t bytes, uint32_t age) {
   return released;
 }
 
+static uint64_t whole_pages(const struct pages *pages, const struct bins *bins) {
+  uint64_t bytes = 0;
+  for (struct bin_entry *entry = bins_next(bins, NULL); entry && entry->bytes >= SLOT_BYTES;
+       entry = bins_next(bins, entry))
+    bytes += minus(pages_floor(pages, range_end(range_of(entry))),
+                   pages_ceiling(pages, range_of(entry)->address));
+  return bytes;
+}
+
+uint64_t arena_obtainable(struct arena *arena) {
+  uint64_t bytes = 0;
+  lock(&arena->lock);
+  if (!gauge_read(&arena->ranges.pending[PLACE_CARD]))
+    bytes = gauge_read(&arena->pages.spare[PLACE_CARD]);
+  else
+    for (int zone = 0; zone < ZONES; zone++)
+      bytes += whole_pages(&arena->pages, &arena->ranges.idle_bins[zone]);
+  unlock(&arena->lock);
+  return bytes;
+}
+
 int arena_regrant(struct arena *arena) {
   struct budget *budget = arena->budget;
   int status = STATUS_OK;

@@ -3,14 +3,14 @@
 
 #include <stdlib.h>
 
-/* Each pending block keeps an event. */
-enum { QUEUED_MAX = 4096 };
 #define TEARDOWN_TIMEOUT (10000 * MILLISECOND)
 
 void cache_init(struct cache *cache, struct budget *budget) {
   *cache = (struct cache){.budget = budget};
   lock_init(&cache->lock);
   lock_init(&cache->return_lock);
+  lock_init(&cache->turnstile);
+  driver_pages_init(&cache->pages);
   slab_init(&cache->records, sizeof(struct cached));
   list_init(&cache->contexts);
   list_init(&cache->ages);
@@ -21,22 +21,40 @@ void cache_destroy(struct cache *cache) {
     struct context_cache *local = OWNER(link, struct context_cache, member);
     link = link->next;
     fences_detach(&local->fences);
+    size_classes_destroy(&local->size_classes);
     free(local);
   }
   hash_table_destroy(&cache->blocks);
   slab_destroy(&cache->records);
+  driver_pages_destroy(&cache->pages);
+}
+
+/* What a block adds to the room that could be made. `bytes` is its length, or minus that. */
+static void count_room(struct cache *cache, const struct cached *block, uint64_t bytes) {
+  uint64_t live = block->state == CACHED_LIVE ? bytes : 0;
+  uint64_t idle = block->state == CACHED_IDLE ? bytes : 0;
+  if (!block->run) {
+    gauge_add(&cache->large_idle, idle);
+    cache->large_freed += bytes - live;
+  } else if (live || idle) {
+    driver_page_count(&cache->pages, block->run->page, (uint32_t)live, (uint32_t)idle);
+  }
 }
 
 /* Enters a block in the lists and sums of its state. */
 static void enlist(struct cache *cache, struct cached *block, enum cached_state state) {
   struct context_cache *local = block->local;
   block->state = state;
+  count_room(cache, block, block->entry.bytes);
   if (state == CACHED_LIVE) {
     cache->live += block->requested;
     cache->peak_live = greater(cache->peak_live, cache->live);
     cache->slack += block->entry.bytes - plain_block_bytes(block->requested);
   } else if (state == CACHED_IDLE) {
-    bins_add(&local->idle, &block->entry, BIN_BACK);
+    if (block->run)
+      run_add_idle(block->run, &block->entry.link);
+    else
+      bins_add(&local->idle, &block->entry, BIN_BACK);
     list_append(&cache->ages, &block->queued);
     gauge_add(&cache->idle, block->entry.bytes);
   } else {
@@ -50,11 +68,15 @@ static void enlist(struct cache *cache, struct cached *block, enum cached_state 
 
 static void unlist(struct cache *cache, struct cached *block) {
   struct context_cache *local = block->local;
+  count_room(cache, block, -block->entry.bytes);
   if (block->state == CACHED_LIVE) {
     cache->live -= block->requested;
     cache->slack -= block->entry.bytes - plain_block_bytes(block->requested);
   } else if (block->state == CACHED_IDLE) {
-    bins_remove(&local->idle, &block->entry);
+    if (block->run)
+      run_remove_idle(block->run, &block->entry.link);
+    else
+      bins_remove(&local->idle, &block->entry);
     list_remove(&block->queued);
     gauge_sub(&cache->idle, block->entry.bytes);
   } else {
@@ -66,21 +88,31 @@ static void unlist(struct cache *cache, struct cached *block) {
   local->queued--;
 }
 
-static void move(struct cache *cache, struct cached *block, enum cached_state state) {
+void cached_move(struct cache *cache, struct cached *block, enum cached_state state) {
   unlist(cache, block);
   enlist(cache, block, state);
 }
 
 void cached_detach(struct cache *cache, struct cached *block) {
-  move(cache, block, CACHED_LEAVING);
+  cached_move(cache, block, CACHED_LEAVING);
   (void)hash_table_remove(&cache->blocks, block->address);
   cache->held -= block->entry.bytes;
 }
 
-void cached_discard(struct cache *cache, struct cached *block) {
+uint64_t cached_forget(struct cache *cache, struct cached *block) {
+  uint64_t charge = block->entry.bytes;
   unlist(cache, block);
-  budget_return(cache->budget, block->entry.bytes);
+  if (block->run) {
+    struct driver_page *page = block->run->page;
+    run_leave(&cache->pages, block->run);
+    charge = driver_page_remove(&cache->pages, page, block->entry.bytes);
+  }
   slab_give(&cache->records, block);
+  return charge;
+}
+
+void cached_discard(struct cache *cache, struct cached *block) {
+  budget_return(cache->budget, cached_forget(cache, block));
 }
 
 /* Enters a detached block. If the hash table cannot grow, the block becomes the driver's. */
@@ -98,7 +130,12 @@ static void attach(struct cache *cache, struct cached *block, enum cached_state 
   }
   hash_table_put(&cache->blocks, block->address, block);
   cache->held += block->entry.bytes;
-  move(cache, block, state);
+  cached_move(cache, block, state);
+}
+
+void cached_enter(struct cache *cache, struct cached *block) {
+  enlist(cache, block, CACHED_LEAVING);
+  attach(cache, block, CACHED_LIVE);
 }
 
 void cached_reattach(struct cache *cache, struct cached *block, enum cached_state state) {
@@ -125,12 +162,12 @@ static struct cached *listed_block(struct cache *cache, uint64_t address) {
   return block;
 }
 
-static void collect_context(struct cache *cache, struct context_cache *local) {
+void cache_collect_context(struct cache *cache, struct context_cache *local) {
   (void)fences_poll(&local->fences);
   while (local->queued) {
     struct cached *block = OWNER(local->queue.next, struct cached, queued);
     if (!fences_have_retired(&local->fences, block->seqno)) break;
-    move(cache, block, CACHED_IDLE);
+    cached_move(cache, block, CACHED_IDLE);
     gauge_add(&cache->retired, block->entry.bytes);
   }
 }
@@ -138,106 +175,8 @@ static void collect_context(struct cache *cache, struct context_cache *local) {
 void cache_collect(struct cache *cache) {
   lock(&cache->lock);
   for (struct link *link = cache->contexts.next; link != &cache->contexts; link = link->next)
-    collect_context(cache, OWNER(link, struct context_cache, member));
+    cache_collect_context(cache, OWNER(link, struct context_cache, member));
   unlock(&cache->lock);
-}
-
-static uint64_t slack_left(const struct cache *cache) {
-  return minus(cache->budget->settings.total / 128, cache->slack);
-}
-
-/* Half as much again is near enough; for blocks that share a page anyway, twice. */
-static struct cached *find(const struct cache *cache, const struct bins *bins, uint64_t natural) {
-  struct bin_entry *entry = bins_fit(bins, natural);
-  uint64_t allowed = lesser(natural <= SLOT_BYTES ? natural : natural / 2, slack_left(cache));
-  return entry && entry->bytes - natural <= allowed ? OWNER(entry, struct cached, entry) : NULL;
-}
-
-/* How far the cache would pass its bound with a new block for `bytes`. */
-static uint64_t overflow(const struct cache *cache, uint64_t bytes) {
-  uint64_t peak = greater(cache->peak_live, cache->live + bytes);
-  return minus(cache->held + plain_block_bytes(bytes),
-               peak + peak / 4 + cache->budget->settings.total / 50);
-}
-
-static struct cached *reuse(struct cache *cache, struct context_cache *local, uint64_t bytes) {
-  uint64_t natural = plain_block_bytes(bytes);
-  struct cached *block = find(cache, &local->idle, natural);
-  if (block || !local->queued) return block;
-  collect_context(cache, local);
-  block = find(cache, &local->idle, natural);
-  /* The whole context is ordered behind each fence, so on the device a pending block is as good as
-   * an idle one. The host is not, which is why this comes last. */
-  bool piles_up = local->queued >= QUEUED_MAX ||
-                  gauge_read(&cache->pending) > cache->budget->settings.total / 50 ||
-                  overflow(cache, bytes) > gauge_read(&cache->idle);
-  return block || !piles_up ? block : find(cache, &local->pending, natural);
-}
-
-/* Small blocks are rounded up to the next bin, so that more requests can use them later. */
-static uint64_t new_length(const struct cache *cache, uint64_t bytes) {
-  uint64_t natural = plain_block_bytes(bytes);
-  if (natural >= SLOT_BYTES || budget_is_crowded(cache->budget)) return natural;
-  uint64_t step = (UINT64_C(1) << (63 - __builtin_clzll(natural))) / BINS_PER_ROW;
-  uint64_t rounded = round_up(natural, step);
-  return rounded - natural <= slack_left(cache) ? rounded : natural;
-}
-
-static int create(struct cache *cache, struct cached *block, uint64_t length, uint64_t headroom) {
-  struct budget *budget = cache->budget;
-  if (!budget_charge(budget, length, headroom)) return STATUS_FULL;
-  int status = budget->backend->block_create(block->local->context, length, &block->address);
-  if (status == STATUS_OK)
-    budget_confirm(budget, length);
-  else
-    budget_refund(budget, length);
-  block->entry.bytes = length;
-  return status;
-}
-
-/* Called with the lock, which it drops while it is in the driver. */
-static int grow(struct cache *cache, struct cached wanted, uint64_t headroom, uint64_t *address) {
-  if (!slab_reserve(&cache->records, 1) || !hash_table_reserve(&cache->blocks))
-    return STATUS_DECLINED;
-  struct cached *block = slab_take(&cache->records);
-  *block = wanted;
-  uint64_t natural = plain_block_bytes(wanted.requested);
-  uint64_t length = new_length(cache, wanted.requested);
-  uint64_t excess = overflow(cache, wanted.requested);
-  unlock(&cache->lock);
-  if (excess) (void)cache_release(cache, excess, 0);
-  int status = create(cache, block, length, headroom);
-  if (status == STATUS_FULL && length > natural) status = create(cache, block, natural, headroom);
-  lock(&cache->lock);
-  if (status != STATUS_OK) {
-    slab_give(&cache->records, block);
-    return status;
-  }
-  *address = block->address;
-  enlist(cache, block, CACHED_LEAVING);
-  attach(cache, block, CACHED_LIVE);
-  return STATUS_OK;
-}
-
-int cache_allocate(struct cache *cache, const struct request *request, uint64_t *address) {
-  uint64_t bytes = request->bytes;
-  if (bytes > cache->budget->settings.total) return STATUS_FULL;
-  int status = STATUS_OK;
-  lock(&cache->lock);
-  struct cached *block = reuse(cache, request->cache, bytes);
-  if (block) {
-    block->requested = bytes;
-    block->serial = 0;
-    block->tag = request->tag;
-    move(cache, block, CACHED_LIVE);
-    *address = block->address;
-  } else {
-    struct cached wanted = {.requested = bytes, .local = request->cache, .tag = request->tag};
-    status = grow(cache, wanted, budget_headroom(cache->budget, request->effort), address);
-  }
-  cache->allocations += status == STATUS_OK;
-  unlock(&cache->lock);
-  return status;
 }
 
 static void describe(const struct cached *block, struct block_info *info) {
@@ -253,13 +192,16 @@ static void describe(const struct cached *block, struct block_info *info) {
 /* The next two are called with the lock, and drop it while they are in the driver. */
 static int keep(struct cache *cache, struct cached *block, const struct free_options *how) {
   struct context_cache *local = block->local;
-  move(cache, block, CACHED_LEAVING);
+  cached_move(cache, block, CACHED_LEAVING);
   unlock(&cache->lock);
   bool fenced = how->postpone && fences_record(&local->fences, 0, &block->seqno) == STATUS_OK;
   int status = fenced ? STATUS_OK : cache->budget->backend->context_wait(local->context);
   lock(&cache->lock);
   block->freed_at = budget_time(cache->budget);
-  move(cache, block, status != STATUS_OK ? CACHED_LIVE : fenced ? CACHED_PENDING : CACHED_IDLE);
+  cached_move(cache, block,
+              status != STATUS_OK ? CACHED_LIVE
+              : fenced            ? CACHED_PENDING
+                                  : CACHED_IDLE);
   return status;
 }
 
@@ -282,7 +224,7 @@ int cache_free(struct cache *cache, uint64_t address, struct free_options *how,
   struct cached *block = listed_block(cache, address);
   int status = block && block->state != CACHED_LIVE ? STATUS_INVALID : STATUS_DECLINED;
   if (block && status == STATUS_DECLINED) {
-    bool reusable = !how->stream && !block->exported && !block->local->shared;
+    bool reusable = !how->stream && !block->uncacheable && !block->local->shared;
     bool too_long = reusable && !how->postpone && block->entry.bytes > how->keep;
     how->too_long = too_long ? block->entry.bytes : 0;
     describe(block, info);
@@ -309,7 +251,7 @@ int cache_describe(struct cache *cache, uint64_t address, struct block_info *inf
 void cache_mark_exported(struct cache *cache, uint64_t address) {
   lock(&cache->lock);
   struct cached *block = listed_block(cache, address);
-  if (block && block->state == CACHED_LIVE) block->exported = true;
+  if (block && block->state == CACHED_LIVE) block->uncacheable = true;
   unlock(&cache->lock);
 }
 
@@ -318,7 +260,9 @@ void cache_count(struct cache *cache, struct totals *totals) {
   totals->live += cache->live;
   totals->pending += gauge_read(&cache->pending);
   totals->idle += gauge_read(&cache->idle);
-  totals->reclaimable += gauge_read(&cache->pending) + gauge_read(&cache->idle);
+  uint64_t reclaimable = cache->large_freed + cache->pages.reclaimable + cache->unsettled;
+  totals->reclaimable += reclaimable;
+  totals->padding += reclaimable - gauge_read(&cache->pending) - gauge_read(&cache->idle);
   totals->allocations += cache->allocations;
   totals->frees += cache->frees;
   unlock(&cache->lock);

@@ -1,7 +1,7 @@
 /* The block cache of one card: whole driver allocations, kept for reuse and never split.
  *
  * It holds at most 1.25 times its peak of live bytes plus 2% of the card, and live blocks are
- * longer than requested by under 1% of the card in all. Thread-safe. */
+ * longer than requested by under 1% of the card or the limit in all. Thread-safe. */
 #pragma once
 
 #include "pool/base/bins.h"
@@ -9,6 +9,7 @@
 #include "pool/base/slab.h"
 
 #include "pool/budget.h"
+#include "pool/cache/small.h"
 #include "pool/fences.h"
 
 /* The part of the cache that belongs to one context. */
@@ -20,10 +21,12 @@ struct context_cache {
   atomic_uint teardowns; /* calls under way that may destroy the context; see listed_block */
   struct link member;
   struct bins idle, pending;
-  struct link queue; /* pending blocks, oldest first */
+  struct hash_table size_classes; /* by length: small idle blocks are here, and not in `idle` */
+  struct link queue;              /* pending blocks, oldest first */
   size_t queued;
   struct fences fences;
   uint64_t unsettled; /* bytes on their way back to the card */
+  bool is_returning;  /* blocks are on their way, even if they free no page */
 };
 
 enum cached_state {
@@ -41,10 +44,11 @@ struct cached {
   uint64_t serial;
   uint64_t seqno; /* of the last free that did not wait */
   struct context_cache *local;
+  struct run *run;   /* of a small block */
   uint32_t freed_at; /* the budget's time */
   enum cached_state state;
   uint8_t tag;
-  bool exported;
+  bool uncacheable; /* its free goes to the driver */
 };
 
 struct cache {
@@ -52,14 +56,19 @@ struct cache {
   /* Held, outside `lock`, while blocks go back to the driver, and to change the list of contexts.
    */
   pthread_mutex_t return_lock;
+  pthread_mutex_t turnstile; /* held while waiting for `return_lock` */
   struct budget *budget;
   struct hash_table blocks;
   struct slab records;
+  struct driver_pages pages;
   struct link contexts;
   struct link ages; /* idle blocks, oldest first */
   uint64_t live, peak_live, slack;
-  uint64_t held; /* real lengths of all blocks in the hash table */
-  gauge pending; /* leaving and unsettled ones too */
+  uint64_t held;        /* real lengths of all blocks in the hash table */
+  gauge large_idle;     /* of the blocks that share no page */
+  uint64_t large_freed; /* of those, all but the live ones */
+  uint64_t unsettled;   /* of all contexts */
+  gauge pending;        /* leaving and unsettled ones too */
   gauge idle;
   gauge retired; /* bytes that have turned from pending to idle, since the start */
   uint64_t allocations, frees;
@@ -82,9 +91,16 @@ struct context_cache *cache_add_context(struct cache *cache, void *context);
 /* Forgets the blocks of a context that is gone, and took them along. */
 void cache_close_context(struct cache *cache, const void *context);
 
-/* Blocks: cache.c */
+/* Allocating: allocate.c */
 
 int cache_allocate(struct cache *cache, const struct request *request, uint64_t *address);
+
+/* A small block of the ledger shares pages with the cache's, and its page is charged in its stead.
+ * STATUS_FULL if that passes the limit: the block has then been freed. */
+int cache_add_forwarded(struct cache *cache, struct forwarded *allocation);
+void cache_remove_forwarded(struct cache *cache, const struct forwarded *allocation);
+
+/* Blocks: cache.c */
 
 /* Declines an address at which no block of the cache starts. */
 int cache_free(struct cache *cache, uint64_t address, struct free_options *how,
@@ -102,12 +118,15 @@ void cache_collect(struct cache *cache);
 void cache_count(struct cache *cache, struct totals *totals);
 void cache_count_tags(struct cache *cache, uint64_t live[BLOCK_TAGS]);
 
-/* Giving back: cache_release.c */
+/* Giving back: release.c */
 
 /* Gives back idle blocks that are at least `age` ms old, oldest first, until `bytes` are reached.
  * Returns the bytes that it took out of the cache. */
 uint64_t cache_release(struct cache *cache, uint64_t bytes, uint32_t age);
 
-/* Gives back the idle blocks that share a page of the driver's. Only then does it show what room
- * they make. */
-void cache_release_small(struct cache *cache);
+/* What the card would get if all idle blocks went back. Only the second call takes the locks, and
+ * so misses no block that another thread is giving back. */
+static inline uint64_t cache_idle_room(const struct cache *cache) {
+  return gauge_read(&cache->large_idle) + gauge_read(&cache->pages.idle);
+}
+uint64_t cache_obtainable(struct cache *cache);

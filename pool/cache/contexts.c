@@ -3,16 +3,6 @@
 
 #include <stdlib.h>
 
-static void lock_both(struct cache *cache) {
-  lock(&cache->return_lock);
-  lock(&cache->lock);
-}
-
-static void unlock_both(struct cache *cache) {
-  unlock(&cache->lock);
-  unlock(&cache->return_lock);
-}
-
 struct context_cache *cache_add_context(struct cache *cache, void *context) {
   struct context_cache *local = calloc(1, sizeof *local);
   if (!local) return NULL;
@@ -21,9 +11,9 @@ struct context_cache *cache_add_context(struct cache *cache, void *context) {
   list_init(&local->queue);
   fences_init(&local->fences, cache->budget->backend);
   local->fences.queue = (struct queue){.context = context};
-  lock_both(cache);
+  cache_lock_returns(cache);
   list_append(&cache->contexts, &local->member);
-  unlock_both(cache);
+  cache_unlock_returns(cache);
   return local;
 }
 
@@ -53,14 +43,8 @@ static bool evict(void *value, void *local) {
   return true;
 }
 
-void cache_settle(struct cache *cache, struct context_cache *local) {
-  gauge_sub(&cache->pending, local->unsettled);
-  budget_return(cache->budget, local->unsettled);
-  local->unsettled = 0;
-}
-
 void cache_close_context(struct cache *cache, const void *context) {
-  lock_both(cache);
+  cache_lock_returns(cache);
   for (struct link *link = cache->contexts.next; link != &cache->contexts; link = link->next) {
     struct context_cache *local = OWNER(link, struct context_cache, member);
     if (local->context != context) continue;
@@ -69,5 +53,5 @@ void cache_close_context(struct cache *cache, const void *context) {
     fences_detach(&local->fences);
     local->shared = false;
   }
-  unlock_both(cache);
+  cache_unlock_returns(cache);
 }

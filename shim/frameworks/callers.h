@@ -37,6 +37,11 @@ struct requester {
  * GPUSHIM_FLUSH is off. */
 struct requester requester_find(void);
 
+/* Whether the allocation under way, from the library with this id, is for a framework's caching
+ * allocator. Call it with no lock held. The last answer is reused, so that requester_find gets at
+ * most 1% of the time; a stale one costs speed or idle memory only. */
+bool library_has_own_cache(uint8_t id);
+
 /* Valid for the life of the process. "unknown" for 0 and for an id that was never given out. */
 const char *library_name(uint8_t id);
 

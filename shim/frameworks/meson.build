@@ -2,4 +2,4 @@ script_text = import('fs').read('script.py')
 script_source = configure_file(input: 'script.c.in', output: 'script.c', configuration:
   {'SCRIPT': script_text.replace('\\', '\\\\').replace('"', '\\"').replace('\n', '\\n')})
 
-frameworks_sources = files('callers.c', 'objects.c', 'python.c', 'requester.c') + script_source
+frameworks_sources = files('caching.c', 'callers.c', 'objects.c', 'python.c', 'requester.c') + script_source

@@ -37,8 +37,11 @@ static int make_plain(const void *arguments, struct forwarded *allocation) {
 
 static CUresult forward_plain(struct context *context, CUdeviceptr *address, size_t bytes,
                               uint8_t library) {
-  struct forwarded allocation = {
-      .bytes = bytes, .charged = plain_block_bytes(bytes), .context = context, .tag = library};
+  struct forwarded allocation = {.bytes = bytes,
+                                 .charged = plain_block_bytes(bytes),
+                                 .context = context,
+                                 .cache = context->cache,
+                                 .tag = library};
   return forward_once(context->device, &allocation, make_plain, (const void *)&address);
 }
 
@@ -49,6 +52,8 @@ CUresult hook_cuMemAlloc_v2(CUdeviceptr *address, size_t bytes) {
   struct device *device = context->device;
   bool pooled = device->caches && !green && !capture_may_forbid();
   struct request request = {.cache = context->cache, .bytes = bytes, .tag = CALLING_LIBRARY()};
+  /* A framework with a cache of its own frees only in order to give memory back. */
+  request.uncacheable = pooled && library_has_own_cache(request.tag);
 
   struct rescue rescue;
   rescue_begin(&rescue, (struct call){.function = "cuMemAlloc",
@@ -100,6 +105,7 @@ CUresult hook_cuMemAllocPitch_v2(CUdeviceptr *address, size_t *pitch, size_t wid
   struct forwarded allocation = {.bytes = bytes,
                                  .charged = plain_block_bytes(bytes),
                                  .context = context,
+                                 .cache = context->cache,
                                  .tag = CALLING_LIBRARY()};
   struct call call = {.function = "cuMemAllocPitch", .device = context->device};
   CUresult result =

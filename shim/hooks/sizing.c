@@ -1,5 +1,4 @@
-/* What a program sizes itself from: idle and pending bytes count as free, and a limit is the card.
- */
+/* What a program sizes itself from: idle bytes count as free, and a limit is the card. */
 #include "shim/cuda/context.h"
 #include "shim/hooks/hook.h"
 
@@ -7,27 +6,21 @@ CUresult hook_cuMemGetInfo_v2(size_t *free_bytes, size_t *total) {
   struct context *context = shim_is_active() ? context_current(NULL) : NULL;
   if (!context) return driver()->cuMemGetInfo_v2(free_bytes, total);
   struct pool *pool = context->device->pool;
-  pool_release_small(pool);
+  pool_collect(pool);
   /* Memory that goes back between the two readings would be missed, so they are made again. */
-  uint64_t reclaimable = 0;
-  uint64_t in_use = 0;
+  struct obtainable obtainable = {0};
   size_t card_free = 0;
   size_t card_total = 0;
   for (int tries = 0; tries < 8; tries++) {
     uint64_t returned = pool_returned(pool);
     CUresult result = driver()->cuMemGetInfo_v2(&card_free, &card_total);
     if (result != CUDA_SUCCESS) return result;
-    struct totals totals = pool_totals(pool);
-    reclaimable = totals.reclaimable;
-    in_use = minus(totals.held, reclaimable);
+    obtainable = pool_obtainable(pool);
     if (returned == pool_returned(pool)) break;
   }
-  uint64_t limit = pool_settings(pool)->limit;
-  if (total) *total = lesser(card_total, limit);
-  /* A long block takes whole pages, and one of the reported size must fit. */
-  uint64_t under_limit = minus(limit, in_use);
-  if (under_limit > SLOT_BYTES) under_limit -= under_limit % SLOT_BYTES;
-  if (free_bytes) *free_bytes = lesser(lesser(card_free + reclaimable, card_total), under_limit);
+  if (total) *total = lesser(card_total, pool_settings(pool)->limit);
+  if (free_bytes)
+    *free_bytes = lesser(lesser(card_free + obtainable.idle, card_total), obtainable.under_limit);
   return CUDA_SUCCESS;
 }
 

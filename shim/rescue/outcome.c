@@ -113,8 +113,7 @@ static void explain(struct rescue *rescue, const struct ladder_report *report) {
       device->can_spill && (call->spillable || spill_would_leave_room(call, &failure));
   uint64_t under_limit =
       minus(pool_settings(device->pool)->limit, failure.counters.held + failure.forwarded);
-  failure.over_limit = device->card.limit &&
-                       (call->bytes > under_limit || plain_block_bytes(call->bytes) > under_limit);
+  failure.over_limit = device->card.limit && round_up(call->bytes, SLOT_BYTES) > under_limit;
   failure.shortfall = minus(call->bytes, lesser(failure.free, under_limit));
   pool_count_tags(device->pool, failure.live_by_library);
   failure.flushable = flushable(&failure);

@@ -56,6 +56,20 @@ CASE(slack_stays_under_a_hundredth_of_the_card, ALWAYS, .env = {"GPUSHIM_IDLE=ne
   AT_MOST(taken_from(0), BLOCKS * 100 * MIB + CARD / 100);
 }
 
+CASE(blocks_that_share_pages_fill_the_card, ALWAYS, .env = {"SIM_MEMORY=1G"}, .talks = true) {
+  size_t count = 0;
+  start();
+  for (CUdeviceptr block = 0; cuMemAlloc(&block, 680 * KIB) == CUDA_SUCCESS;) count++;
+  EQUAL(count, 3 * GIB / (2 * MIB));
+}
+
+CASE(a_shorter_request_leaves_the_rest_of_the_card, ALWAYS, .env = {"GPUSHIM_IDLE=never"}) {
+  start();
+  OK(cuMemFree(allocate(300 * MIB)));
+  allocate(200 * MIB);
+  allocate(CARD - 200 * MIB);
+}
+
 CASE(the_cache_is_bounded_by_the_peak_of_live_bytes, POOL, .env = {"GPUSHIM_IDLE=never"}) {
   const size_t peak = 200 * MIB;
   start();

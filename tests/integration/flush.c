@@ -142,7 +142,10 @@ CASE(frameworks_in_python, POOL,
               "SCENE=a_retry_spills_only_if_it_must", "SCENE=a_retry_waits_only_if_it_must",
               "SCENE=a_real_failure_is_explained_once", "SCENE=flush_is_advised_when_off",
               "SCENE=an_allocator_without_a_retry_gets_every_step",
-              "SCENE=a_constructor_is_rescued", "SCENE=a_run_of_pages_is_retried_as_a_whole"}) {
+              "SCENE=a_caching_allocators_free_goes_to_the_driver",
+              "SCENE=uncached_torch_keeps_the_block_cache",
+              "SCENE=cupy_without_a_pool_keeps_the_block_cache", "SCENE=a_constructor_is_rescued",
+              "SCENE=a_run_of_pages_is_retried_as_a_whole"}) {
   if (is_sanitized()) skip("the interpreter has no sanitizer");
   setenv("PYTHONPATH", SOURCE_FOLDER "/../unit/flush", 1);
   setenv("TEST_HOOKS", FRAMEWORK_RUNTIME, 1);

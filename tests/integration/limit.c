@@ -132,6 +132,25 @@ CASE(managed_memory_and_modules_are_not_counted, POOL, .env = {"GPUSHIM_LIMIT=64
   OK(cuMemFree(managed));
 }
 
+CASE(small_blocks_count_by_the_drivers_pages, POOL | RESCUE, .env = {"GPUSHIM_LIMIT=64M"},
+     .talks = true, .each = {"KIND=plain", "KIND=pitched"}) {
+  static const size_t rows[] = {1075, 680, 100};
+  for (size_t i = 0; i < COUNT(rows); i++) {
+    size_t count = 0;
+    size_t pitch = 0;
+    CUdeviceptr block = 0;
+    start();
+    while ((setting_is("KIND", "plain")
+                ? cuMemAlloc(&block, rows[i] * KIB)
+                : cuMemAllocPitch(&block, &pitch, KIB, rows[i], 4)) == CUDA_SUCCESS)
+      count++;
+    EQUAL(count, 32 * (2 * KIB / rows[i]));
+    EQUAL(taken_from(0), 64 * MIB);
+    EQUAL(free_of(64 * MIB), 0);
+    OK(cuDevicePrimaryCtxReset(0));
+  }
+}
+
 static atomic_size_t granted;
 
 static void *take_until_refused(void *context) {

@@ -16,13 +16,36 @@ CASE(idle_bytes_count_as_free, ALWAYS, .env = {"GPUSHIM_IDLE=never"}) {
   EQUAL(reported_free(), CARD);
 }
 
-CASE(pending_bytes_count_as_free, POOLING) {
+CASE(pending_bytes_count_as_used, ALWAYS) {
   start();
   CUstream stream = new_stream();
   CUdeviceptr block = allocate_on(4 * GIB, stream);
   OK(sim_parked(stream, block, GIB, GATE));
   OK(cuMemFreeAsync(block, stream));
+  size_t bytes = reported_free();
+  BETWEEN(bytes, CARD - 4 * GIB - 128 * MIB, CARD - 4 * GIB);
+  allocate(bytes);
+}
+
+CASE(a_free_counts_as_soon_as_it_has_retired, ALWAYS, .each = {"SIZE=small", "SIZE=large"}) {
+  start();
+  CUstream stream = new_stream();
+  CUdeviceptr block = allocate_on(setting_is("SIZE", "small") ? MIB : 100 * MIB, stream);
+  use(block, MIB, stream);
+  OK(cuMemFreeAsync(block, stream));
+  OK(cuStreamSynchronize(stream));
   EQUAL(reported_free(), CARD);
+}
+
+CASE(idle_small_blocks_count_by_their_pages_and_stay, POOL, .env = {"GPUSHIM_IDLE=never"}) {
+  static CUdeviceptr blocks[4096];
+  start();
+  for (size_t i = 0; i < COUNT(blocks); i++) blocks[i] = allocate(4 * KIB);
+  for (size_t i = 1; i < COUNT(blocks); i++) OK(cuMemFree(blocks[i]));
+  sim_reset_calls();
+  EQUAL(reported_free(), CARD - 2 * MIB);
+  EQUAL(sim_calls("cuMemFree") + sim_calls("cuMemFreeAsync"), 0);
+  allocate(CARD - 2 * MIB);
 }
 
 CASE(live_bytes_do_not_count_as_free, ALWAYS, BOTH_STORES) {

@@ -89,6 +89,37 @@ def an_allocator_without_a_retry_gets_every_step():
     assert fakes.torch().ask(17 * GIB)
 
 
+def card_is_empty():
+    driver = ctypes.CDLL("libcuda.so.1")
+    driver.sim_free_bytes.restype = ctypes.c_size_t
+    return driver.sim_free_bytes(0) == 16 * GIB
+
+
+def is_kept(allocate):
+    assert allocate(GIB // 8)
+    fakes.hooks.hook_free(GIB // 8)
+    return not card_is_empty()
+
+
+def a_caching_allocators_free_goes_to_the_driver():
+    os.environ["GPUSHIM_IDLE"] = "never"
+    assert is_kept(chain(CUBLAS))
+    for allocate in fakes.torch().ask, fakes.cupy().ask, fakes.numba()[1]:
+        assert not is_kept(allocate)
+
+
+def uncached_torch_keeps_the_block_cache():
+    os.environ.update(GPUSHIM_IDLE="never", PYTORCH_NO_CUDA_MEMORY_CACHING="1")
+    assert is_kept(fakes.torch().ask)
+
+
+def cupy_without_a_pool_keeps_the_block_cache():
+    os.environ["GPUSHIM_IDLE"] = "never"
+    pool = fakes.cupy()
+    sys.modules["cupy"].cuda.get_allocator = lambda: len
+    assert is_kept(pool.ask)
+
+
 def a_constructor_is_rescued():
     fakes.torch().keep(15 * GIB)
     assert ctypes.c_int.in_dll(ctypes.CDLL("libeager.so"), "eager_result").value == 0

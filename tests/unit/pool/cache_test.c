@@ -27,6 +27,19 @@ RIG_TEST(cache, slack_stays_under_a_hundredth_of_the_card) {
   cr_assert_lt(slack, CARD / 100);
 }
 
+RIG_TEST(cache, slack_is_a_share_of_the_limit_the_room_and_the_live_bytes) {
+  for (int bound = 0; bound < 3; bound++) {
+    struct pool_settings settings = rig_settings(80 * GIB);
+    if (bound == 0) settings.limit = GIB;
+    start_with(settings);
+    if (bound == 1) rig->model.foreign = 78 * GIB;
+    uint64_t bytes = bound == 2 ? 1200 * MIB : 60 * MIB;
+    leave_idle(NO_STREAM, 1, bytes / 2 * 3);
+    cr_assert_eq(totals().idle, bytes / 2 * 3);
+    cr_assert_eq(length_of(get(NO_STREAM, bytes)), bytes);
+  }
+}
+
 RIG_TEST(cache, a_block_stays_in_its_context) {
   uint64_t address = get(NO_STREAM, MIB);
   rig->context = 1;
@@ -35,7 +48,7 @@ RIG_TEST(cache, a_block_stays_in_its_context) {
   cr_assert_eq(stream_of(1)->done, 0, "the free waited in the caller's context");
   cr_assert_neq(get(NO_STREAM, MIB), address);
   rig_reset_context(rig, 0);
-  cr_assert_eq(rig->pool->budget.held, MIB);
+  cr_assert_eq(rig->pool->budget.held, SLOT_BYTES);
 }
 
 RIG_TEST(cache, exported_and_shared_blocks_are_really_freed) {

@@ -59,6 +59,7 @@ struct cache_sums {
   uint64_t bytes[CACHED_IDLE + 1];
   size_t blocks[CACHED_IDLE + 1];
   uint64_t requested, slack;
+  uint64_t large[CACHED_IDLE + 1];
 };
 
 static const char *sum_blocks(const struct cache *cache, struct cache_sums *sums) {
@@ -67,11 +68,16 @@ static const char *sum_blocks(const struct cache *cache, struct cache_sums *sums
     if (!block) continue;
     RULE(block->address == cache->blocks.entries[i].key, "cache: blocks are keyed by address");
     RULE(block->state != CACHED_LEAVING, "cache: no free is left half done");
-    RULE(block->state == CACHED_LIVE || !block->exported, "cache: no exported block is kept");
+    RULE(block->state == CACHED_LIVE || !block->uncacheable, "cache: no uncacheable block is kept");
     RULE(block->entry.bytes >= plain_block_bytes(block->requested),
          "cache: blocks are long enough");
     sums->bytes[block->state] += block->entry.bytes;
     sums->blocks[block->state]++;
+    RULE(!block->run == !is_small(block->entry.bytes), "cache: small blocks are in runs");
+    RULE(!block->run ||
+             SLOT_BYTES / block->entry.bytes == SLOT_BYTES / plain_block_bytes(block->requested),
+         "cache: a page holds as many blocks as it would bare");
+    if (!block->run) sums->large[block->state] += block->entry.bytes;
     if (block->state != CACHED_LIVE) continue;
     sums->requested += block->requested;
     sums->slack += block->entry.bytes - plain_block_bytes(block->requested);
@@ -95,7 +101,36 @@ static const char *check_context(const struct context_cache *local, size_t *idle
   return check_fences(&local->fences);
 }
 
-const char *check_cache(const struct cache *cache) {
+static const char *check_driver_page(const struct driver_page *page, size_t *idle) {
+  uint64_t bytes = 0;
+  for (struct link *member = page->runs.next; member != &page->runs; member = member->next) {
+    const struct run *run = OWNER(member, struct run, member);
+    RULE(list_is_empty(&run->idle) || run->size_class->levels >> run->level & 1,
+         "cache: a run with an idle block is listed");
+    for (struct link *link = run->idle.next; link != &run->idle; link = link->next, ++*idle)
+      bytes += OWNER(link, struct bin_entry, link)->bytes;
+  }
+  RULE(page->idle == bytes && page->bytes && page->live + bytes <= page->bytes &&
+           page->bytes <= SLOT_BYTES,
+       "cache: a page's blocks add up");
+  return NULL;
+}
+
+static const char *check_driver_pages(const struct driver_pages *pages, size_t *idle) {
+  uint64_t idle_bytes = 0;
+  uint64_t reclaimable = 0;
+  for (size_t i = 0; i < pages->by_address.capacity; i++) {
+    const struct driver_page *page = pages->by_address.entries[i].value;
+    if (!page) continue;
+    RULES(check_driver_page(page, idle));
+    if (page->idle == page->bytes) idle_bytes += SLOT_BYTES;
+    reclaimable += page->live ? page->bytes - page->live : SLOT_BYTES;
+  }
+  RULE(pages->idle == idle_bytes && pages->reclaimable == reclaimable, "cache: pages add up");
+  return NULL;
+}
+
+static const char *check_cache(const struct cache *cache, uint64_t *charged) {
   struct cache_sums sums = {0};
   RULES(check_hash_table(&cache->blocks));
   RULES(sum_blocks(cache, &sums));
@@ -103,6 +138,7 @@ const char *check_cache(const struct cache *cache) {
   size_t pending = 0;
   size_t aging = 0;
   uint64_t unsettled = 0;
+  RULES(check_driver_pages(&cache->pages, &idle));
   for (struct link *link = cache->contexts.next; link != &cache->contexts; link = link->next) {
     RULES(check_context(OWNER(link, struct context_cache, member), &idle, &pending));
     unsettled += OWNER(link, struct context_cache, member)->unsettled;
@@ -117,6 +153,11 @@ const char *check_cache(const struct cache *cache) {
   RULE(cache->pending == sums.bytes[CACHED_PENDING] + unsettled, "cache: pending bytes add up");
   RULE(cache->held == sums.bytes[CACHED_LIVE] + sums.bytes[CACHED_PENDING] + cache->idle,
        "cache: held bytes add up");
+  RULE(cache->large_idle == sums.large[CACHED_IDLE] && cache->unsettled == unsettled &&
+           cache->large_freed == cache->large_idle + sums.large[CACHED_PENDING],
+       "cache: large blocks add up");
+  *charged = sums.large[CACHED_LIVE] + cache->large_freed + unsettled +
+             cache->pages.by_address.count * SLOT_BYTES;
   RULE(cache->slack == sums.slack, "cache: slack adds up");
   RULE(cache->slack < cache->budget->settings.total / 100, "cache: slack is under 1% of the card");
   return NULL;
@@ -135,19 +176,19 @@ static const char *check_ledger(const struct ledger *ledger, uint64_t *charged) 
 }
 
 const char *check_pool(const struct pool *pool) {
-  uint64_t held = pool->cache.held;
+  uint64_t held = 0;
   uint64_t spilled = 0;
 
-  RULES(check_cache(&pool->cache));
+  RULES(check_cache(&pool->cache, &held));
   RULES(check_arena(&pool->arena, &held, &spilled));
   RULES(check_ledger(&pool->ledger, &held));
-  for (struct link *link = pool->cache.contexts.next; link != &pool->cache.contexts;
-       link = link->next)
-    held += OWNER(link, struct context_cache, member)->unsettled;
   const struct budget *budget = &pool->budget;
   RULE(budget->held == held, "budget: held bytes add up");
   RULE(budget->spilled == spilled, "budget: spilled bytes add up");
-  RULE(budget->held <= budget->settings.limit, "budget: the limit is kept");
+  RULE(budget->held <=
+           plus(budget->settings.limit,
+                pool->cache.pages.by_address.count || pool->cache.unsettled ? SLOT_BYTES : 0),
+       "budget: the limit is kept");
   RULE(budget->spilled <= budget->settings.spill, "budget: the spill limit is kept");
   return NULL;
 }

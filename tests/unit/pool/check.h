@@ -7,7 +7,6 @@
 const char *check_bins(const struct bins *bins, size_t *entries);
 const char *check_hash_table(const struct hash_table *table);
 const char *check_fences(const struct fences *fences);
-const char *check_cache(const struct cache *cache);
 /* Adds the bytes of its pages to `*on_card` and `*on_host`. */
 const char *check_arena(const struct arena *arena, uint64_t *on_card, uint64_t *on_host);
 const char *check_pool(const struct pool *pool);

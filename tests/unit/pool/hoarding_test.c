@@ -111,7 +111,7 @@ RIG_TEST(hoarding, a_postponed_free_goes_back_even_if_a_request_saw_it_retire) {
   model_run(&rig->model);
   (void)get(NO_STREAM, MIB);
   rig_idle(rig, 100 * MILLISECOND);
-  cr_assert_eq(rig->model.held, MIB);
+  cr_assert_eq(rig->model.held, SLOT_BYTES);
 }
 
 RIG_TEST(hoarding, a_release_threshold_keeps_more_until_a_trim_or_a_full_card) {

@@ -23,7 +23,9 @@ void model_destroy(struct model *model) {
   for (unsigned i = 0; i < STREAMS; i++) free(model->streams[i].hurdles);
   for (size_t i = 0; i < model->page_count; i++) free(model->pages[i].tenancies);
   free(model->pages);
-  free(model->blocks);
+  for (size_t i = 0; i < model->region_count; i++) free(model->regions[i].blocks);
+  free(model->regions);
+  free(model->leaving);
   free(model->slots);
   current = NULL;
 }

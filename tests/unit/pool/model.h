@@ -82,12 +82,18 @@ struct model_slot {
   bool granted;
 };
 
-struct model_block {
-  uint64_t bytes; /* 0 if the record is unused */
+/* A stretch of addresses with one long block in it, or one page of small ones. */
+struct model_region {
   struct context *context;
-  bool live, forwarded;
+  bool is_shared;
+  struct model_block *blocks; /* by offset */
+  size_t count, capacity;     /* none if the record is unused */
+};
+
+struct model_block {
+  uint64_t offset, bytes;
+  bool live;
   struct clock fence;
-  size_t next_unused;
 };
 
 struct model {
@@ -114,8 +120,10 @@ struct model {
   struct model_slot *slots;
   struct model_page *pages;
   size_t page_count, page_capacity, unused_page;
-  struct model_block *blocks;
-  size_t block_count, block_capacity, unused_block;
+  struct model_region *regions;
+  size_t region_count, region_capacity;
+  struct model_block *leaving; /* freed in stream order */
+  size_t leaving_count, leaving_capacity;
 };
 
 extern const struct backend model_backend;
@@ -196,7 +204,7 @@ void model_leave_block(struct model *model, uint64_t address);
 void model_drop_blocks(struct context *context);
 /* Completes the stream-ordered frees that have retired. */
 void model_reap(struct model *model);
-/* Bytes of the blocks that are live or have an unretired fence, forwarded ones aside. */
+/* Bytes of the pages with a block that is live or has an unretired fence, forwarded ones aside. */
 uint64_t model_pinned_blocks(const struct model *model);
 
 int model_block_create(void *context, uint64_t bytes, uint64_t *address);

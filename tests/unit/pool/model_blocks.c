@@ -1,31 +1,57 @@
-/* Whole driver allocations. An address is given out again as soon as it is free. */
+/* Whole driver allocations. Those of up to 1 MiB share their context's pages, first fit, and longer
+ * ones take whole pages. An address is given out again as soon as it is free. */
 #include "tests/unit/pool/model.h"
+
+#include <string.h>
 
 enum { ADDRESS_BITS = 38 };
 
-struct model_block *model_block(struct model *model, uint64_t address) {
+static struct model_region *region_at(const struct model *model, uint64_t address) {
   size_t place = (address - MODEL_BLOCKS) >> ADDRESS_BITS;
-  require(place < model->block_count && model->blocks[place].bytes &&
-              !model->blocks[place].forwarded && address % (UINT64_C(1) << ADDRESS_BITS) == 0,
+  return place < model->region_count ? &model->regions[place] : NULL;
+}
+
+static uint64_t offset_of(uint64_t address) { return address % (UINT64_C(1) << ADDRESS_BITS); }
+
+static struct model_block *block_around(const struct model *model, uint64_t address) {
+  const struct model_region *region = region_at(model, address);
+  for (size_t i = region ? region->count : 0; i-- > 0;)
+    if (region->blocks[i].offset <= offset_of(address)) return &region->blocks[i];
+  return NULL;
+}
+
+struct model_block *model_block(struct model *model, uint64_t address) {
+  struct model_block *block = block_around(model, address);
+  require(block && block->offset == offset_of(address),
           "only a block that the driver has allocated is used");
-  return &model->blocks[place];
+  return block;
 }
 
 uint64_t model_block_start(void *device, uint64_t address) {
-  (void)device;
-  return round_down(address, UINT64_C(1) << ADDRESS_BITS);
+  const struct model_block *block = block_around(device, address);
+  return block ? address - offset_of(address) + block->offset : 0;
 }
 
-static void forget(struct model *model, struct model_block *block) {
-  *block = (struct model_block){.next_unused = model->unused_block};
-  model->unused_block = (size_t)(block - model->blocks) + 1;
+static uint64_t region_bytes(const struct model_region *region) {
+  return region->count ? round_up(region->blocks[0].bytes, SLOT_BYTES) : 0;
+}
+
+/* Returns the bytes that the card gets for it. */
+static uint64_t forget(struct model *model, uint64_t address) {
+  struct model_region *region = region_at(model, address);
+  struct model_block *block = model_block(model, address);
+  uint64_t before = region_bytes(region);
+  region->count--;
+  memmove(block, block + 1, (size_t)(region->blocks + region->count - block) * sizeof *block);
+  return before - region_bytes(region);
 }
 
 void model_take_block(struct context *context, uint64_t address, uint64_t bytes) {
   struct model *model = context->model;
   struct model_block *block = model_block(model, address);
   require(!block->live, "no two live blocks overlap");
-  require(block->context == context && block->bytes >= bytes, "a block fits its request");
+  require(region_at(model, address)->context == context && block->bytes >= bytes,
+          "a block fits its request");
   block->live = true;
   if (model_has_retired(model, &block->fence)) return;
   for (const struct stream *user = model->streams; user < model->streams + STREAMS; user++)
@@ -37,82 +63,116 @@ void model_take_block(struct context *context, uint64_t address, uint64_t bytes)
 void model_leave_block(struct model *model, uint64_t address) {
   struct model_block *block = model_block(model, address);
   block->live = false;
-  block->fence = context_clock(block->context);
+  block->fence = context_clock(region_at(model, address)->context);
 }
 
 void model_drop_blocks(struct context *context) {
   struct model *model = context->model;
-  for (size_t i = 0; i < model->block_count; i++) {
-    struct model_block *block = &model->blocks[i];
-    if (block->context != context || block->forwarded) continue;
-    model->held -= block->bytes;
-    forget(model, block);
+  for (size_t i = 0; i < model->region_count; i++) {
+    if (model->regions[i].context != context) continue;
+    model->held -= region_bytes(&model->regions[i]);
+    model->regions[i].count = 0;
   }
   model->held -= context->unsettled;
   context->unsettled = 0;
 }
 
 void model_reap(struct model *model) {
-  for (size_t i = 0; model->forwarded && i < model->block_count; i++) {
-    struct model_block *block = &model->blocks[i];
-    if (!block->forwarded || !model_has_retired(model, &block->fence)) continue;
-    model->forwarded -= block->bytes;
-    forget(model, block);
+  for (size_t i = model->leaving_count; i-- > 0;) {
+    if (!model_has_retired(model, &model->leaving[i].fence)) continue;
+    model->forwarded -= model->leaving[i].bytes;
+    model->leaving[i] = model->leaving[--model->leaving_count];
   }
 }
 
 uint64_t model_pinned_blocks(const struct model *model) {
   uint64_t bytes = 0;
-  for (size_t i = 0; i < model->block_count; i++) {
-    const struct model_block *block = &model->blocks[i];
-    if (!block->forwarded && (block->live || !model_has_retired(model, &block->fence)))
-      bytes += block->bytes;
+  for (size_t i = 0; i < model->region_count; i++) {
+    const struct model_region *region = &model->regions[i];
+    bool pinned = false;
+    for (size_t k = 0; k < region->count; k++)
+      pinned |= region->blocks[k].live || !model_has_retired(model, &region->blocks[k].fence);
+    if (pinned) bytes += region_bytes(region);
   }
   return bytes;
+}
+
+static uint64_t insert(struct model *model, struct model_region *region, size_t place,
+                       uint64_t offset, uint64_t bytes) {
+  region->blocks =
+      model_extend(region->blocks, region->count, &region->capacity, sizeof *region->blocks);
+  struct model_block *block = &region->blocks[place];
+  memmove(block + 1, block, (region->count++ - place) * sizeof *block);
+  *block = (struct model_block){.offset = offset, .bytes = bytes};
+  return MODEL_BLOCKS + ((uint64_t)(region - model->regions) << ADDRESS_BITS) + offset;
+}
+
+/* 0 if no page has a gap for it. */
+static uint64_t fill_gap(struct context *context, uint64_t bytes) {
+  struct model *model = context->model;
+  for (size_t i = 0; i < model->region_count; i++) {
+    struct model_region *region = &model->regions[i];
+    if (!region->count || !region->is_shared || region->context != context) continue;
+    uint64_t offset = 0;
+    size_t place = 0;
+    for (; place < region->count && region->blocks[place].offset < offset + bytes; place++)
+      offset = region->blocks[place].offset + region->blocks[place].bytes;
+    if (offset + bytes <= SLOT_BYTES) return insert(model, region, place, offset, bytes);
+  }
+  return 0;
+}
+
+static struct model_region *unused_region(struct model *model) {
+  for (size_t i = 0; i < model->region_count; i++)
+    if (!model->regions[i].count) return &model->regions[i];
+  model->regions = model_extend(model->regions, model->region_count, &model->region_capacity,
+                                sizeof *model->regions);
+  model->regions[model->region_count] = (struct model_region){0};
+  return &model->regions[model->region_count++];
 }
 
 int model_block_create(void *context, uint64_t bytes, uint64_t *address) {
   struct model *model = ((struct context *)context)->model;
   require(bytes, "no call covers nothing");
-  if (model_refuses(model, CALL_BLOCK_CREATE) || bytes > model_room(model)) return STATUS_FULL;
-  if (!model->unused_block) {
-    model->blocks = model_extend(model->blocks, model->block_count, &model->block_capacity,
-                                 sizeof *model->blocks);
-    forget(model, &model->blocks[model->block_count++]);
-  }
-  size_t place = model->unused_block - 1;
-  model->unused_block = model->blocks[place].next_unused;
-  model->blocks[place] = (struct model_block){.bytes = bytes, .context = context};
-  model->held += bytes;
-  *address = MODEL_BLOCKS + (place << ADDRESS_BITS);
+  if (model_refuses(model, CALL_BLOCK_CREATE)) return STATUS_FULL;
+  *address = bytes <= MIB ? fill_gap(context, bytes) : 0;
+  if (*address) return STATUS_OK;
+  if (round_up(bytes, SLOT_BYTES) > model_room(model)) return STATUS_FULL;
+  struct model_region *region = unused_region(model);
+  region->context = context;
+  region->is_shared = bytes <= MIB;
+  *address = insert(model, region, 0, 0, bytes);
+  model->held += region_bytes(region);
   return STATUS_OK;
 }
 
 int model_block_free(struct queue queue, uint64_t address) {
   struct model *model = ((struct context *)queue.context)->model;
   struct model_block *block = model_block(model, address);
-  require(block->context == queue.context && !block->live, "only a freed block is freed");
+  require(region_at(model, address)->context == queue.context && !block->live,
+          "only a freed block is freed");
   if (model_refuses(model, CALL_BLOCK_FREE)) return MODEL_ERROR;
-  model->held -= block->bytes;
   if (queue.stream) {
-    block->forwarded = true;
-    block->fence = ((struct stream *)queue.stream)->behind;
+    model->leaving = model_extend(model->leaving, model->leaving_count, &model->leaving_capacity,
+                                  sizeof *model->leaving);
+    model->leaving[model->leaving_count++] = (struct model_block){
+        .bytes = block->bytes, .fence = ((struct stream *)queue.stream)->behind};
     model->forwarded += block->bytes;
   } else {
     context_finish(queue.context);
-    forget(model, block);
   }
+  model->held -= forget(model, address);
   return STATUS_OK;
 }
 
 int model_block_return(void *context, uint64_t address) {
   struct model *model = ((struct context *)context)->model;
   struct model_block *block = model_block(model, address);
-  require(block->context == context && !block->live && model_has_retired(model, &block->fence),
+  require(region_at(model, address)->context == context && !block->live &&
+              model_has_retired(model, &block->fence),
           "no block goes back while live or ahead of its fence");
   if (model_refuses(model, CALL_BLOCK_RETURN)) return MODEL_ERROR;
-  block->context->unsettled += block->bytes;
-  forget(model, block);
+  ((struct context *)context)->unsettled += forget(model, address);
   return STATUS_OK;
 }
 

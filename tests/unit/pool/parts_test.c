@@ -144,7 +144,8 @@ static int allocate_nothing(const void *arguments, struct forwarded *allocation)
 }
 
 static void hold(enum forwarded_kind kind, uint64_t key, void *context) {
-  struct forwarded allocation = {kind, key, 4 * MIB, 4 * MIB, context, 3};
+  struct forwarded allocation = {
+      .kind = kind, .key = key, .bytes = 4 * MIB, .charged = 4 * MIB, .context = context, .tag = 3};
   cr_assert_eq(pool_forward(rig->pool, &allocation, allocate_nothing, NULL), STATUS_OK);
   rig_check(rig);
 }

@@ -58,8 +58,7 @@ static void judge_failure(const struct program *program, uint64_t bytes, bool or
   uint64_t room = minus(most, model_pinned_pages(model, false) + model_pinned_blocks(model));
   uint64_t spill_room = minus(settings->spill, model_pinned_pages(model, true));
   bool met = round_up(bytes, SLOT_BYTES) <=
-                 round_down(room, SLOT_BYTES) + round_down(spill_room, SLOT_BYTES) ||
-             (!ordered && bytes <= SLOT_BYTES && round_up(bytes, BLOCK_ALIGNMENT) <= room);
+             round_down(room, SLOT_BYTES) + round_down(spill_room, SLOT_BYTES);
   if (met)
     fprintf(stderr,
             "%s request for %" PRIu64 " bytes, with %" PRIu64 " to be had on the card and %" PRIu64

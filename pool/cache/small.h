@@ -1,0 +1,81 @@
+/* Small blocks, which the driver packs into pages of 2 MiB. The card gets a page back only with its
+ * last block, so the budget is charged for pages, and reuse keeps live blocks on few of them: the
+ * fullest page first, and its oldest block first. Used under the cache's lock. */
+#pragma once
+
+#include "pool/base/hash_table.h"
+#include "pool/base/list.h"
+#include "pool/base/slab.h"
+#include "pool/units.h"
+
+/* Level 0 is for a page with no live block, and the rest go by eighths. */
+enum { FILL_LEVELS = 9 };
+
+struct driver_page {
+  uint64_t address;
+  struct link runs;
+  uint32_t bytes, live, idle; /* lengths of its blocks; those of the ledger are live */
+};
+
+/* The runs of one length and context that have an idle block, by how full their pages are. */
+struct size_class {
+  unsigned levels; /* a bit for each list that is not empty */
+  struct link runs[FILL_LEVELS];
+};
+
+/* The cached blocks of one size class on one page. */
+struct run {
+  struct driver_page *page;
+  struct size_class *size_class;
+  struct link idle;   /* oldest first */
+  struct link listed; /* in the size class, while it has an idle block */
+  struct link member; /* of the page */
+  uint32_t blocks;
+  uint8_t level; /* of the page when the run was listed */
+};
+
+struct driver_pages {
+  struct hash_table by_address;
+  struct slab records, run_records;
+  gauge idle;           /* bytes of the pages that hold only idle blocks */
+  uint64_t reclaimable; /* of those with no live block, and of the freed blocks on the others */
+};
+
+static inline bool is_small(uint64_t length) { return length <= SLOT_BYTES; }
+
+/* The greatest length of which a page holds as many blocks as it does of this one. */
+static inline uint64_t longest_alike(uint64_t length) {
+  uint32_t per_page = (uint32_t)SLOT_BYTES / (uint32_t)length;
+  return round_down((uint32_t)SLOT_BYTES / per_page, BLOCK_ALIGNMENT);
+}
+
+void driver_pages_init(struct driver_pages *pages);
+void driver_pages_destroy(struct driver_pages *pages);
+/* Makes room for one more page and one more run. False if the host has no memory. */
+bool driver_pages_reserve(struct driver_pages *pages);
+
+static inline struct driver_page *driver_page_at(const struct driver_pages *pages,
+                                                 uint64_t address) {
+  return hash_table_get(&pages->by_address, round_down(address, SLOT_BYTES));
+}
+
+/* A block comes and goes as neither live nor idle. Removing returns the bytes that the card gets:
+ * the page's, if that was its last block. */
+struct driver_page *driver_page_add(struct driver_pages *pages, uint64_t address, uint64_t length);
+uint64_t driver_page_remove(struct driver_pages *pages, struct driver_page *page, uint64_t length);
+/* Adds to its live and idle bytes, modulo 2^32. */
+void driver_page_count(struct driver_pages *pages, struct driver_page *page, uint32_t live,
+                       uint32_t idle);
+
+/* Finds or makes one in a context's table. Null if the host has no memory. */
+struct size_class *size_class_get(struct hash_table *classes, uint64_t length);
+void size_classes_destroy(struct hash_table *classes);
+/* The idle block to reuse next, or null. */
+struct link *size_class_first(struct size_class *size_class);
+
+struct run *run_join(struct driver_pages *pages, struct driver_page *page,
+                     struct size_class *size_class);
+void run_leave(struct driver_pages *pages, struct run *run);
+/* Call after the page has been counted. */
+void run_add_idle(struct run *run, struct link *block);
+void run_remove_idle(struct run *run, struct link *block);
