@@ -73,7 +73,7 @@ def build_rmm(folder: Path, architectures: list[str]) -> set[str]:
 
     RMM's libraries are copied beside it, so that it also runs where they are not installed.
     """
-    links = ("-cudart=shared", "-Xlinker=-rpath=$ORIGIN", "-lrmm", "-lrapids_logger")
+    links = ("-Xlinker=-rpath=$ORIGIN", "-lrmm", "-lrapids_logger")
     program = Program("bench_rmm", sources("cub"), link_flags=links)
     if is_built(program, folder, architectures):
         return {program.name}
