@@ -10,6 +10,7 @@
 #include <limits.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/utsname.h>
 
 #define DRIVER_NAME "libcuda.so.1"
 
@@ -92,6 +93,12 @@ static bool supports(CUdevice device, CUdevice_attribute attribute) {
   return driver.cuDeviceGetAttribute(&value, attribute, device) == CUDA_SUCCESS && value;
 }
 
+/* False if the driver does not know the attribute. */
+static bool refuses(CUdevice device, CUdevice_attribute attribute) {
+  int value = 0;
+  return driver.cuDeviceGetAttribute(&value, attribute, device) == CUDA_SUCCESS && !value;
+}
+
 static void check_device(int ordinal) {
   CUdevice device = 0;
   char name[96] = "";
@@ -110,11 +117,32 @@ static void check_device(int ordinal) {
             "%d has no virtual memory management: no spilling, and the driver serves "
             "cudaMallocAsync",
             ordinal);
+  else if (refuses(device, (CUdevice_attribute)ATTRIBUTE_HOST_PAGES))
+    finding(FINDING_NOTE, "devices", "%d has no host pages: no spilling", ordinal);
+  if (supports(device, CU_DEVICE_ATTRIBUTE_INTEGRATED)) {
+    finding(FINDING_NOTE, "devices", "%d is integrated, and shares the host's memory: no spilling",
+            ordinal);
+    advice("The host's own allocations take from it too, and GPUSHIM_LIMIT does not count them.");
+  }
+}
+
+/* A container has the kernel's name, but not the variable; a custom kernel may have any name. */
+static void check_wsl(void) {
+  struct utsname system;
+  bool by_kernel = uname(&system) == 0 && strcasestr(system.release, "microsoft");
+  if (!by_kernel && !getenv("WSL_DISTRO_NAME")) return;
+  finding(FINDING_NOTE, "driver",
+          "under WSL2, Windows may page a full card to the host instead of refusing, and then "
+          "gpushim neither rescues, waits nor spills");
+  advice("Set GPUSHIM_LIMIT below the card's size to have them apply.");
+  finding(FINDING_NOTE, "driver",
+          "under WSL2, an OOM cannot name Windows programs or others that run without gpushim");
 }
 
 void probe_driver(void) {
   if (!load_driver()) return;
   check_version();
+  check_wsl();
   int count = 0;
   CUresult result = driver.cuInit(0);
   if (result == CUDA_SUCCESS) result = driver.cuDeviceGetCount(&count);

@@ -46,7 +46,12 @@ static bool arena_can_work(CUdevice ordinal) {
          granularity && SLOT_BYTES % granularity == 0;
 }
 
-static bool driver_has_host_pages(void) {
+/* An integrated GPU's host pages are the memory that has just run out. */
+static bool has_host_pages(CUdevice ordinal) {
+  bool answer = false;
+  if (ask(ordinal, CU_DEVICE_ATTRIBUTE_INTEGRATED, &answer) && answer) return false;
+  if (ask(ordinal, (CUdevice_attribute)ATTRIBUTE_HOST_PAGES, &answer)) return answer;
+  /* Host pages are older than their attribute. */
   int version = 0;
   return driver_table.cuDriverGetVersion(&version) != CUDA_SUCCESS || version >= 12020;
 }
@@ -78,12 +83,12 @@ static struct device *create(CUdevice ordinal) {
   /* Without stream-ordered frees, a cached block could not go back while kernels run. */
   device->caches = options.mode == MODE_POOL && has_mempools;
   device->has_arena = device->caches && has_pages && arena_can_work(ordinal);
-  device->can_spill = device->has_arena && driver_has_host_pages();
+  device->can_spill = device->has_arena && has_host_pages(ordinal);
   uint64_t spill = device->can_spill ? amount_bytes(options.spill, card.total) : 0;
   if (options.spill.value && !device->can_spill)
     log_line(LOG_LEVEL_WARN,
              "GPUSHIM_SPILL is ignored on device %d: it needs GPUSHIM_MODE=pool, "
-             "a driver for CUDA 12.2, virtual memory management and no `ulimit -v`",
+             "a discrete GPU with virtual memory management and host pages, and no `ulimit -v`",
              ordinal);
   /* Buffer ids are unique in the process, and far above the driver's. */
   device->pool = pool_create(&cuda_backend, device,
@@ -118,6 +123,15 @@ struct device *device_get(CUdevice ordinal) {
   pthread_mutex_unlock(&creation_lock);
   if (device) device_listener.running();
   return device;
+}
+
+struct device *device_at(CUmemLocation location) {
+  if (location.type == CU_MEM_LOCATION_TYPE_DEVICE) return device_get(location.id);
+  if ((int)location.type != LOCATION_LOCALITY_DOMAIN) return NULL;
+  /* In place of the id are two bytes: the device, then the domain. */
+  uint8_t ordinal = 0;
+  memcpy(&ordinal, &location.id, sizeof ordinal);
+  return device_get(ordinal);
 }
 
 CUresult device_add_peer(struct device *device, CUdevice peer) {

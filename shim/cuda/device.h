@@ -41,6 +41,8 @@ static inline struct device *devices(void) {
 struct device *device_find(CUdevice ordinal);
 /* Null if the driver does not know it, or the host has no memory. */
 struct device *device_get(CUdevice ordinal);
+/* The same for a device or one of its locality domains. Null for any other location. */
+struct device *device_at(CUmemLocation location);
 
 static inline struct device *device_of_arena_address(uint64_t address) {
   struct device *device = devices();

@@ -10,6 +10,9 @@
 
 enum { OLDEST_DRIVER = 12000 };
 
+/* Values that the oldest headers lack. */
+enum { LOCATION_LOCALITY_DOMAIN = 6, ATTRIBUTE_HOST_PAGES = 141 };
+
 /* cuda.h renames these to later versions, and the old ones are still in use. */
 #undef cuCtxDestroy
 #undef cuDeviceGetUuid
@@ -62,6 +65,11 @@ enum { OLDEST_DRIVER = 12000 };
   ROW(cuPointerSetAttribute, (const void *, CUpointer_attribute, CUdeviceptr)) \
   ROW(cuIpcGetMemHandle, (CUipcMemHandle *, CUdeviceptr)) \
   ROW(cuMemGetHandleForAddressRange, (void *, CUdeviceptr, size_t, int, unsigned long long)) \
+  /* hooks/bindings.c */ \
+  ROW(cuMulticastBindAddr, (CUmemGenericAllocationHandle, size_t, CUdeviceptr, size_t, unsigned long long)) \
+  ROW(cuMulticastBindAddr_v2, (CUmemGenericAllocationHandle, CUdevice, size_t, CUdeviceptr, size_t, unsigned long long)) \
+  ROW(cuLogicalEndpointBindAddr, (cuuint32_t, CUdevice, cuuint64_t, void *, cuuint64_t, unsigned long long)) \
+  ROW(cuMulticastUnbind, (CUmemGenericAllocationHandle, CUdevice, size_t, size_t)) \
   /* hooks/mempools.c */ \
   ROW(cuMemPoolCreate, (CUmemoryPool *, const CUmemPoolProps *)) \
   ROW(cuMemPoolDestroy, (CUmemoryPool)) \
@@ -70,6 +78,8 @@ enum { OLDEST_DRIVER = 12000 };
   ROW(cuMemPoolSetAccess, (CUmemoryPool, const CUmemAccessDesc *, size_t)) \
   ROW(cuMemPoolTrimTo, (CUmemoryPool, size_t)) \
   ROW(cuDeviceSetMemPool, (CUdevice, CUmemoryPool)) \
+  ROW(cuMemGetDefaultMemPool, (CUmemoryPool *, CUmemLocation *, CUmemAllocationType)) \
+  ROW(cuMemGetMemPool, (CUmemoryPool *, CUmemLocation *, CUmemAllocationType)) \
   ROW(cuMemSetMemPool, (CUmemLocation *, CUmemAllocationType, CUmemoryPool)) \
   /* hooks/mappings.c */ \
   ROW(cuMemCreate, (CUmemGenericAllocationHandle *, size_t, const CUmemAllocationProp *, unsigned long long)) \
@@ -256,11 +266,8 @@ enum { OLDEST_DRIVER = 12000 };
   ROW(cuGraphInstantiate_v2, (CUgraphExec *, CUgraph, void *, char *, size_t)) \
   ROW(cuGraphInstantiateWithFlags, (CUgraphExec *, CUgraph, unsigned long long)) \
   TWINS(ROW, cuGraphInstantiateWithParams, (CUgraphExec *, CUgraph, void *)) \
-  ROW(cuMulticastBindAddr, (CUmemGenericAllocationHandle, size_t, CUdeviceptr, size_t, unsigned long long)) \
-  ROW(cuMulticastBindAddr_v2, (CUmemGenericAllocationHandle, CUdevice, size_t, CUdeviceptr, size_t, unsigned long long)) \
   ROW(cuMulticastBindMem, (CUmemGenericAllocationHandle, size_t, CUmemGenericAllocationHandle, size_t, size_t, unsigned long long)) \
   ROW(cuMulticastBindMem_v2, (CUmemGenericAllocationHandle, CUdevice, size_t, CUmemGenericAllocationHandle, size_t, size_t, unsigned long long)) \
-  ROW(cuLogicalEndpointBindAddr, (cuuint32_t, CUdevice, cuuint64_t, void *, cuuint64_t, unsigned long long)) \
   ROW(cuLogicalEndpointBindMem, (cuuint32_t, CUdevice, cuuint64_t, CUmemGenericAllocationHandle, cuuint64_t, cuuint64_t, unsigned long long))
 
 /* The ladder: the driver takes device memory for itself, and cannot take it from us. With lazy
@@ -334,6 +341,7 @@ enum { OLDEST_DRIVER = 12000 };
   ROW(cuEventQuery, (CUevent)) \
   ROW(cuMemAddressReserve, (CUdeviceptr *, size_t, size_t, CUdeviceptr, unsigned long long)) \
   ROW(cuMemGetAllocationGranularity, (size_t *, const CUmemAllocationProp *, CUmemAllocationGranularity_flags)) \
+  ROW(cuLogicalEndpointUnbind, (cuuint32_t, CUdevice, cuuint64_t, cuuint64_t)) \
   ROW(cuMemPoolGetAccess, (CUmemAccess_flags *, CUmemoryPool, CUmemLocation *))
 
 #define GENERATED_HOOKS(ROW) \

@@ -21,9 +21,8 @@ static int make_pages(const void *arguments, struct forwarded *allocation) {
 
 CUresult hook_cuMemCreate(CUmemGenericAllocationHandle *handle, size_t bytes,
                           const CUmemAllocationProp *properties, unsigned long long flags) {
-  bool on_device = handle && bytes && properties && shim_is_active() &&
-                   properties->location.type == CU_MEM_LOCATION_TYPE_DEVICE;
-  struct device *device = on_device ? device_get(properties->location.id) : NULL;
+  bool is_counted = handle && bytes && properties && shim_is_active();
+  struct device *device = is_counted ? device_at(properties->location) : NULL;
   if (!device) return driver()->cuMemCreate(handle, bytes, properties, flags);
   (void)context_current(NULL); /* the ladder asks for the card's room through a context */
   struct forwarded allocation = {

@@ -4,23 +4,45 @@
 
 #include <string.h>
 
-/* Whatever later versions put after the fields of CUDA 12.0, such as a cap, must be unset. */
+/* Whatever later versions put after the fields of CUDA 12.0, such as a cap, must be unset. The
+ * arena's pages are in no locality domain. */
 static bool is_plain(const CUmemPoolProps *properties) {
   const unsigned char *bytes = (const unsigned char *)properties;
   for (size_t i = offsetof(CUmemPoolProps, win32SecurityAttributes); i < sizeof *properties; i++)
     if (bytes[i]) return false;
-  return properties->handleTypes == CU_MEM_HANDLE_TYPE_NONE;
+  return properties->handleTypes == CU_MEM_HANDLE_TYPE_NONE &&
+         properties->location.type == CU_MEM_LOCATION_TYPE_DEVICE;
 }
 
 CUresult hook_cuMemPoolCreate(CUmemoryPool *handle, const CUmemPoolProps *properties) {
   CUresult result = driver()->cuMemPoolCreate(handle, properties);
   if (result != CUDA_SUCCESS || !shim_is_active() ||
-      properties->allocType != CU_MEM_ALLOCATION_TYPE_PINNED ||
-      properties->location.type != CU_MEM_LOCATION_TYPE_DEVICE)
+      properties->allocType != CU_MEM_ALLOCATION_TYPE_PINNED)
     return result;
-  struct device *device = device_get(properties->location.id);
+  struct device *device = device_at(properties->location);
   if (device) mempool_add(device, *handle, is_plain(properties));
   return result;
+}
+
+/* A locality domain has a default mempool of its own, which only these calls give out. */
+static CUresult note_given_out(CUresult result, const CUmemoryPool *handle,
+                               const CUmemLocation *location) {
+  if (result != CUDA_SUCCESS || !shim_is_active() ||
+      (int)location->type != LOCATION_LOCALITY_DOMAIN)
+    return result;
+  struct device *device = device_at(*location);
+  if (device && !mempool_find(*handle)) mempool_add(device, *handle, false);
+  return result;
+}
+
+CUresult hook_cuMemGetDefaultMemPool(CUmemoryPool *handle, CUmemLocation *location,
+                                     CUmemAllocationType type) {
+  return note_given_out(driver()->cuMemGetDefaultMemPool(handle, location, type), handle, location);
+}
+
+CUresult hook_cuMemGetMemPool(CUmemoryPool *handle, CUmemLocation *location,
+                              CUmemAllocationType type) {
+  return note_given_out(driver()->cuMemGetMemPool(handle, location, type), handle, location);
 }
 
 CUresult hook_cuMemPoolDestroy(CUmemoryPool handle) {

@@ -54,9 +54,9 @@ HARMLESS = {
         cuGraphics(Sub)?ResourceGetMapped\w+ cuGraphicsResourceSetMapFlags(_v2)?
         cuGraphicsUnregisterResource cuGraphAddMem(Alloc|Free)Node""",
     "takes a handle that is the driver's own, and no address": r"""
-        cuMem(ExportTo|ImportFrom)ShareableHandle cuMemGet(Default)?MemPool cuMemPoolGetAccess
+        cuMem(ExportTo|ImportFrom)ShareableHandle cuMemPoolGetAccess
         cuMemGetAllocation(Granularity|PropertiesFromHandle) cu(Mipmapped)?Array(3D)?Get\w+
-        cuMulticast(Create|AddDevice|Unbind|GetGranularity) cuLogicalEndpointId(Reserve|Release)
+        cuMulticast(Create|AddDevice|GetGranularity) cuLogicalEndpointId(Reserve|Release)
         cuLogicalEndpoint(Create|AddDevice|Destroy|Unbind|Export|Import|Query|GetLimits)""",
     "binds an array, or reads or sets how a texture is sampled": r"""
         cu(Tex|Surf)(Ref|Object)(Get\w+|Destroy) cuTexRefCreate cuSurfObjectCreate cuSurfRefSetArray

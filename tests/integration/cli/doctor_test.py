@@ -28,6 +28,16 @@ class Doctor(CommandTest):
         self.assertRegex(out, r"ok +hooks")
         self.assertRegex(out, r"ok +options +GPUSHIM_LIMIT=50%")
 
+    def test_cards_that_cannot_spill(self):
+        out = self.doctor(0, SIM_DEVICES="3", SIM_INTEGRATED="1", SIM_NO_HOST_PAGES="2")
+        self.assertRegex(out, r"note +devices +1 is integrated.*no spilling")
+        self.assertRegex(out, r"note +devices +2 has no host pages")
+        self.assertNotRegex(out, r"note +devices +0")
+        self.assertNotIn("no host pages", self.doctor(0, SIM_DRIVER_VERSION="12020"))
+
+    def test_wsl2(self):
+        self.assertRegex(self.doctor(0, WSL_DISTRO_NAME="Ubuntu"), r"note +driver +under WSL2")
+
     @unittest.skipIf(has_driver(), "this machine has a driver")
     def test_no_driver(self):
         self.assertIn("no GPU can be used here", self.doctor(1, LD_LIBRARY_PATH=""))

@@ -82,5 +82,7 @@ void configure(void) {
   for (int i = 0; i < config.device_count; i++)
     devices[i] = (Device){.card = cards[i],
                           .has_vmm = !lists_card("SIM_NO_VMM", cards[i]),
+                          .has_host_pages = !lists_card("SIM_NO_HOST_PAGES", cards[i]),
+                          .integrated = lists_card("SIM_INTEGRATED", cards[i]),
                           .has_pools = !lists_card("SIM_NO_POOLS", cards[i])};
 }

@@ -76,9 +76,12 @@ static int attribute_of(const Device *device, int attribute) {
   switch (attribute) {
   case CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED:
   case CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED:
+    return device->has_vmm;
   case ATTRIBUTE_HOST_NUMA_VMM:
   case ATTRIBUTE_HOST_VMM:
-    return device->has_vmm;
+    return device->has_vmm && device->has_host_pages;
+  case CU_DEVICE_ATTRIBUTE_INTEGRATED:
+    return device->integrated;
   case CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED:
   case CU_DEVICE_ATTRIBUTE_MEMPOOL_SUPPORTED_HANDLE_TYPES:
     return device->has_pools;

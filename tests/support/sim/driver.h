@@ -17,8 +17,9 @@
 #define PAGE (2 * MIB)
 #define POOL_CHUNK (32 * MIB)
 enum { MAX_DEVICES = 8, MAX_FORKS = 32, MAX_CONTEXT_DEPTH = 64, BLOCK_ALIGNMENT = 512, HOST = -1 };
+enum { LOCALITY_DOMAINS = 2 };
 /* Values that the CUDA 12.0 headers lack. */
-enum { LOCATION_HOST = 2, LOCATION_HOST_NUMA = 3 };
+enum { LOCATION_HOST = 2, LOCATION_HOST_NUMA = 3, LOCATION_LOCALITY_DOMAIN = 6 };
 
 static inline uint64_t smaller(uint64_t a, uint64_t b) { return a < b ? a : b; }
 static inline uint64_t larger(uint64_t a, uint64_t b) { return a > b ? a : b; }
@@ -123,11 +124,11 @@ typedef struct Heap {
 
 typedef struct Device {
   int card;
-  bool has_vmm, has_pools;
+  bool has_vmm, has_pools, has_host_pages, integrated;
   uint64_t used;
   Node *small_space; /* free ranges in the pages that small plain blocks share */
   Context *primary;
-  Pool *default_pool, *current_pool;
+  Pool *default_pool, *current_pool, *domain_pools[LOCALITY_DOMAINS];
   uint64_t graph_held, graph_used, graph_frees_pending;
 } Device;
 extern Device devices[MAX_DEVICES];
@@ -302,6 +303,8 @@ void queue_orphan(Queue *queue);
 /* The caller completes the operation, then calls queue_start(), which may free it. */
 Operation *queue_append(Queue *queue, const Command *command, Marks after);
 void queue_start(Operation *operation);
+/* Whether what the queue gets next is ordered behind the mark. */
+bool queue_follows(Queue *queue, Mark mark);
 bool ordered_behind(const Operation *later, const Operation *earlier);
 /* Retires whatever retires by itself. */
 void queues_settle(void);

@@ -153,6 +153,13 @@
   FUNCTION(cuDeviceGetDefaultMemPool, , 11020) \
   FUNCTION(cuDeviceGetMemPool, , 11020) \
   FUNCTION(cuDeviceSetMemPool, , 11020) \
+  FUNCTION(cuMemGetDefaultMemPool, , 13000) \
+  FUNCTION(cuMemGetMemPool, , 13000) \
+  FUNCTION(cuMulticastBindAddr, , 12010) \
+  VARIANT(cuMulticastBindAddr, _v2, 13010) \
+  FUNCTION(cuMulticastUnbind, , 12010) \
+  FUNCTION(cuLogicalEndpointBindAddr, , 13030) \
+  FUNCTION(cuLogicalEndpointUnbind, , 13030) \
   FUNCTION(cuMemAddressReserve, , 10020) \
   FUNCTION(cuMemAddressFree, , 10020) \
   FUNCTION(cuMemCreate, , 10020) \

@@ -83,11 +83,18 @@ CUmemAccess_flags pool_access(const Pool *pool, int device) {
 
 CUmemAllocationHandleType pool_handle_types(const Pool *pool) { return pool->handle_types; }
 
-static Region *recent_own_free(const Pool *pool, const Stream *stream, uint64_t size) {
+/* Whether the stream is behind the free already: it is its own, or it has waited for an event. */
+static bool is_behind(const Pool *pool, const Stream *stream, const Region *region) {
+  return region->freed_at.queue == stream->queue ||
+         (pool->reuse[CU_MEMPOOL_ATTR_REUSE_FOLLOW_EVENT_DEPENDENCIES] &&
+          queue_follows(stream->queue, region->freed_at));
+}
+
+static Region *recent_ordered_free(const Pool *pool, const Stream *stream, uint64_t size) {
   const Owned *entry = LIST_FIRST(&pool->pending);
   for (int i = 0; entry && i < RECENT_FREES; i++, entry = LIST_NEXT(entry, link)) {
     Region *region = entry->object;
-    if (region->freed_at.queue == stream->queue && region->taken == size) return region;
+    if (region->taken == size && is_behind(pool, stream, region)) return region;
   }
   return NULL;
 }
@@ -97,9 +104,10 @@ static Region *tightest_free(const Pool *pool, const Stream *stream, uint64_t si
   const Owned *entry = NULL;
   LIST_FOREACH(entry, &pool->pending, link) {
     Region *region = entry->object;
-    bool allowed = region->freed_at.queue == stream->queue ||
-                   pool->reuse[CU_MEMPOOL_ATTR_REUSE_ALLOW_INTERNAL_DEPENDENCIES];
-    if (allowed && region->taken >= size && (!best || region->taken <= best->taken)) best = region;
+    if (region->taken < size || (best && region->taken > best->taken)) continue;
+    if (pool->reuse[CU_MEMPOOL_ATTR_REUSE_ALLOW_INTERNAL_DEPENDENCIES] ||
+        is_behind(pool, stream, region))
+      best = region;
   }
   return best;
 }
@@ -112,7 +120,7 @@ static CUresult allocate_from(Pool *pool, Stream *stream, CUdeviceptr *address, 
   TRY(capture_check_unsafe());
   uint64_t taken = round_up(size, BLOCK_ALIGNMENT);
   uint64_t start = 0;
-  Region *pending = recent_own_free(pool, stream, taken);
+  Region *pending = recent_ordered_free(pool, stream, taken);
   if (!pending && heap_take(&pool->heap, taken, &start) != CUDA_SUCCESS) {
     pending = tightest_free(pool, stream, taken);
     if (!pending) return CUDA_ERROR_OUT_OF_MEMORY;
@@ -180,6 +188,34 @@ SIM_API CUresult cuDeviceGetMemPool(CUmemoryPool *pool, CUdevice device) {
   TRY(open_default_pool(device));
   *pool = devices[device].current_pool;
   return CUDA_SUCCESS;
+}
+
+static CUresult pool_at(CUmemoryPool *pool, const CUmemLocation *location, CUmemAllocationType type,
+                        bool current) {
+  int ordinal = HOST;
+  REQUIRE(pool && location && type == CU_MEM_ALLOCATION_TYPE_PINNED);
+  TRY(locate(location, &ordinal));
+  if (ordinal == HOST) die("the host's default pools are not simulated");
+  TRY(open_default_pool(ordinal));
+  Device *device = &devices[ordinal];
+  Pool **found = current ? &device->current_pool : &device->default_pool;
+  if ((int)location->type == LOCATION_LOCALITY_DOMAIN)
+    found = &device->domain_pools[location->id >> 8];
+  if (!*found) *found = pool_new(ordinal);
+  *pool = *found;
+  return CUDA_SUCCESS;
+}
+
+SIM_API CUresult cuMemGetDefaultMemPool(CUmemoryPool *pool, CUmemLocation *location,
+                                        CUmemAllocationType type) {
+  ENTER(cuMemGetDefaultMemPool);
+  return pool_at(pool, location, type, false);
+}
+
+SIM_API CUresult cuMemGetMemPool(CUmemoryPool *pool, CUmemLocation *location,
+                                 CUmemAllocationType type) {
+  ENTER(cuMemGetMemPool);
+  return pool_at(pool, location, type, true);
 }
 
 SIM_API CUresult cuDeviceSetMemPool(CUdevice device, CUmemoryPool pool) {

@@ -255,9 +255,14 @@ static bool reaches(Mark from, Mark goal, uint64_t search) { // NOLINT(misc-no-r
   return false;
 }
 
+static uint64_t searches;
+
 bool ordered_behind(const Operation *later, const Operation *earlier) {
-  static uint64_t searches;
   return reaches(later->mark, earlier->mark, ++searches);
+}
+
+bool queue_follows(Queue *queue, Mark mark) {
+  return reaches((Mark){queue, queue->issued}, mark, ++searches);
 }
 
 /* Lets the host functions that have started return. False if there were none. */

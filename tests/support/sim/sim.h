@@ -12,6 +12,8 @@
  *                           return CUDA_ERROR_NOT_SUPPORTED (13000)
  *   SIM_NO_VMM=0,2          cards without virtual memory management
  *   SIM_NO_POOLS=1          cards without stream-ordered pools
+ *   SIM_NO_HOST_PAGES=1     cards without host pages
+ *   SIM_INTEGRATED=0        cards that say that they are integrated
  *   CUDA_VISIBLE_DEVICES    card numbers, in the order in which the process sees them
  *   SIM_SHARED=PATH         processes that name the same file share the cards' capacity; the
  *                           memory of a process that dies comes back
@@ -171,6 +173,7 @@ typedef struct sim_objects {
   size_t streams; /* created ones only */
   size_t pools;   /* created ones only */
   size_t contexts;
+  size_t bound_bytes; /* in multicast objects and logical endpoints */
 } sim_objects;
 SIM_API sim_objects sim_count_objects(void);
 

@@ -20,6 +20,12 @@ CUresult locate(const CUmemLocation *location, int *device) {
     *device = location->id;
     return check_device(*device);
   }
+  /* The id's low byte is the device, and the next the domain. Domains share the card's bytes. */
+  if (type == LOCATION_LOCALITY_DOMAIN && config.version >= 13050) {
+    REQUIRE(location->id >= 0 && location->id >> 8 < LOCALITY_DOMAINS);
+    *device = location->id & 0xff;
+    return check_device(*device);
+  }
   REQUIRE(config.version >= 12020 &&
           (type == LOCATION_HOST || (type == LOCATION_HOST_NUMA && location->id == 0)));
   *device = HOST;
@@ -45,7 +51,10 @@ CUresult apply_grants(const CUmemAccessDesc *grants, size_t count, uint32_t *rea
 static CUresult check_properties(const CUmemAllocationProp *properties, int *device) {
   REQUIRE(properties && properties->type == CU_MEM_ALLOCATION_TYPE_PINNED);
   TRY(locate(&properties->location, device));
-  return *device == HOST || devices[*device].has_vmm ? CUDA_SUCCESS : CUDA_ERROR_NOT_SUPPORTED;
+  bool supported = *device != HOST && devices[*device].has_vmm;
+  for (int i = 0; *device == HOST && i < config.device_count; i++)
+    supported |= devices[i].has_host_pages;
+  return supported ? CUDA_SUCCESS : CUDA_ERROR_NOT_SUPPORTED;
 }
 
 static bool is_pages(uint64_t size) { return size && size % PAGE == 0; }

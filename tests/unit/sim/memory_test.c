@@ -225,3 +225,17 @@ Test(memory, a_graph_launch_or_module_load_can_be_retried) {
   OK(cuDeviceGraphMemTrim(0));
   cr_assert_eq(taken(), 64 * MIB);
 }
+
+Test(memory, a_pool_reuses_a_block_behind_an_event) {
+  open_card();
+  CUstream freeing = new_stream();
+  CUstream waiting = new_stream();
+  CUevent freed = new_event();
+  CUdeviceptr block = ordered(GIB, freeing);
+  OK(sim_parked(freeing, block, GIB, GATE));
+  OK(cuMemFreeAsync(block, freeing));
+  OK(cuEventRecord(freed, freeing));
+  cr_assert_neq(ordered(GIB, waiting), block);
+  OK(cuStreamWaitEvent(waiting, freed, 0));
+  cr_assert_eq(ordered(GIB, waiting), block);
+}
