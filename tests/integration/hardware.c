@@ -61,7 +61,7 @@ CASE(a_locality_domain_counts_against_its_card, POOL | RESCUE, .talks = true,
      .env = {NEW_DRIVER, "SIM_DEVICES=2", "GPUSHIM_LIMIT=8G"},
      .each = {"FROM=pages", "FROM=new_pool", "FROM=default_pool", "FROM=current_pool"}) {
   /* The low byte of the id is the device, and the next is the domain. */
-  CUmemLocation domain = {(CUmemLocationType)LOCALITY_DOMAIN, 0x0101};
+  CUmemLocation domain = {.type = (CUmemLocationType)LOCALITY_DOMAIN, .id = 0x0101};
   use_device(1);
   OK(take_from_domain(domain, 5 * GIB));
   EQUAL(room_left(), 3 * GIB);
