@@ -16,11 +16,11 @@ static int done(void) {
 static int block_create(void *context, uint64_t bytes, uint64_t *address) {
   static _Atomic uint64_t next = UINT64_C(1) << 50;
   static _Thread_local uint64_t gap; /* as in the driver, small blocks share pages */
-  if (bytes <= MIB && bytes <= round_up(gap, SLOT_BYTES) - gap)
+  if (bytes <= round_up(gap, SLOT_BYTES) - gap)
     *address = gap;
   else
     *address = atomic_fetch_add(&next, round_up(bytes, SLOT_BYTES));
-  if (bytes <= MIB) gap = *address + bytes;
+  if (bytes <= SLOT_BYTES) gap = *address + bytes;
   stub_counts.blocks++;
   return done();
 }

@@ -18,7 +18,7 @@ static uint64_t longest_length(const struct cache *cache, const struct request *
   uint64_t natural = plain_block_bytes(request->bytes);
   uint64_t slack = slack_left(cache, request);
   if (!is_small(natural)) return natural + lesser(natural / 2, slack);
-  uint64_t rounded = longest_alike(natural);
+  uint64_t rounded = small_rounded(natural);
   return rounded - natural <= slack ? rounded : natural;
 }
 
@@ -30,8 +30,8 @@ static struct cached *find_binned(const struct bins *bins, uint64_t least, uint6
 /* A small block was either rounded all the way, or not at all. */
 static struct cached *find_idle(struct context_cache *local, uint64_t least, uint64_t most) {
   if (!is_small(least)) return find_binned(&local->idle, least, most);
-  struct link *link = size_class_first(hash_table_get(&local->size_classes, most));
-  if (!link && least < most) link = size_class_first(hash_table_get(&local->size_classes, least));
+  struct link *link = size_class_first(&local->size_classes, most);
+  if (!link && least < most) link = size_class_first(&local->size_classes, least);
   return link ? OWNER(link, struct cached, entry.link) : NULL;
 }
 
@@ -64,10 +64,11 @@ static bool take_back(struct cache *cache, struct context_cache *local, uint64_t
   struct budget *budget = cache->budget;
   if (budget->backend->block_return(local->context, address) != STATUS_OK)
     return budget->backend->block_free((struct queue){local->context, NULL}, address) == STATUS_OK;
-  if (budget->backend->blocks_settle(local->context)) return true;
-  budget_overdraw(budget, SLOT_BYTES);
   cache_lock_returns(cache);
-  cache_note_return(cache, local, SLOT_BYTES);
+  if (!cache_try_settling(cache, local)) {
+    budget_overdraw(budget, SLOT_BYTES);
+    cache_note_return(cache, local, SLOT_BYTES);
+  }
   cache_unlock_returns(cache);
   return true;
 }

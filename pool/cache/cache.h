@@ -21,8 +21,8 @@ struct context_cache {
   atomic_uint teardowns; /* calls under way that may destroy the context; see listed_block */
   struct link member;
   struct bins idle, pending;
-  struct hash_table size_classes; /* by length: small idle blocks are here, and not in `idle` */
-  struct link queue;              /* pending blocks, oldest first */
+  struct size_classes size_classes; /* small idle blocks are here, and not in `idle` */
+  struct link queue;                /* pending blocks, oldest first */
   size_t queued;
   struct fences fences;
   uint64_t unsettled; /* bytes on their way back to the card */

@@ -23,9 +23,11 @@ void cached_discard(struct cache *cache, struct cached *block);
 
 /* release.c */
 
-/* `return_lock` and `lock` together, which the other two need. */
+/* `return_lock` and `lock` together, which the others need. */
 void cache_lock_returns(struct cache *cache);
 void cache_unlock_returns(struct cache *cache);
 /* A block with this charge is on its way back from the context; and the card has got all such. */
 void cache_note_return(struct cache *cache, struct context_cache *local, uint64_t bytes);
 void cache_settle(struct cache *cache, struct context_cache *local);
+/* Asks the driver first, and drops `lock` meanwhile. */
+bool cache_try_settling(struct cache *cache, struct context_cache *local);

@@ -33,6 +33,14 @@ void cache_settle(struct cache *cache, struct context_cache *local) {
   local->is_returning = false;
 }
 
+bool cache_try_settling(struct cache *cache, struct context_cache *local) {
+  unlock(&cache->lock);
+  bool settled = cache->budget->backend->blocks_settle(local->context);
+  lock(&cache->lock);
+  if (settled) cache_settle(cache, local);
+  return settled;
+}
+
 struct release {
   uint64_t wanted, released;
   uint32_t age;
@@ -80,12 +88,7 @@ static bool settle_all(struct cache *cache) {
   bool all = true;
   for (struct link *link = cache->contexts.next; link != &cache->contexts; link = link->next) {
     struct context_cache *local = OWNER(link, struct context_cache, member);
-    if (!local->is_returning) continue;
-    unlock(&cache->lock);
-    bool settled = cache->budget->backend->blocks_settle(local->context);
-    lock(&cache->lock);
-    if (settled) cache_settle(cache, local);
-    all &= settled;
+    if (local->is_returning) all &= cache_try_settling(cache, local);
   }
   return all;
 }

@@ -2,6 +2,8 @@
 
 #include <stdlib.h>
 
+enum { LENGTHS = SLOT_BYTES / BLOCK_ALIGNMENT + 1 };
+
 void driver_pages_init(struct driver_pages *pages) {
   *pages = (struct driver_pages){0};
   slab_init(&pages->records, sizeof(struct driver_page));
@@ -21,7 +23,7 @@ bool driver_pages_reserve(struct driver_pages *pages) {
 
 /* `sign` is 1, or -1 modulo 2^64 to take the page off the sums. */
 static void sum(struct driver_pages *pages, const struct driver_page *page, uint64_t sign) {
-  if (page->idle == page->bytes) gauge_add(&pages->idle, sign * SLOT_BYTES);
+  gauge_add(&pages->idle, sign * SLOT_BYTES * (page->idle == page->bytes));
   pages->reclaimable += sign * (page->live ? page->bytes - page->live : SLOT_BYTES);
 }
 
@@ -60,19 +62,22 @@ void driver_page_count(struct driver_pages *pages, struct driver_page *page, uin
   sum(pages, page, 1);
 }
 
-struct size_class *size_class_get(struct hash_table *classes, uint64_t length) {
-  struct size_class *size_class = hash_table_get(classes, length);
-  if (size_class || !hash_table_reserve(classes)) return size_class;
+struct size_class *size_class_get(struct size_classes *classes, uint64_t length) {
+  if (!classes->by_length)
+    classes->by_length = (struct size_class **)calloc(LENGTHS, sizeof(struct size_class *));
+  if (!classes->by_length) return NULL;
+  struct size_class *size_class = classes->by_length[length / BLOCK_ALIGNMENT];
+  if (size_class) return size_class;
   size_class = calloc(1, sizeof *size_class);
   if (!size_class) return NULL;
   for (int level = 0; level < FILL_LEVELS; level++) list_init(&size_class->runs[level]);
-  hash_table_put(classes, length, size_class);
+  classes->by_length[length / BLOCK_ALIGNMENT] = size_class;
   return size_class;
 }
 
-void size_classes_destroy(struct hash_table *classes) {
-  for (size_t i = 0; i < classes->capacity; i++) free(classes->entries[i].value);
-  hash_table_destroy(classes);
+void size_classes_destroy(struct size_classes *classes) {
+  for (size_t i = 0; classes->by_length && i < LENGTHS; i++) free(classes->by_length[i]);
+  free((void *)classes->by_length);
 }
 
 static uint8_t level_of(const struct driver_page *page) {
@@ -94,7 +99,9 @@ static void unlist_run(struct run *run) {
 }
 
 /* A page also fills and empties through its other runs, which shows only here. */
-struct link *size_class_first(struct size_class *size_class) {
+struct link *size_class_first(const struct size_classes *classes, uint64_t length) {
+  if (!classes->by_length) return NULL;
+  struct size_class *size_class = classes->by_length[length / BLOCK_ALIGNMENT];
   while (size_class && size_class->levels) {
     int level = 31 - __builtin_clz(size_class->levels);
     struct run *run = OWNER(size_class->runs[level].next, struct run, listed);

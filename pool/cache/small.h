@@ -23,6 +23,11 @@ struct size_class {
   struct link runs[FILL_LEVELS];
 };
 
+/* A context's size classes. All zero is empty. */
+struct size_classes {
+  struct size_class **by_length; /* in units of the alignment; made with the first class */
+};
+
 /* The cached blocks of one size class on one page. */
 struct run {
   struct driver_page *page;
@@ -43,10 +48,12 @@ struct driver_pages {
 
 static inline bool is_small(uint64_t length) { return length <= SLOT_BYTES; }
 
-/* The greatest length of which a page holds as many blocks as it does of this one. */
-static inline uint64_t longest_alike(uint64_t length) {
+/* Rounds up by at most an eighth, and only as far as a page still holds as many blocks. */
+static inline uint64_t small_rounded(uint64_t length) {
   uint32_t per_page = (uint32_t)SLOT_BYTES / (uint32_t)length;
-  return round_down((uint32_t)SLOT_BYTES / per_page, BLOCK_ALIGNMENT);
+  uint64_t step = (UINT64_C(1) << (63 - __builtin_clzll(length))) / 8;
+  return lesser(round_up(length, step),
+                round_down((uint32_t)SLOT_BYTES / per_page, BLOCK_ALIGNMENT));
 }
 
 void driver_pages_init(struct driver_pages *pages);
@@ -67,11 +74,11 @@ uint64_t driver_page_remove(struct driver_pages *pages, struct driver_page *page
 void driver_page_count(struct driver_pages *pages, struct driver_page *page, uint32_t live,
                        uint32_t idle);
 
-/* Finds or makes one in a context's table. Null if the host has no memory. */
-struct size_class *size_class_get(struct hash_table *classes, uint64_t length);
-void size_classes_destroy(struct hash_table *classes);
+/* Finds or makes one. Null if the host has no memory. */
+struct size_class *size_class_get(struct size_classes *classes, uint64_t length);
+void size_classes_destroy(struct size_classes *classes);
 /* The idle block to reuse next, or null. */
-struct link *size_class_first(struct size_class *size_class);
+struct link *size_class_first(const struct size_classes *classes, uint64_t length);
 
 struct run *run_join(struct driver_pages *pages, struct driver_page *page,
                      struct size_class *size_class);

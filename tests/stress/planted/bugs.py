@@ -76,8 +76,8 @@ BUGS = [
     ),
     Bug(
         "charge-not-refunded",
-        "pool/cache/cache.c",
-        "budget_refund(budget, length);",
+        "pool/cache/allocate.c",
+        "budget_refund(budget, charge);",
         "(void)0;",
         SIMULATION,
     ),
@@ -105,8 +105,8 @@ BUGS = [
     Bug(
         "exported-block-is-cached",
         "pool/cache/cache.c",
-        "block->exported = true;",
-        "block->exported = false;",
+        "block->uncacheable = true;",
+        "block->uncacheable = false;",
         cases("sharing/"),
     ),
     Bug(

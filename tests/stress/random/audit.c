@@ -54,7 +54,11 @@ void audit_new_block(const struct block *block) {
 void audit_cache_bound(const struct device *device) {
   if (world.ordered_percent || world.spill || world.postponing) return;
   uint64_t uncached = 0;
-  EACH_BLOCK(block, device) uncached += block->in_green ? block->bytes + PAGE : 0;
+  EACH_BLOCK(block, device) {
+    if (block->in_green) uncached += block->bytes;
+    /* A small block is charged for its whole page. */
+    if (block->in_green || block->bytes < PAGE) uncached += PAGE;
+  }
   struct gpushim_counters counters = counters_of(device);
   if (counters.idle)
     AT_MOST(counters.held, counters.pending + device->peak_live + device->peak_live / 4 +

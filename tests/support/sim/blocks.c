@@ -1,5 +1,5 @@
 /* Plain, managed and pinned allocations, and the two ways to free any block. Plain blocks of up to
- * 1 MiB share pages, and never cross from one to the next; larger ones take whole pages. */
+ * a page share pages, and never cross from one to the next; larger ones take whole pages. */
 #include "tests/support/sim/driver.h"
 #include <sys/mman.h>
 
@@ -8,7 +8,7 @@ enum { HOST_PAGE = 4096 };
 /* Plain blocks whose stream-ordered free has retired. The next synchronise gives them back. */
 static LIST_HEAD(, Owned) awaiting_synchronize;
 
-static bool is_small(uint64_t size) { return size <= PAGE / 2; }
+static bool is_small(uint64_t size) { return size <= PAGE; }
 
 static CUresult take_pages(int device, uint64_t size, uint64_t span, uint64_t *address) {
   TRY(card_charge(device, size));

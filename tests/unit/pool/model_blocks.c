@@ -1,5 +1,5 @@
-/* Whole driver allocations. Those of up to 1 MiB share their context's pages, first fit, and longer
- * ones take whole pages. An address is given out again as soon as it is free. */
+/* Whole driver allocations. Those of up to a page share their context's pages, first fit, and
+ * longer ones take whole pages. An address is given out again as soon as it is free. */
 #include "tests/unit/pool/model.h"
 
 #include <string.h>
@@ -135,12 +135,12 @@ int model_block_create(void *context, uint64_t bytes, uint64_t *address) {
   struct model *model = ((struct context *)context)->model;
   require(bytes, "no call covers nothing");
   if (model_refuses(model, CALL_BLOCK_CREATE)) return STATUS_FULL;
-  *address = bytes <= MIB ? fill_gap(context, bytes) : 0;
+  *address = bytes <= SLOT_BYTES ? fill_gap(context, bytes) : 0;
   if (*address) return STATUS_OK;
   if (round_up(bytes, SLOT_BYTES) > model_room(model)) return STATUS_FULL;
   struct model_region *region = unused_region(model);
   region->context = context;
-  region->is_shared = bytes <= MIB;
+  region->is_shared = bytes <= SLOT_BYTES;
   *address = insert(model, region, 0, 0, bytes);
   model->held += region_bytes(region);
   return STATUS_OK;

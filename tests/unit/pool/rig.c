@@ -77,10 +77,10 @@ static int climb(struct rig *rig, struct request *request, uint64_t *address) {
 }
 
 /* Live and pending blocks cannot go, so the bound holds whenever anything else is there. A new
- * small block may be rounded up to a page. */
+ * small block may be rounded up by an eighth. */
 static void check_bound(const struct rig *rig) {
   const struct cache *cache = &rig->pool->cache;
-  uint64_t bound = rig->cache_peak + rig->cache_peak / 4 + rig->model.card / 50 + SLOT_BYTES / 2;
+  uint64_t bound = rig->cache_peak + rig->cache_peak / 4 + rig->model.card / 50 + SLOT_BYTES / 8;
   require(cache->held <= bound || !cache->idle, "the cache grows only within its bound");
 }
 

@@ -16,8 +16,8 @@ static size_t fill_with(uint64_t bytes) {
 
 RIG_TEST(small, rounding_never_fits_fewer_blocks_into_a_page) {
   for (uint64_t length = BLOCK_ALIGNMENT; length <= SLOT_BYTES; length += BLOCK_ALIGNMENT) {
-    cr_assert_geq(longest_alike(length), length);
-    cr_assert_eq(SLOT_BYTES / longest_alike(length), SLOT_BYTES / length);
+    cr_assert(small_rounded(length) >= length && small_rounded(length) <= length + length / 8);
+    cr_assert_eq(SLOT_BYTES / small_rounded(length), SLOT_BYTES / length);
   }
 }
 
