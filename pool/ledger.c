@@ -25,28 +25,32 @@ static void drop(struct ledger *ledger, struct forwarded *entry) {
 }
 
 /* An entry with the same key is one whose end was not seen. */
-static void enter(struct ledger *ledger, struct forwarded *entry) {
+static bool enter(struct ledger *ledger, struct forwarded *entry) {
   struct hash_table *table = &ledger->entries[entry->kind];
   struct forwarded *stale = hash_table_remove(table, entry->key);
   if (stale) drop(ledger, stale);
-  if (hash_table_reserve(table))
+  bool has_room = hash_table_reserve(table);
+  if (has_room)
     hash_table_put(table, entry->key, entry);
   else
     drop(ledger, entry);
+  return has_room;
 }
 
-void ledger_add(struct ledger *ledger, const struct forwarded *allocation) {
+bool ledger_add(struct ledger *ledger, const struct forwarded *allocation) {
   lock(&ledger->lock);
-  if (slab_reserve(&ledger->records, 1)) {
+  bool recorded = slab_reserve(&ledger->records, 1);
+  if (recorded) {
     struct forwarded *entry = slab_take(&ledger->records);
     *entry = *allocation;
     ledger->live += entry->bytes;
     ledger->allocations++;
-    enter(ledger, entry);
+    recorded = enter(ledger, entry);
   } else {
     refund(ledger, allocation);
   }
   unlock(&ledger->lock);
+  return recorded;
 }
 
 struct forwarded *ledger_take(struct ledger *ledger, enum forwarded_kind kind, uint64_t key) {
@@ -58,7 +62,10 @@ struct forwarded *ledger_take(struct ledger *ledger, enum forwarded_kind kind, u
 
 void ledger_end(struct ledger *ledger, struct forwarded *entry, bool freed) {
   lock(&ledger->lock);
-  (freed ? drop : enter)(ledger, entry);
+  if (freed)
+    drop(ledger, entry);
+  else
+    (void)enter(ledger, entry);
   unlock(&ledger->lock);
 }
 

@@ -17,8 +17,8 @@ struct ledger {
 void ledger_init(struct ledger *ledger, struct cache *cache);
 void ledger_destroy(struct ledger *ledger);
 
-/* Takes over the charge. */
-void ledger_add(struct ledger *ledger, const struct forwarded *allocation);
+/* Takes over the charge. False, and the charge is refunded, if the host has no memory. */
+bool ledger_add(struct ledger *ledger, const struct forwarded *allocation);
 
 /* As pool_take_forwarded and pool_end_forwarded. */
 struct forwarded *ledger_take(struct ledger *ledger, enum forwarded_kind kind, uint64_t key);

@@ -80,7 +80,9 @@ int pool_forward(struct pool *pool, struct forwarded *allocation, driver_allocat
   }
   budget_confirm(&pool->budget, charge);
   if (allocation->kind != FORWARDED_PAGE) {
-    ledger_add(&pool->ledger, allocation);
+    /* A page of idle blocks would count as free with an unrecorded block on it. */
+    if (!ledger_add(&pool->ledger, allocation) && shares_page)
+      (void)cache_release(&pool->cache, UINT64_MAX, 0);
     return STATUS_OK;
   }
   lock(&pool->arena.lock);

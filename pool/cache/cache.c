@@ -30,7 +30,7 @@ void cache_destroy(struct cache *cache) {
 }
 
 /* What a block adds to the room that could be made. `bytes` is its length, or minus that. */
-static void count_room(struct cache *cache, const struct cached *block, uint64_t bytes) {
+static inline void count_room(struct cache *cache, const struct cached *block, uint64_t bytes) {
   uint64_t live = block->state == CACHED_LIVE ? bytes : 0;
   uint64_t idle = block->state == CACHED_IDLE ? bytes : 0;
   if (!block->run) {

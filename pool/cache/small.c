@@ -21,16 +21,10 @@ bool driver_pages_reserve(struct driver_pages *pages) {
          slab_reserve(&pages->run_records, 1);
 }
 
-/* `sign` is 1, or -1 modulo 2^64 to take the page off the sums. */
-static void sum(struct driver_pages *pages, const struct driver_page *page, uint64_t sign) {
-  gauge_add(&pages->idle, sign * SLOT_BYTES * (page->idle == page->bytes));
-  pages->reclaimable += sign * (page->live ? page->bytes - page->live : SLOT_BYTES);
-}
-
 struct driver_page *driver_page_add(struct driver_pages *pages, uint64_t address, uint64_t length) {
   struct driver_page *page = driver_page_at(pages, address);
   if (page) {
-    sum(pages, page, UINT64_MAX);
+    driver_page_sum(pages, page, UINT64_MAX);
   } else {
     page = slab_take(&pages->records);
     *page = (struct driver_page){.address = round_down(address, SLOT_BYTES)};
@@ -38,28 +32,20 @@ struct driver_page *driver_page_add(struct driver_pages *pages, uint64_t address
     hash_table_put(&pages->by_address, page->address, page);
   }
   page->bytes += (uint32_t)length;
-  sum(pages, page, 1);
+  driver_page_sum(pages, page, 1);
   return page;
 }
 
 uint64_t driver_page_remove(struct driver_pages *pages, struct driver_page *page, uint64_t length) {
-  sum(pages, page, UINT64_MAX);
+  driver_page_sum(pages, page, UINT64_MAX);
   page->bytes -= (uint32_t)length;
   if (page->bytes) {
-    sum(pages, page, 1);
+    driver_page_sum(pages, page, 1);
     return 0;
   }
   (void)hash_table_remove(&pages->by_address, page->address);
   slab_give(&pages->records, page);
   return SLOT_BYTES;
-}
-
-void driver_page_count(struct driver_pages *pages, struct driver_page *page, uint32_t live,
-                       uint32_t idle) {
-  sum(pages, page, UINT64_MAX);
-  page->live += live;
-  page->idle += idle;
-  sum(pages, page, 1);
 }
 
 struct size_class *size_class_get(struct size_classes *classes, uint64_t length) {

@@ -70,9 +70,24 @@ static inline struct driver_page *driver_page_at(const struct driver_pages *page
  * the page's, if that was its last block. */
 struct driver_page *driver_page_add(struct driver_pages *pages, uint64_t address, uint64_t length);
 uint64_t driver_page_remove(struct driver_pages *pages, struct driver_page *page, uint64_t length);
+
+/* `sign` is 1, or -1 modulo 2^64 to take the page off the sums. No branch here would be
+ * predictable. */
+static inline void driver_page_sum(struct driver_pages *pages, const struct driver_page *page,
+                                   uint64_t sign) {
+  gauge_add(&pages->idle, sign * SLOT_BYTES * (page->idle == page->bytes));
+  pages->reclaimable +=
+      sign * (page->bytes - page->live + (SLOT_BYTES - page->bytes) * !page->live);
+}
+
 /* Adds to its live and idle bytes, modulo 2^32. */
-void driver_page_count(struct driver_pages *pages, struct driver_page *page, uint32_t live,
-                       uint32_t idle);
+static inline void driver_page_count(struct driver_pages *pages, struct driver_page *page,
+                                     uint32_t live, uint32_t idle) {
+  driver_page_sum(pages, page, UINT64_MAX);
+  page->live += live;
+  page->idle += idle;
+  driver_page_sum(pages, page, 1);
+}
 
 /* Finds or makes one. Null if the host has no memory. */
 struct size_class *size_class_get(struct size_classes *classes, uint64_t length);

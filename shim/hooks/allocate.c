@@ -45,10 +45,17 @@ static CUresult forward_plain(struct context *context, CUdeviceptr *address, siz
   return forward_once(context->device, &allocation, make_plain, (const void *)&address);
 }
 
+/* A block that no pool knows may land on a page of idle ones, which would still count as free. */
+static CUresult allocate_unseen(CUdeviceptr *address, size_t bytes) {
+  CUresult result = driver()->cuMemAlloc_v2(address, bytes);
+  if (result == CUDA_SUCCESS && bytes < SLOT_BYTES && shim_is_active()) (void)device_trim(-1);
+  return result;
+}
+
 CUresult hook_cuMemAlloc_v2(CUdeviceptr *address, size_t bytes) {
   bool green = false;
   struct context *context = address && bytes && shim_is_active() ? context_current(&green) : NULL;
-  if (!context) return driver()->cuMemAlloc_v2(address, bytes);
+  if (!context) return allocate_unseen(address, bytes);
   struct device *device = context->device;
   bool pooled = device->caches && !green && !capture_may_forbid();
   struct request request = {.cache = context->cache, .bytes = bytes, .tag = CALLING_LIBRARY()};
