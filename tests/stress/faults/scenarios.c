@@ -270,7 +270,7 @@ SCENARIO(green_context, POOL, (NULL), BOTH_STORES) {
 SCENARIO(pointer_queries, POOL, (NULL), BOTH_STORES) {
   prepare();
   WITHOUT_FAILURES(free_either(either(1024 * KIB, stream_a), stream_a));
-  struct block *block = either(900 * KIB, stream_a);
+  struct block *block = either(1000 * KIB, stream_a);
   CUdeviceptr first = 0;
   size_t bytes = 0;
   STEP(cuMemGetAddressRange(&first, &bytes, block->address + 100));
