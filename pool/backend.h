@@ -48,6 +48,12 @@ struct backend {
   int (*grant)(void *device, uint64_t address, uint64_t bytes);
   int (*unmap)(void *device, uint64_t address, uint64_t bytes);
 
+  /* Waits until no work is queued, and holds all other work back until `resume`. STATUS_BUSY at
+   * the deadline, or declines. In between, `copy` returns once it is done. */
+  int (*pause)(void *device, uint64_t deadline);
+  int (*copy)(void *device, uint64_t to, uint64_t from, uint64_t bytes);
+  void (*resume)(void *device);
+
   int (*event_create)(struct queue queue, void **event);
   void (*event_destroy)(struct queue queue, void *event);
   /* On a whole context, also orders the context's later work behind the event; may decline. */
@@ -59,6 +65,8 @@ struct backend {
   int (*event_await)(struct queue waiter, struct queue queue, void *event);
   /* Whether another thread is inside a call on the stream, which a record might wait for. */
   bool (*is_in_call)(void *stream);
+  /* Whether the stream has finished all of its work. */
+  bool (*is_idle)(struct queue queue);
 
   /* Free bytes on the card. False if there is no way to ask now. */
   bool (*room)(void *device, uint64_t *bytes);

@@ -34,6 +34,10 @@ static inline uint32_t budget_time(const struct budget *budget) {
   return atomic_load_explicit(&budget->time, memory_order_relaxed);
 }
 
+static inline uint64_t budget_capacity(const struct budget *budget) {
+  return lesser(budget->settings.total, budget->settings.limit);
+}
+
 /* A block draws its serial at the first query, so allocating pays nothing. */
 static inline uint64_t budget_new_serial(struct budget *budget) {
   return atomic_fetch_add(&budget->serials, 1) + 1;

@@ -177,6 +177,27 @@ int fences_seal(struct fences *fences, enum sealer sealer) {
   return status;
 }
 
+void fences_retire_if_idle(struct fences *fences) {
+  if (pthread_mutex_trylock(&fences->record_lock)) return;
+  lock(&fences->lock);
+  struct queue queue = fences->queue;
+  bool may_ask = atomic_load(&fences->open) && fences->flags && !gauge_read(&fences->forwarded) &&
+                 !fences->backend->is_in_call(queue.stream);
+  uint64_t seqno = may_ask ? atomic_exchange(&fences->open, 0) : 0;
+  unlock(&fences->lock);
+  bool is_idle = seqno && fences->backend->is_idle(queue);
+  lock(&fences->lock);
+  if (is_idle && poll_locked(fences) == STATUS_OK) {
+    gauge_set(&fences->sealed, seqno);
+    atomic_store(&fences->retired, seqno);
+    if (!atomic_load(&fences->open)) lower_flag(fences);
+  } else if (seqno) {
+    atomic_store(&fences->open, fences->last);
+  }
+  unlock(&fences->lock);
+  unlock(&fences->record_lock);
+}
+
 int fences_record(struct fences *fences, uint64_t forwarded, uint64_t *seqno) {
   lock(&fences->record_lock);
   lock(&fences->lock);

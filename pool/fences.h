@@ -81,6 +81,9 @@ enum sealer {
 
 /* Seals the open seqno, if there is one. After a failure it is still open. */
 int fences_seal(struct fences *fences, enum sealer sealer);
+/* No work was queued since the open seqno's frees, so if the stream is idle it retires at once,
+ * with no event. */
+void fences_retire_if_idle(struct fences *fences);
 /* Opens a seqno and seals it at once. After a failure there is no such seqno. */
 int fences_record(struct fences *fences, uint64_t forwarded, uint64_t *seqno);
 

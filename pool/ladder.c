@@ -4,10 +4,11 @@
 #define MARGIN (32 * MIB)
 #define FIRST_PAUSE (20 * MICROSECOND)
 #define DRAIN_PAUSE_MAX MILLISECOND
+#define PAUSE_WAIT_MIN (50 * MILLISECOND)
 #define WAIT_PAUSE (5 * MILLISECOND)
 
 /* With other threads freeing all the time, there is always a reason for one more attempt. */
-enum { RETRIES_ENOUGH = 64, LOOKS_ENOUGH = 16 };
+enum { RETRIES_ENOUGH = 64, LOOKS_ENOUGH = 16, COMPACTIONS_ENOUGH = 2 };
 
 /* What a step's function has the ladder do. */
 enum action {
@@ -51,7 +52,7 @@ static uint64_t room(struct ladder *ladder) {
 /* What it could get if nothing else were on the card. */
 static uint64_t capacity(const struct ladder *ladder) {
   const struct pool_settings *settings = pool_settings(ladder->pool);
-  return ladder->demand.bytes ? lesser(settings->total, settings->limit) : settings->total;
+  return ladder->demand.bytes ? budget_capacity(&ladder->pool->budget) : settings->total;
 }
 
 static uint64_t shortfall(struct ladder *ladder) {
@@ -161,6 +162,28 @@ static enum action drain(struct ladder *ladder) {
   }
 }
 
+/* The wait for a pause grows with what there is to gain, since the work in its way may be waiting
+ * for this very thread. */
+static enum action compact(struct ladder *ladder) {
+  struct pool *pool = ladder->pool;
+  uint64_t stranded = pages_stranded(&pool->arena.pages);
+  if (!stranded || ladder->tries == COMPACTIONS_ENOUGH) return pass_over(ladder, STEP_SKIPPED);
+  struct totals totals = pool_totals(pool);
+  /* A block in the arena can share a slot at each end. */
+  uint64_t gain = stranded + totals.reclaimable + totals.forwarded + 2 * SLOT_BYTES;
+  bool more_to_come = ladder->visits[STEP_SPILL] || ladder->demand.outer.wait;
+  if (!more_to_come && ladder->demand.bytes > gain + budget_room(&pool->budget, 0))
+    return pass_over(ladder, STEP_SKIPPED);
+  enter(ladder, STEP_COMPACT);
+  uint64_t wait = lesser(ladder->drain_left, PAUSE_WAIT_MIN + gain / MIB * MILLISECOND);
+  int status =
+      pool_compact(pool, ladder->demand.bytes ? plus(ladder->demand.bytes, MARGIN) : UINT64_MAX,
+                   now(ladder) + wait);
+  if (status == STATUS_OK) return TRY_AND_RETURN;
+  ladder->report.steps[STEP_COMPACT].state = status == STATUS_BUSY ? STEP_TIMED_OUT : STEP_SKIPPED;
+  return GO_ON;
+}
+
 static enum action flush(struct ladder *ladder) {
   const struct outer_steps *outer = &ladder->demand.outer;
   if (ladder->visits[STEP_FLUSH] > 1) return GO_ON;
@@ -232,6 +255,7 @@ static const struct {
     [STEP_REUSE] = {"reuse", reuse, retired, NULL},
     [STEP_RELEASE] = {"release", release, returned, NULL},
     [STEP_DRAIN] = {"drain", drain, retired, "by waiting for frees that were still queued"},
+    [STEP_COMPACT] = {"compact", compact, returned, "by moving blocks onto smaller pages"},
     [STEP_FLUSH] = {"flush", flush, obtainable, "by emptying other caches in this process"},
     [STEP_WAIT] = {"wait", wait_for_neighbours, obtainable, "by waiting for other processes"},
     [STEP_SPILL] = {"spill", spill, spilled, "by spilling to host memory"},

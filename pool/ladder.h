@@ -13,7 +13,16 @@
 struct pool;
 
 /* In the order of the table in ladder.c. */
-enum step { STEP_REUSE, STEP_RELEASE, STEP_DRAIN, STEP_FLUSH, STEP_WAIT, STEP_SPILL, STEPS };
+enum step {
+  STEP_REUSE,
+  STEP_RELEASE,
+  STEP_DRAIN,
+  STEP_COMPACT,
+  STEP_FLUSH,
+  STEP_WAIT,
+  STEP_SPILL,
+  STEPS
+};
 
 /* As the explanation, the log and the trace spell it. */
 const char *step_name(enum step step);

@@ -33,6 +33,8 @@ bool pool_in_arena(const struct pool *pool, uint64_t address) {
   return arena_contains(&pool->arena, address);
 }
 
+bool pool_uses_arena(const struct pool *pool) { return gauge_read(&pool->arena.bytes); }
+
 /* A plain block comes from the arena only to spill. */
 int pool_allocate(struct pool *pool, struct request *request, uint64_t *address) {
   if (request->lane) return arena_allocate(&pool->arena, request, NULL, address);
@@ -60,7 +62,10 @@ void pool_mark(struct pool *pool, uint64_t address, bool marked) {
 }
 
 void pool_note_export(struct pool *pool, uint64_t address) {
-  cache_mark_exported(&pool->cache, address);
+  if (pool_in_arena(pool, address))
+    arena_pin(&pool->arena, address);
+  else
+    cache_mark_exported(&pool->cache, address);
 }
 
 int pool_regrant(struct pool *pool) { return arena_regrant(&pool->arena); }
@@ -139,17 +144,17 @@ int pool_open_lane(struct pool *pool, uint64_t id, struct queue queue, struct la
   return arena_open_lane(&pool->arena, id, queue, traits, thread, lane);
 }
 
-struct lane *pool_find_lane(struct pool *pool, const void *stream) {
-  return arena_find_lane(&pool->arena, NULL, stream);
+struct lane *pool_find_lane(struct pool *pool, uint64_t id, const void *stream) {
+  return arena_find_lane(&pool->arena, id, NULL, stream);
 }
 
 void pool_close_thread(struct pool *pool, const void *thread, const void *stream) {
-  for (struct lane *lane = NULL; (lane = arena_find_lane(&pool->arena, thread, stream));)
+  for (struct lane *lane = NULL; (lane = arena_find_lane(&pool->arena, 0, thread, stream));)
     if (lane_close(lane, false) != STATUS_OK) return;
 }
 
 void pool_seal(struct pool *pool, const void *stream) {
-  if (atomic_load(&pool->arena.unsealed)) arena_seal(&pool->arena, stream, NULL);
+  if (atomic_load(&pool->arena.unsealed)) arena_seal(&pool->arena, stream);
 }
 
 struct account *pool_add_account(struct pool *pool, void *owner) {

@@ -68,7 +68,8 @@ int pool_describe(struct pool *pool, uint64_t address, struct block_info *info);
 bool pool_in_arena(const struct pool *pool, uint64_t address);
 /* Sets `marked` in the description of a block in the arena. */
 void pool_mark(struct pool *pool, uint64_t address, bool marked);
-/* Someone outside may keep a reference to the plain block that starts here: it is really freed. */
+/* Someone outside may keep a reference to the block that starts here. It is really freed or, in
+ * the arena, its pages never move. */
 void pool_note_export(struct pool *pool, uint64_t address);
 /* Grants every mapped page again, after the backend has gained a peer. */
 int pool_regrant(struct pool *pool);
@@ -133,8 +134,8 @@ struct lane_traits {
 /* Finds the lane of a stream, or makes one. `id` is not 0, and no other stream ever has it. */
 int pool_open_lane(struct pool *pool, uint64_t id, struct queue queue, struct lane_traits traits,
                    const void *thread, struct lane **lane);
-/* An open lane with this stream, or null. */
-struct lane *pool_find_lane(struct pool *pool, const void *stream);
+/* The open lane with this id or, for 0, one with this stream; or null. */
+struct lane *pool_find_lane(struct pool *pool, uint64_t id, const void *stream);
 /* 0 while it is closed. A lane is never freed, and may serve another stream later. */
 uint64_t lane_id(const struct lane *lane);
 /* Before the stream is destroyed. After a failure, wait for it and say that it has `drained`. */
@@ -148,6 +149,11 @@ void pool_seal(struct pool *pool, const void *stream);
 int lane_seal(struct lane *lane);
 /* The lane's stream is about to wait for the host. Other streams borrow from it last. */
 void lane_note_stall(struct lane *lane);
+/* The program has recorded an event on the lane's stream, or made the stream wait for one. This
+ * lets it reuse memory that it is ordered behind. There is no need before the arena is in use. */
+void lane_note_record(struct lane *lane, const void *event);
+void lane_note_wait(struct lane *lane, const void *event);
+bool pool_uses_arena(const struct pool *pool);
 /* The driver has been told to free bytes of its own in the lane's order. */
 void lane_note_forwarded(struct lane *lane, uint64_t bytes);
 
@@ -207,6 +213,9 @@ static inline uint64_t plain_block_bytes(uint64_t bytes) {
 void pool_collect(struct pool *pool);
 /* Gives back at least `bytes` of what is idle, if there is that much. Returns how much it was. */
 uint64_t pool_release(struct pool *pool, uint64_t bytes);
+/* Pauses the device, and gives back the idle parts of pages until there is this much room.
+ * STATUS_BUSY if the device was still at work at the deadline. */
+int pool_compact(struct pool *pool, uint64_t room, uint64_t deadline);
 /* Gives back the arena's idle pages beyond `keep` bytes, or beyond the accounts' thresholds. */
 uint64_t pool_trim_arena(struct pool *pool, uint64_t keep);
 void pool_trim_to_thresholds(struct pool *pool);

@@ -13,7 +13,7 @@ static uint64_t release_in_batches(struct pool *pool, uint64_t bytes, uint32_t a
   uint64_t released = 0;
   for (uint64_t batch = 1; batch && released < bytes && (needed || !pool->stopping);
        released += batch)
-    batch = arena_release(&pool->arena, bytes - released, age);
+    batch = arena_release(&pool->arena, bytes - released, age, needed);
   return released;
 }
 
@@ -24,7 +24,21 @@ static uint64_t release_pages(struct pool *pool, uint64_t bytes, uint32_t age) {
 
 uint64_t pool_release(struct pool *pool, uint64_t bytes) {
   uint64_t released = cache_release(&pool->cache, bytes, 0);
+  released += release_pages(pool, minus(bytes, released), 0); /* guard pages go last */
   return released + release_in_batches(pool, minus(bytes, released), 0, true);
+}
+
+int pool_compact(struct pool *pool, uint64_t room, uint64_t deadline) {
+  struct budget *budget = &pool->budget;
+  if (!pages_stranded(&pool->arena.pages)) return STATUS_DECLINED;
+  int status = budget->backend->pause(budget->device, deadline);
+  if (status != STATUS_OK) return status;
+  pool_collect(pool);
+  (void)pool_release(pool, UINT64_MAX);
+  arena_compact(&pool->arena,
+                minus(room, budget_room(budget, budget_headroom(budget, EFFORT_PLAIN))));
+  budget->backend->resume(budget->device);
+  return STATUS_OK;
 }
 
 /* An upper bound: spare pages may be pending, and idle ranges may share a page with a block. */

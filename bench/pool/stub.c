@@ -63,6 +63,7 @@ static int event_query(struct queue queue, void *event) {
 static int event_settle(struct queue queue, void *event) { return done(); }
 static int event_await(struct queue waiter, struct queue queue, void *event) { return done(); }
 
+static bool is_idle(struct queue queue) { return done() == STATUS_OK && !stub_lag; }
 static bool is_in_call(void *stream) { return false; }
 
 static bool room(void *device, uint64_t *bytes) {
@@ -100,6 +101,7 @@ const struct backend stub_backend = {
     .event_query = event_query,
     .event_settle = event_settle,
     .event_await = event_await,
+    .is_idle = is_idle,
     .is_in_call = is_in_call,
     .room = room,
     .host_room = host_room,

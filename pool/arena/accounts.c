@@ -29,23 +29,27 @@ static bool may_flush_another(struct arena *arena) {
 }
 
 /* `used` includes the quick lists and never passes a mark, so a block from one cannot raise a mark.
- * Before a mark is raised, they are flushed to keep it exact. */
+ * Before a mark is raised, they are flushed to keep it exact; but not those of threads
+ * that contend for the lock, whose resizing can even make the sum negative for a moment. */
 void account_add(const struct request *request) {
   struct account *account = request->account;
   struct arena *arena = account->arena;
   account->used += request->bytes;
-  if (account->used <= lesser(account->high[MARK_USED], account->high[MARK_RESERVED])) return;
-  for (struct lane *lane = arena->lanes; lane; lane = lane->next)
-    if (gauge_read(&lane->quick_bytes) &&
-        (lane->thread == request->thread || may_flush_another(arena)))
-      arena_flush_quick_list(arena, lane);
+  if ((int64_t)account->used <=
+      (int64_t)lesser(account->high[MARK_USED], account->high[MARK_RESERVED]))
+    return;
+  LIST_EACH (link, &arena->quick_lanes) {
+    struct lane *lane = OWNER(link, struct lane, quick_member);
+    if (!lane->quick_bins && (lane->thread == request->thread || may_flush_another(arena)))
+      quick_list_flush(lane);
+  }
   for (int mark = 0; mark < MARKS; mark++)
     account->high[mark] = greater(account->high[mark], account->used);
 }
 
 uint64_t account_used(struct account *account, uint64_t high[MARKS]) {
   lock(&account->arena->lock);
-  arena_flush_quick_lists(account->arena);
+  quick_lists_flush(account->arena);
   uint64_t used = account->used;
   for (int mark = 0; high && mark < MARKS; mark++) high[mark] = account->high[mark];
   unlock(&account->arena->lock);
@@ -54,7 +58,7 @@ uint64_t account_used(struct account *account, uint64_t high[MARKS]) {
 
 void account_reset_mark(struct account *account, enum mark mark) {
   lock(&account->arena->lock);
-  arena_flush_quick_lists(account->arena);
+  quick_lists_flush(account->arena);
   account->high[mark] = account->used;
   unlock(&account->arena->lock);
 }

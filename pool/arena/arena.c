@@ -5,16 +5,30 @@
 bool arena_init(struct arena *arena, struct budget *budget) {
   *arena = (struct arena){.budget = budget};
   lock_init(&arena->lock);
+  lock_init(&arena->events_lock);
+  list_init(&arena->lanes);
+  list_init(&arena->unused_lanes);
+  list_init(&arena->quick_lanes);
   ranges_init(&arena->ranges);
   return pages_init(&arena->pages, budget);
 }
 
-void arena_destroy(struct arena *arena) {
-  for (struct lane *lane = NULL; (lane = arena->lanes); free(lane)) {
-    arena->lanes = lane->next;
+static void free_lanes(struct link *lanes) {
+  LIST_EACH (link, lanes) {
+    struct lane *lane = OWNER(link, struct lane, member);
     fences_detach(&lane->backlog.fences);
+    free(lane->backlog.bins);
+    free(lane->quick_bins);
     free(lane->follows.list);
+    free(lane->hints.list);
+    free(lane);
   }
+}
+
+void arena_destroy(struct arena *arena) {
+  events_destroy(arena);
+  free_lanes(&arena->lanes);
+  free_lanes(&arena->unused_lanes);
   for (struct account *account = NULL; (account = arena->accounts); free(account))
     arena->accounts = account->next;
   hash_table_destroy(&arena->open_lanes);
@@ -22,18 +36,20 @@ void arena_destroy(struct arena *arena) {
   pages_destroy(&arena->pages);
 }
 
-/* Each zone could hold the whole card. The zones of long blocks have more, because live blocks cut
+/* Each zone could hold the whole card. That of long blocks has more, because live blocks cut
  * the addresses up and because borrowed pages have two addresses for a while. */
 static bool reserve_addresses(struct arena *arena) {
   const struct budget *budget = arena->budget;
   uint64_t card = round_up(budget->settings.total, GIB);
   uint64_t host = round_up(budget->settings.spill, GIB);
-  uint64_t lengths[ZONES] = {2 * card, 2 * card, 2 * card, 4 * card + host, 4 * card + 3 * host};
+  uint64_t lengths[ZONES] = {2 * card, 2 * card, 2 * card, 8 * card + 3 * host};
   uint64_t bytes = 0;
   for (int zone = 0; zone < ZONES; zone++) bytes += lengths[zone];
-  if (!arena->base && budget->backend->reserve(budget->device, bytes, &arena->base) != STATUS_OK)
+  if (!arena->base &&
+      budget->backend->reserve(budget->device, bytes + PAGE_BYTES_MAX, &arena->base) != STATUS_OK)
     return false;
   if (!ranges_cover(&arena->ranges, arena->base, lengths)) return false;
+  arena->pages.staging = arena->base + bytes;
   atomic_store_explicit(&arena->bytes, bytes, memory_order_release);
   return true;
 }
@@ -58,13 +74,13 @@ static int find_range(struct arena *arena, const struct request *request, struct
 
 static void issue(struct arena *arena, struct request *request, struct range *range,
                   void *context) {
-  range->requested = request->bytes;
+  gauge_set(&range->requested, request->bytes);
   range->account = request->account;
   range->context = context;
   range_renew(range, request->tag);
   page_table_add_block(&arena->pages.table, &range->address);
   pages_occupy(&arena->pages, range->address, range_bytes(range));
-  arena->blocks++;
+  arena->taken += range_bytes(range);
   arena->live += request->bytes;
   arena->allocations++;
   if (range->backlog && request->bytes > arena->longest_freed)
@@ -74,6 +90,12 @@ static void issue(struct arena *arena, struct request *request, struct range *ra
     atomic_store_explicit(&request->lane->thread, request->thread, memory_order_relaxed);
   }
   atomic_store_explicit(&range->key, range->address, memory_order_release);
+}
+
+static void lock_for(struct arena *arena, struct lane *lane) {
+  if (!pthread_mutex_trylock(&arena->lock)) return;
+  lock(&arena->lock);
+  if (lane) quick_list_note_contention(lane);
 }
 
 int arena_allocate(struct arena *arena, struct request *request, void *context, uint64_t *address) {
@@ -88,12 +110,13 @@ int arena_allocate(struct arena *arena, struct request *request, void *context, 
 
   int status = STATUS_DECLINED;
   struct range *range = NULL;
-  lock(&arena->lock);
+  lock_for(arena, lane);
   if (gauge_read(&arena->bytes) || reserve_addresses(arena))
     status = find_range(arena, request, &range);
   if (status == STATUS_OK) {
     *address = range->address;
     issue(arena, request, range, context);
+    if (lane) grow_guard(arena, range);
   }
   unlock(&arena->lock);
   /* Memory from another stream opens a seqno, which no later call would seal on such a lane. */
@@ -114,42 +137,29 @@ void arena_put(struct arena *arena, struct range *range) {
   }
 }
 
-/* Takes back a block whose key was cleared and whose fence is set. */
-static void take_back(struct arena *arena, struct range *range) {
+void arena_take_back(struct arena *arena, struct range *range) {
   page_table_remove_block(&arena->pages.table, range->address);
   pages_vacate(&arena->pages, range->address, range_bytes(range));
-  if (range->account) range->account->used -= range->requested;
-  arena->blocks--;
-  arena->live -= range->requested;
-  arena->longest_freed = greater(arena->longest_freed, range->requested);
+  if (range->account) range->account->used -= range_requested(range);
+  arena->taken -= range_bytes(range);
+  arena->live -= range_requested(range);
+  arena->longest_freed = greater(arena->longest_freed, range_requested(range));
   if (!range->backlog || fences_have_retired(&range->backlog->fences, range->seqno))
     gauge_add(&arena->freed, range_bytes(range));
   arena_put(arena, range);
-}
-
-static void take_back_all(struct arena *arena, struct range *const *ranges) {
-  for (; *ranges; ranges++) take_back(arena, *ranges);
-}
-
-void arena_flush_quick_list(struct arena *arena, struct lane *lane) {
-  if (!gauge_read(&lane->quick_bytes)) return;
-  struct range *evicted[QUICK_PLACES + 1];
-  quick_list_clear(lane, evicted);
-  take_back_all(arena, evicted);
-}
-
-void arena_flush_quick_lists(struct arena *arena) {
-  for (struct lane *lane = arena->lanes; lane; lane = lane->next)
-    arena_flush_quick_list(arena, lane);
 }
 
 static struct range *block_of(uint64_t *address) {
   return address ? OWNER(address, struct range, address) : NULL;
 }
 
+struct range *arena_block_before(const struct arena *arena, uint64_t address) {
+  return block_of(page_table_block_before(&arena->pages.table, address));
+}
+
 static void describe(const struct range *range, struct block_info *info) {
   info->address = range->address;
-  info->bytes = range->requested;
+  info->bytes = range_requested(range);
   info->serial = gauge_read(&range->serial);
   info->owner = range->account ? range->account->owner : NULL;
   info->context = range->context;
@@ -173,23 +183,24 @@ int arena_free(struct arena *arena, const struct free_request *request, uint64_t
     range->backlog = &lane->backlog;
     range->seqno = seqno;
   }
-  /* Only a thread that allocates on the lane will come back for the block. */
-  bool quick = lane && range->requested <= QUICK_BLOCK_MAX && !range->on_host &&
+  /* Only a thread that allocates on the lane will come back for the block. Host pages go back
+   * instead. */
+  bool quick = lane && range_requested(range) <= QUICK_BLOCK_MAX &&
+               !gauge_read(&arena->budget->spilled) &&
                atomic_load_explicit(&lane->thread, memory_order_relaxed) == request->thread;
-  if (quick && quick_list_add(lane, range, NULL)) return STATUS_OK;
+  if (quick && quick_list_add(lane, range)) return STATUS_OK;
 
-  struct range *evicted[QUICK_PLACES + 1] = {range};
-  lock(&arena->lock);
+  lock_for(arena, lane);
   if (quick) {
-    (void)quick_list_add(lane, range, evicted);
+    quick_list_insert(lane, range);
     /* What its own eviction will need; among many blocks, each is a cache miss. */
     __builtin_prefetch(range->before);
     __builtin_prefetch(range->after);
     __builtin_prefetch(pages_at(&arena->pages, address));
   } else {
     arena->frees++;
+    arena_take_back(arena, range);
   }
-  take_back_all(arena, evicted);
   if (arena->pages.on_host) release_host_pages(arena);
   unlock(&arena->lock);
   return STATUS_OK;
@@ -200,8 +211,9 @@ static bool is_live(const struct range *range) {
 }
 
 static struct range *live_block_at(struct arena *arena, uint64_t address) {
-  struct range *range = block_of(page_table_block_before(&arena->pages.table, address));
-  return range && is_live(range) && address - range->address < range->requested ? range : NULL;
+  struct range *range = arena_block_before(arena, address);
+  return range && is_live(range) && address - range->address < range_requested(range) ? range
+                                                                                      : NULL;
 }
 
 int arena_describe(struct arena *arena, uint64_t address, struct block_info *info) {
@@ -217,6 +229,17 @@ void arena_mark(struct arena *arena, uint64_t address, bool marked) {
   lock(&arena->lock);
   struct range *range = live_block_at(arena, address);
   if (range) range->marked = marked;
+  unlock(&arena->lock);
+}
+
+void arena_pin(struct arena *arena, uint64_t address) {
+  lock(&arena->lock);
+  const struct range *range = live_block_at(arena, address);
+  for (uint64_t at = range ? range->address : 0; range && at < range_end(range);) {
+    const struct mapping *mapping = pages_at(&arena->pages, at);
+    mapping->page->is_pinned = true;
+    at = mapping_end(mapping);
+  }
   unlock(&arena->lock);
 }
 
@@ -236,9 +259,9 @@ void arena_close_context(struct arena *arena, const void *context) {
   for (struct range *next = next_block(arena, NULL), *range = NULL; (range = next);) {
     next = next_block(arena, range);
     if (range->context != context || !atomic_exchange(&range->key, 0)) continue;
-    budget_note_end(arena->budget, range->address, range->requested, range->tag);
+    budget_note_end(arena->budget, range->address, range_requested(range), range->tag);
     arena->frees++;
-    take_back(arena, range);
+    arena_take_back(arena, range);
   }
   release_host_pages(arena);
   unlock(&arena->lock);
@@ -246,14 +269,15 @@ void arena_close_context(struct arena *arena, const void *context) {
 
 void arena_count(struct arena *arena, struct totals *totals) {
   lock(&arena->lock);
-  arena_flush_quick_lists(arena);
+  quick_lists_flush(arena);
   totals->live += arena->live + arena->pages.live;
   totals->live_forwarded += arena->pages.live;
   totals->idle += gauge_read(&arena->ranges.idle[PLACE_CARD]);
   totals->reclaimable += gauge_read(&arena->pages.spare[PLACE_CARD]);
   totals->allocations += arena->allocations + arena->pages.allocations;
   totals->frees += arena->frees + arena->pages.frees;
-  for (struct lane *lane = arena->lanes; lane; lane = lane->next) {
+  LIST_EACH (link, &arena->lanes) {
+    const struct lane *lane = OWNER(link, struct lane, member);
     totals->pending += lane->backlog.bytes;
     totals->forwarded += gauge_read(&lane->backlog.fences.forwarded);
     totals->allocations += gauge_read(&lane->allocations);
@@ -265,7 +289,7 @@ void arena_count(struct arena *arena, struct totals *totals) {
 void arena_count_tags(struct arena *arena, uint64_t live[BLOCK_TAGS]) {
   lock(&arena->lock);
   for (struct range *range = NULL; (range = next_block(arena, range));)
-    live[range->tag] += range->requested;
+    live[range->tag] += range_requested(range);
   pages_count_tags(&arena->pages, live);
   unlock(&arena->lock);
 }

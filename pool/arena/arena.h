@@ -1,7 +1,8 @@
 /* The arena of one card: stream-ordered blocks, cut from addresses that get pages on demand.
  *
  * Thread-safe. No call waits for the device, and none records an event or orders a stream while it
- * holds the arena's lock. Lock order: the arena, then a lane's quick list or its fences. */
+ * holds the arena's lock. Lock order: the arena, then `events_lock`, a lane's quick list or its
+ * fences. */
 #pragma once
 
 #include "pool/arena/lane.h"
@@ -32,15 +33,22 @@ struct arena {
   struct ranges ranges;
   struct pages pages;
   struct hash_table open_lanes; /* by id */
-  struct lane *lanes;           /* closed ones too */
-  uint64_t lazy_taken;          /* a bit for each place in `lazy` */
+  struct link lanes;            /* open ones, and closed ones with fences to come */
+  struct link unused_lanes;     /* none is ever freed */
+  struct link quick_lanes;      /* whose quick lists may hold blocks */
+  bool closed_lanes;            /* there have been any */
+  uint16_t walks;
+  uint64_t lazy_taken; /* a bit for each place in `lazy` */
   struct account *accounts;
   uint32_t flushes, flushed_at; /* see account_add */
   uint64_t stitching_paid_at;   /* ns; see stitch_to_save */
   uint64_t longest_freed;
-  uint64_t blocks; /* taken ranges */
+  uint64_t taken; /* the length of all blocks */
   uint64_t live, allocations, frees;
   gauge freed; /* bytes that have turned idle or unmapped, or were freed by the driver, so far */
+
+  _Alignas(CACHE_LINE) pthread_mutex_t events_lock;
+  struct hash_table events; /* for each of the program's, the fences that it is behind */
 };
 
 /* False if the host has no memory. */
@@ -62,6 +70,7 @@ int arena_free(struct arena *arena, const struct free_request *request, uint64_t
                struct block_info *info);
 int arena_describe(struct arena *arena, uint64_t address, struct block_info *info);
 void arena_mark(struct arena *arena, uint64_t address, bool marked);
+void arena_pin(struct arena *arena, uint64_t address);
 void arena_close_context(struct arena *arena, const void *context);
 
 /* Both add to what is there, and include the program's pages. */
@@ -78,10 +87,12 @@ uint64_t arena_kept(struct arena *arena);
 
 int arena_open_lane(struct arena *arena, uint64_t id, struct queue queue, struct lane_traits traits,
                     const void *thread, struct lane **lane);
-/* If `thread` is not null, only a lane that it opened will do. */
-struct lane *arena_find_lane(struct arena *arena, const void *thread, const void *stream);
-/* If `thread` is not null, only the lanes on which it allocated last. */
-void arena_seal(struct arena *arena, const void *stream, const void *thread);
+/* By the id or, if that is 0, by the stream. A `thread` must then have opened it, unless null. */
+struct lane *arena_find_lane(struct arena *arena, uint64_t id, const void *thread,
+                             const void *stream);
+void arena_seal(struct arena *arena, const void *stream);
+/* Retires the open seqnos of streams that are idle. It records nothing, so it cannot block. */
+void arena_retire_idle_lanes(struct arena *arena);
 
 /* Giving back: release.c */
 
@@ -90,9 +101,13 @@ void arena_collect(struct arena *arena);
 
 /* Unmaps idle pages that are at least `age` ms old, until `bytes` are reached or a batch is full.
  * Returns the bytes that the card got back. */
-uint64_t arena_release(struct arena *arena, uint64_t bytes, uint32_t age);
+uint64_t arena_release(struct arena *arena, uint64_t bytes, uint32_t age, bool guards_too);
 
 /* What the card would get if all idle pages went back. */
 uint64_t arena_obtainable(struct arena *arena);
 
 int arena_regrant(struct arena *arena);
+
+/* compact.c: gives back about this much of the idle slots on pages that have blocks. Call it during
+ * a pause. */
+void arena_compact(struct arena *arena, uint64_t bytes);

@@ -4,11 +4,23 @@
 
 #include "pool/arena/points.h"
 
-enum { QUICK_PLACES = 8 };
+enum { QUICK_PLACES = 8, QUICK_BINNED_MAX = 512 };
 
 /* Blocks on a quick list neither join their neighbours nor count as pending, so they are few. */
 #define QUICK_BLOCK_MAX (16 * MIB)
 #define QUICK_BYTES_MAX (32 * MIB)
+
+/* The longer quick list of a lane whose thread contends for the arena's lock. It also serves
+ * requests that are a little shorter than its blocks. */
+struct quick_bins {
+  struct bins bins;
+  struct link ages; /* oldest first */
+  unsigned count;
+  uint64_t bytes;
+  struct account *account; /* of all its blocks */
+  uint64_t resized;        /* what requests have changed in the account's sum, modulo 2^64 */
+  bool may_waste;          /* the arena's blocks are not yet too much longer than requested */
+};
 
 struct lane {
   /* Read by every thread that launches. They change only when the lane is opened or closed. */
@@ -19,34 +31,38 @@ struct lane {
   struct arena *arena;
 
   _Alignas(CACHE_LINE) atomic_bool lock; /* for the quick list; inside the arena's lock */
+  bool is_quick;                         /* among the arena's `quick_lanes`; under both locks */
   unsigned quick_count;
-  uint64_t sizes[QUICK_PLACES]; /* as requested, oldest first */
+  struct quick_bins *quick_bins; /* or null; under both locks */
+  uint64_t sizes[QUICK_PLACES];  /* as requested, oldest first */
   struct range *quick[QUICK_PLACES];
   gauge quick_bytes;
   gauge allocations, frees;   /* by way of the quick list */
   const void *_Atomic thread; /* that last took a block from the arena on this lane */
 
+  /* Fences that the program's events have ordered the stream behind; under `events_lock`. */
+  struct points hints;
+
   /* The rest is under the arena's lock. */
   struct backlog backlog;
-  struct points follows; /* fences of other lanes that the stream is ordered behind */
+  struct points follows; /* fences that we have ordered the stream behind ourselves */
   uint64_t stalled_from; /* from this seqno on, fences may depend on the host; or 0 */
-  const void *creator;   /* the thread that opened it */
-  struct lane *next;
+  uint64_t moved_at;     /* ns: when a fence was last seen to retire, or the first one to wait */
+  uint64_t lends_until;  /* during a search, the last seqno whose memory it offers; or else 0 */
+  unsigned requests;     /* that the quick list could not serve, up to a few */
+  unsigned contentions;
+  const void *creator; /* the thread that opened it */
+  struct link member;  /* among the arena's `lanes` or `unused_lanes` */
+  struct link quick_member, lender;
 };
 
 static inline struct lane *lane_of(struct backlog *backlog) {
   return OWNER(backlog, struct lane, backlog);
 }
 
-/* The quick list: quick_list.c */
+/* The quick list, without the arena's lock: quick_list.c */
 
-/* The newest block of exactly this request, now live again; or 0. */
+/* A block for this request, now live again; or 0. */
 uint64_t quick_list_take(const struct request *request);
-
-/* Adds a block whose key was cleared. If that takes the place of older ones, returns false and does
- * nothing, unless there is an array for them: it then gets those, ended by null. */
-bool quick_list_add(struct lane *lane, struct range *range,
-                    struct range *evicted[QUICK_PLACES + 1]);
-
-/* Takes all blocks off the list, into an array that is ended by null. */
-void quick_list_clear(struct lane *lane, struct range *evicted[QUICK_PLACES + 1]);
+/* Adds a block whose key was cleared, if there is a place for it. */
+bool quick_list_add(struct lane *lane, struct range *range);

@@ -22,14 +22,21 @@ static inline uint64_t points_seqno(const struct points *points, const struct ba
   return 0;
 }
 
-/* Also drops those that have retired. False if the host has no memory. */
-static inline bool points_add(struct points *points, struct point point) {
-  for (size_t i = points->count; i-- > 0;) {
-    struct point old = points->list[i];
-    if (old.backlog == point.backlog) point.seqno = greater(point.seqno, old.seqno);
-    if (old.backlog == point.backlog || fences_have_retired(&old.backlog->fences, old.seqno))
+static inline void points_drop_retired(struct points *points) {
+  for (size_t i = points->count; i-- > 0;)
+    if (fences_have_retired(&points->list[i].backlog->fences, points->list[i].seqno))
       points->list[i] = points->list[--points->count];
+}
+
+/* False if the host has no memory. */
+static inline bool points_add(struct points *points, struct point point) {
+  for (size_t i = 0; i < points->count; i++) {
+    struct point *old = &points->list[i];
+    if (old->backlog != point.backlog) continue;
+    old->seqno = greater(old->seqno, point.seqno);
+    return true;
   }
+  if (points->count == points->capacity) points_drop_retired(points);
   if (!array_reserve(&points->list, points->count, &points->capacity, sizeof point)) return false;
   points->list[points->count++] = point;
   return true;

@@ -1,9 +1,17 @@
 #include "pool/arena/ranges.h"
 
+#include <stdlib.h>
+
+/* What the driver maps at a time for its mempools. */
+#define DRIVER_CHUNK (32 * MIB)
+
 _Static_assert(sizeof(struct range) == 2 * (size_t)CACHE_LINE, "no other record shares its lines");
 
+/* Null for a range that is in none. */
 static struct bins *bins_of(struct ranges *ranges, const struct range *range) {
-  if (range->state == RANGE_PENDING) return &range->backlog->bins[range_kind(range)];
+  if (range->state == RANGE_ALIAS) return NULL;
+  if (range->state == RANGE_PENDING)
+    return range->backlog->bins ? &range->backlog->bins[range_kind(range)] : NULL;
   return range->state == RANGE_IDLE ? &ranges->idle_bins[range_kind(range)]
                                     : &ranges->zones[range->zone].unmapped;
 }
@@ -15,6 +23,7 @@ static bool is_queued(const struct range *range) {
 /* `bytes` is negated, modulo 2^64, to take them off. */
 static void count(struct ranges *ranges, const struct range *range, uint64_t bytes) {
   enum place place = range->on_host ? PLACE_HOST : PLACE_CARD;
+  if (range->state == RANGE_UNMAPPED) ranges->zones[range->zone].mapped -= bytes;
   if (range->state == RANGE_IDLE) gauge_add(&ranges->idle[place], bytes);
   if (range->state != RANGE_PENDING) return;
   gauge_add(&ranges->pending[place], bytes);
@@ -31,12 +40,14 @@ static void enqueue(struct ranges *ranges, struct range *range) {
 }
 
 static void bin(struct ranges *ranges, struct range *range) {
-  if (range->state != RANGE_ALIAS) bins_add(bins_of(ranges, range), &range->entry, BIN_FRONT);
+  struct bins *bins = bins_of(ranges, range);
+  if (bins) bins_add(bins, &range->entry, BIN_FRONT);
   count(ranges, range, range_bytes(range));
 }
 
 static void unbin(struct ranges *ranges, struct range *range) {
-  if (range->state != RANGE_ALIAS) bins_remove(bins_of(ranges, range), &range->entry);
+  struct bins *bins = bins_of(ranges, range);
+  if (bins) bins_remove(bins, &range->entry);
   count(ranges, range, -range_bytes(range));
 }
 
@@ -140,6 +151,24 @@ struct range *ranges_put(struct ranges *ranges, struct range *range, enum range_
   return range;
 }
 
+void ranges_add_bins(struct backlog *backlog) {
+  if (!(backlog->bins = calloc(BIN_KINDS, sizeof *backlog->bins))) return;
+  LIST_EACH (link, &backlog->queue) {
+    struct range *range = OWNER(link, struct range, queued);
+    if (range->state == RANGE_PENDING)
+      bins_add(&backlog->bins[range_kind(range)], &range->entry, BIN_FRONT);
+  }
+}
+
+bool range_guards(const struct pages *pages, const struct range *range) {
+  const struct range *block = range->before;
+  if (range->on_host || !block || (block->state != RANGE_TAKEN && block->state != RANGE_PENDING))
+    return false;
+  bool is_last = !range->after || (range->after->state == RANGE_UNMAPPED && !range->after->after);
+  return is_last || range_bytes(block) % DRIVER_CHUNK ||
+         pages_at(pages, range->address)->page->bytes == SLOT_BYTES;
+}
+
 void ranges_init(struct ranges *ranges) {
   list_init(&ranges->aliases);
   slab_init(&ranges->records, sizeof(struct range));
@@ -150,6 +179,7 @@ bool ranges_cover(struct ranges *ranges, uint64_t base, const uint64_t lengths[Z
   for (int zone = 0; zone < ZONES; base += lengths[zone++]) {
     ranges->zones[zone].first =
         new_range(ranges, base, lengths[zone], (uint8_t)zone, RANGE_UNMAPPED);
+    ranges->zones[zone].mapped = lengths[zone];
     bin(ranges, ranges->zones[zone].first);
   }
   return true;

@@ -9,7 +9,7 @@
 #include "pool/pages/pages.h"
 
 /* Blocks of like size share a zone, so that small survivors pin few pages. */
-enum { ZONE_TINY, ZONE_SMALL, ZONE_MEDIUM, ZONE_LARGE, ZONE_HUGE, ZONES };
+enum { ZONE_TINY, ZONE_SMALL, ZONE_MEDIUM, ZONE_LARGE, ZONES, ALL_ZONES = (1 << ZONES) - 1 };
 
 /* Free ranges on the card are binned by their zone, and those on the host together. */
 enum { ON_HOST = ZONES, BIN_KINDS };
@@ -27,7 +27,7 @@ struct backlog {
   struct fences fences;
   struct link queue; /* by seqno */
   uint64_t bytes;    /* pending ones only */
-  struct bins bins[BIN_KINDS];
+  struct bins *bins; /* BIN_KINDS of them, or null */
 };
 
 /* Two cache lines, which no other record shares. */
@@ -46,9 +46,10 @@ struct range {
   /* These two and `serial` may be looked at while a lane takes the block back or hands it out. */
   _Atomic uint8_t tag;
   _Atomic bool marked;
+  uint16_t mark;          /* of the last walk that passed it */
   struct bin_entry entry; /* its length */
   struct link queued;     /* in the backlog's queue, or among the aliases */
-  uint64_t requested;
+  gauge requested;
   gauge serial;
   struct account *account; /* of a stream-ordered block */
   void *context;           /* of a plain one */
@@ -57,6 +58,7 @@ struct range {
 struct zone {
   struct range *first;
   struct bins unmapped;
+  uint64_t mapped;  /* bytes */
   uint64_t gave_at; /* ns: when its idle pages were last moved to another zone, or 0 */
 };
 
@@ -75,6 +77,9 @@ static inline uint64_t range_end(const struct range *range) {
 static inline struct range *range_of(struct bin_entry *entry) {
   return entry ? OWNER(entry, struct range, entry) : NULL;
 }
+static inline uint64_t range_requested(const struct range *range) {
+  return gauge_read(&range->requested);
+}
 static inline int range_kind(const struct range *range) {
   return range->on_host ? ON_HOST : range->zone;
 }
@@ -90,6 +95,13 @@ static inline void range_renew(struct range *range, uint8_t tag) {
 void ranges_init(struct ranges *ranges);
 /* Lays the zones end to end, all unmapped. False if the host has no memory. */
 bool ranges_cover(struct ranges *ranges, uint64_t base, const uint64_t lengths[ZONES]);
+
+/* Bins its pending ranges from now on, if the host has memory for that. */
+void ranges_add_bins(struct backlog *backlog);
+
+/* Whether the page at the start of a free range should stay for the block before it, which a kernel
+ * may read a little too far. Bare, the block may be at the edge too if it fills whole chunks. */
+bool range_guards(const struct pages *pages, const struct range *range);
 
 /* Each split needs one record, and each cut two. Nothing else needs any. */
 

@@ -1,9 +1,8 @@
 /* The arena: from pending to idle, and from idle back to the card. */
 #include "pool/arena/private.h"
 
-/* Other threads get the lock again after this much, which takes about 5 ms in the smallest pages.
- */
-#define BATCH_BYTES (256 * MIB)
+/* Other threads get the lock again after this much, which takes about a millisecond. */
+#define BATCH_BYTES (512 * MIB)
 
 uint64_t unmap_range(struct arena *arena, struct range *range) {
   uint64_t released = 0;
@@ -17,14 +16,18 @@ uint64_t unmap_range(struct arena *arena, struct range *range) {
 
 void collect_lane(struct arena *arena, struct lane *lane) {
   struct backlog *backlog = &lane->backlog;
-  arena_flush_quick_list(arena, lane);
+  quick_list_flush(lane);
   uint64_t forwarded = gauge_read(&backlog->fences.forwarded);
-  if (list_is_empty(&backlog->queue) && !forwarded) return;
+  if (lane->id && list_is_empty(&backlog->queue) && !forwarded) {
+    lane->moved_at = 0;
+    return;
+  }
   (void)fences_poll(&backlog->fences);
   gauge_add(&arena->freed, minus(forwarded, gauge_read(&backlog->fences.forwarded)));
   while (!list_is_empty(&backlog->queue)) {
     struct range *range = OWNER(backlog->queue.next, struct range, queued);
     if (!fences_have_retired(&backlog->fences, range->seqno)) break;
+    lane->moved_at = 0;
     bool alias = range->state == RANGE_ALIAS;
     ranges_unlist(&arena->ranges, range);
     gauge_add(&arena->freed, range_bytes(range));
@@ -33,6 +36,8 @@ void collect_lane(struct arena *arena, struct lane *lane) {
     else
       (void)ranges_put(&arena->ranges, range, RANGE_IDLE);
   }
+  if (!lane->moved_at && backlog->bytes) lane->moved_at = budget_now(arena->budget);
+  lane_retire_if_done(arena, lane);
 }
 
 /* Aliases of idle pages, and what the driver would not unmap or take back before. */
@@ -48,24 +53,32 @@ static void retry_leftovers(struct arena *arena) {
   if (released) budget_note_return(arena->budget, released);
 }
 
-void collect_all(struct arena *arena) {
-  for (struct lane *lane = arena->lanes; lane; lane = lane->next) collect_lane(arena, lane);
+void collect_lanes(struct arena *arena, size_t most) {
+  struct link *lanes = &arena->lanes;
+  for (struct link *last = lanes->previous, *link = lanes; link != last && most; most--) {
+    list_remove(link = lanes->next);
+    list_append(lanes, link);
+    collect_lane(arena, OWNER(link, struct lane, member));
+  }
   release_host_pages(arena);
 }
 
 void arena_collect(struct arena *arena) {
-  arena_seal(arena, NULL, NULL);
+  arena_retire_idle_lanes(arena);
+  arena_seal(arena, NULL);
   lock(&arena->lock);
   retry_leftovers(arena);
-  collect_all(arena);
+  collect_lanes(arena, SIZE_MAX);
+  events_forget_retired(arena);
   unlock(&arena->lock);
 }
 
 /* The last stretch of old pages inside an idle range, of about `bytes` at most. The end goes first
  * because blocks are cut from the start. */
 static bool find_old_pages(const struct pages *pages, const struct range *range, uint64_t bytes,
-                           uint32_t age, uint64_t *start, uint64_t *end) {
-  uint64_t first = pages_ceiling(pages, range->address);
+                           uint32_t age, bool guards_too, uint64_t *start, uint64_t *end) {
+  uint64_t guard = !guards_too && range_guards(pages, range) ? GUARD_BYTES : 0;
+  uint64_t first = pages_ceiling(pages, range->address + guard);
   *end = pages_floor(pages, range_end(range));
   for (*start = *end; *start > first && *end - *start < bytes;) {
     uint64_t page = pages_floor(pages, *start - 1);
@@ -77,7 +90,8 @@ static bool find_old_pages(const struct pages *pages, const struct range *range,
   return *start < *end;
 }
 
-uint64_t release_idle(struct arena *arena, int kind, uint64_t bytes, uint32_t age) {
+uint64_t release_idle(struct arena *arena, int kind, uint64_t bytes, uint32_t age,
+                      bool guards_too) {
   struct ranges *ranges = &arena->ranges;
   const struct bins *idle = &ranges->idle_bins[kind];
   uint64_t released = 0;
@@ -88,7 +102,8 @@ uint64_t release_idle(struct arena *arena, int kind, uint64_t bytes, uint32_t ag
     next = bins_next(idle, next);
     uint64_t start = 0;
     uint64_t end = 0;
-    if (!find_old_pages(&arena->pages, range, bytes - released, age, &start, &end)) continue;
+    if (!find_old_pages(&arena->pages, range, bytes - released, age, guards_too, &start, &end))
+      continue;
     if (!arena_reserve(arena, 2)) break;
     released += unmap_range(arena, ranges_cut(ranges, range, start, end - start, NULL));
   }
@@ -98,16 +113,16 @@ uint64_t release_idle(struct arena *arena, int kind, uint64_t bytes, uint32_t ag
 
 void release_host_pages(struct arena *arena) {
   if (gauge_read(&arena->pages.spare[PLACE_HOST]))
-    (void)release_idle(arena, ON_HOST, UINT64_MAX, 0);
+    (void)release_idle(arena, ON_HOST, UINT64_MAX, 0, true);
 }
 
-uint64_t arena_release(struct arena *arena, uint64_t bytes, uint32_t age) {
+uint64_t arena_release(struct arena *arena, uint64_t bytes, uint32_t age, bool guards_too) {
   if (!gauge_read(&arena->pages.spare[PLACE_CARD])) return 0;
   uint64_t released = 0;
   bytes = lesser(bytes, BATCH_BYTES);
   lock(&arena->lock);
-  for (int zone = ZONE_HUGE; zone >= 0 && released < bytes; zone--)
-    released += release_idle(arena, zone, bytes - released, age);
+  for (int zone = ZONES - 1; zone >= 0 && released < bytes; zone--)
+    released += release_idle(arena, zone, bytes - released, age, guards_too);
   unlock(&arena->lock);
   return released;
 }

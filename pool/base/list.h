@@ -8,7 +8,16 @@ struct link {
   struct link *previous, *next;
 };
 
+typedef struct link list_link;
+
 #define OWNER(pointer, type, member) ((type *)(void *)((char *)(pointer)-offsetof(type, member)))
+
+/* The body may take `link` out of the list. */
+// NOLINTBEGIN(bugprone-macro-parentheses): a name
+#define LIST_EACH(link, head)                                                                      \
+  for (list_link *link = (head)->next, *link##_next = NULL;                                        \
+       link != (head) && (link##_next = link->next); link = link##_next)
+// NOLINTEND(bugprone-macro-parentheses)
 
 static inline void list_init(struct link *head) { head->previous = head->next = head; }
 static inline bool list_is_empty(const struct link *head) { return head->next == head; }

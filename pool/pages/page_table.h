@@ -23,6 +23,7 @@ struct leaf {
   tree_entry blocks;
   struct leaf *next;
   struct mapping *slots[LEAF_SLOTS];
+  uint16_t users[LEAF_SLOTS];    /* blocks that start or end in the slot */
   uint32_t freed_at[LEAF_SLOTS]; /* the budget's time when a block last left the slot */
 };
 

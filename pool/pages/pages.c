@@ -65,19 +65,25 @@ static void stamp(struct pages *pages, uint64_t address, uint64_t bytes) {
   page_table_stamp(&pages->table, address, bytes, time);
 }
 
+/* `sign` is 1 or, modulo 2^64, -1. */
+static void count_page(struct pages *pages, const struct page *page, uint64_t sign) {
+  gauge_add(&pages->spare[page->place], sign * page->bytes);
+  if (page->place == PLACE_CARD) gauge_add(&pages->spare_slots, sign * page->bytes);
+}
+
 static int map(struct pages *pages, uint64_t *end, struct page *page) {
   struct budget *budget = pages->budget;
   if (!pages_reserve_mapping(pages, *end, page->bytes)) return STATUS_FULL;
   int status = budget->backend->map(budget->device, *end, page->bytes, page->handle);
   if (status != STATUS_OK) return status;
-  if (!page->mappings) gauge_add(&pages->spare[page->place], page->bytes);
+  if (!page->mappings) count_page(pages, page, 1);
   pages_link(pages, page, *end);
   stamp(pages, *end, page->bytes);
   *end += page->bytes;
   return STATUS_OK;
 }
 
-static uint64_t release(struct pages *pages, struct page *page) {
+uint64_t page_release(struct pages *pages, struct page *page) {
   struct budget *budget = pages->budget;
   if (budget->backend->page_release(budget->device, page->handle) != STATUS_OK) {
     list_append(&pages->orphans, &page->member);
@@ -91,7 +97,7 @@ static uint64_t release(struct pages *pages, struct page *page) {
   return on_card;
 }
 
-static int add_one(struct pages *pages, uint64_t *end, uint64_t bytes, enum place place) {
+int page_create(struct pages *pages, uint64_t bytes, enum place place, struct page **page) {
   struct budget *budget = pages->budget;
   uint64_t on_card = place == PLACE_HOST ? 0 : bytes;
   if (!slab_reserve(&pages->records, 1) || !budget_charge(budget, on_card, 0)) return STATUS_FULL;
@@ -103,10 +109,16 @@ static int add_one(struct pages *pages, uint64_t *end, uint64_t bytes, enum plac
   }
   gauge_add(&budget->spilled, bytes - on_card);
   pages->on_host += !on_card;
-  struct page *page = slab_take(&pages->records);
-  *page = (struct page){.handle = handle, .bytes = bytes, .place = place};
-  status = map(pages, end, page);
-  if (status != STATUS_OK) (void)release(pages, page);
+  *page = slab_take(&pages->records);
+  **page = (struct page){.handle = handle, .bytes = bytes, .place = place};
+  return STATUS_OK;
+}
+
+static int add_one(struct pages *pages, uint64_t *end, uint64_t bytes, enum place place) {
+  struct page *page = NULL;
+  int status = page_create(pages, bytes, place, &page);
+  if (status == STATUS_OK && (status = map(pages, end, page)) != STATUS_OK)
+    (void)page_release(pages, page);
   return status;
 }
 
@@ -114,7 +126,7 @@ int pages_add(struct pages *pages, uint64_t *end, uint64_t bytes, uint64_t page_
               enum place place) {
   int status = STATUS_OK;
   for (uint64_t last = *end + bytes; status == STATUS_OK && *end < last;) {
-    while (page_bytes > last - *end) page_bytes /= 2;
+    page_bytes = lesser(page_bytes, last - *end);
     status = add_one(pages, end, page_bytes, place);
     /* The card's last free bytes may lie in pieces. */
     if (status == STATUS_FULL && page_bytes > SLOT_BYTES) {
@@ -141,8 +153,8 @@ int pages_remove(struct pages *pages, uint64_t address, uint64_t bytes, uint64_t
     struct page *page = pages_unlink(pages, pages_at(pages, address));
     address += page->bytes;
     if (page->mappings) continue;
-    gauge_sub(&pages->spare[page->place], page->bytes);
-    *released += release(pages, page);
+    count_page(pages, page, UINT64_MAX);
+    *released += page_release(pages, page);
   }
   return status;
 }
@@ -152,25 +164,41 @@ uint64_t pages_release_orphans(struct pages *pages) {
   struct link *orphans = &pages->orphans;
   for (struct link *last = orphans->previous, *link = orphans; link != last;) {
     list_remove(link = orphans->next);
-    released += release(pages, OWNER(link, struct page, member));
+    released += page_release(pages, OWNER(link, struct page, member));
   }
   return released;
 }
 
-/* Only the pages at a block's two ends can have other blocks on them, so only those have their
- * users counted. `change` is 1 for a block that leaves, and -1 modulo 2^64 for one that comes. */
-static void count_spare(struct pages *pages, uint64_t address, uint64_t bytes, uint64_t change) {
-  const struct mapping *ends[] = {pages_at(pages, address), pages_at(pages, address + bytes - 1)};
-  for (uint64_t at = mapping_end(ends[0]), seam = 0; at < ends[1]->address; at = seam) {
-    seam = pages->on_host ? pages_seam(pages, at, ends[1]->address) : ends[1]->address;
-    enum place place = pages->on_host ? pages_at(pages, at)->page->place : PLACE_CARD;
-    gauge_add(&pages->spare[place], change * (seam - at));
+uint64_t pages_host_bytes(const struct pages *pages, uint64_t address, uint64_t end) {
+  uint64_t bytes = 0;
+  for (uint64_t seam = 0; pages->on_host && address < end; address = seam) {
+    seam = pages_seam(pages, address, end);
+    if (pages_at(pages, address)->page->place == PLACE_HOST) bytes += seam - address;
   }
-  for (int i = ends[0] == ends[1]; i < 2; i++) {
+  return bytes;
+}
+
+/* Only the pages and slots at a block's two ends can have other blocks on them, so only those have
+ * their users counted. `sign` is 1 for a block that leaves, and -1 for one that comes. */
+static void count_spare(struct pages *pages, uint64_t address, uint64_t bytes, uint64_t sign) {
+  uint64_t slots[] = {round_down(address, SLOT_BYTES), round_down(address + bytes - 1, SLOT_BYTES)};
+  const struct mapping *ends[] = {pages_at(pages, slots[0]), pages_at(pages, slots[1])};
+  for (int i = slots[0] == slots[1]; i < 2; i++) {
     struct page *page = ends[i]->page;
-    if (change == 1 ? !--page->users : !page->users++)
-      gauge_add(&pages->spare[page->place], change * page->bytes);
+    uint16_t *users = &page_table_leaf(&pages->table, slots[i])->users[slot_number(slots[i])];
+    if ((sign == 1 ? !--*users : !(*users)++) && page->place == PLACE_CARD)
+      gauge_add(&pages->spare_slots, sign * SLOT_BYTES);
+    if ((i || ends[0] != ends[1]) && (sign == 1 ? !--page->users : !page->users++))
+      gauge_add(&pages->spare[page->place], sign * page->bytes);
   }
+  uint64_t between = minus(slots[1], slots[0] + SLOT_BYTES);
+  if (!between) return;
+  between -= pages_host_bytes(pages, slots[0] + SLOT_BYTES, slots[1]);
+  gauge_add(&pages->spare_slots, sign * between);
+  uint64_t on_host = pages_host_bytes(pages, mapping_end(ends[0]), ends[1]->address);
+  gauge_add(&pages->spare[PLACE_HOST], sign * on_host);
+  gauge_add(&pages->spare[PLACE_CARD],
+            sign * (minus(ends[1]->address, mapping_end(ends[0])) - on_host));
 }
 
 void pages_occupy(struct pages *pages, uint64_t address, uint64_t bytes) {
@@ -179,7 +207,8 @@ void pages_occupy(struct pages *pages, uint64_t address, uint64_t bytes) {
 
 void pages_vacate(struct pages *pages, uint64_t address, uint64_t bytes) {
   count_spare(pages, address, bytes, 1);
-  stamp(pages, address, bytes);
+  stamp(pages, address,
+        bytes + (page_table_leaf(&pages->table, address + bytes + GUARD_BYTES) ? GUARD_BYTES : 0));
 }
 
 uint32_t pages_age(const struct pages *pages, uint64_t address) {

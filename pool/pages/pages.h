@@ -9,6 +9,15 @@
 #include "pool/budget.h"
 #include "pool/pages/page_table.h"
 
+#define PAGE_BYTES_MAX (64 * MIB)
+
+/* A kernel that reads this little past its block finds a mapped page there, as it does bare. */
+#define GUARD_BYTES (4 * KIB)
+
+struct span {
+  uint64_t address, bytes;
+};
+
 enum place { PLACE_CARD, PLACE_HOST, PLACES };
 
 struct mapping {
@@ -26,7 +35,8 @@ struct page {
   uint64_t handle;
   struct link member; /* among the orphans, or the program's pages */
   bool is_programs;
-  uint8_t tag; /* of the program's */
+  bool is_pinned; /* something outside the driver's mappings refers to it */
+  uint8_t tag;    /* of the program's */
 };
 
 struct pages {
@@ -39,6 +49,9 @@ struct pages {
   } last_stamp;
   size_t on_host;      /* how many pages */
   gauge spare[PLACES]; /* bytes in the arena's pages that have no block on them */
+  gauge spare_slots;   /* the same, of their slots on the card */
+  uint64_t split_off;  /* bytes that pages_replace has left out, so far */
+  uint64_t staging;    /* PAGE_BYTES_MAX of addresses at which pages are filled, or 0 */
 
   struct link programs;
   struct hash_table handles; /* the program's pages, while it has a reference */
@@ -73,6 +86,12 @@ uint64_t pages_ceiling(const struct pages *pages, uint64_t address);
 /* Where the mapped pages from `address` on change their place, or `end` if that comes first. */
 uint64_t pages_seam(const struct pages *pages, uint64_t address, uint64_t end);
 
+uint64_t pages_host_bytes(const struct pages *pages, uint64_t address, uint64_t end);
+
+/* A page that is not mapped. Releasing it returns the bytes that the card got back. */
+int page_create(struct pages *pages, uint64_t bytes, enum place place, struct page **page);
+uint64_t page_release(struct pages *pages, struct page *page);
+
 /* These two map pages at `*end` and move it past them, also as far as they came before a failure.
  * The pages still need to be granted. New ones are `page_bytes` long where that fits. */
 int pages_add(struct pages *pages, uint64_t *end, uint64_t bytes, uint64_t page_bytes,
@@ -88,8 +107,25 @@ uint64_t pages_release_orphans(struct pages *pages);
 void pages_occupy(struct pages *pages, uint64_t address, uint64_t bytes);
 void pages_vacate(struct pages *pages, uint64_t address, uint64_t bytes);
 
+/* The slots without a block, on pages of the card that have one. */
+static inline uint64_t pages_stranded(const struct pages *pages) {
+  return minus(gauge_read(&pages->spare_slots), gauge_read(&pages->spare[PLACE_CARD]));
+}
+
 /* The time in ms since a block last left the page that starts at `address`. */
 uint32_t pages_age(const struct pages *pages, uint64_t address);
+
+/* Moving pages: move.c */
+
+static inline bool page_can_move(const struct page *page) {
+  return !page->is_pinned && !page->mappings->next;
+}
+
+/* Puts a new page under each of these parts of a mapping, with its contents, and leaves the rest
+ * unmapped. The device is paused, and no block is counted on the page. A failure changes nothing.
+ */
+int pages_replace(struct pages *pages, struct mapping *mapping, const struct span *parts,
+                  size_t count, enum place place);
 
 /* The program's pages: program.c. pool.h describes the calls of the same names. */
 

@@ -4,6 +4,7 @@
 #include "shim/base/host_memory.h"
 #include "shim/cuda/capture.h"
 #include "shim/cuda/gate.h"
+#include "shim/cuda/pause.h"
 #include "shim/cuda/stream.h"
 
 _Static_assert((int)STATUS_INVALID == (int)CUDA_ERROR_INVALID_VALUE &&
@@ -191,19 +192,31 @@ static int record_on_context(struct context *context, CUevent event, bool order_
   return (int)result;
 }
 
-static int event_record(struct queue queue, void *event) {
-  if (!queue.stream) return record_on_context(queue.context, event, true);
+/* Records the event or, with none, queries the stream. */
+static int on_stream(struct queue queue, CUevent event) {
   struct context_scope scope;
-  CUresult result =
-      context_enter(queue.context, queue.stream == CU_STREAM_LEGACY ? SCOPE_CURRENT : 0, &scope);
+  unsigned flags =
+      (queue.stream == CU_STREAM_LEGACY ? SCOPE_CURRENT : 0) | (event ? 0 : SCOPE_NO_WAIT);
+  CUresult result = context_enter(queue.context, flags, &scope);
   if (result != CUDA_SUCCESS) return (int)result;
+  CUstream stream = handle_of(queue);
   /* A seqno is open during its stream's capture only if the seal before the capture failed. */
-  if (capture_is_running() && !stream_identify(handle_of(queue)))
+  if (capture_is_running() && !stream_identify(stream))
     result = CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
   else
-    result = driver_table.cuEventRecord(event, handle_of(queue));
+    result = event ? driver_table.cuEventRecord(event, stream) : driver_table.cuStreamQuery(stream);
   context_leave(&scope);
   return (int)result;
+}
+
+static int event_record(struct queue queue, void *event) {
+  return queue.stream ? on_stream(queue, event) : record_on_context(queue.context, event, true);
+}
+
+/* A free on the legacy stream also orders the blocking streams, for which only an event will do. */
+static bool is_idle(struct queue queue) {
+  return !(queue.stream == CU_STREAM_LEGACY && has_blocking_streams) &&
+         on_stream(queue, NULL) == STATUS_OK;
 }
 
 static int event_query(struct queue queue, void *event) {
@@ -227,19 +240,54 @@ static int event_await(struct queue waiter, struct queue queue, void *event) {
 
 static bool is_in_call(void *stream) { return gate_has_call_on(stream); }
 
-bool backend_context_is_idle(struct context *context) {
-  struct queue queue = {.context = context};
-  void *event = NULL;
-  if (event_create(queue, &event) != STATUS_OK) return false;
-  int status =
-      record_on_context(context, event, false) == STATUS_OK ? STATUS_BUSY : STATUS_DECLINED;
-  for (uint64_t deadline = clock_now() + 50 * MICROSECOND; status == STATUS_BUSY;) {
-    bool last_try = clock_now() >= deadline;
-    status = event_query(queue, event);
-    if (last_try) break;
+/* One scope for all of it, so that the event cannot end with its context meanwhile. */
+int backend_context_await(struct context *context, uint64_t deadline) {
+  struct context_scope scope;
+  int status = (int)context_enter(context, SCOPE_CURRENT, &scope);
+  if (status != STATUS_OK) return status;
+  CUevent event = NULL;
+  status = (int)driver_table.cuEventCreate(&event, CU_EVENT_DISABLE_TIMING);
+  bool created = status == STATUS_OK;
+  if (created) status = record_on_context(context, event, false);
+  /* A sleep takes 50 us longer than it is asked to. */
+  for (uint64_t start = clock_now(), time = start; status == STATUS_OK; time = clock_now()) {
+    status = (int)driver_table.cuEventQuery(event);
+    if (status != CUDA_ERROR_NOT_READY) break;
+    status = time >= deadline ? STATUS_BUSY : STATUS_OK;
+    if (time - start > MILLISECOND) clock_sleep(lesser((time - start) / 64, MILLISECOND));
   }
-  event_destroy(queue, event);
-  return status == STATUS_OK;
+  if (created) (void)driver_table.cuEventDestroy_v2(event);
+  context_leave(&scope);
+  return status;
+}
+
+bool backend_context_is_idle(struct context *context) {
+  return backend_context_await(context, clock_now() + 50 * MICROSECOND) == STATUS_OK;
+}
+
+/* Moves */
+
+static int begin_pause(void *device, uint64_t deadline) {
+  (void)device;
+  return pause_begin(deadline);
+}
+
+static int copy(void *device, uint64_t to, uint64_t from, uint64_t bytes) {
+  struct context *context = context_on(device);
+  struct context_scope scope;
+  if (!context || context_enter(context, SCOPE_CURRENT, &scope) != CUDA_SUCCESS)
+    return STATUS_DECLINED;
+  CUresult result = driver_table.cuMemcpyDtoDAsync_v2(to, from, bytes, context->stream);
+  /* Whatever happens, the copy must be over before its pages go. */
+  CUresult waited = driver_table.cuStreamSynchronize(context->stream);
+  if (waited != CUDA_SUCCESS) (void)driver_table.cuStreamSynchronize(context->stream);
+  context_leave(&scope);
+  return (int)(result == CUDA_SUCCESS ? waited : result);
+}
+
+static void end_pause(void *device) {
+  (void)device;
+  pause_end();
 }
 
 /* The card and the clock */
@@ -294,12 +342,16 @@ const struct backend cuda_backend = {
     .map = map,
     .grant = grant,
     .unmap = unmap,
+    .pause = begin_pause,
+    .copy = copy,
+    .resume = end_pause,
     .event_create = event_create,
     .event_destroy = event_destroy,
     .event_record = event_record,
     .event_query = event_query,
     .event_settle = event_settle,
     .event_await = event_await,
+    .is_idle = is_idle,
     .is_in_call = is_in_call,
     .room = room,
     .host_room = host_room,

@@ -8,6 +8,8 @@ struct context;
 
 extern const struct backend cuda_backend;
 
+/* Polls until the work that is queued now has retired. STATUS_BUSY at the deadline. */
+int backend_context_await(struct context *context, uint64_t deadline);
 /* Whether the context has no work queued. False if that cannot be told at once. */
 bool backend_context_is_idle(struct context *context);
 

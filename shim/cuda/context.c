@@ -72,8 +72,8 @@ static struct context *create(CUcontext handle, uint64_t id, struct device *devi
   return context;
 }
 
-/* The green context holds a reference to the primary one, so ours is not the last. */
-static struct context *primary_behind_green(CUdevice ordinal) {
+/* Someone else, such as a green context, holds a reference, so ours is not the last. */
+static struct context *active_primary(CUdevice ordinal) {
   struct context *context = context_primary(ordinal);
   if (context) return context;
   CUcontext handle = NULL;
@@ -108,7 +108,7 @@ static struct context *discover(CUcontext handle, uint64_t id, bool *green, bool
   CUresult asked = ask_if_green(&as_green);
   if ((asked == CUDA_SUCCESS || asked == CUDA_ERROR_NOT_SUPPORTED) &&
       driver_table.cuCtxGetDevice(&ordinal) == CUDA_SUCCESS && (device = device_get(ordinal)))
-    context = as_green ? primary_behind_green(ordinal) : create(handle, id, device, primary);
+    context = as_green ? active_primary(ordinal) : create(handle, id, device, primary);
   if (green) *green = as_green;
   capture_restore(mode);
   context_pop();
@@ -150,6 +150,21 @@ struct context *context_current(bool *green) {
     if (context->id == id + 1) return context;
   CUcontext handle = NULL;
   return driver_table.cuCtxGetCurrent(&handle) == CUDA_SUCCESS ? context_get(handle, green) : NULL;
+}
+
+bool contexts_find_primaries(void) {
+  int count = 0;
+  bool found = driver_table.cuDeviceGetCount(&count) == CUDA_SUCCESS && count <= DEVICES_MAX;
+  for (CUdevice ordinal = 0; found && ordinal < count; ordinal++) {
+    if (context_primary(ordinal)) continue;
+    unsigned flags = 0;
+    int active = 0;
+    pthread_mutex_t *held = context_lock_primary(ordinal);
+    found = driver_table.cuDevicePrimaryCtxGetState(ordinal, &flags, &active) == CUDA_SUCCESS &&
+            (!active || active_primary(ordinal));
+    pthread_mutex_unlock(held);
+  }
+  return found;
 }
 
 struct context *context_on(const struct device *device) {

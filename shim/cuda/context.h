@@ -39,6 +39,8 @@ struct context *context_primary(CUdevice ordinal);
 pthread_mutex_t *context_lock_primary(CUdevice ordinal);
 /* Before the library is active, and in a forked child. */
 void contexts_reset_primary_locks(void);
+/* Makes a record of each primary context that is active. False if that failed. */
+bool contexts_find_primaries(void);
 /* Some context on the device, the current one if it will do; or null. */
 struct context *context_on(const struct device *device);
 

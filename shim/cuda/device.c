@@ -1,5 +1,6 @@
 #include "shim/cuda/device.h"
 
+#include "shim/base/clock.h"
 #include "shim/base/sizes.h"
 #include "shim/cuda/backend.h"
 #include "shim/cuda/mempool.h"
@@ -174,6 +175,9 @@ uint64_t device_trim(int ordinal) {
     if (ordinal >= 0 && ordinal != device->card.ordinal) continue;
     pool_collect(device->pool);
     released += pool_release(device->pool, UINT64_MAX);
+    uint64_t returned = pool_returned(device->pool);
+    if (pool_compact(device->pool, UINT64_MAX, clock_now() + 20 * MILLISECOND) == STATUS_OK)
+      released += pool_returned(device->pool) - returned;
   }
   return released;
 }

@@ -35,7 +35,8 @@ static struct mempool *vacant_record(struct device *device) {
   }
   mempool->device = device;
   mempool->next = mempools;
-  return mempools = mempool;
+  mempools = mempool;
+  return mempool;
 }
 
 struct mempool *mempool_get(CUmemoryPool handle) {

@@ -65,9 +65,10 @@ static bool ends_all_work(CUresult result) {
 }
 
 CUresult stream_close_lanes(CUstream stream) {
-  if (is_default(stream)) return CUDA_SUCCESS;
+  if (is_default(stream) || !devices()) return CUDA_SUCCESS;
+  uint64_t id = stream_identify(stream);
   for (struct device *device = devices(); device; device = device->next) {
-    for (struct lane *lane = NULL; (lane = pool_find_lane(device->pool, stream));) {
+    for (struct lane *lane = NULL; (lane = pool_find_lane(device->pool, id, stream));) {
       if (lane_close(lane, false) == STATUS_OK) continue;
       /* With no fence to be had, only a wait shows that the freed blocks are out of use. */
       CUresult result = driver_table.cuStreamSynchronize(stream);

@@ -58,15 +58,15 @@ static void add_step(char line[LOG_LINE_MAX], const char *name, const struct ste
 }
 
 static void say_steps(const struct failure *failure) {
-  for (size_t first = 0; first < STEPS; first += 3) {
-    char line[LOG_LINE_MAX] = "";
-    APPEND(line, "%s", first ? "           " : "  tried:   ");
-    for (size_t step = first; step < first + 3 && step < STEPS; step++) {
-      add_step(line, step_name(step), &failure->steps[step]);
-      if (step + 1 < STEPS) APPEND(line, "%s", step < first + 2 ? ", " : ",");
-    }
+  char line[LOG_LINE_MAX] = "  tried:   ";
+  for (size_t step = 0; step < STEPS; step++) {
+    add_step(line, step_name(step), &failure->steps[step]);
+    if (step + 1 < STEPS) APPEND(line, "%s", step == STEP_DRAIN ? "," : ", ");
+    if (step != STEP_DRAIN) continue;
     say(line);
+    strcpy(line, "           ");
   }
+  say(line);
 }
 
 static void say_ours(const struct failure *failure, const struct holders *holders) {

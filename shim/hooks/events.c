@@ -1,30 +1,63 @@
-/* Events that order one stream behind another. A wait is also how a stream joins a capture, where
- * a later fence would land in the graph. */
+/* Events that order one stream behind another, and so behind its frees. A wait is also how a stream
+ * joins a capture, where a later fence would land in the graph. */
 #include "shim/cuda/stream.h"
 #include "shim/hooks/hook.h"
 
+static bool any_arena_is_used(void) {
+  struct device *device = devices();
+  while (device && !pool_uses_arena(device->pool)) device = device->next;
+  return device;
+}
+
+static bool enter(CUstream stream) {
+  if (!shim_is_active()) return false;
+  gate_enter(GATE_QUEUES, stream);
+  return true;
+}
+
+static CUresult leave(CUstream stream, CUevent event, void (*note)(struct lane *, const void *),
+                      CUresult result) {
+  uint64_t id = result == CUDA_SUCCESS && any_arena_is_used() ? stream_identify(stream) : 0;
+  struct device *device = NULL;
+  struct lane *lane = NULL;
+  if (id && stream_lane(stream, id, &device, &lane) == CUDA_SUCCESS) note(lane, event);
+  gate_leave();
+  return result;
+}
+
 CUresult hook_cuEventRecord(CUevent event, CUstream stream) {
-  RETURN_THROUGH_GATE(cuEventRecord, GATE_QUEUES, or_legacy(stream), event, stream);
+  if (!enter(or_legacy(stream))) return driver()->cuEventRecord(event, stream);
+  return leave(or_legacy(stream), event, lane_note_record,
+               driver_table.cuEventRecord(event, stream));
 }
 
 CUresult hook_cuEventRecord_ptsz(CUevent event, CUstream stream) {
-  RETURN_THROUGH_GATE(cuEventRecord_ptsz, GATE_QUEUES, or_per_thread(stream), event, stream);
+  if (!enter(or_per_thread(stream))) return driver()->cuEventRecord_ptsz(event, stream);
+  return leave(or_per_thread(stream), event, lane_note_record,
+               driver_table.cuEventRecord_ptsz(event, stream));
 }
 
 CUresult hook_cuEventRecordWithFlags(CUevent event, CUstream stream, unsigned flags) {
-  RETURN_THROUGH_GATE(cuEventRecordWithFlags, GATE_QUEUES, or_legacy(stream), event, stream, flags);
+  if (!enter(or_legacy(stream))) return driver()->cuEventRecordWithFlags(event, stream, flags);
+  return leave(or_legacy(stream), event, lane_note_record,
+               driver_table.cuEventRecordWithFlags(event, stream, flags));
 }
 
 CUresult hook_cuEventRecordWithFlags_ptsz(CUevent event, CUstream stream, unsigned flags) {
-  RETURN_THROUGH_GATE(cuEventRecordWithFlags_ptsz, GATE_QUEUES, or_per_thread(stream), event,
-                      stream, flags);
+  if (!enter(or_per_thread(stream)))
+    return driver()->cuEventRecordWithFlags_ptsz(event, stream, flags);
+  return leave(or_per_thread(stream), event, lane_note_record,
+               driver_table.cuEventRecordWithFlags_ptsz(event, stream, flags));
 }
 
 CUresult hook_cuStreamWaitEvent(CUstream stream, CUevent event, unsigned flags) {
-  RETURN_THROUGH_GATE(cuStreamWaitEvent, GATE_QUEUES, or_legacy(stream), stream, event, flags);
+  if (!enter(or_legacy(stream))) return driver()->cuStreamWaitEvent(stream, event, flags);
+  return leave(or_legacy(stream), event, lane_note_wait,
+               driver_table.cuStreamWaitEvent(stream, event, flags));
 }
 
 CUresult hook_cuStreamWaitEvent_ptsz(CUstream stream, CUevent event, unsigned flags) {
-  RETURN_THROUGH_GATE(cuStreamWaitEvent_ptsz, GATE_QUEUES, or_per_thread(stream), stream, event,
-                      flags);
+  if (!enter(or_per_thread(stream))) return driver()->cuStreamWaitEvent_ptsz(stream, event, flags);
+  return leave(or_per_thread(stream), event, lane_note_wait,
+               driver_table.cuStreamWaitEvent_ptsz(stream, event, flags));
 }

@@ -42,7 +42,7 @@ static CUdeviceptr to_ask(const struct pointee *pointee, CUdeviceptr address) {
 
 /* Whoever gets a handle may go on using the memory, or keep state about it, after the free. */
 static void note_export(const struct pointee *pointee) {
-  if (pointee->kind == POINTS_TO_CACHE)
+  if (pointee->kind == POINTS_TO_CACHE || pointee->kind == POINTS_TO_ARENA)
     pool_note_export(pointee->device->pool, pointee->block.address);
 }
 

@@ -119,22 +119,23 @@ CASE(counters_follow_a_block_until_it_is_trimmed, POOL, .env = {"GPUSHIM_IDLE=ne
   CUstream stream = new_stream();
   CUdeviceptr plain = allocate(64 * MIB);
   CUdeviceptr ordered = allocate_on(128 * MIB, stream);
+  const size_t guard = 2 * MIB;
   EQUAL(counters().size, sizeof(struct gpushim_counters));
   EQUAL(counters().live, 192 * MIB);
   OK(cuMemFree(plain));
   OK(sim_parked(stream, ordered, 128 * MIB, GATE));
   OK(cuMemFreeAsync(ordered, stream));
   struct gpushim_counters freed = counters();
-  EXPECT(freed.live == 0 && freed.pending == 128 * MIB && freed.idle == 64 * MIB);
+  EXPECT(freed.live == 0 && freed.pending == 128 * MIB && freed.idle == 64 * MIB + guard);
   EXPECT(freed.allocations == 2 && freed.frees == 2 && freed.held == taken_from(0));
   EQUAL(gpushim_trim(1), 0);
-  EQUAL(gpushim_trim(0), 64 * MIB);
+  EQUAL(gpushim_trim(0), 64 * MIB + guard);
   sim_open(GATE);
   OK(cuStreamSynchronize(stream));
   EVENTUALLY(counters().pending == 0);
   EQUAL(gpushim_trim(GPUSHIM_ALL_DEVICES), 128 * MIB);
   EQUAL(taken_from(0), 0);
-  EQUAL(counters().peak_held, 192 * MIB);
+  EQUAL(counters().peak_held, 192 * MIB + guard);
 }
 
 CASE(frameworks_in_python, POOL,

@@ -5,7 +5,7 @@
 #include <inttypes.h>
 
 #define PAGE (2 * MIB)
-#define LARGEST_PAGE (16 * MIB)
+#define LARGEST_PAGE (64 * MIB)
 #define DRIVER_CHUNK (32 * MIB)
 
 #define EACH_BLOCK(block, on)                                                                      \
@@ -22,7 +22,7 @@ uint64_t live_bytes(const struct device *device) {
 }
 
 static uint64_t page_of(const struct block *block) {
-  return world.spill || (!block->owner && world.card >= GIB) ? LARGEST_PAGE : PAGE;
+  return world.spill || !block->owner ? LARGEST_PAGE : PAGE;
 }
 
 /* The most that the live blocks can keep from other use: the pages they touch, and their slack.

@@ -44,8 +44,12 @@ static void confirm_refusal(struct block *block, bool by_name) {
   if (capturing) return;
   audit_refusal(block->device, block->bytes);
   if (!one_in(4)) return;
+  bool was_busy = sim_pending_all();
   finish_all_work();
+  uint64_t copies = sim_calls("cuMemcpyDtoDAsync");
   (void)gpushim_trim(GPUSHIM_ALL_DEVICES);
+  /* The simulated card does not finish its work for a pause, so no page could be split before. */
+  if (was_busy && sim_calls("cuMemcpyDtoDAsync") > copies) return;
   REFUSED(request(block, by_name), OUT_OF_MEMORY);
 }
 

@@ -57,7 +57,7 @@ Test(explain, a_full_card) {
            "gpushim:   call:    cuMemAlloc from PyTorch in process %d, 512.0 MiB short\n"
            "gpushim:   card:    Test Card, 1.5 GiB free of 16.0 GiB\n"
            "gpushim:   tried:   reuse got 0 B, release got 1.0 GiB in 3 ms, drain skipped,\n"
-           "gpushim:            flush skipped, wait off, spill off\n"
+           "gpushim:            compact skipped, flush skipped, wait off, spill off\n"
            "gpushim:   ours:    14.0 GiB; live in PyTorch 13.0 GiB, libcublas 1.0 GiB\n"
            "gpushim:   others:  512.0 MiB in other processes and the driver (contexts, code)\n"
            "gpushim:   cure:    GPUSHIM_SPILL=16G "

@@ -5,7 +5,7 @@ static void fill_card(void) { rig->model.foreign += model_room(&rig->model); }
 
 RIG_TEST(arena, maps_pages_on_demand_and_keeps_size_classes_apart) {
   uint64_t medium = get(0, MIB);
-  cr_assert_eq(rig->model.held, SLOT_BYTES);
+  cr_assert_eq(rig->model.held, 8 * MIB);
   uint64_t tiny = get(0, 100);
   cr_assert_neq(medium / SLOT_BYTES, tiny / SLOT_BYTES);
   cr_assert_eq(get(0, 100), tiny + BLOCK_ALIGNMENT);
@@ -15,8 +15,8 @@ RIG_TEST(arena, maps_pages_on_demand_and_keeps_size_classes_apart) {
 
 RIG_TEST(arena, large_blocks_get_larger_pages) {
   (void)get(0, GIB);
-  cr_assert_leq(calls(CALL_PAGE_CREATE), GIB / (16 * MIB));
-  cr_assert_eq(calls(CALL_GRANT), 1);
+  cr_assert_eq(calls(CALL_PAGE_CREATE), GIB / (64 * MIB) + 1, "and one for the guard");
+  cr_assert_eq(calls(CALL_GRANT), 2);
 }
 
 RIG_TEST(arena, a_stream_reuses_its_own_pending_range_without_a_driver_call) {
@@ -29,10 +29,10 @@ RIG_TEST(arena, a_stream_reuses_its_own_pending_range_without_a_driver_call) {
 }
 
 RIG_TEST(arena, another_stream_gets_a_range_once_its_fence_has_retired) {
-  uint64_t address = leave_pending(0, 8 * MIB);
-  cr_assert_neq(get(1, 8 * MIB), address);
+  uint64_t address = leave_pending(0, 128 * MIB);
+  cr_assert_neq(get(1, 128 * MIB), address);
   model_run(&rig->model);
-  cr_assert_eq(get(1, 8 * MIB), address);
+  cr_assert_eq(get(1, 128 * MIB), address);
 }
 
 RIG_TEST(arena, pending_neighbours_under_different_fences_serve_as_one) {
@@ -41,15 +41,16 @@ RIG_TEST(arena, pending_neighbours_under_different_fences_serve_as_one) {
   put(0, first);
   rig_launch(rig, 0);
   put(0, second);
+  uint64_t held = rig->model.held;
   cr_assert_eq(get(0, 64 * MIB), first);
-  cr_assert_eq(rig->model.held, 64 * MIB);
+  cr_assert_eq(rig->model.held, held);
 }
 
 RIG_TEST(arena, a_free_without_a_stream_keeps_the_previous_owners_fence) {
-  uint64_t address = leave_pending(0, 32 * MIB);
-  cr_assert_eq(get(0, 32 * MIB), address);
+  uint64_t address = leave_pending(0, 128 * MIB);
+  cr_assert_eq(get(0, 128 * MIB), address);
   put(NO_STREAM, address);
-  cr_assert_neq(get(1, 32 * MIB), address);
+  cr_assert_neq(get(1, 128 * MIB), address);
 }
 
 RIG_TEST(arena, rejects_what_is_not_the_start_of_a_live_block) {
@@ -106,7 +107,10 @@ RIG_TEST(arena, closed_lanes_serve_again) {
     rig_close_stream(rig, 0);
     model_run(&rig->model);
   }
-  cr_assert_null(rig->pool->arena.lanes->next);
+  cr_assert_eq(rig->model.calls[CALL_EVENT_CREATE] <= 16 &&
+                   rig->pool->arena.lanes.next->next == &rig->pool->arena.lanes,
+               true);
+  cr_assert(list_is_empty(&rig->pool->arena.unused_lanes));
 }
 
 RIG_TEST(arena, lanes_past_the_lazy_ones_seal_at_each_free) {
@@ -166,30 +170,30 @@ RIG_TEST(arena, a_block_is_found_from_far_inside_and_beside_small_ones) {
 
 RIG_TEST(arena, nothing_is_recorded_on_a_stream_in_which_another_thread_is_blocked) {
   rig->traits.blocking = true;
-  uint64_t address = leave_pending(0, 64 * MIB);
+  uint64_t address = leave_pending(0, 256 * MIB);
   stream_of(0)->in_call = true;
-  (void)get(1, 64 * MIB);
+  (void)get(1, 256 * MIB);
   rig_launch(rig, 1);
   rig_idle(rig, SECOND);
   cr_assert_eq(calls(CALL_EVENT_RECORD), 0);
   stream_of(0)->in_call = false;
   model_run(&rig->model);
-  cr_assert_eq(get(1, 64 * MIB), address);
+  cr_assert_eq(get(1, 256 * MIB), address);
 }
 
 static int record_unlocked(struct queue queue, void *event) {
   cr_assert_eq(pthread_mutex_trylock(&rig->pool->arena.lock), 0);
   unlock(&rig->pool->arena.lock);
-  for (struct lane *lane = rig->pool->arena.lanes; lane; lane = lane->next)
-    (void)fences_poll(&lane->backlog.fences);
+  LIST_EACH (link, &rig->pool->arena.lanes)
+    (void)fences_poll(&OWNER(link, struct lane, member)->backlog.fences);
   return model_event_record(queue, event);
 }
 
 static int await_unlocked(struct queue waiter, struct queue queue, void *event) {
   cr_assert_eq(pthread_mutex_trylock(&rig->pool->arena.lock), 0);
   unlock(&rig->pool->arena.lock);
-  for (struct lane *lane = rig->pool->arena.lanes; lane; lane = lane->next)
-    (void)fences_poll(&lane->backlog.fences);
+  LIST_EACH (link, &rig->pool->arena.lanes)
+    (void)fences_poll(&OWNER(link, struct lane, member)->backlog.fences);
   return model_event_await(waiter, queue, event);
 }
 
@@ -260,15 +264,17 @@ RIG_TEST(borrow, stitches_scattered_pending_pages_without_waiting) {
     rig_use(rig, i % 2, temporaries[i]);
     put(i % 2, temporaries[i]);
   }
+  (void)pool_release(rig->pool, UINT64_MAX);
   fill_card();
   uint64_t pages = calls(CALL_PAGE_CREATE);
+  uint64_t unmaps = calls(CALL_UNMAP);
   (void)get(2, 3 * GIB);
   cr_assert_eq(rig->model.slept, 0);
-  cr_assert_eq(calls(CALL_UNMAP), 0, "the old addresses are still in use");
+  cr_assert_eq(calls(CALL_UNMAP), unmaps, "the old addresses are still in use");
   cr_assert_eq(calls(CALL_PAGE_CREATE), pages);
   model_run(&rig->model);
   pool_collect(rig->pool);
-  cr_assert_geq(calls(CALL_UNMAP), 12);
+  cr_assert_gt(calls(CALL_UNMAP), unmaps);
 }
 
 RIG_TEST(borrow, is_not_put_off_by_the_streams_own_spilled_frees) {

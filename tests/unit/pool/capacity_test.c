@@ -54,7 +54,7 @@ static double share_after(struct churn churn, uint64_t seed) {
   free_down_to(card / 100 * churn.final);
   model_run(&rig->model);
   uint64_t not_live = card - rig->live;
-  uint64_t largest = card - model_pinned_pages(&rig->model, false);
+  uint64_t largest = card - model_pinned_slots(&rig->model);
   put(0, get(0, largest));
   double share = (double)largest / (double)not_live;
   cr_log_info("1 to %zu MiB, %u%% then %u%% live: %.3f", (size_t)(churn.most / MIB), churn.peak,
@@ -86,9 +86,9 @@ RIG_TEST(capacity, short_survivors_strand_only_the_pages_at_their_ends) {
 RIG_TEST(capacity, scattered_free_pages_are_stitched_before_the_arena_grows) {
   start_with(rig_settings(8 * GIB));
   uint64_t blocks[8];
-  for (size_t i = 0; i < 8; i++) blocks[i] = get(0, 32 * MIB);
+  for (size_t i = 0; i < 8; i++) blocks[i] = get(0, 128 * MIB);
   for (size_t i = 0; i < 8; i += 2) put(0, blocks[i]);
   uint64_t room = model_room(&rig->model);
-  (void)get(0, 128 * MIB);
-  cr_assert_eq(model_room(&rig->model), room);
+  (void)get(0, 192 * MIB);
+  cr_assert_geq(model_room(&rig->model), room - SLOT_BYTES, "all but the guard");
 }

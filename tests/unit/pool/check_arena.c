@@ -11,11 +11,13 @@ struct sighting {
 
 struct survey {
   const struct arena *arena;
+  bool has_bins; /* any quick list */
   struct sighting *sightings;
   size_t count, capacity;
   uint64_t mapped_until;
   size_t ranges[RANGE_TAKEN + 1], quick;
-  uint64_t pending[PLACES], idle[PLACES], requested;
+  uint64_t pending[PLACES], idle[PLACES], requested, taken;
+  uint64_t used_slots, used_until; /* on the card */
 };
 
 static bool add_sighting(struct survey *survey, const struct page *page) {
@@ -50,6 +52,10 @@ static const char *survey_pages(struct survey *survey, const struct range *range
     sighting->alias = range->state == RANGE_ALIAS;
     if (range->state != RANGE_TAKEN) continue;
     sighting->occupied = true;
+    uint64_t until = round_up(lesser(range_end(range), survey->mapped_until), SLOT_BYTES);
+    if (page->place == PLACE_CARD)
+      survey->used_slots += until - greater(round_down(at, SLOT_BYTES), survey->used_until);
+    survey->used_until = until;
     sighting->ends += at == range->address || range_end(range) <= survey->mapped_until;
   }
   return NULL;
@@ -96,8 +102,10 @@ static const char *check_range(struct survey *survey, const struct range *range)
        "ranges: only a live block has a key");
   survey->ranges[range->state]++;
   if (range->state == RANGE_TAKEN) {
-    RULE(round_up(range->requested, BLOCK_ALIGNMENT) == range_bytes(range),
-         "ranges: blocks fit exactly");
+    uint64_t least = round_up(range->requested, BLOCK_ALIGNMENT);
+    RULE(least <= range_bytes(range) && range_bytes(range) - least <= least / 4,
+         "ranges: blocks fit closely");
+    survey->taken += range_bytes(range);
     survey->requested += range->requested;
     survey->quick += !range->key;
   } else if (range->state == RANGE_IDLE || range->state == RANGE_PENDING) {
@@ -173,12 +181,13 @@ static const char *check_quick_list(const struct lane *lane) {
          "quick lists: each holds blocks that were freed on its lane");
     bytes += range->requested;
   }
+  RULE(lane->is_quick || !bytes, "quick lists: the arena knows of each that has blocks");
   RULE(bytes == lane->quick_bytes && bytes <= (lane->id ? QUICK_BYTES_MAX : 0),
        "quick lists: their bytes add up and are few");
   return NULL;
 }
 
-static const char *check_lanes(const struct survey *survey) {
+static const char *check_lanes(struct survey *survey) {
   const struct arena *arena = survey->arena;
   size_t binned = 0;
   size_t queued = 0;
@@ -186,12 +195,28 @@ static const char *check_lanes(const struct survey *survey) {
   size_t open = 0;
   uint64_t unsealed = 0;
   RULES(check_queue(&arena->ranges.aliases, NULL, &queued));
-  for (const struct lane *lane = arena->lanes; lane; lane = lane->next) {
+  LIST_EACH (link, &arena->unused_lanes) {
+    const struct lane *lane = OWNER(link, struct lane, member);
+    RULE(!lane->id && !lane->is_quick && list_is_empty(&lane->backlog.queue),
+         "lanes: unused ones are empty");
+    survey->has_bins |= lane->quick_bins != NULL;
+  }
+  LIST_EACH (link, &arena->lanes) {
+    const struct lane *lane = OWNER(link, struct lane, member);
     const struct backlog *backlog = &lane->backlog;
     uint64_t bytes = 0;
-    for (int kind = 0; kind < BIN_KINDS; kind++)
+    for (int kind = 0; backlog->bins && kind < BIN_KINDS; kind++)
       RULES(check_listed(&backlog->bins[kind], kind, RANGE_PENDING, backlog, &binned, &bytes));
+    LIST_EACH (queued_link, &backlog->queue) {
+      const struct range *range = OWNER(queued_link, struct range, queued);
+      if (backlog->bins || range->state != RANGE_PENDING) continue;
+      bytes += range_bytes(range);
+      binned++;
+    }
     RULE(bytes == backlog->bytes, "lanes: pending bytes add up");
+    RULE(!lane->lends_until, "lanes: no offer outlasts its search");
+    if (lane->quick_bins) RULES(check_bins(&lane->quick_bins->bins, &quick));
+    survey->has_bins |= lane->quick_bins != NULL;
     RULES(check_queue(&backlog->queue, backlog, &queued));
     RULES(check_fences(&backlog->fences));
     RULES(check_quick_list(lane));
@@ -222,6 +247,7 @@ static const char *check_pages(struct survey *survey, uint64_t *on_card, uint64_
   if (survey->count) qsort(survey->sightings, survey->count, sizeof *survey->sightings, by_page);
   uint64_t spare[PLACES] = {0};
   size_t host_pages = 0;
+  uint64_t card_pages = 0;
   for (size_t first = 0, i = 0; first < survey->count; first = i) {
     const struct page *page = survey->sightings[first].page;
     uint32_t users = 0;
@@ -238,6 +264,7 @@ static const char *check_pages(struct survey *survey, uint64_t *on_card, uint64_
     RULE(mappings == i - first, "pages: mappings add up");
     RULE(usable <= 1, "pages: all mappings of a page but one are aliases");
     RULE(page->users == users, "pages: users add up");
+    if (page->place == PLACE_CARD) card_pages += page->bytes;
     if (!occupied) spare[page->place] += page->bytes;
     *(page->place == PLACE_HOST ? on_host : on_card) += page->bytes;
     host_pages += page->place == PLACE_HOST;
@@ -251,22 +278,32 @@ static const char *check_pages(struct survey *survey, uint64_t *on_card, uint64_
     *(page->place == PLACE_HOST ? on_host : on_card) += page->bytes;
     host_pages += page->place == PLACE_HOST;
   }
+  RULE(pages->spare_slots + survey->used_slots == card_pages, "pages: spare slots add up");
   RULE(host_pages == pages->on_host, "pages: those on the host are counted");
   *on_card += pages->live;
   return check_hash_table(&pages->handles);
 }
 
+static uint64_t unsettled(const struct arena *arena, const struct account *account) {
+  uint64_t bytes = 0;
+  LIST_EACH (link, &arena->lanes) {
+    const struct quick_bins *quick = OWNER(link, struct lane, member)->quick_bins;
+    if (quick && (!account || quick->account == account)) bytes += quick->resized;
+  }
+  return bytes;
+}
+
 static const char *check_accounts(const struct survey *survey) {
   const struct arena *arena = survey->arena;
-  RULE(arena->blocks == survey->ranges[RANGE_TAKEN], "arena: blocks are counted");
-  RULE(arena->live == survey->requested, "arena: live bytes add up");
+  RULE(arena->taken == survey->taken, "arena: the lengths of blocks add up");
+  RULE(arena->live + unsettled(arena, NULL) == survey->requested, "arena: live bytes add up");
   for (const struct account *account = arena->accounts; account; account = account->next) {
     uint64_t used = 0;
     for (int zone = 0; zone < ZONES; zone++)
       for (const struct range *range = arena->ranges.zones[zone].first; range; range = range->after)
         if (range->state == RANGE_TAKEN && range->account == account) used += range->requested;
-    RULE(used == account->used, "accounts: used bytes add up");
-    RULE(used <= lesser(account->high[MARK_USED], account->high[MARK_RESERVED]),
+    RULE(used == account->used + unsettled(arena, account), "accounts: used bytes add up");
+    RULE(survey->has_bins || used <= lesser(account->high[MARK_USED], account->high[MARK_RESERVED]),
          "accounts: used bytes pass no mark");
   }
   return NULL;

@@ -59,8 +59,10 @@ RIG_TEST(hoarding, the_cache_keeps_its_bound_and_drops_the_oldest_first) {
 RIG_TEST(hoarding, unused_memory_goes_back_while_the_program_sleeps) {
   leave_idle(NO_STREAM, 1, 16 * MIB);
   put(0, get(0, 16 * MIB));
+  uint64_t held = rig->model.held;
+  cr_assert_geq(held, 32 * MIB);
   rig_idle(rig, 1900 * MILLISECOND);
-  cr_assert_eq(rig->model.held, 32 * MIB);
+  cr_assert_eq(rig->model.held, held);
   rig_idle(rig, 400 * MILLISECOND);
   cr_assert_eq(rig->model.held, 0);
 }
@@ -72,7 +74,7 @@ RIG_TEST(hoarding, memory_in_use_stays_while_the_rest_goes) {
     put(0, get(0, 16 * MIB));
     rig_idle(rig, 500 * MILLISECOND);
   }
-  cr_assert_eq(rig->model.held, 16 * MIB);
+  cr_assert_eq(rig->model.held, 32 * MIB, "one page");
   cr_assert_eq(calls(CALL_PAGE_CREATE), pages);
 }
 
@@ -130,5 +132,5 @@ RIG_TEST(hoarding, a_release_threshold_keeps_more_until_a_trim_or_a_full_card) {
 RIG_TEST(hoarding, idle_pages_move_to_the_size_class_that_grows) {
   leave_idle(0, 128, MIB);
   (void)get(0, 200 * MIB);
-  cr_assert_eq(rig->model.held, 200 * MIB);
+  cr_assert_eq(rig->model.held, 200 * MIB + SLOT_BYTES, "with the guard");
 }

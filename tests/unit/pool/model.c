@@ -54,6 +54,8 @@ bool model_refuses(struct model *model, enum call call) {
   bool refused = (number >= model->fail_from && number < model->fail_to) ||
                  model->broken >> call & 1 ||
                  (model->fail_one_in && !model_random(model, model->fail_one_in));
+  refused = refused && !(model->paused && model->has_refused);
+  model->has_refused |= refused;
   model->injected += refused;
   return refused;
 }
@@ -113,15 +115,41 @@ static void trim(void *device) {
 
 static uint64_t now(void *device) { return ((const struct model *)device)->time; }
 
+static int begin_pause(void *device, uint64_t deadline) {
+  struct model *model = device;
+  if (model_refuses(model, CALL_PAUSE)) return STATUS_DECLINED;
+  model_run(model);
+  for (struct stream *stream = model->streams; stream < model->streams + STREAMS; stream++) {
+    if (stream->done == stream_position(stream)) continue;
+    model_sleep(model, minus(deadline, model->time));
+    return STATUS_BUSY;
+  }
+  model->paused = true;
+  model->has_refused = false;
+  return STATUS_OK;
+}
+
+static void end_pause(void *device) { ((struct model *)device)->paused = false; }
+
 static void block_ended(void *device, const struct block_info *info) {
   ((struct model *)device)->ended += info->bytes;
+}
+
+static bool is_idle(struct queue queue) {
+  const struct stream *stream = queue.stream;
+  return !model_refuses(stream->context->model, CALL_EVENT_QUERY) &&
+         stream->done == stream_position(stream);
 }
 
 static bool is_in_call(void *stream) { return ((const struct stream *)stream)->in_call; }
 
 const struct backend model_backend = {
+    .pause = begin_pause,
+    .copy = model_copy,
+    .resume = end_pause,
     .block_start = model_block_start,
     .block_ended = block_ended,
+    .is_idle = is_idle,
     .is_in_call = is_in_call,
     .block_create = model_block_create,
     .block_free = model_block_free,

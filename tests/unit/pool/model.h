@@ -24,6 +24,8 @@ enum call {
   CALL_MAP,
   CALL_GRANT,
   CALL_UNMAP,
+  CALL_PAUSE,
+  CALL_COPY,
   CALL_EVENT_CREATE,
   CALL_EVENT_RECORD,
   CALL_EVENT_QUERY,
@@ -102,7 +104,8 @@ struct model {
   uint64_t held, forwarded, spilled;
   uint64_t time, slept, random;
   uint64_t pace; /* positions that a stream passes in one sleep; 0 for a random number */
-  bool parked;
+  bool parked, paused;
+  bool has_refused; /* during this pause; it then refuses no more, or no page could be put back */
   bool no_context_events, no_context_wait;
 
   uint64_t calls[CALLS], trims, events;
@@ -182,14 +185,19 @@ void model_sleep(void *device, uint64_t ns);
 /* The program gets, or frees, arena memory in the order of a stream; null if in none. */
 void model_occupy(struct model *model, uint64_t address, uint64_t bytes, const struct stream *user);
 void model_vacate(struct model *model, uint64_t address, uint64_t bytes, const struct stream *user);
+/* Every byte of a live block must still be there. */
+void model_expect_block(struct model *model, uint64_t address, uint64_t bytes);
 /* Bytes of the pages that have a live block or an unretired fence on them. */
 uint64_t model_pinned_pages(struct model *model, bool on_host);
+/* The same, of the slots on the card. */
+uint64_t model_pinned_slots(struct model *model);
 
 int model_reserve(void *device, uint64_t bytes, uint64_t *base);
 int model_page_create(void *device, uint64_t bytes, bool on_host, uint64_t *handle);
 int model_page_release(void *device, uint64_t handle);
 int model_map(void *device, uint64_t address, uint64_t bytes, uint64_t handle);
 int model_grant(void *device, uint64_t address, uint64_t bytes);
+int model_copy(void *device, uint64_t to, uint64_t from, uint64_t bytes);
 int model_unmap(void *device, uint64_t address, uint64_t bytes);
 
 /* model_blocks.c */

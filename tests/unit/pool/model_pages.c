@@ -74,6 +74,54 @@ void model_vacate(struct model *model, uint64_t address, uint64_t bytes,
   }
 }
 
+void model_expect_block(struct model *model, uint64_t address, uint64_t bytes) {
+  for (uint64_t end = address + bytes; address < end;) {
+    struct tenancy part;
+    const struct model_page *page = next_part(model, &address, end, &part);
+    bool found = false;
+    for (const struct tenancy *own = page->tenancies; own < page->tenancies + page->count; own++)
+      found |= !own->stream && own->mapping == part.mapping && own->from == part.from &&
+               own->to == part.to;
+    require(found, "a live block keeps its contents");
+  }
+}
+
+/* The tenancies stand for the contents. The new page will be mapped where the copy came from. */
+int model_copy(void *device, uint64_t to, uint64_t from, uint64_t bytes) {
+  struct model *model = device;
+  require(model->paused, "pages are copied only during a pause");
+  if (model_refuses(model, CALL_COPY)) return MODEL_ERROR;
+  struct tenancy source;
+  struct tenancy target;
+  uint64_t start = from;
+  const struct model_page *old = next_part(model, &from, from + bytes, &source);
+  struct model_page *new = next_part(model, &to, to + bytes, &target);
+  require(from == start + bytes && !target.from && target.to == new->bytes,
+          "a copy fills one page from another");
+  for (size_t i = 0; i < old->count; i++) {
+    struct tenancy part = old->tenancies[i];
+    if (part.to <= source.from || part.from >= source.to) continue;
+    new->tenancies = model_extend(new->tenancies, new->count, &new->capacity, sizeof part);
+    new->tenancies[new->count++] = (struct tenancy){
+        start, minus(part.from, source.from), lesser(part.to, source.to) - source.from, NULL, 0};
+  }
+  return STATUS_OK;
+}
+
+uint64_t model_pinned_slots(struct model *model) {
+  uint64_t slots = 0;
+  for (struct model_page *page = model->pages; page < model->pages + model->page_count; page++) {
+    forget_retired(page);
+    uint64_t pinned = 0;
+    for (size_t i = 0; !page->on_host && i < page->count; i++)
+      for (uint64_t slot = page->tenancies[i].from / SLOT_BYTES;
+           slot * SLOT_BYTES < page->tenancies[i].to; slot++)
+        pinned |= UINT64_C(1) << slot;
+    slots += (uint64_t)__builtin_popcountll(pinned);
+  }
+  return slots * SLOT_BYTES;
+}
+
 uint64_t model_pinned_pages(struct model *model, bool on_host) {
   uint64_t bytes = 0;
   for (size_t i = 0; i < model->page_count; i++) {
@@ -123,7 +171,7 @@ int model_page_release(void *device, uint64_t handle) {
   require(!page->mappings, "a page goes back only with its last mapping");
   if (model_refuses(model, CALL_PAGE_RELEASE)) return MODEL_ERROR;
   *(page->on_host ? &model->spilled : &model->held) -= page->bytes;
-  page->bytes = 0;
+  page->bytes = page->count = 0;
   page->next_unused = model->unused_page;
   model->unused_page = handle;
   return STATUS_OK;
@@ -166,7 +214,7 @@ int model_unmap(void *device, uint64_t address, uint64_t bytes) {
     struct model_page *page = whole_page(device, address, end);
     forget_retired(page);
     for (size_t i = 0; i < page->count; i++)
-      require(page->tenancies[i].mapping != address,
+      require(page->tenancies[i].mapping != address || ((struct model *)device)->paused,
               "nothing is unmapped while live or ahead of its fence");
     page->mappings--;
     for (uint64_t last = address + page->bytes; address < last; address += SLOT_BYTES)

@@ -13,7 +13,7 @@ struct program {
   unsigned streams, ordered_percent, blocks_max;
   uint64_t least, most;
   uint64_t favourites[FAVOURITES]; /* sizes that come again */
-  bool parks, fails;
+  bool parks, fails, exports, has_exported;
 };
 
 static uint64_t below(const struct program *program, uint64_t bound) {
@@ -40,12 +40,33 @@ static bool has_addresses(const struct arena *arena, uint64_t bytes) {
   return false;
 }
 
+/* A contended lane hands out blocks that are a little too long, which may reach another page. */
+static uint64_t pinned_by_slack(struct rig *rig) {
+  uint64_t bytes = 0;
+  for (const struct block *block = rig->blocks; block < rig->blocks + rig->count; block++) {
+    if (!rig_in_arena(block->address)) continue;
+    uint64_t last = range_end(arena_block_before(&rig->pool->arena, block->address)) - 1;
+    if (last / SLOT_BYTES != (block->address + block->bytes - 1) / SLOT_BYTES)
+      bytes += pages_at(&rig->pool->arena.pages, last)->page->bytes;
+  }
+  return bytes;
+}
+
+/* After a failed seal, only the next call on an eager lane's stream can make its fence. */
+static bool has_unsealed_lane(const struct arena *arena) {
+  LIST_EACH (link, &arena->lanes) {
+    const struct lane *lane = OWNER(link, struct lane, member);
+    if (lane->eager && lane->backlog.fences.open) return true;
+  }
+  return false;
+}
+
 /* Only pages and blocks that are live, or behind parked work, are an excuse. */
 static void judge_failure(const struct program *program, uint64_t bytes, bool ordered) {
   struct rig *rig = program->rig;
   struct model *model = &rig->model;
   const struct pool_settings *settings = pool_settings(rig->pool);
-  if (model->fail_one_in) return;
+  if (model->fail_one_in || (model->injected && has_unsealed_lane(&rig->pool->arena))) return;
   if (ordered && rig->status == STATUS_DECLINED && !has_addresses(&rig->pool->arena, bytes)) {
     program->tally->declined++;
     return;
@@ -55,7 +76,9 @@ static void judge_failure(const struct program *program, uint64_t bytes, bool or
   model_reap(model);
   uint64_t most =
       minus(lesser(minus(model->card, model->foreign), settings->limit), model->forwarded);
-  uint64_t room = minus(most, model_pinned_pages(model, false) + model_pinned_blocks(model));
+  bool can_move = !model->parked && !program->has_exported;
+  uint64_t pages = can_move ? model_pinned_slots(model) : model_pinned_pages(model, false);
+  uint64_t room = minus(most, pages + pinned_by_slack(rig) + model_pinned_blocks(model));
   uint64_t spill_room = minus(settings->spill, model_pinned_pages(model, true));
   bool met = round_up(bytes, SLOT_BYTES) <=
              round_down(room, SLOT_BYTES) + round_down(spill_room, SLOT_BYTES);
@@ -98,6 +121,7 @@ static void allocate(struct program *program) {
   }
   if (stream != NO_STREAM) rig_block(rig, address)->context = -1;
   program->tally->rescues += rig->attempts > 1;
+  program->tally->compactions += step_ran(&rig->ladder.report.steps[STEP_COMPACT]);
   program->tally->spills += rig->ladder.effort == EFFORT_SPILL;
 }
 
@@ -177,10 +201,15 @@ static void rare_step(struct program *program) {
     break;
   case 11:
     rig->thread = below(program, 4) ? (const void *)rig : program;
+    for (int i = 0; rig->lanes[stream] && i < 100; i++)
+      quick_list_note_contention(rig->lanes[stream]);
     break;
   case 12:
-    if (rig->count)
-      cache_mark_exported(&rig->pool->cache, rig->blocks[below(program, rig->count)].address);
+    if (!rig->count) break;
+    uint64_t address = rig->blocks[below(program, rig->count)].address;
+    if (rig_in_arena(address) && !program->exports) break;
+    program->has_exported |= rig_in_arena(address);
+    pool_note_export(rig->pool, address);
     break;
   case 13:
     rig->accounts[1]->threshold = below(program, 2) * below(program, model->card);
@@ -217,6 +246,8 @@ void program_run(uint64_t seed, bool check_every_step, struct tally *tally) {
   program.blocks_max = 4U << below(&program, 7);
   program.most = rig->model.card >> (1 + below(&program, 8));
   program.least = greater(1, program.most >> (1 + below(&program, 24)));
+  program.exports = !below(&program, 4);
+  rig->sees_events = below(&program, 4);
   program.parks = below(&program, 2);
   program.fails = !below(&program, 3);
   for (int i = 0; i < FAVOURITES; i++)

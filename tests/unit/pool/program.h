@@ -5,7 +5,7 @@
 
 /* What the programs came across, to show that a run was not idle. */
 struct tally {
-  uint64_t operations, requests, rescues, judged_failures, spills, declined, injected;
+  uint64_t operations, requests, rescues, judged_failures, spills, compactions, declined, injected;
 };
 
 /* Runs one program to its end, and adds to the tally. A broken rule aborts. */

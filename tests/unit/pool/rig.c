@@ -38,8 +38,17 @@ void rig_check(struct rig *rig) {
 static void after_call(struct rig *rig) {
   const struct pool *pool = rig->pool;
   uint64_t quick = 0;
-  for (const struct lane *lane = pool->arena.lanes; lane; lane = lane->next)
+  LIST_EACH (link, &pool->arena.lanes) {
+    const struct lane *lane = OWNER(link, struct lane, member);
     quick += lane->quick_bytes;
+    if (!lane->quick_bins) continue;
+    quick -= lane->quick_bins->resized;
+    LIST_EACH (age, &lane->quick_bins->ages) quick += OWNER(age, struct range, queued)->requested;
+  }
+  for (size_t i = 0; rig->copies != rig->model.calls[CALL_COPY] && i < rig->count; i++)
+    if (rig_in_arena(rig->blocks[i].address))
+      model_expect_block(&rig->model, rig->blocks[i].address, rig->blocks[i].bytes);
+  rig->copies = rig->model.calls[CALL_COPY];
   require(pool->budget.held == rig->model.held + pool->ledger.live + pool->arena.pages.live,
           "held is what the driver gave");
   require(pool->budget.spilled == rig->model.spilled, "spilled is what the host gave");
@@ -136,7 +145,11 @@ void rig_park(struct rig *rig, int stream, bool known) {
 void rig_order(struct rig *rig, int waiter, int stream) {
   if (stream == NO_STREAM || stream == waiter) return;
   pool_seal(rig->pool, &rig->model.streams[waiter]);
+  pool_seal(rig->pool, &rig->model.streams[stream]);
   stream_await(&rig->model.streams[waiter], &rig->model.streams[stream].behind);
+  if (!rig->sees_events || !rig_lane(rig, stream) || !rig_lane(rig, waiter)) return;
+  lane_note_record(rig->lanes[stream], &rig->lanes[stream]);
+  lane_note_wait(rig->lanes[waiter], &rig->lanes[stream]);
 }
 
 void rig_use(struct rig *rig, int stream, uint64_t address) {

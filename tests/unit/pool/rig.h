@@ -33,7 +33,7 @@ struct rig {
   int account, context;
   uint8_t tag;
   const void *thread;
-  bool postpone;
+  bool postpone, sees_events;
   unsigned check_every; /* calls between two runs of the invariant checker */
 
   /* Of the last request. */
@@ -43,7 +43,7 @@ struct rig {
 
   struct block *blocks; /* live ones, in no order */
   size_t count, capacity;
-  uint64_t live, cache_live, cache_peak, calls;
+  uint64_t live, cache_live, cache_peak, calls, copies;
 };
 
 /* No limit, no spilling, and the default times. */

@@ -70,9 +70,11 @@ int main(int argc, char **argv) {
            seconds_now() - start < (double)values[SECONDS]);
 
   printf("seeds %" PRIu64 " to %" PRIu64 ": %" PRIu64 " operations in %.1f s, no rule broken\n"
-         "%" PRIu64 " requests: %" PRIu64 " rescued, %" PRIu64 " spilled, %" PRIu64
-         " shown to be impossible, %" PRIu64 " left to the driver; %" PRIu64 " failures injected\n",
+         "%" PRIu64 " requests: %" PRIu64 " rescued, %" PRIu64 " compacted, %" PRIu64
+         " spilled, %" PRIu64 " shown to be impossible, %" PRIu64 " left to the driver; %" PRIu64
+         " failures injected\n",
          values[SEED], seed - 1, tally.operations, seconds_now() - start, tally.requests,
-         tally.rescues, tally.spills, tally.judged_failures, tally.declined, tally.injected);
+         tally.rescues, tally.compactions, tally.spills, tally.judged_failures, tally.declined,
+         tally.injected);
   return 0;
 }

@@ -1,0 +1,81 @@
+#include "shim/cuda/pause.h"
+
+#include "shim/base/scope.h"
+#include "shim/cuda/backend.h"
+#include "shim/cuda/capture.h"
+#include "shim/cuda/gate.h"
+
+#include <dirent.h>
+#include <link.h>
+#include <string.h>
+
+/* What was queued while the earlier work ran is given this long; other threads stand still. */
+#define CLOSED_WAIT (50 * MILLISECOND)
+#define LEAST_WAIT MILLISECOND
+/* A wait in vain is followed by this many times as long in which waits are short. */
+enum { BACKOFF = 4 };
+
+static _Atomic uint64_t impatient_until;
+
+static int find_outside_submitter(struct dl_phdr_info *object, size_t size, void *has_cufile) {
+  static const char *const names[] = {"/libnvoptix.", "/libnvcuvid.", "/libnvidia-encode.",
+                                      "/libnvidia-opticalflow."};
+  (void)size;
+  *(bool *)has_cufile |= strstr(object->dlpi_name, "/libcufile") != NULL;
+  for (size_t i = 0; i < sizeof names / sizeof *names; i++)
+    if (strstr(object->dlpi_name, names[i])) return 1;
+  return 0;
+}
+
+/* PyTorch loads cuFile whether or not it is used. Without its device, it makes ordinary copies. */
+static bool has_opened_cufile(void) {
+  static const char device[] = "/dev/nvidia-fs";
+  KEEP_ERRNO;
+  NO_CANCEL;
+  DIR *descriptors = access("/dev/nvidia-fs0", F_OK) == 0 ? opendir("/proc/self/fd") : NULL;
+  bool found = false;
+  char target[sizeof device - 1];
+  for (const struct dirent *entry; descriptors && !found && (entry = readdir(descriptors));)
+    found = readlinkat(dirfd(descriptors), entry->d_name, target, sizeof target) == sizeof target &&
+            !memcmp(target, device, sizeof target);
+  if (descriptors) closedir(descriptors);
+  return found;
+}
+
+static bool work_can_pass_unseen(void) {
+  bool has_cufile = false;
+  return dl_iterate_phdr(find_outside_submitter, &has_cufile) ||
+         (has_cufile && has_opened_cufile());
+}
+
+static int await_contexts(uint64_t deadline) {
+  int status = STATUS_OK;
+  for (struct context *context = contexts(); context && status == STATUS_OK;
+       context = context->next)
+    if (context->id) status = backend_context_await(context, deadline);
+  return status == STATUS_OK || status == STATUS_BUSY ? status : STATUS_DECLINED;
+}
+
+/* A capture that begins now queues nothing until the gate opens, and the copies are made in relaxed
+ * mode. A context that is created now has no work. */
+int pause_begin(uint64_t deadline) {
+  if (work_can_pass_unseen() || !contexts_find_primaries()) return STATUS_DECLINED;
+  uint64_t start = clock_now();
+  bool patient = start >= impatient_until;
+  deadline = patient ? greater(deadline, start + LEAST_WAIT) : start + LEAST_WAIT;
+  int status = STATUS_BUSY;
+  do {
+    status = await_contexts(deadline);
+    if (status != STATUS_OK) break;
+    uint64_t soon =
+        clock_now() + (patient ? greater(CLOSED_WAIT, clock_now() - start) : LEAST_WAIT);
+    bool closed = gate_close(soon);
+    status = closed ? await_contexts(soon) : STATUS_BUSY;
+    if (closed && status != STATUS_OK) gate_open();
+  } while (status == STATUS_BUSY && clock_now() < deadline);
+  if (status == STATUS_BUSY && patient)
+    impatient_until = clock_now() + BACKOFF * (clock_now() - start);
+  return status;
+}
+
+void pause_end(void) { gate_open(); }

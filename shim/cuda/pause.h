@@ -1,0 +1,13 @@
+/* A pause: no work is queued or running in any context of the process, so mappings may change.
+ *
+ * There is none during a capture, without context events (CUDA 12.5), or in a process that can
+ * queue work past the gate. */
+#pragma once
+
+#include <stdint.h>
+
+/* Waits with the gate open until the queued work has retired, then closes it and waits for the
+ * rest. STATUS_BUSY if that is not done by the deadline, and STATUS_DECLINED if there can be no
+ * pause now. After deadlines have passed, it waits less for a while. Hold no lock. */
+int pause_begin(uint64_t deadline);
+void pause_end(void);
