@@ -15,12 +15,26 @@ int zone_for(uint64_t bytes) {
   return bytes < 4 * MIB ? ZONE_MEDIUM : ZONE_LARGE;
 }
 
+static bool ends_at_a_hole(const struct range *range, uint64_t bytes) {
+  return range && range_bytes(range) - bytes < GUARD_BYTES && range->after &&
+         range->after->state == RANGE_UNMAPPED;
+}
+
+/* A block at the end of its zone's pages needs new ones for its guard, and those would serve the
+ * next blocks in turn. So that place comes last, or the zone would grow and never reuse. */
+static struct range *fit_idle(struct arena *arena, int kind, uint64_t bytes) {
+  const struct bins *bins = &arena->ranges.idle_bins[kind];
+  struct range *range = range_of(bins_fit(bins, bytes));
+  if (!ends_at_a_hole(range, bytes) || kind != zone_for(bytes)) return range;
+  return range_of(bins_fit(bins, bytes + GUARD_BYTES));
+}
+
 /* The shorter of the best idle range and the best one that is pending on the lane. */
 static struct range *fit(struct arena *arena, const struct lane *lane, int kind, uint64_t bytes) {
   const struct bins *pending = lane ? lane->backlog.bins : NULL;
   struct range *own = pending ? range_of(bins_fit(&pending[kind], bytes)) : NULL;
   if (own && range_bytes(own) == bytes) return own;
-  struct range *idle = range_of(bins_fit(&arena->ranges.idle_bins[kind], bytes));
+  struct range *idle = fit_idle(arena, kind, bytes);
   return own && (!idle || range_bytes(own) <= range_bytes(idle)) ? own : idle;
 }
 
@@ -96,6 +110,8 @@ int place(struct arena *arena, const struct request *request, uint64_t bytes,
   if (status == STATUS_FULL)
     status = find_free(arena, request, larger | ((1U << zone) - 1), bytes, range);
   if (status != STATUS_FULL) return status;
+  first = range_of(bins_fit(&arena->ranges.idle_bins[zone], bytes));
+  if (first) return cut_block(arena, lane, first, bytes, range);
   if (stitch_to_save(arena, request, bytes, range) == STATUS_OK) return STATUS_OK;
   uint64_t start = 0;
   status = grow_on_card(arena, request, bytes, &first, &start);
