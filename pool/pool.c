@@ -35,6 +35,10 @@ bool pool_in_arena(const struct pool *pool, uint64_t address) {
 
 bool pool_uses_arena(const struct pool *pool) { return gauge_read(&pool->arena.bytes); }
 
+void pool_forget_event(struct pool *pool, const void *event) {
+  arena_forget_event(&pool->arena, event);
+}
+
 /* A plain block comes from the arena only to spill. */
 int pool_allocate(struct pool *pool, struct request *request, uint64_t *address) {
   if (request->lane) return arena_allocate(&pool->arena, request, NULL, address);

@@ -153,6 +153,8 @@ void lane_note_stall(struct lane *lane);
  * lets it reuse memory that it is ordered behind. There is no need before the arena is in use. */
 void lane_note_record(struct lane *lane, const void *event);
 void lane_note_wait(struct lane *lane, const void *event);
+/* The event is about to be destroyed, and another may get its handle. */
+void pool_forget_event(struct pool *pool, const void *event);
 bool pool_uses_arena(const struct pool *pool);
 /* The driver has been told to free bytes of its own in the lane's order. */
 void lane_note_forwarded(struct lane *lane, uint64_t bytes);

@@ -94,6 +94,10 @@ void arena_seal(struct arena *arena, const void *stream);
 /* Retires the open seqnos of streams that are idle. It records nothing, so it cannot block. */
 void arena_retire_idle_lanes(struct arena *arena);
 
+/* The program's events: events.c */
+
+void arena_forget_event(struct arena *arena, const void *event);
+
 /* Giving back: release.c */
 
 /* Seals what it can, and makes idle what has retired. */

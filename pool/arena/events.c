@@ -41,6 +41,13 @@ void lane_note_wait(struct lane *lane, const void *event) {
   unlock(&lane->arena->events_lock);
 }
 
+void arena_forget_event(struct arena *arena, const void *event) {
+  lock(&arena->events_lock);
+  struct points *clock = hash_table_get(&arena->events, (uintptr_t)event);
+  if (clock) clock->count = 0;
+  unlock(&arena->events_lock);
+}
+
 void events_offer(struct arena *arena, struct lane *lane, struct link *lenders) {
   lock(&arena->events_lock);
   points_drop_retired(&lane->hints);

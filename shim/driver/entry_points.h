@@ -18,6 +18,7 @@ enum { LOCATION_LOCALITY_DOMAIN = 6, ATTRIBUTE_HOST_PAGES = 141 };
 #undef cuDeviceGetUuid
 #undef cuDevicePrimaryCtxRelease
 #undef cuDevicePrimaryCtxReset
+#undef cuEventDestroy
 #undef cuGetProcAddress
 #undef cuGetProcAddress_v2
 #undef cuGraphAddNode
@@ -110,6 +111,8 @@ enum { LOCATION_LOCALITY_DOMAIN = 6, ATTRIBUTE_HOST_PAGES = 141 };
   ROW(cuCtxDetach, (CUcontext)) \
   ROW(cuCtxEnablePeerAccess, (CUcontext, unsigned)) \
   /* hooks/events.c */ \
+  ROW(cuEventDestroy, (CUevent)) \
+  ROW(cuEventDestroy_v2, (CUevent)) \
   TWINS(ROW, cuEventRecord, (CUevent, CUstream)) \
   TWINS(ROW, cuEventRecordWithFlags, (CUevent, CUstream, unsigned)) \
   TWINS(ROW, cuStreamWaitEvent, (CUstream, CUevent, unsigned)) \
@@ -337,7 +340,6 @@ enum { LOCATION_LOCALITY_DOMAIN = 6, ATTRIBUTE_HOST_PAGES = 141 };
   ROW(cuStreamQuery, (CUstream)) \
   ROW(cuThreadExchangeStreamCaptureMode, (CUstreamCaptureMode *)) \
   ROW(cuEventCreate, (CUevent *, unsigned)) \
-  ROW(cuEventDestroy_v2, (CUevent)) \
   ROW(cuEventQuery, (CUevent)) \
   ROW(cuMemAddressReserve, (CUdeviceptr *, size_t, size_t, CUdeviceptr, unsigned long long)) \
   ROW(cuMemGetAllocationGranularity, (size_t *, const CUmemAllocationProp *, CUmemAllocationGranularity_flags)) \

@@ -25,6 +25,22 @@ static CUresult leave(CUstream stream, CUevent event, void (*note)(struct lane *
   return result;
 }
 
+/* A wait for the handle's next event, before its first record, orders nothing. */
+static void forget(CUevent event) {
+  for (struct device *device = shim_is_active() ? devices() : NULL; device; device = device->next)
+    if (pool_uses_arena(device->pool)) pool_forget_event(device->pool, event);
+}
+
+CUresult hook_cuEventDestroy(CUevent event) {
+  forget(event);
+  return driver()->cuEventDestroy(event);
+}
+
+CUresult hook_cuEventDestroy_v2(CUevent event) {
+  forget(event);
+  return driver()->cuEventDestroy_v2(event);
+}
+
 CUresult hook_cuEventRecord(CUevent event, CUstream stream) {
   if (!enter(or_legacy(stream))) return driver()->cuEventRecord(event, stream);
   return leave(or_legacy(stream), event, lane_note_record,

@@ -45,8 +45,8 @@ HARMLESS = {
         cuLink(Create|AddData|AddFile|Complete|Destroy)(_v2)? cuLogs\w+ cuCoredump\w+
         cuDevice(Register|Unregister)AsyncNotification cuUserObject(Create|Retain|Release)
         cuMemAddressReserve""",
-    "makes, reads or destroys an event": r"""
-        cuEvent(Create|Query|Destroy|ElapsedTime)(_v2)? cuIpc(Get|Open)EventHandle""",
+    "makes or reads an event": r"""
+        cuEvent(Create|Query|ElapsedTime)(_v2)? cuIpc(Get|Open)EventHandle""",
     "concerns memory that gpushim never serves: host, managed, exportable or imported": r"""
         cuMemHostGet(DevicePointer|Flags)(_v2)? cuMemAdvise(_v2)? cuMemRangeGetAttributes?
         cuMemPool(Export|Import)Pointer cuMemPool(ExportTo|ImportFrom)ShareableHandle
