@@ -1,3 +1,3 @@
 # Every failure in turn: see sweep.h.
-faults = executable('faults', 'scenarios.c', 'steps.c', 'sweep.c',
+faults = executable('faults', 'moves.c', 'scenarios.c', 'steps.c', 'sweep.c',
   dependencies: [staged_dep, runner_dep])
