@@ -26,6 +26,10 @@ POOL = Test("plain", "tests/unit/pool/pool-tests", ("--fail-fast",))
 SIMULATION = Test("plain", "tests/unit/pool/simulate", ("--seconds", "5"))
 
 
+def pool(suite: str) -> Test:
+    return Test("plain", POOL.program, ("--filter", f"{suite}/*"))
+
+
 def cases(text: str) -> Test:
     return Test(
         "plain", "tests/integration/cases", (f"tests/integration/{text.strip('/')}.c",), True
@@ -37,6 +41,14 @@ def races(text: str) -> Test:
         "threads", "tests/stress/threads/races", ("tests/stress/threads/races.c", "-k", text), True
     )
 
+
+FLUSH = """\
+  if (lane->quick_bins) settle_bins(lane);
+  while (lane->quick_bins && lane->quick_bins->count) evict_binned(lane);
+  while (lane->quick_count) arena_take_back(lane->arena, take_at(lane, 0));
+  lane->is_quick = false;
+  list_remove(&lane->quick_member);
+"""
 
 BUGS = [
     Bug(
@@ -56,9 +68,37 @@ BUGS = [
     Bug(
         "borrower-does-not-wait",
         "pool/arena/borrow.c",
-        "int status = await_spans(plan);",
+        "int status = await_runs(&plan->search, plan->runs, plan->count);",
         "int status = STATUS_OK;",
         SIMULATION,
+    ),
+    Bug(
+        "event-is-trusted",
+        "pool/arena/borrow.c",
+        "int status = await_runs(&plan->search, &run, 1);",
+        "int status = STATUS_OK;",
+        pool("events"),
+    ),
+    Bug(
+        "event-covers-a-later-free",
+        "pool/arena/events.c",
+        "lender->lends_until = lane->hints.list[i].seqno;",
+        "lender->lends_until = lane->hints.list[i].seqno + 1;",
+        cases("events/"),
+    ),
+    Bug(
+        "move-does-not-copy",
+        "shim/cuda/backend.c",
+        "driver_table.cuMemcpyDtoDAsync_v2(to, from, bytes, context->stream);",
+        "CUDA_SUCCESS;",
+        cases("compact/"),
+    ),
+    Bug(
+        "move-does-not-pause",
+        "shim/cuda/pause.c",
+        "if (context->id) status = backend_context_await(context, deadline);",
+        "(void)deadline;",
+        cases("compact/"),
     ),
     Bug(
         "page-released-early",
@@ -140,9 +180,8 @@ BUGS = [
     Bug(
         "quick-list-lock-dropped",
         "pool/arena/quick_list.c",
-        "  spin_lock(&lane->lock);\n  while (lane->quick_count) *evicted++ = take(lane, 0);\n"
-        "  *evicted = NULL;\n  spin_unlock(&lane->lock);\n",
-        "  while (lane->quick_count) *evicted++ = take(lane, 0);\n  *evicted = NULL;\n",
+        "  spin_lock(&lane->lock);\n" + FLUSH + "  spin_unlock(&lane->lock);\n",
+        FLUSH,
         races("both_stores"),
     ),
     Bug(
