@@ -24,7 +24,7 @@ static atomic_bool has_thread, has_exit_handler, exiting;
 static atomic_uint ticking, thread_must_finish;
 
 static void make_room(struct device *device) {
-  (void)device_trim(device->card.ordinal);
+  (void)device_compact(device->card.ordinal);
   CUstreamCaptureMode mode = capture_relax();
   mempools_trim(device);
   capture_restore(mode);

@@ -169,14 +169,17 @@ static int event_create(struct queue queue, void **event) {
   CUresult result = context_enter(queue.context, SCOPE_CURRENT, &scope);
   if (result != CUDA_SUCCESS) return (int)result;
   CUevent created = NULL;
-  result = driver_table.cuEventCreate(&created, CU_EVENT_DISABLE_TIMING);
+  result = spare_events_take(&scope.context->events, &created);
   context_leave(&scope);
   if (result == CUDA_SUCCESS) *event = created;
   return (int)result;
 }
 
 static void event_destroy(struct queue queue, void *event) {
-  (void)in_context(queue, 0, driver_table.cuEventDestroy_v2, event);
+  struct context_scope scope;
+  if (context_enter(queue.context, 0, &scope) != CUDA_SUCCESS) return;
+  spare_events_give(&scope.context->events, event);
+  context_leave(&scope);
 }
 
 static CUstream handle_of(struct queue queue) {
@@ -246,7 +249,7 @@ int backend_context_await(struct context *context, uint64_t deadline) {
   int status = (int)context_enter(context, SCOPE_CURRENT, &scope);
   if (status != STATUS_OK) return status;
   CUevent event = NULL;
-  status = (int)driver_table.cuEventCreate(&event, CU_EVENT_DISABLE_TIMING);
+  status = (int)spare_events_take(&context->events, &event);
   bool created = status == STATUS_OK;
   if (created) status = record_on_context(context, event, false);
   /* A sleep takes 50 us longer than it is asked to. */
@@ -256,7 +259,7 @@ int backend_context_await(struct context *context, uint64_t deadline) {
     status = time >= deadline ? STATUS_BUSY : STATUS_OK;
     if (time - start > MILLISECOND) clock_sleep(lesser((time - start) / 64, MILLISECOND));
   }
-  if (created) (void)driver_table.cuEventDestroy_v2(event);
+  if (created) spare_events_give(&context->events, event);
   context_leave(&scope);
   return status;
 }

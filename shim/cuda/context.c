@@ -47,6 +47,7 @@ static struct context *vacant_record(struct device *device) {
   }
   context->device = device;
   context->teardown_lock = (pthread_rwlock_t)PTHREAD_RWLOCK_INITIALIZER;
+  pthread_mutex_init(&context->events.lock, NULL);
   context->vacant = true;
   context->next = contexts();
   context_list = context;
@@ -59,6 +60,8 @@ static struct context *create(CUcontext handle, uint64_t id, struct device *devi
   struct context *context = context_find(handle);
   if (!context && (context = vacant_record(device))) {
     if (driver_table.cuStreamCreate(&context->stream, CU_STREAM_NON_BLOCKING) == CUDA_SUCCESS) {
+      spare_events_forget(&context->events);
+      spare_events_refill(&context->events);
       context->vacant = false;
       context->primary = primary;
       context->handle = handle;

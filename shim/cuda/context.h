@@ -3,6 +3,7 @@
  * A green context has none of its own: its blocks and events are those of the primary context. */
 #pragma once
 
+#include "shim/cuda/events.h"
 #include "shim/cuda/mempool.h"
 
 #include <pthread.h>
@@ -19,6 +20,7 @@ struct context {
   /* Read-locked by our own calls in the context, and write-locked while it may be destroyed. */
   pthread_rwlock_t teardown_lock;
   struct context_cache *cache;
+  struct spare_events events;
 };
 
 /* The first of a list that can be walked without a lock. It includes those that are gone. */

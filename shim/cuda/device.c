@@ -175,8 +175,16 @@ uint64_t device_trim(int ordinal) {
     if (ordinal >= 0 && ordinal != device->card.ordinal) continue;
     pool_collect(device->pool);
     released += pool_release(device->pool, UINT64_MAX);
+  }
+  return released;
+}
+
+uint64_t device_compact(int ordinal) {
+  uint64_t released = device_trim(ordinal);
+  for (struct device *device = devices(); device; device = device->next) {
     uint64_t returned = pool_returned(device->pool);
-    if (pool_compact(device->pool, UINT64_MAX, clock_now() + 20 * MILLISECOND) == STATUS_OK)
+    if ((ordinal < 0 || ordinal == device->card.ordinal) &&
+        pool_compact(device->pool, UINT64_MAX, clock_now() + 20 * MILLISECOND) == STATUS_OK)
       released += pool_returned(device->pool) - returned;
   }
   return released;

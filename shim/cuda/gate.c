@@ -7,6 +7,7 @@
 
 /* In place of the stream of a call that has none. */
 #define NO_STREAM ((CUstream)4)
+#define LOOK_INTERVAL MILLISECOND
 
 /* One for each thread that has entered. Records are reused and never freed. */
 struct passage {
@@ -28,9 +29,11 @@ static _Thread_local struct {
 static pthread_key_t thread_end;
 static bool has_thread_end;
 
+/* A full barrier here would wait for the driver's writes to the card. Without one, the closer may
+ * miss its wake-up, and so it looks again every LOOK_INTERVAL. */
 static void step_out(void) {
   if (self.passage)
-    self.passage->stream = NULL;
+    atomic_store_explicit(&self.passage->stream, NULL, memory_order_release);
   else
     unlisted--;
   if (!is_closed) return;
@@ -113,7 +116,8 @@ bool gate_close(uint64_t deadline) {
     if (!wait_while(&is_closed, true, deadline)) return false;
   self.depth++;
   for (unsigned seen = departures; unlisted || gate_has_call_on(NULL); seen = departures)
-    if (!wait_while(&departures, seen, deadline)) {
+    if (!wait_while(&departures, seen, lesser(deadline, clock_now() + LOOK_INTERVAL)) &&
+        clock_now() >= deadline) {
       gate_open();
       return false;
     }

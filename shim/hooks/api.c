@@ -28,7 +28,7 @@ int gpushim_v1_remove_reclaim_callback(uint64_t handle) { return callbacks_remov
 uint64_t gpushim_v1_trim(int device) {
   if (device < GPUSHIM_ALL_DEVICES || device >= DEVICES_MAX) return 0;
   KEEP_ERRNO;
-  return device_trim(device);
+  return device_compact(device);
 }
 
 /* `size` is that of the caller's struct, which may be from an older or a newer header. */

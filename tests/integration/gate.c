@@ -166,8 +166,11 @@ CASE(a_thread_that_is_blocked_in_a_copy_holds_up_no_allocation, ALWAYS) {
   CUstream stream = new_stream();
   EXPECT(pthread_create(&thread, NULL, free_and_block_in_a_copy, context) == 0);
   EVENTUALLY(sim_blocked_threads() > 0);
-  OK(cuMemFreeAsync(allocate_on(128 * MIB, stream), stream));
-  OK(cuStreamSynchronize(stream));
+  for (int round = 0; round < 40; round++) {
+    OK(cuMemFreeAsync(allocate_on(128 * MIB, stream), stream));
+    OK(sim_kernel(stream, 0, 0));
+    OK(cuStreamSynchronize(stream));
+  }
   EQUAL(sim_blocked_threads(), 1);
   sim_open(GATE);
   EXPECT(pthread_join(thread, NULL) == 0);

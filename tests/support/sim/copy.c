@@ -2,6 +2,8 @@
  * for a synchronous copy that involves host memory. */
 #include "tests/support/sim/driver.h"
 
+size_t all_copiers;
+
 static CUresult fill(FunctionId function, CUdeviceptr address, uint32_t pattern, size_t count,
                      size_t width, CUstream stream) {
   LOCK();
@@ -31,8 +33,10 @@ static CUresult copy(FunctionId function, CUdeviceptr to, CUdeviceptr from, size
   if (!pageable && (!synchronous || on_device)) return CUDA_SUCCESS;
   Queue *queue = stream->queue;
   queue->copiers += pageable;
+  all_copiers += pageable;
   CUresult result = stream_finish(stream);
   queue->copiers -= pageable;
+  all_copiers -= pageable;
   return result;
 }
 

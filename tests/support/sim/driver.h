@@ -384,6 +384,7 @@ CUresult context_wait_event(Context *context, CUevent event);
 /* Queues the command or, on a capturing stream, records it. */
 CUresult submit(Stream *stream, const Command *command);
 bool is_pageable(CUdeviceptr address);
+extern size_t all_copiers; /* threads that are blocked in a pageable copy */
 
 /* capture.c and graph.c */
 

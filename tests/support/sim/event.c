@@ -38,6 +38,7 @@ static CUresult check_event(CUevent event) {
 
 SIM_API CUresult cuEventCreate(CUevent *event, unsigned flags) {
   ENTER(cuEventCreate);
+  while (all_copiers) block();
   Context *context = NULL;
   TRY(context_usable(NULL, &context));
   REQUIRE(event && flags < 2 * CU_EVENT_INTERPROCESS);

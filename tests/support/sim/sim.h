@@ -33,7 +33,8 @@
  * are ordered behind has. The memory of a retired free leaves its pool, or returns to the card,
  * only after a stream, event or context synchronise. Synchronising calls block on timed and parked
  * work. Host functions run on a thread of the driver's. A copy to or from pageable memory blocks
- * until its stream has finished, and meanwhile so does cuEventRecord on that stream.
+ * until its stream has finished, and meanwhile so do cuEventRecord on that stream and
+ * cuEventCreate.
  *
  * Misuse. The driver prints "sim: " and one of these to stderr, then aborts:
  *   "unmapped under queued work"   cuMemUnmap of a page that pending work uses through that address

@@ -88,3 +88,5 @@ bool device_describe(int ordinal, struct card *card, struct counters *counters) 
 }
 
 uint64_t device_trim(int ordinal) { return (uint64_t)((int64_t)ordinal + 100); }
+
+uint64_t device_compact(int ordinal) { return device_trim(ordinal); }
