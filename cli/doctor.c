@@ -117,7 +117,7 @@ static void check_output_file(const struct option_row *row, const char *pattern)
 }
 
 static void check_variable(const char *entry) {
-  struct span name = {entry, strcspn(entry, "=")};
+  struct substring name = {entry, strcspn(entry, "=")};
   const struct option_row *row = option_nearest(name);
   struct option_text complaint;
   if (strlen(row->name) != name.length || strncmp(row->name, entry, name.length) != 0) {

@@ -41,7 +41,7 @@ static const struct option_row *find_flag(const char *argument, size_t length) {
   char *name = format(OPTION_PREFIX "%.*s", (int)(length - dashes), argument + dashes);
   for (char *dash = name; (dash = strchr(dash, '-'));) *dash = '_';
   say("\"%.*s\" is not a flag of run; did you mean %s?", (int)length, argument,
-      flag_of(option_nearest((struct span){name, strlen(name)})).text);
+      flag_of(option_nearest((struct substring){name, strlen(name)})).text);
   free(name);
   return NULL;
 }

@@ -9,6 +9,7 @@ void budget_init(struct budget *budget, const struct backend *backend, void *dev
                             .device = device,
                             .settings = settings,
                             .serials = settings.serial_base,
+                            .spill_ceiling = settings.spill,
                             .room = settings.total,
                             .unsampled = SAMPLE_BYTES,
                             .time = (uint32_t)(backend->now(device) / MILLISECOND)};
@@ -33,7 +34,7 @@ uint64_t budget_room(struct budget *budget, uint64_t headroom) {
 }
 
 uint64_t budget_spill_room(struct budget *budget) {
-  uint64_t left = minus(budget->settings.spill, gauge_read(&budget->spilled));
+  uint64_t left = minus(gauge_read(&budget->spill_ceiling), gauge_read(&budget->spilled));
   return left ? lesser(left, budget->backend->host_room(budget->device)) : 0;
 }
 

@@ -15,6 +15,7 @@ struct budget {
   gauge held, peak_held;
   gauge forwarded; /* freed through the driver in stream order, and still on the card */
   gauge spilled, peak_spilled;
+  gauge spill_ceiling;   /* the setting, or what the last call to reach that step was allowed */
   gauge taken, returned; /* since the start */
   gauge room;            /* the card's free bytes when last asked, less what was taken since */
   gauge unsampled;       /* bytes taken since then */

@@ -231,7 +231,14 @@ static enum action wait_for_neighbours(struct ladder *ladder) {
 
 /* Draining comes first even if it cannot be enough, so that only the excess is spilled. */
 static enum action spill(struct ladder *ladder) {
-  if (!pool_settings(ladder->pool)->spill) return pass_over(ladder, STEP_OFF);
+  struct budget *budget = &ladder->pool->budget;
+  const struct outer_steps *outer = &ladder->demand.outer;
+  if (!budget->settings.spill) {
+    bool may = budget->settings.stands_in && ladder->demand.spillable && outer->stranded;
+    uint64_t stranded = may ? outer->stranded(outer->self, room(ladder)) : 0;
+    if (!stranded) return pass_over(ladder, STEP_OFF);
+    gauge_set(&budget->spill_ceiling, lesser(stranded, budget->settings.total));
+  }
   if (!ladder->demand.spillable) return pass_over(ladder, STEP_SKIPPED);
   if (ladder->visits[STEP_SPILL] == 1) return START_OVER;
   enter(ladder, STEP_SPILL);

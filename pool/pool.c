@@ -8,11 +8,12 @@ struct pool *pool_create(const struct backend *backend, void *device,
   struct pool *pool = aligned_alloc(_Alignof(struct pool), sizeof *pool);
   if (!pool) return NULL;
   pool->retired_at_tick = 0;
-  pool->stopping = false;
+  pool->stopping = pool->has_plain_in_arena = false;
   budget_init(&pool->budget, backend, device, settings);
   allowance_init(&pool->allowance, &pool->budget);
   cache_init(&pool->cache, &pool->budget);
   ledger_init(&pool->ledger, &pool->cache);
+  tensors_init(&pool->tensors);
   if (arena_init(&pool->arena, &pool->budget)) return pool;
   free(pool);
   return NULL;
@@ -22,6 +23,7 @@ void pool_destroy(struct pool *pool) {
   cache_destroy(&pool->cache);
   arena_destroy(&pool->arena);
   ledger_destroy(&pool->ledger);
+  tensors_clear(&pool->tensors);
   free(pool);
 }
 
@@ -32,6 +34,8 @@ const struct pool_settings *pool_settings(const struct pool *pool) {
 bool pool_in_arena(const struct pool *pool, uint64_t address) {
   return arena_contains(&pool->arena, address);
 }
+
+bool pool_has_plain_in_arena(const struct pool *pool) { return pool->has_plain_in_arena; }
 
 bool pool_uses_arena(const struct pool *pool) { return gauge_read(&pool->arena.bytes); }
 
@@ -44,6 +48,7 @@ int pool_allocate(struct pool *pool, struct request *request, uint64_t *address)
   if (request->lane) return arena_allocate(&pool->arena, request, NULL, address);
   int status = cache_allocate(&pool->cache, request, address);
   if (status != STATUS_FULL || request->effort != EFFORT_SPILL) return status;
+  pool->has_plain_in_arena = true;
   status = arena_allocate(&pool->arena, request, request->cache->context, address);
   return status == STATUS_OK ? STATUS_OK : STATUS_FULL;
 }
@@ -132,6 +137,22 @@ int pool_release_page(struct pool *pool, uint64_t handle) {
   unlock(&pool->arena.lock);
   return status;
 }
+
+bool pool_add_tensor(struct pool *pool, struct span tensor) {
+  return tensors_add(&pool->tensors, tensor);
+}
+
+void pool_end_tensor(struct pool *pool, uint64_t address) {
+  (void)tensors_remove(&pool->tensors, address);
+}
+
+uint64_t pool_tensor_bytes(const struct pool *pool) { return gauge_read(&pool->tensors.bytes); }
+
+void pool_visit_tensors(struct pool *pool, void (*visit)(struct span, void *), void *argument) {
+  tensors_visit(&pool->tensors, visit, argument);
+}
+
+void pool_forget_tensors(struct pool *pool) { tensors_clear(&pool->tensors); }
 
 struct context_cache *pool_add_context_cache(struct pool *pool, void *context) {
   return cache_add_context(&pool->cache, context);

@@ -16,6 +16,10 @@ struct context_cache; /* one context's part of the block cache */
 struct lane;          /* one stream's part of the arena */
 struct account;       /* what one of the program's mempools uses of the arena */
 
+struct span {
+  uint64_t address, bytes;
+};
+
 struct pool_settings {
   uint64_t total;         /* the card */
   uint64_t limit;         /* or UINT64_MAX */
@@ -23,6 +27,7 @@ struct pool_settings {
   uint64_t idle;          /* ns, or UINT64_MAX for never */
   uint64_t drain_timeout; /* ns */
   uint64_t serial_base;   /* the serials of blocks start above it */
+  bool stands_in; /* without `spill`, host pages may stand in for a cache: see outer_steps */
 };
 
 /* Null if the host has no memory. */
@@ -66,6 +71,8 @@ int pool_free(struct pool *pool, const struct free_request *request, uint64_t ad
 int pool_describe(struct pool *pool, uint64_t address, struct block_info *info);
 
 bool pool_in_arena(const struct pool *pool, uint64_t address);
+/* Whether a plain block has ever been put there. */
+bool pool_has_plain_in_arena(const struct pool *pool);
 /* Sets `marked` in the description of a block in the arena. */
 void pool_mark(struct pool *pool, uint64_t address, bool marked);
 /* Someone outside may keep a reference to the block that starts here. It is really freed or, in
@@ -108,6 +115,17 @@ void pool_note_map(struct pool *pool, uint64_t address, uint64_t handle);
 void pool_note_unmap(struct pool *pool, uint64_t address, uint64_t bytes);
 void pool_note_retain(struct pool *pool, uint64_t address);
 int pool_release_page(struct pool *pool, uint64_t handle);
+
+/* The tensors that a framework cuts from its blocks and pages */
+
+/* False if it overlaps another, is not aligned as blocks are, or the host has no memory. */
+bool pool_add_tensor(struct pool *pool, struct span tensor);
+void pool_end_tensor(struct pool *pool, uint64_t address);
+uint64_t pool_tensor_bytes(const struct pool *pool);
+/* `visit` runs under a lock. */
+void pool_visit_tensors(struct pool *pool, void (*visit)(struct span, void *), void *argument);
+/* The framework's word is not to be trusted after all. Add no more. */
+void pool_forget_tensors(struct pool *pool);
 
 /* Contexts */
 

@@ -5,6 +5,7 @@
 #include "pool/arena/arena.h"
 #include "pool/cache/cache.h"
 #include "pool/ledger.h"
+#include "pool/tensors.h"
 
 struct pool {
   struct arena arena;
@@ -12,8 +13,9 @@ struct pool {
   struct allowance allowance;
   struct cache cache;
   struct ledger ledger;
+  struct tensors tensors;
   gauge retired_at_tick; /* the cache's figure */
-  _Atomic bool stopping;
+  _Atomic bool stopping, has_plain_in_arena;
 };
 
 /* Bytes whose fences have retired, since the start. */

@@ -14,10 +14,6 @@
 /* A kernel that reads this little past its block finds a mapped page there, as it does bare. */
 #define GUARD_BYTES (4 * KIB)
 
-struct span {
-  uint64_t address, bytes;
-};
-
 enum place { PLACE_CARD, PLACE_HOST, PLACES };
 
 struct mapping {

@@ -92,13 +92,15 @@ static struct device *create(CUdevice ordinal) {
              "a discrete GPU with virtual memory management and host pages, and no `ulimit -v`",
              ordinal);
   /* Buffer ids are unique in the process, and far above the driver's. */
-  device->pool = pool_create(&cuda_backend, device,
-                             (struct pool_settings){.total = card.total,
-                                                    .limit = card.limit ? card.limit : UINT64_MAX,
-                                                    .spill = lesser(spill, 4096 * GIB),
-                                                    .idle = options.idle,
-                                                    .drain_timeout = options.drain_timeout,
-                                                    .serial_base = (uint64_t)(ordinal + 1) << 48});
+  device->pool =
+      pool_create(&cuda_backend, device,
+                  (struct pool_settings){.total = card.total,
+                                         .limit = card.limit ? card.limit : UINT64_MAX,
+                                         .spill = lesser(spill, 4096 * GIB),
+                                         .idle = options.idle,
+                                         .drain_timeout = options.drain_timeout,
+                                         .serial_base = (uint64_t)(ordinal + 1) << 48,
+                                         .stands_in = device->can_spill && options.spill.is_auto});
   if (!device->pool) {
     free(device);
     return NULL;
@@ -143,6 +145,11 @@ CUresult device_add_peer(struct device *device, CUdevice peer) {
   int status = pool_regrant(device->pool);
   if (status != STATUS_OK) atomic_fetch_and(&device->peers, ~bit);
   return (CUresult)status;
+}
+
+void device_admit_plain_peers(struct device *device) {
+  for (uint64_t bits = device->plain_peers & ~device->peers; bits; bits &= bits - 1)
+    (void)device_add_peer(device, __builtin_ctzll(bits));
 }
 
 struct counters device_counters(struct device *device) {

@@ -16,6 +16,7 @@ struct device {
   bool can_spill;                          /* the arena could take host pages */
   struct mempool *_Atomic current_mempool; /* null if the driver's is not one that we know */
   _Atomic uint64_t peers;                  /* a bit for each device that may use the arena */
+  _Atomic uint64_t plain_peers;            /* and for each that may use plain blocks */
   _Atomic bool shed_owed;                  /* a wait has ended just before some of the fences did */
   gauge rescues, failures, waited_ns;
 };
@@ -70,6 +71,9 @@ uint64_t device_limit(uint64_t total);
 
 /* Lets another device use the arena's blocks. That is never taken back. */
 CUresult device_add_peer(struct device *device, CUdevice peer);
+
+/* A plain block has come from the arena, and needs the access that the others have. */
+void device_admit_plain_peers(struct device *device);
 
 struct counters device_counters(struct device *device);
 

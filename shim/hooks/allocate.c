@@ -81,6 +81,7 @@ CUresult hook_cuMemAlloc_v2(CUdeviceptr *address, size_t bytes) {
   } while (rescue_again(&rescue, (CUresult)status));
   if (status == STATUS_FULL) *address = 0;
   if (status != STATUS_OK) return (CUresult)status;
+  if (pool_in_arena(device->pool, *address)) device_admit_plain_peers(device);
   rescue_note_success();
   return finish_plain(context, address, bytes, request.tag);
 }

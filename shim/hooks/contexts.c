@@ -73,8 +73,10 @@ CUresult hook_cuCtxEnablePeerAccess(CUcontext peer, unsigned flags) {
       result == CUDA_SUCCESS && shim_is_active() ? context_get(peer, NULL) : NULL;
   if (!owner) return result;
   context_cache_share(owner->cache);
-  const struct context *user =
-      pool_settings(owner->device->pool)->spill ? context_current(NULL) : NULL;
-  if (user) (void)device_add_peer(owner->device, user->device->card.ordinal);
+  const struct context *user = context_current(NULL);
+  if (!user) return result;
+  struct device *device = owner->device;
+  atomic_fetch_or(&device->plain_peers, UINT64_C(1) << user->device->card.ordinal);
+  if (pool_has_plain_in_arena(device->pool)) device_admit_plain_peers(device);
   return result;
 }

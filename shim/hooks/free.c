@@ -40,7 +40,7 @@ static CUresult before_arena_free(struct device *device, CUdeviceptr address) {
   if (capture_may_forbid() && (result = capture_result_of_free(device, NULL))) return result;
   contexts_finish_postponed();
   struct block_info block;
-  if (!pool_settings(device->pool)->spill ||
+  if (!pool_has_plain_in_arena(device->pool) ||
       pool_describe(device->pool, address, &block) != STATUS_OK)
     return CUDA_SUCCESS;
   return block.context && block.address == address ? wait_as_a_free_does(block.context)

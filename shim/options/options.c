@@ -37,8 +37,9 @@ const struct option_row option_table[] = {
      "Device memory that this process may use on each card"},
     {"GPUSHIM_WAIT", OPTION_DURATION, FIELD(wait), NULL, "0",
      "Longest wait for other processes to free memory"},
-    {"GPUSHIM_SPILL", OPTION_AMOUNT, FIELD(spill), NULL, "0",
-     "Host memory to use for what does not fit on a card; a percentage is of the card"},
+    {"GPUSHIM_SPILL", OPTION_AMOUNT_OR_AUTO, FIELD(spill), NULL, "auto",
+     "Host memory to use for what does not fit on a card; a percentage is of the card, and auto "
+     "leaves it to the mode"},
     {"GPUSHIM_LOG", OPTION_CHOICE, FIELD(log), levels, "warn", "How much to log"},
     {"GPUSHIM_LOG_FILE", OPTION_PATH, FIELD(log_file), NULL, "",
      "File to append the log to, instead of stderr"},
@@ -74,6 +75,8 @@ struct option_text option_forms(const struct option_row *row) {
     return (struct option_text){"a time such as 500ms, 2s or 1m, or never"};
   case OPTION_AMOUNT:
     return (struct option_text){"a size such as 512M or 1.5G, or a percentage such as 50%"};
+  case OPTION_AMOUNT_OR_AUTO:
+    return (struct option_text){"a size such as 512M or 1.5G, a percentage such as 50%, or auto"};
   case OPTION_PATH:
     return (struct option_text){"a path, which may contain %p, %h and %q{VAR}"};
   case OPTION_CHOICE:
@@ -85,11 +88,19 @@ struct option_text option_forms(const struct option_row *row) {
 static const char *store_path(const char *value, char *field) {
   /* One byte more than a pattern may have, so that path_check sees a long one as such. */
   char pattern[PATH_PATTERN_MAX + 2] = "";
-  struct span path = value_trim(value);
+  struct substring path = value_trim(value);
   memcpy(pattern, path.start, path.length < sizeof pattern ? path.length : sizeof pattern - 1);
   const char *cause = path_check(pattern);
   if (!cause) memcpy(field, pattern, PATH_PATTERN_MAX + 1);
   return cause;
+}
+
+static const char *store_amount_or_auto(const char *value, struct amount *amount) {
+  unsigned index = 0;
+  if (value_choice(value, (const char *const[]){"auto", NULL}, &index))
+    return value_amount(value, amount);
+  *amount = (struct amount){.is_auto = true};
+  return NULL;
 }
 
 static const char *store(const struct option_row *row, const char *value, struct options *into) {
@@ -100,6 +111,8 @@ static const char *store(const struct option_row *row, const char *value, struct
     return value_duration(value, row->type == OPTION_DURATION_OR_NEVER, field);
   case OPTION_AMOUNT:
     return value_amount(value, field);
+  case OPTION_AMOUNT_OR_AUTO:
+    return store_amount_or_auto(value, field);
   case OPTION_PATH:
     return store_path(value, field);
   case OPTION_CHOICE:
@@ -126,7 +139,7 @@ enum { MISSING = 1, WRONG = 3 };
 
 /* Levenshtein's distance, except that letters missing from the typed name cost less than
  * wrong letters: GPUSHIM_TIMEOUT and GPUSHIM_DRAIN are both nearest to GPUSHIM_DRAIN_TIMEOUT. */
-static size_t distance(struct span typed, const char *name) {
+static size_t distance(struct substring typed, const char *name) {
   size_t length = lesser(typed.length, SHOWN_MAX);
   size_t costs[SHOWN_MAX + 1];
   for (size_t i = 0; i <= length; i++) costs[i] = i * WRONG;
@@ -144,14 +157,14 @@ static size_t distance(struct span typed, const char *name) {
 }
 
 /* A real name with words added, such as GPUSHIM_LOG_LEVEL, ranks just behind a single slip. */
-static size_t rank(struct span typed, const char *name) {
-  struct span start = {typed.start, strlen(name)};
+static size_t rank(struct substring typed, const char *name) {
+  struct substring start = {typed.start, strlen(name)};
   if (start.length < typed.length && typed.start[start.length] == '_' && !distance(start, name))
     return WRONG + MISSING;
   return distance(typed, name);
 }
 
-const struct option_row *option_nearest(struct span name) {
+const struct option_row *option_nearest(struct substring name) {
   const struct option_row *nearest = option_table;
   for (size_t i = 1; i < option_count; i++)
     if (rank(name, option_table[i].name) < rank(name, nearest->name)) nearest = &option_table[i];
@@ -167,7 +180,7 @@ static bool has_our_prefix(const char *entry) {
 static void report_unknown_names(void) {
   for (char **entry = environ; entry && *entry; entry++) {
     if (!has_our_prefix(*entry)) continue;
-    struct span name = {*entry, strcspn(*entry, "=")};
+    struct substring name = {*entry, strcspn(*entry, "=")};
     const char *nearest = option_nearest(name)->name;
     if (strlen(nearest) == name.length && memcmp(nearest, name.start, name.length) == 0) continue;
     log_line(LOG_LEVEL_WARN, "%.*s is not an option and is ignored; did you mean %s?",

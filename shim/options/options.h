@@ -40,6 +40,7 @@ enum option_type {
   OPTION_DURATION,          /* uint64_t */
   OPTION_DURATION_OR_NEVER, /* uint64_t */
   OPTION_AMOUNT,            /* struct amount */
+  OPTION_AMOUNT_OR_AUTO,    /* struct amount */
   OPTION_PATH,              /* char[PATH_PATTERN_MAX + 1] */
 };
 
@@ -78,4 +79,4 @@ bool option_parse(const struct option_row *row, const char *value, struct option
 struct option_text option_forms(const struct option_row *row);
 
 /* The row whose name is the fewest edits away, whatever the letter case. */
-const struct option_row *option_nearest(struct span name);
+const struct option_row *option_nearest(struct substring name);

@@ -18,7 +18,7 @@ struct unit {
 
 /* Kept as digits until the unit is known, so that "1.5G" is exact. */
 struct number {
-  struct span whole, fraction;
+  struct substring whole, fraction;
 };
 
 static const struct unit time_units[] = {
@@ -53,26 +53,26 @@ static bool is_digit(char c) { return c >= '0' && c <= '9'; }
 
 char value_lower(char c) { return (char)(c >= 'A' && c <= 'Z' ? c - 'A' + 'a' : c); }
 
-static struct span take(struct span *text, size_t length) {
-  struct span taken = {text->start, length};
+static struct substring take(struct substring *text, size_t length) {
+  struct substring taken = {text->start, length};
   text->start += length;
   text->length -= length;
   return taken;
 }
 
-static bool take_char(struct span *text, char c) {
+static bool take_char(struct substring *text, char c) {
   if (text->length == 0 || *text->start != c) return false;
   take(text, 1);
   return true;
 }
 
-static struct span take_digits(struct span *text) {
+static struct substring take_digits(struct substring *text) {
   size_t length = 0;
   while (length < text->length && is_digit(text->start[length])) length++;
   return take(text, length);
 }
 
-static bool strip_first(struct span *text, const char *const *marks) {
+static bool strip_first(struct substring *text, const char *const *marks) {
   for (; *marks; marks++) {
     size_t length = strlen(*marks);
     if (length > text->length || memcmp(text->start, *marks, length) != 0) continue;
@@ -82,7 +82,7 @@ static bool strip_first(struct span *text, const char *const *marks) {
   return false;
 }
 
-static bool strip_last(struct span *text, const char *const *marks) {
+static bool strip_last(struct substring *text, const char *const *marks) {
   for (; *marks; marks++) {
     size_t length = strlen(*marks);
     if (length > text->length || memcmp(text->start + text->length - length, *marks, length) != 0)
@@ -93,23 +93,23 @@ static bool strip_last(struct span *text, const char *const *marks) {
   return false;
 }
 
-static struct span strip_blanks(struct span text) {
+static struct substring strip_blanks(struct substring text) {
   while (strip_first(&text, blanks) || strip_last(&text, blanks)) continue;
   return text;
 }
 
-struct span value_trim(const char *text) {
-  struct span outer = {text, strlen(text)};
+struct substring value_trim(const char *text) {
+  struct substring outer = {text, strlen(text)};
   for (;;) {
     outer = strip_blanks(outer);
-    struct span inner = outer;
+    struct substring inner = outer;
     if (!strip_first(&inner, quotes) || !strip_last(&inner, quotes)) return outer;
     outer = inner;
   }
 }
 
 /* `names` is in lower case, with '|' between spellings. */
-static bool is_one_of(struct span word, const char *names) {
+static bool is_one_of(struct substring word, const char *names) {
   for (;;) {
     size_t length = strcspn(names, "|");
     size_t same = 0;
@@ -122,12 +122,12 @@ static bool is_one_of(struct span word, const char *names) {
 }
 
 /* Zero for a word that is no unit. */
-static uint64_t scale_of(struct span word, const struct unit *units) {
+static uint64_t scale_of(struct substring word, const struct unit *units) {
   while (units->names && !is_one_of(word, units->names)) units++;
   return units->scale;
 }
 
-static const char *take_number(struct span *text, struct number *number) {
+static const char *take_number(struct substring *text, struct number *number) {
   if (take_char(text, '-')) return "it is negative";
   take_char(text, '+');
   number->whole = take_digits(text);
@@ -140,7 +140,7 @@ static const char *take_number(struct span *text, struct number *number) {
 }
 
 /* The text up to the next number, without blanks. */
-static struct span take_unit(struct span *text) {
+static struct substring take_unit(struct substring *text) {
   size_t length = 0;
   while (length < text->length && !is_digit(text->start[length])) length++;
   return strip_blanks(take(text, length));
@@ -163,7 +163,7 @@ static bool multiply(struct number number, uint64_t scale, uint64_t *product) {
 
 const char *value_choice(const char *text, const char *const *names, unsigned *index) {
   if (is_too_long(text)) return too_long;
-  struct span word = value_trim(text);
+  struct substring word = value_trim(text);
   for (unsigned i = 0; names[i]; i++) {
     if (!is_one_of(word, names[i])) continue;
     *index = i;
@@ -173,11 +173,11 @@ const char *value_choice(const char *text, const char *const *names, unsigned *i
 }
 
 /* One number with its unit. Units must get smaller: `previous` is the last one's scale, or zero. */
-static const char *take_time(struct span *text, uint64_t *previous, uint64_t *ns) {
+static const char *take_time(struct substring *text, uint64_t *previous, uint64_t *ns) {
   struct number number;
   const char *cause = take_number(text, &number);
   if (cause) return cause;
-  struct span unit = take_unit(text);
+  struct substring unit = take_unit(text);
   if (unit.length == 0 && (*previous || text->length)) return "a number has no unit";
   uint64_t scale = unit.length ? scale_of(unit, time_units) : CLOCK_SECOND;
   if (!scale) return "its unit is unknown";
@@ -189,7 +189,7 @@ static const char *take_time(struct span *text, uint64_t *previous, uint64_t *ns
 
 const char *value_duration(const char *text, bool may_be_never, uint64_t *ns) {
   if (is_too_long(text)) return too_long;
-  struct span rest = value_trim(text);
+  struct substring rest = value_trim(text);
   if (is_one_of(rest, "never|forever|inf|infinity")) {
     if (!may_be_never) return "this wait must have a deadline";
     *ns = DURATION_NEVER;
@@ -215,7 +215,7 @@ static const char *share_of(struct number percent, struct amount *amount) {
   return NULL;
 }
 
-static const char *size_of(struct number number, struct span unit, struct amount *amount) {
+static const char *size_of(struct number number, struct substring unit, struct amount *amount) {
   uint64_t scale = unit.length ? scale_of(unit, size_units) : 1;
   if (!scale) return "its unit is unknown";
   uint64_t bytes = 0;
@@ -228,7 +228,7 @@ static const char *size_of(struct number number, struct span unit, struct amount
 
 const char *value_amount(const char *text, struct amount *amount) {
   if (is_too_long(text)) return too_long;
-  struct span rest = value_trim(text);
+  struct substring rest = value_trim(text);
   if (is_one_of(rest, "none|off")) {
     *amount = (struct amount){0};
     return NULL;
@@ -236,7 +236,7 @@ const char *value_amount(const char *text, struct amount *amount) {
   struct number number;
   const char *cause = take_number(&rest, &number);
   if (cause) return cause;
-  struct span unit = strip_blanks(rest);
+  struct substring unit = strip_blanks(rest);
   return is_one_of(unit, "%") ? share_of(number, amount) : size_of(number, unit, amount);
 }
 

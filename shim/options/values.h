@@ -13,7 +13,7 @@
 
 #define DURATION_NEVER UINT64_MAX
 
-struct span {
+struct substring {
   const char *start;
   size_t length;
 };
@@ -22,10 +22,11 @@ struct span {
 struct amount {
   uint64_t value; /* bytes, or millionths of the whole if is_share */
   bool is_share;
+  bool is_auto; /* and the rest is zero */
 };
 
 /* The text without the blanks and the pairs of quotes around it. */
-struct span value_trim(const char *text);
+struct substring value_trim(const char *text);
 
 /* Folds ASCII only: in a Turkish locale, tolower('I') is not 'i'. */
 char value_lower(char c);

@@ -13,7 +13,8 @@ struct input {
 static bool is_accepted(const char *setting) {
   const char *value = strchr(setting, '=');
   if (!value) return false;
-  const struct option_row *row = option_nearest((struct span){setting, (size_t)(value - setting)});
+  const struct option_row *row =
+      option_nearest((struct substring){setting, (size_t)(value - setting)});
   struct options parsed;
   struct option_text complaint;
   return strncmp(row->name, setting, strlen(row->name)) == 0 &&

@@ -12,7 +12,7 @@ static void check_accepted(const struct option_row *row, const void *field) {
   if (row->type == OPTION_DURATION || row->type == OPTION_DURATION_OR_NEVER) {
     memcpy(&ns, field, sizeof ns);
     if (ns > CENTURY && (ns != DURATION_NEVER || row->type == OPTION_DURATION)) abort();
-  } else if (row->type == OPTION_AMOUNT) {
+  } else if (row->type == OPTION_AMOUNT || row->type == OPTION_AMOUNT_OR_AUTO) {
     memcpy(&amount, field, sizeof amount);
     if (amount.is_share && amount_bytes(amount, 1 << 20) < amount_bytes(amount, 1 << 10)) abort();
   } else if (row->type == OPTION_PATH && path_check(field)) {
@@ -34,7 +34,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
              memcmp((const unsigned char *)&parsed, untouched, sizeof untouched) != 0)
       abort();
   }
-  if (!option_nearest((struct span){text, strlen(text)})) abort();
+  if (!option_nearest((struct substring){text, strlen(text)})) abort();
   free(text);
   return 0;
 }

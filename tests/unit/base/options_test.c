@@ -96,13 +96,14 @@ Test(options, the_nearest_name_is_the_one_meant) {
       {"GPUSHIM_LOG_FILES", "GPUSHIM_LOG_FILE"},
   };
   for (size_t i = 0; i < sizeof cases / sizeof *cases; i++) {
-    struct span name = {cases[i][0], strlen(cases[i][0])};
+    struct substring name = {cases[i][0], strlen(cases[i][0])};
     cr_expect_str_eq(option_nearest(name)->name, cases[i][1], "%s", cases[i][0]);
   }
 }
 
 Test(options, parsing_alone_returns_the_complaint) {
-  struct option_row row = *option_nearest((struct span){"GPUSHIM_FLUSH", strlen("GPUSHIM_FLUSH")});
+  struct option_row row =
+      *option_nearest((struct substring){"GPUSHIM_FLUSH", strlen("GPUSHIM_FLUSH")});
   struct options parsed = {0};
   struct option_text complaint;
   cr_expect(option_parse(&row, "Yes", &parsed, &complaint));

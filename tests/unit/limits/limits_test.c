@@ -57,7 +57,7 @@ Test(limits, options) {
     cr_assert(!option_parse(row, value, &parsed, &complaint));
     cr_assert(strstr(complaint.text, "longer than") && strstr(complaint.text, "; expected "));
   }
-  cr_assert(option_nearest((struct span){value, HUGE_LENGTH}));
+  cr_assert(option_nearest((struct substring){value, HUGE_LENGTH}));
 }
 
 Test(limits, records) {
