@@ -152,7 +152,7 @@ int grow_onto_host(struct arena *arena, const struct lane *lane, uint64_t bytes,
   struct growth growth;
   int zone = zone_for(bytes);
   while (zone < ZONES && !plan_growth(arena, lane, REACH_HOST, zone, bytes, &growth)) zone++;
-  if (zone == ZONES || !arena_reserve(arena, GROWTH_RECORDS)) return STATUS_FULL;
+  if (zone >= ZONES || !arena_reserve(arena, GROWTH_RECORDS)) return STATUS_FULL;
   uint64_t host_room = round_down(budget_spill_room(budget), SLOT_BYTES);
   uint64_t headroom = lesser(SPILL_HEADROOM, budget->settings.total / 32);
   uint64_t on_card = round_down(budget_room(budget, headroom), SLOT_BYTES);

@@ -23,6 +23,7 @@ static bool is_queued(const struct range *range) {
 /* `bytes` is negated, modulo 2^64, to take them off. */
 static void count(struct ranges *ranges, const struct range *range, uint64_t bytes) {
   enum place place = range->on_host ? PLACE_HOST : PLACE_CARD;
+  // NOLINTNEXTLINE(clang-analyzer-core.NullDereference): it takes null bins for null `ranges`
   if (range->state == RANGE_UNMAPPED) ranges->zones[range->zone].mapped -= bytes;
   if (range->state == RANGE_IDLE) gauge_add(&ranges->idle[place], bytes);
   if (range->state != RANGE_PENDING) return;

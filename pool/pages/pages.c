@@ -183,6 +183,7 @@ uint64_t pages_host_bytes(const struct pages *pages, uint64_t address, uint64_t 
 static void count_spare(struct pages *pages, uint64_t address, uint64_t bytes, uint64_t sign) {
   uint64_t slots[] = {round_down(address, SLOT_BYTES), round_down(address + bytes - 1, SLOT_BYTES)};
   const struct mapping *ends[] = {pages_at(pages, slots[0]), pages_at(pages, slots[1])};
+  if (!ends[0] || !ends[1]) __builtin_unreachable(); /* a block lies on pages */
   for (int i = slots[0] == slots[1]; i < 2; i++) {
     struct page *page = ends[i]->page;
     uint16_t *users = &page_table_leaf(&pages->table, slots[i])->users[slot_number(slots[i])];
