@@ -111,12 +111,23 @@ def speed_up(work: str, samples: dict[str, list[float]], baseline: str, target: 
     )
 
 
+def leads_on_rivals(samples: dict[str, list[float]]) -> dict[str, Figure]:
+    return {RIVALS[n]: ratio(samples[n], samples["gpushim"]) for n in RIVALS if n in samples}
+
+
+def show_rivals(result: Result, samples: dict[str, list[float]]) -> Result:
+    """Adds the lead on each rival that was measured, and leaves the verdict alone."""
+    leads = leads_on_rivals(samples)
+    result.outcome += "".join(f", {number(lead.median)}x on {n}" for n, lead in leads.items())
+    return result
+
+
 def judge_rivals(result: Result, samples: dict[str, list[float]]) -> Result:
-    """Adds to the target that gpushim is ahead of each rival that was measured."""
-    leads = {RIVALS[n]: ratio(samples[n], samples["gpushim"]) for n in RIVALS if n in samples}
+    """Also adds to the target that gpushim is ahead of each."""
+    leads = leads_on_rivals(samples)
     if not leads:
         return result
-    result.outcome += "".join(f", {number(lead.median)}x on {n}" for n, lead in leads.items())
+    show_rivals(result, samples)
     result.target += f", and ahead of {' and '.join(leads)}"
     ahead = [name for name, lead in leads.items() if lead.median < 1]
     if ahead and result.verdict == "met":

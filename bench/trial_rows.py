@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from bench.results import Result, judge_rivals, speed_up
+from bench.results import Result, show_rivals, speed_up
 from bench.workers import FEW_CORES, Bench, Row
 
 SAMPLES = 3
@@ -14,7 +14,8 @@ class Trial:
     """Has a title for each time that the trial gives.
 
     A new CUB or RMM allocator remembers nothing. The driver and gpushim do, so a `cold` trial gets
-    new processes for each of their samples.
+    new processes for each of their samples. The target is against bare alone: CUB and RMM never
+    give memory back, so they do less work.
     """
 
     work: str
@@ -48,7 +49,7 @@ class Trial:
         for part, title in enumerate(self.titles):
             samples = {name: [times[name][part] for times in rounds] for name in rounds[0]}
             result = speed_up(f"{title}, {self.unit}", samples, "bare", self.target)
-            results.append(judge_rivals(result, samples))
+            results.append(show_rivals(result, samples))
         return results
 
 
