@@ -3,3 +3,4 @@ script_source = configure_file(input: 'script.c.in', output: 'script.c', configu
   {'SCRIPT': script_text.replace('\\', '\\\\').replace('"', '\\"').replace('\n', '\\n')})
 
 frameworks_sources = files('caching.c', 'callers.c', 'objects.c', 'python.c', 'requester.c') + script_source
+frameworks_sources += files('max.c')

@@ -4,6 +4,7 @@
 #include "shim/cuda/stream.h"
 #include "shim/hooks/forward.h"
 #include "shim/hooks/hook.h"
+#include "shim/hooks/max.h"
 #include "shim/rescue/outcome.h"
 #include "shim/rescue/rescue.h"
 
@@ -78,7 +79,7 @@ CUresult hook_cuMemAlloc_v2(CUdeviceptr *address, size_t bytes) {
       status = (int)forward_plain(context, address, bytes, request.tag);
     else
       *address = block;
-  } while (rescue_again(&rescue, (CUresult)status));
+  } while (rescue_again_unless_max(&rescue, (CUresult)status));
   if (status == STATUS_FULL) *address = 0;
   if (status != STATUS_OK) return (CUresult)status;
   if (pool_in_arena(device->pool, *address)) device_admit_plain_peers(device);
@@ -165,7 +166,7 @@ static CUresult allocate_uncounted(const struct ordered_call *call) {
   rescue_begin(&rescue, (struct call){.function = "cuMemAllocAsync", .stream = call->stream});
   CUresult result = CUDA_SUCCESS;
   do result = ask_driver(call);
-  while (rescue_again(&rescue, result));
+  while (rescue_again_unless_max(&rescue, result));
   return result;
 }
 
@@ -195,7 +196,7 @@ static CUresult allocate_from(const struct ordered_call *call, struct mempool *m
       status = (int)forward_ordered(call, device);
     else
       *call->address = block;
-  } while (rescue_again(&rescue, (CUresult)status));
+  } while (rescue_again_unless_max(&rescue, (CUresult)status));
   if (status == STATUS_FULL) *call->address = 0;
   if (request.rescued && request.effort == EFFORT_PLAIN) outcome_report_reuse(&rescue.call);
   if (status == STATUS_OK)

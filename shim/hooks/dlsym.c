@@ -4,6 +4,8 @@
  * is not ours *jumps* to the next dlsym. A compiler cannot be made to do that, so the entry is
  * written in assembly. */
 #include "shim/base/symbols.h"
+#include "shim/frameworks/max.h"
+#include "shim/hooks/max.h"
 #include "shim/hooks/swap.h"
 
 #include <stddef.h>
@@ -58,10 +60,19 @@ static void *swapping_dlsym(void *handle, const char *name) {
   return hook_swap(address, __builtin_return_address(0));
 }
 
+static void *max_dlsym(void *handle, const char *name) {
+  void *address = dlsym_through(next_in_chain, handle, name);
+  if (!address) return NULL;
+  address = max_swap(address, __builtin_return_address(0));
+  return address ? address : dlsym_of_libc(RTLD_NEXT, name); /* fails, with a message */
+}
+
 /* Chooses where dlsym jumps. */
 lookup_function dlsym_route(void *handle, const char *name);
 UNCHECKED __attribute__((used)) lookup_function dlsym_route(void *handle, const char *name) {
   if (!next_in_chain) next_in_chain = dlsym_of_libc(RTLD_NEXT, "dlsym");
+  if (handle != RTLD_NEXT && name && name[0] == 'A' && !strcmp(name, MAX_CREATE_BUFFER))
+    return max_dlsym;
   bool ours = handle != RTLD_NEXT && name && name[0] == 'c' && name[1] == 'u' && name[2] >= 'A' &&
               name[2] <= 'Z' && hook_find(name) >= 0;
   return ours ? swapping_dlsym : as_function(next_in_chain);

@@ -1,5 +1,6 @@
 #include "shim/hooks/forward.h"
 
+#include "shim/hooks/max.h"
 #include "shim/rescue/flush.h"
 
 CUresult forward_once(struct device *own, struct forwarded *allocation, driver_allocator *allocate,
@@ -24,7 +25,7 @@ CUresult forward_with_rescue(struct call call, struct forwarded *allocation,
   rescue_begin(&rescue, call);
   CUresult result = CUDA_SUCCESS;
   do result = forward_once(call.device, allocation, allocate, arguments);
-  while (rescue_again(&rescue, result));
+  while (rescue_again_unless_max(&rescue, result));
   return result;
 }
 

@@ -22,6 +22,7 @@ from functools import partial
 from pathlib import Path
 
 from tests.gpu.binaries import HERE, SUPPORT, Program, find_tool, toolkit_folder
+from tests.gpu.mojo import dropped_buffers
 from tests.gpu.processes import (
     TORCH_ALLOCATORS,
     Command,
@@ -34,6 +35,7 @@ from tests.gpu.processes import (
 CUBLAS = HERE / "cublas.cu"
 VARIANTS = {"shared", "per_thread"}
 TAGS = {"alone", "beyond", "needs_library", "contrast", "logs", "only_per_thread", *VARIANTS}
+ALONE_BEYOND = frozenset({"alone", "beyond", "needs_library"})
 
 
 @dataclass(frozen=True)
@@ -176,6 +178,10 @@ def advice(setup: Setup) -> None:
     execute(command, setup.library, dict(cures[-1:]))
 
 
+def mojo(built: bool, setup: Setup) -> None:
+    dropped_buffers(built, setup.library)
+
+
 def all_cases() -> list[Case]:
     """Slow cases come first, so that the quick ones run beside them."""
     return [
@@ -201,4 +207,6 @@ def all_cases() -> list[Case]:
             "flush_between_frameworks", None, flush, frozenset({"alone", "beyond", "needs_library"})
         ),
         Case("advice_cures_torch", None, advice, frozenset({"alone", "beyond", "needs_library"})),
+        Case("mojo:built", None, partial(mojo, True), ALONE_BEYOND),
+        Case("mojo:run", None, partial(mojo, False), ALONE_BEYOND),
     ]

@@ -4,6 +4,10 @@ guest_settings = {'include_directories': root_include, 'dependencies': [cuda_hea
 
 framework_runtime = shared_library('cudart-frameworks', '../support/guests/framework_runtime.c',
   dependencies: sim_dep)
+max_runtime = shared_library('AsyncRTMojoBindings', '../support/guests/max_runtime.c',
+  dependencies: sim_dep)
+max_program = shared_library('max-program', '../support/guests/max_program.c',
+  include_directories: root_include, link_with: max_runtime)
 guests = [
   shared_library('chain-a', '../support/guests/chain.c', kwargs: guest_settings),
   shared_library('chain-b', '../support/guests/chain.c', kwargs: guest_settings),
@@ -32,6 +36,8 @@ locations.set_quoted('SHARED_RUNTIME', shared_runtime)
 locations.set_quoted('STATIC_RUNTIME', static_runtime)
 locations.set_quoted('FRAMEWORK_RUNTIME', framework_runtime.full_path())
 locations.set_quoted('FRAMEWORK_RELAY', flush_relays['cudart'].full_path())
+locations.set_quoted('MAX_RUNTIME', max_runtime.full_path())
+locations.set_quoted('MAX_PROGRAM', max_program.full_path())
 locations.set_quoted('GPUSHIM_COMMAND', gpushim_command.full_path())
 locations.set_quoted('SOURCE_FOLDER', meson.current_source_dir())
 configure_file(output: 'locations.h', configuration: locations)
@@ -58,6 +64,7 @@ executable('cases', '../support/harness/program.c',
   'ladder.c',
   'limit.c',
   'lookup.c',
+  'max.c',
   'neighbours.c',
   'options.c',
   'pools.c',
