@@ -47,6 +47,32 @@ Test(options, none_turns_a_toggle_off) {
   cr_expect_str_empty(contents("stderr"));
 }
 
+static struct amount spill_from(const char *value) {
+  setenv("GPUSHIM_SPILL", value, 1);
+  options_load();
+  return options.spill;
+}
+
+Test(options, spill_is_auto_unless_it_is_an_amount) {
+  static const char *const automatic[] = {"", "auto", " 'AUTO'\r"};
+  for (size_t i = 0; i < sizeof automatic / sizeof *automatic; i++) {
+    struct amount size = spill_from("1G");
+    cr_expect(!size.is_auto && size.value == 1 << 30);
+    struct amount spill = spill_from(automatic[i]);
+    cr_expect(spill.is_auto && !spill.value && !spill.is_share, "%s", automatic[i]);
+  }
+  cr_expect(!spill_from("0").is_auto && !spill_from("off").is_auto);
+  cr_expect(spill_from("50%").is_share && !options.spill.is_auto);
+  cr_expect_str_empty(contents("stderr"));
+}
+
+Test(options, only_spill_takes_auto) {
+  setenv("GPUSHIM_LIMIT", "auto", 1);
+  cr_expect(spill_from("automatic").is_auto && !options.limit.is_auto);
+  cr_expect_not_null(strstr(contents("stderr"), "50%, or auto; using auto\n"));
+  cr_expect_not_null(strstr(contents("stderr"), "GPUSHIM_LIMIT=\"auto\" is not valid"));
+}
+
 Test(options, a_bad_value_gets_one_line_and_the_default) {
   setenv("GPUSHIM_DRAIN_TIMEOUT", "1,5s\r", 1);
   options_load();

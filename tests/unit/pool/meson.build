@@ -8,7 +8,7 @@ pool_rig = declare_dependency(
 
 pool_tests = executable('pool-tests', 'arena_test.c', 'cache_test.c', 'capacity_test.c',
   'failure_test.c', 'fixture.c', 'hoarding_test.c', 'ladder_test.c', 'oracle_test.c', 'parts_test.c',
-  'compact_test.c', 'reuse_test.c', 'small_test.c',
+  'compact_test.c', 'reuse_test.c', 'small_test.c', 'tensors_test.c',
   dependencies: [pool_rig, criterion])
 
 simulate = executable('simulate', 'program.c', 'simulate.c', dependencies: pool_rig)

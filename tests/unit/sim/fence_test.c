@@ -123,17 +123,28 @@ static void *record_behind_copy(void *event) {
   return NULL;
 }
 
-Test(fence, a_pageable_copy_blocks_its_thread_and_records_on_its_stream) {
+static void *create_behind_copy(void *context) {
+  OK(cuCtxSetCurrent(context));
+  return new_event();
+}
+
+Test(fence, a_pageable_copy_blocks_its_thread_records_on_its_stream_and_new_events) {
   open_card();
+  CUcontext context = NULL;
+  OK(cuCtxGetCurrent(&context));
+  CUevent events[] = {new_event(), new_event()};
   CUdeviceptr block = plain(64);
   copying = new_stream();
   OK(sim_parked(copying, 0, 0, GATE));
   pthread_t copier = start_thread(copy_from_pageable, &block);
   await_blocked_threads(1);
-  pthread_t recorder = start_thread(record_behind_copy, new_event());
+  pthread_t recorder = start_thread(record_behind_copy, events[0]);
   await_blocked_threads(2);
-  OK(cuEventRecord(new_event(), new_stream()));
+  pthread_t creator = start_thread(create_behind_copy, context);
+  await_blocked_threads(3);
+  OK(cuEventRecord(events[1], new_stream()));
   sim_open(GATE);
+  pthread_join(creator, NULL);
   pthread_join(copier, NULL);
   pthread_join(recorder, NULL);
   cr_assert_eq(sim_pending(copying), 0);
