@@ -152,7 +152,7 @@ int cache_allocate(struct cache *cache, const struct request *request, uint64_t 
     block->serial = 0;
     block->tag = request->tag;
     block->uncacheable = request->uncacheable;
-    cached_move(cache, block, CACHED_LIVE);
+    cached_reuse(cache, block);
     *address = block->address;
   } else {
     /* A new small block is rounded, so that more requests can use it later. */

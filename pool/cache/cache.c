@@ -29,23 +29,14 @@ void cache_destroy(struct cache *cache) {
   driver_pages_destroy(&cache->pages);
 }
 
-/* What a block adds to the room that could be made. `bytes` is its length, or minus that. */
-static inline void count_room(struct cache *cache, const struct cached *block, uint64_t bytes) {
-  uint64_t live = block->state == CACHED_LIVE ? bytes : 0;
-  uint64_t idle = block->state == CACHED_IDLE ? bytes : 0;
-  if (!block->run) {
-    gauge_add(&cache->large_idle, idle);
-    cache->large_freed += bytes - live;
-  } else if (live || idle) {
-    driver_page_count(&cache->pages, block->run->page, (uint32_t)live, (uint32_t)idle);
-  }
-}
+/* Inlined so that a caller which knows the states pays only for those. */
+#define SPECIALISED static inline __attribute__((always_inline))
 
-/* Enters a block in the lists and sums of its state. */
-static void enlist(struct cache *cache, struct cached *block, enum cached_state state) {
+/* Enters a block in the lists and sums of its state. Its page must be counted first. */
+SPECIALISED void enlist(struct cache *cache, struct cached *block, enum cached_state state) {
   struct context_cache *local = block->local;
   block->state = state;
-  count_room(cache, block, block->entry.bytes);
+  if (!block->run && state != CACHED_LIVE) cache->large_freed += block->entry.bytes;
   if (state == CACHED_LIVE) {
     cache->live += block->requested;
     cache->peak_live = greater(cache->peak_live, cache->live);
@@ -66,13 +57,13 @@ static void enlist(struct cache *cache, struct cached *block, enum cached_state 
   local->queued++;
 }
 
-static void unlist(struct cache *cache, struct cached *block) {
+SPECIALISED void unlist(struct cache *cache, struct cached *block, enum cached_state state) {
   struct context_cache *local = block->local;
-  count_room(cache, block, -block->entry.bytes);
-  if (block->state == CACHED_LIVE) {
+  if (!block->run && state != CACHED_LIVE) cache->large_freed -= block->entry.bytes;
+  if (state == CACHED_LIVE) {
     cache->live -= block->requested;
     cache->slack -= block->entry.bytes - plain_block_bytes(block->requested);
-  } else if (block->state == CACHED_IDLE) {
+  } else if (state == CACHED_IDLE) {
     if (block->run)
       run_remove_idle(block->run, &block->entry.link);
     else
@@ -82,15 +73,40 @@ static void unlist(struct cache *cache, struct cached *block) {
   } else {
     gauge_sub(&cache->pending, block->entry.bytes);
   }
-  if (block->state != CACHED_PENDING) return;
+  if (state != CACHED_PENDING) return;
   bins_remove(&local->pending, &block->entry);
   list_remove(&block->queued);
   local->queued--;
 }
 
+/* What a change of state does to the room that could be made. */
+SPECIALISED void count_room(struct cache *cache, const struct cached *block, enum cached_state from,
+                            enum cached_state to) {
+  uint64_t bytes = block->entry.bytes;
+  uint64_t live = bytes * (to == CACHED_LIVE) - bytes * (from == CACHED_LIVE);
+  uint64_t idle = bytes * (to == CACHED_IDLE) - bytes * (from == CACHED_IDLE);
+  if (block->run)
+    driver_page_count(&cache->pages, block->run->page, (uint32_t)live, (uint32_t)idle);
+  else
+    gauge_add(&cache->large_idle, idle);
+}
+
+SPECIALISED void move(struct cache *cache, struct cached *block, enum cached_state from,
+                      enum cached_state to) {
+  unlist(cache, block, from);
+  count_room(cache, block, from, to);
+  enlist(cache, block, to);
+}
+
 void cached_move(struct cache *cache, struct cached *block, enum cached_state state) {
-  unlist(cache, block);
-  enlist(cache, block, state);
+  move(cache, block, block->state, state);
+}
+
+void cached_reuse(struct cache *cache, struct cached *block) {
+  if (block->state == CACHED_IDLE)
+    move(cache, block, CACHED_IDLE, CACHED_LIVE);
+  else
+    cached_move(cache, block, CACHED_LIVE);
 }
 
 void cached_detach(struct cache *cache, struct cached *block) {
@@ -101,7 +117,8 @@ void cached_detach(struct cache *cache, struct cached *block) {
 
 uint64_t cached_forget(struct cache *cache, struct cached *block) {
   uint64_t charge = block->entry.bytes;
-  unlist(cache, block);
+  unlist(cache, block, block->state);
+  count_room(cache, block, block->state, CACHED_LEAVING);
   if (block->run) {
     struct driver_page *page = block->run->page;
     run_leave(&cache->pages, block->run);
@@ -147,7 +164,7 @@ void cached_reattach(struct cache *cache, struct cached *block, enum cached_stat
 
 /* The driver hands out the addresses of a destroyed context before its cache is closed, so such an
  * entry means nothing until the outcome is known. Drops the lock while it waits for that. */
-static struct cached *listed_block(struct cache *cache, uint64_t address) {
+static inline struct cached *listed_block(struct cache *cache, uint64_t address) {
   struct cached *block = hash_table_get(&cache->blocks, address);
   if (!block || !block->local->teardowns) return block;
   uint64_t deadline = budget_now(cache->budget) + TEARDOWN_TIMEOUT;
@@ -192,16 +209,16 @@ static void describe(const struct cached *block, struct block_info *info) {
 /* The next two are called with the lock, and drop it while they are in the driver. */
 static int keep(struct cache *cache, struct cached *block, const struct free_options *how) {
   struct context_cache *local = block->local;
-  cached_move(cache, block, CACHED_LEAVING);
+  move(cache, block, CACHED_LIVE, CACHED_LEAVING);
   unlock(&cache->lock);
   bool fenced = how->postpone && fences_record(&local->fences, 0, &block->seqno) == STATUS_OK;
   int status = fenced ? STATUS_OK : cache->budget->backend->context_wait(local->context);
   lock(&cache->lock);
   block->freed_at = budget_time(cache->budget);
-  cached_move(cache, block,
-              status != STATUS_OK ? CACHED_LIVE
-              : fenced            ? CACHED_PENDING
-                                  : CACHED_IDLE);
+  if (status == STATUS_OK && !fenced)
+    move(cache, block, CACHED_LEAVING, CACHED_IDLE);
+  else
+    cached_move(cache, block, fenced ? CACHED_PENDING : CACHED_LIVE);
   return status;
 }
 

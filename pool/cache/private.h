@@ -8,6 +8,8 @@
 /* Enters a block that is new from the driver, as live. */
 void cached_enter(struct cache *cache, struct cached *block);
 void cached_move(struct cache *cache, struct cached *block, enum cached_state state);
+/* Makes an idle or pending block live. */
+void cached_reuse(struct cache *cache, struct cached *block);
 void cache_collect_context(struct cache *cache, struct context_cache *local);
 
 /* A block that is out of the hash table counts as pending until the driver has it. It has to be out

@@ -50,8 +50,9 @@ static inline bool is_small(uint64_t length) { return length <= SLOT_BYTES; }
 
 /* Rounds up by at most an eighth, and only as far as a page still holds as many blocks. */
 static inline uint64_t small_rounded(uint64_t length) {
-  uint32_t per_page = (uint32_t)SLOT_BYTES / (uint32_t)length;
   uint64_t step = (UINT64_C(1) << (63 - __builtin_clzll(length))) / 8;
+  if (!(length & (step - 1))) return length; /* saves the divisions */
+  uint32_t per_page = (uint32_t)SLOT_BYTES / (uint32_t)length;
   return lesser(round_up(length, step),
                 round_down((uint32_t)SLOT_BYTES / per_page, BLOCK_ALIGNMENT));
 }
@@ -80,13 +81,16 @@ static inline void driver_page_sum(struct driver_pages *pages, const struct driv
       sign * (page->bytes - page->live + (SLOT_BYTES - page->bytes) * !page->live);
 }
 
-/* Adds to its live and idle bytes, modulo 2^32. */
+/* Adds to its live and idle bytes, modulo 2^32, and the difference that makes to the sums. */
 static inline void driver_page_count(struct driver_pages *pages, struct driver_page *page,
                                      uint32_t live, uint32_t idle) {
-  driver_page_sum(pages, page, UINT64_MAX);
+  struct driver_page was = *page;
   page->live += live;
   page->idle += idle;
-  driver_page_sum(pages, page, 1);
+  uint64_t all_idle = (uint64_t)(page->idle == was.bytes) - (was.idle == was.bytes);
+  uint64_t none_live = (uint64_t)!page->live - !was.live;
+  gauge_add(&pages->idle, all_idle * SLOT_BYTES);
+  pages->reclaimable += none_live * (SLOT_BYTES - was.bytes) + was.live - page->live;
 }
 
 /* Finds or makes one. Null if the host has no memory. */
