@@ -3,6 +3,7 @@
 #include "shim/base/thread.h"
 #include "shim/base/wait.h"
 #include "shim/cuda/capture.h"
+#include "shim/cuda/gate.h"
 #include "shim/explain/explain.h"
 #include "shim/frameworks/objects.h"
 #include "shim/neighbours/neighbours.h"
@@ -64,6 +65,7 @@ static void *tick_until_exit(void *unused) {
     for (struct device *device = devices(); device; device = device->next) tick(device, publishing);
     clear(&ticking);
     trace_tick();
+    gate_lighten();
   }
   clear(&ticking);
   if (thread_must_finish) finish(true);

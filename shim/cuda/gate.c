@@ -1,9 +1,13 @@
 #include "shim/cuda/gate.h"
 
+#include "shim/base/scope.h"
 #include "shim/base/wait.h"
 #include "shim/cuda/stream.h"
 
+#include <linux/membarrier.h>
 #include <stdlib.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 /* In place of the stream of a call that has none. */
 #define NO_STREAM ((CUstream)4)
@@ -18,6 +22,7 @@ struct passage {
 
 static struct passage *_Atomic passages;
 static _Alignas(CACHE_LINE) atomic_uint is_closed;
+static atomic_bool is_light, has_asked_kernel;
 static _Alignas(CACHE_LINE) atomic_uint unlisted; /* threads inside that could get no record */
 static atomic_uint departures;                    /* while it is closed */
 
@@ -89,24 +94,66 @@ static void note_stall(CUstream stream) {
   if (id && stream_lane(stream, id, &device, &lane) == CUDA_SUCCESS) lane_note_stall(lane);
 }
 
-void gate_enter(enum gate_kind kind, CUstream stream) {
+__attribute__((noinline)) static void enter_in_full(enum gate_kind kind, CUstream stream) {
   bool has_stream = kind == GATE_QUEUES || kind == GATE_STALLS;
   if (!self.depth++) step_in(has_stream ? stream : NO_STREAM);
   if (kind != GATE_RESOLVES) devices_seal(has_stream ? stream : NULL);
   if (kind == GATE_STALLS) note_stall(stream);
 }
 
+/* The same as step_in's first round, but for the barrier: see order_entries. */
+static bool step_in_lightly(CUstream stream) {
+  if (self.depth || !self.passage) return false;
+  atomic_store_explicit(&self.passage->stream, stream, memory_order_release);
+  atomic_signal_fence(memory_order_seq_cst);
+  return is_light && !is_closed;
+}
+
+void gate_enter(enum gate_kind kind, CUstream stream) {
+  if (kind == GATE_QUEUES && step_in_lightly(stream)) {
+    self.depth = 1;
+    devices_seal(stream);
+  } else {
+    enter_in_full(kind, stream);
+  }
+}
+
 void gate_leave(void) {
   if (!--self.depth) step_out();
 }
 
+static bool membarrier(int command) {
+  KEEP_ERRNO;
+  return syscall(SYS_membarrier, command, 0, 0) == 0;
+}
+
+void gate_lighten(void) {
+  if (!atomic_exchange(&has_asked_kernel, true))
+    is_light = membarrier(MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED);
+}
+
+/* Makes the barrier that other threads have left out. After it, each of them is either seen inside,
+ * or will see what this thread has seen and written. Taking a record is a barrier of its own. If a
+ * sandbox has forbidden the call meanwhile, the threads go back to making theirs. */
+static bool order_entries(void) {
+  const struct passage *other = is_light ? passages : NULL;
+  while (other && (other == self.passage || !other->taken)) other = other->next;
+  if (!other || membarrier(MEMBARRIER_CMD_PRIVATE_EXPEDITED)) return true;
+  is_light = false;
+  return false;
+}
+
 /* For any stream if it is null. */
-bool gate_has_call_on(CUstream stream) {
+static bool sees_call_on(CUstream stream) {
   for (const struct passage *passage = passages; passage; passage = passage->next) {
     CUstream its = passage->stream;
     if (its && passage != self.passage && (!stream || its == stream)) return true;
   }
   return false;
+}
+
+bool gate_has_call_on(CUstream stream) {
+  return sees_call_on(stream) || (stream && (!order_entries() || sees_call_on(stream)));
 }
 
 /* The closer counts as nested, so that its own calls pass. */
@@ -115,7 +162,11 @@ bool gate_close(uint64_t deadline) {
   while (atomic_exchange(&is_closed, true))
     if (!wait_while(&is_closed, true, deadline)) return false;
   self.depth++;
-  for (unsigned seen = departures; unlisted || gate_has_call_on(NULL); seen = departures)
+  if (!order_entries()) {
+    gate_open();
+    return false;
+  }
+  for (unsigned seen = departures; unlisted || sees_call_on(NULL); seen = departures)
     if (!wait_while(&departures, seen, lesser(deadline, clock_now() + LOOK_INTERVAL)) &&
         clock_now() >= deadline) {
       gate_open();
@@ -134,4 +185,5 @@ void gate_after_fork(void) {
   for (struct passage *passage = passages; passage; passage = passage->next)
     if (passage != self.passage) *passage = (struct passage){.next = passage->next};
   is_closed = unlisted = 0;
+  is_light = has_asked_kernel = false;
 }

@@ -23,12 +23,19 @@ enum gate_kind {
 void gate_enter(enum gate_kind kind, CUstream stream);
 void gate_leave(void);
 
-/* Whether another thread is inside the gate, in a call on this stream. */
+/* Whether another thread is inside the gate, in a call on this stream. If not, one that enters now
+ * finds the frees that the caller has seen unsealed. For any stream if it is null, and then a
+ * thread that is just entering may be missed. */
 bool gate_has_call_on(CUstream stream);
 
 /* Holds back other threads' calls until gate_open, and waits for those under way. False, with the
  * gate as it was, if that is not done by the deadline on clock_now. */
 bool gate_close(uint64_t deadline);
 void gate_open(void);
+
+/* Lets threads queue work without a memory barrier, which would wait for the driver's writes to the
+ * card; whoever looks for them has the kernel make it instead. The first call takes milliseconds,
+ * so this is for the background thread. */
+void gate_lighten(void);
 
 void gate_after_fork(void);

@@ -54,10 +54,17 @@ static void pause_others(struct actor *actor) {
   sleep_ms(1);
 }
 
-CASE(a_closed_gate_holds_every_other_thread_back, BARE) {
+static void race_with_pauses(void) {
   RACE(queue_work, queue_work, read_inside, read_inside, launch_from_a_new_thread, pause_others,
        pause_others);
   AT_LEAST(pauses, 2);
+}
+
+CASE(a_closed_gate_holds_every_other_thread_back, BARE) { race_with_pauses(); }
+
+CASE(a_closed_gate_holds_back_threads_that_make_no_barrier, BARE) {
+  gate_lighten();
+  race_with_pauses();
 }
 
 static void *copy_behind_parked_work(void *stream) {
