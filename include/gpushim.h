@@ -67,7 +67,8 @@ static inline int gpushim_remove_reclaim_callback(uint64_t handle) {
 }
 
 /* Gives gpushim's idle memory on one device, or on GPUSHIM_ALL_DEVICES, back to the driver. Returns
- * how many bytes that was. */
+ * how many bytes that was. If the device falls quiet within 20 ms, it also splits the long pages
+ * that live blocks pin; other threads' work is held back meanwhile, and addresses do not change. */
 static inline uint64_t gpushim_trim(int device) {
   uint64_t (*call)(int);
   return gpushim_find_("gpushim_v1_trim", &call) ? call(device) : 0;
