@@ -9,6 +9,7 @@ from tests.gpu.processes import Command, Failed, Skipped, execute
 
 JOB = HERE / "dropped_buffers.mojo"
 REFUSED_STATUS = 3
+SYMPTOM = "Out of memory just after dropping buffers that kernels still use"  # in docs/recipes.md
 
 
 def dropped_buffers(built: bool, library: Path | None) -> None:

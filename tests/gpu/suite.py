@@ -31,6 +31,7 @@ from tests.gpu.processes import (
     execute,
     python_program,
 )
+from tests.gpu.recipes import RECIPES, Recipe
 
 CUBLAS = HERE / "cublas.cu"
 VARIANTS = {"shared", "per_thread"}
@@ -182,6 +183,15 @@ def mojo(built: bool, setup: Setup) -> None:
     dropped_buffers(built, setup.library)
 
 
+def recipe_case(recipe: Recipe) -> Case:
+    def run(setup: Setup) -> None:
+        assert setup.library
+        recipe.run(setup.library)
+
+    tags = ALONE_BEYOND if recipe.alone else ALONE_BEYOND - {"alone"}
+    return Case(f"recipes:{recipe.run.__name__}", None, run, tags)
+
+
 def all_cases() -> list[Case]:
     """Slow cases come first, so that the quick ones run beside them."""
     return [
@@ -207,6 +217,7 @@ def all_cases() -> list[Case]:
             "flush_between_frameworks", None, flush, frozenset({"alone", "beyond", "needs_library"})
         ),
         Case("advice_cures_torch", None, advice, frozenset({"alone", "beyond", "needs_library"})),
+        *map(recipe_case, RECIPES),
         Case("mojo:built", None, partial(mojo, True), ALONE_BEYOND),
         Case("mojo:run", None, partial(mojo, False), ALONE_BEYOND),
     ]
