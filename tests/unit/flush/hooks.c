@@ -90,3 +90,13 @@ bool device_describe(int ordinal, struct card *card, struct counters *counters) 
 uint64_t device_trim(int ordinal) { return (uint64_t)((int64_t)ordinal + 100); }
 
 uint64_t device_compact(int ordinal) { return device_trim(ordinal); }
+
+/* There is no driver, and so no context to wait for. */
+struct context;
+struct context *contexts(void) { return NULL; }
+
+int backend_context_await(struct context *which, uint64_t deadline) {
+  (void)which;
+  (void)deadline;
+  return 0;
+}
