@@ -26,6 +26,11 @@ struct queue {
   void *stream;
 };
 
+/* A bit for each device that may only read a mapping, and for each that may write too. */
+struct access {
+  uint64_t readers, writers;
+};
+
 struct backend {
   int (*block_create)(void *context, uint64_t bytes, uint64_t *address);
   /* The program's own free, in stream order if the queue names a stream. */
@@ -41,7 +46,7 @@ struct backend {
   int (*context_wait)(void *context);
 
   int (*reserve)(void *device, uint64_t bytes, uint64_t *base);
-  int (*page_create)(void *device, uint64_t bytes, bool on_host, uint64_t *page);
+  int (*page_create)(void *device, uint64_t bytes, bool on_host, uint32_t traits, uint64_t *page);
   int (*page_release)(void *device, uint64_t page);
   int (*map)(void *device, uint64_t address, uint64_t bytes, uint64_t page);
   /* These two take any run of whole, mapped pages. */

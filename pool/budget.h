@@ -51,6 +51,11 @@ static inline uint64_t budget_headroom(const struct budget *budget, enum effort 
              : 0;
 }
 
+/* What one that does spill leaves to launches and modules, which cannot. */
+static inline uint64_t budget_spill_headroom(const struct budget *budget) {
+  return lesser(512 * MIB, budget->settings.total / 32);
+}
+
 /* Asks the driver for the card's free bytes. */
 uint64_t budget_card_room(struct budget *budget);
 /* What the card and the limit allow now, with `headroom` bytes of the card left free. */

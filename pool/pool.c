@@ -113,31 +113,6 @@ void pool_end_forwarded(struct pool *pool, struct forwarded *allocation, bool fr
   ledger_end(&pool->ledger, allocation, freed);
 }
 
-void pool_note_map(struct pool *pool, uint64_t address, uint64_t handle) {
-  lock(&pool->arena.lock);
-  pages_note_map(&pool->arena.pages, address, handle);
-  unlock(&pool->arena.lock);
-}
-
-void pool_note_unmap(struct pool *pool, uint64_t address, uint64_t bytes) {
-  lock(&pool->arena.lock);
-  pages_note_unmap(&pool->arena.pages, address, bytes);
-  unlock(&pool->arena.lock);
-}
-
-void pool_note_retain(struct pool *pool, uint64_t address) {
-  lock(&pool->arena.lock);
-  pages_note_retain(&pool->arena.pages, address);
-  unlock(&pool->arena.lock);
-}
-
-int pool_release_page(struct pool *pool, uint64_t handle) {
-  lock(&pool->arena.lock);
-  int status = pages_release(&pool->arena.pages, handle);
-  unlock(&pool->arena.lock);
-  return status;
-}
-
 bool pool_add_tensor(struct pool *pool, struct span tensor) {
   return tensors_add(&pool->tensors, tensor);
 }

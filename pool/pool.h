@@ -116,6 +116,40 @@ void pool_note_unmap(struct pool *pool, uint64_t address, uint64_t bytes);
 void pool_note_retain(struct pool *pool, uint64_t address);
 int pool_release_page(struct pool *pool, uint64_t handle);
 
+/* Stand-ins: handles of ours for such pages, which can then be on the host. pool_note_unmap and
+ * pool_release_page take them too. Each call declines any other handle or address. */
+
+struct page_request {
+  uint64_t bytes;
+  uint32_t traits; /* for the backend's page_create */
+  enum effort effort;
+  uint8_t tag;
+  bool in_parts; /* that are short enough to move, even if the card has room */
+  bool is_pinned;
+};
+
+struct stand_in_info {
+  uint64_t bytes;
+  uint32_t traits;
+};
+
+/* Whether host memory is allowed, or has ever been. */
+bool pool_may_use_host(const struct pool *pool);
+/* One attempt. */
+int pool_create_stand_in(struct pool *pool, const struct page_request *request, uint64_t *handle);
+int pool_describe_stand_in(struct pool *pool, uint64_t handle, struct stand_in_info *info);
+/* Pins it, and gives the driver's handle. STATUS_FULL if it is on the host, and STATUS_INVALID if
+ * it has many pages. */
+int pool_export_stand_in(struct pool *pool, uint64_t handle, uint64_t *own);
+int pool_map_stand_in(struct pool *pool, uint64_t address, uint64_t handle);
+int pool_retain_stand_in(struct pool *pool, uint64_t address, uint64_t *handle);
+/* The whole mapping of the stand-in at an address. */
+bool pool_stand_in_around(struct pool *pool, uint64_t address, struct span *whole);
+/* The program has set what these devices may do with the pages of a span. */
+void pool_note_access(struct pool *pool, struct span span, uint64_t devices, struct access access);
+/* The pages that the span touches never move. */
+void pool_pin(struct pool *pool, struct span span);
+
 /* The tensors that a framework cuts from its blocks and pages */
 
 /* False if it overlaps another, is not aligned as blocks are, or the host has no memory. */

@@ -35,7 +35,8 @@ static int reserve(void *device, uint64_t bytes, uint64_t *base) {
   return done();
 }
 
-static int page_create(void *device, uint64_t bytes, bool on_host, uint64_t *page) {
+static int page_create(void *device, uint64_t bytes, bool on_host, uint32_t traits,
+                       uint64_t *page) {
   *page = ++stub_counts.pages;
   return done();
 }

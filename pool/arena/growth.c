@@ -10,8 +10,6 @@
 #define HOST_PAGE (16 * MIB)
 /* Growth from this size up first asks whether the card has room, rather than fail half way. */
 #define LARGE_GROWTH (4 * PAGE_BYTES_MAX)
-/* Spilling leaves this much of the card to launches and modules, which cannot spill. */
-#define SPILL_HEADROOM (512 * MIB)
 
 /* A growth cuts once for each place. */
 enum { GROWTH_RECORDS = PLACES };
@@ -154,8 +152,7 @@ int grow_onto_host(struct arena *arena, const struct lane *lane, uint64_t bytes,
   while (zone < ZONES && !plan_growth(arena, lane, REACH_HOST, zone, bytes, &growth)) zone++;
   if (zone >= ZONES || !arena_reserve(arena, GROWTH_RECORDS)) return STATUS_FULL;
   uint64_t host_room = round_down(budget_spill_room(budget), SLOT_BYTES);
-  uint64_t headroom = lesser(SPILL_HEADROOM, budget->settings.total / 32);
-  uint64_t on_card = round_down(budget_room(budget, headroom), SLOT_BYTES);
+  uint64_t on_card = round_down(budget_room(budget, budget_spill_headroom(budget)), SLOT_BYTES);
   /* Better a card without headroom than a failure. */
   uint64_t on_host = lesser(minus(growth.bytes, on_card), host_room);
   if (growth.bytes - on_host > budget_room(budget, 0)) return STATUS_FULL;

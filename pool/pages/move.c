@@ -68,7 +68,7 @@ int pages_replace(struct pages *pages, struct mapping *mapping, const struct spa
   size_t created = 0;
   int status = pages->staging ? STATUS_OK : STATUS_DECLINED;
   while (status == STATUS_OK && created < count &&
-         (status = page_create(pages, parts[created].bytes, place, &new[created])) == STATUS_OK)
+         (status = page_create(pages, parts[created].bytes, place, 0, &new[created])) == STATUS_OK)
     created++;
   if (status == STATUS_OK) status = exchange(pages, mapping, new, parts, count);
   if (status != STATUS_OK) {

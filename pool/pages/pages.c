@@ -13,6 +13,7 @@ void pages_destroy(struct pages *pages) {
   slab_destroy(&pages->records);
   slab_destroy(&pages->mapping_records);
   hash_table_destroy(&pages->handles);
+  stand_ins_destroy(pages);
   page_table_destroy(&pages->table);
 }
 
@@ -23,7 +24,7 @@ bool pages_reserve_mapping(struct pages *pages, uint64_t address, uint64_t bytes
 
 void pages_link(struct pages *pages, struct page *page, uint64_t address) {
   struct mapping *mapping = page->first.page ? slab_take(&pages->mapping_records) : &page->first;
-  *mapping = (struct mapping){page->mappings, page, address};
+  *mapping = (struct mapping){.next = page->mappings, .page = page, .address = address};
   page->mappings = mapping;
   page_table_fill(&pages->table, address, page->bytes, mapping);
 }
@@ -97,12 +98,13 @@ uint64_t page_release(struct pages *pages, struct page *page) {
   return on_card;
 }
 
-int page_create(struct pages *pages, uint64_t bytes, enum place place, struct page **page) {
+int page_create(struct pages *pages, uint64_t bytes, enum place place, uint32_t traits,
+                struct page **page) {
   struct budget *budget = pages->budget;
   uint64_t on_card = place == PLACE_HOST ? 0 : bytes;
   if (!slab_reserve(&pages->records, 1) || !budget_charge(budget, on_card, 0)) return STATUS_FULL;
   uint64_t handle = 0;
-  int status = budget->backend->page_create(budget->device, bytes, !on_card, &handle);
+  int status = budget->backend->page_create(budget->device, bytes, !on_card, traits, &handle);
   if (status != STATUS_OK) {
     budget_refund(budget, on_card);
     return status;
@@ -110,13 +112,13 @@ int page_create(struct pages *pages, uint64_t bytes, enum place place, struct pa
   gauge_add(&budget->spilled, bytes - on_card);
   pages->on_host += !on_card;
   *page = slab_take(&pages->records);
-  **page = (struct page){.handle = handle, .bytes = bytes, .place = place};
+  **page = (struct page){.handle = handle, .bytes = bytes, .place = place, .traits = traits};
   return STATUS_OK;
 }
 
 static int add_one(struct pages *pages, uint64_t *end, uint64_t bytes, enum place place) {
   struct page *page = NULL;
-  int status = page_create(pages, bytes, place, &page);
+  int status = page_create(pages, bytes, place, 0, &page);
   if (status == STATUS_OK && (status = map(pages, end, page)) != STATUS_OK)
     (void)page_release(pages, page);
   return status;

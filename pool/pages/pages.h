@@ -10,6 +10,8 @@
 #include "pool/pages/page_table.h"
 
 #define PAGE_BYTES_MAX (64 * MIB)
+/* Of memory that is cut up so that it can move. */
+#define MOVING_PAGE (32 * MIB)
 
 /* A kernel that reads this little past its block finds a mapped page there, as it does bare. */
 #define GUARD_BYTES (4 * KIB)
@@ -20,6 +22,7 @@ struct mapping {
   struct mapping *next; /* of the same page */
   struct page *page;
   uint64_t address;
+  struct access access; /* of a stand-in's */
 };
 
 struct page {
@@ -29,7 +32,9 @@ struct page {
   enum place place;
   struct mapping *mappings;
   uint64_t handle;
-  struct link member; /* among the orphans, or the program's pages */
+  struct link member;        /* among the orphans, or the program's pages */
+  struct stand_in *stand_in; /* that it is a part of, or null */
+  uint32_t traits;
   bool is_programs;
   bool is_pinned; /* something outside the driver's mappings refers to it */
   uint8_t tag;    /* of the program's */
@@ -51,6 +56,7 @@ struct pages {
 
   struct link programs;
   struct hash_table handles; /* the program's pages, while it has a reference */
+  struct hash_table stand_ins;
   uint64_t live, allocations, frees;
 
   struct page_table table;
@@ -69,6 +75,20 @@ static inline struct mapping *pages_at(const struct pages *pages, uint64_t addre
   return page_table_mapping(&pages->table, address);
 }
 
+/* The first mapping that has a byte from `address` up to `end`; or null. */
+static inline struct mapping *pages_next(const struct pages *pages, uint64_t address,
+                                         uint64_t end) {
+  for (; address < end; address = round_down(address, SLOT_BYTES) + SLOT_BYTES)
+    if (pages_at(pages, address)) return pages_at(pages, address);
+  return NULL;
+}
+
+// NOLINTBEGIN(bugprone-macro-parentheses): a name
+#define PAGES_EACH(name, pages, span)                                                              \
+  for (struct mapping *name = pages_next(pages, (span).address, (span).address + (span).bytes);    \
+       name; name = pages_next(pages, mapping_end(name), (span).address + (span).bytes))
+// NOLINTEND(bugprone-macro-parentheses)
+
 /* Enters and removes a mapping, with no call to the driver. Entering needs the reserve. */
 bool pages_reserve_mapping(struct pages *pages, uint64_t address, uint64_t bytes);
 void pages_link(struct pages *pages, struct page *page, uint64_t address);
@@ -85,7 +105,8 @@ uint64_t pages_seam(const struct pages *pages, uint64_t address, uint64_t end);
 uint64_t pages_host_bytes(const struct pages *pages, uint64_t address, uint64_t end);
 
 /* A page that is not mapped. Releasing it returns the bytes that the card got back. */
-int page_create(struct pages *pages, uint64_t bytes, enum place place, struct page **page);
+int page_create(struct pages *pages, uint64_t bytes, enum place place, uint32_t traits,
+                struct page **page);
 uint64_t page_release(struct pages *pages, struct page *page);
 
 /* These two map pages at `*end` and move it past them, also as far as they came before a failure.
@@ -132,3 +153,15 @@ void pages_note_unmap(struct pages *pages, uint64_t address, uint64_t bytes);
 void pages_note_retain(struct pages *pages, uint64_t address);
 int pages_release(struct pages *pages, uint64_t handle);
 void pages_count_tags(const struct pages *pages, uint64_t live[BLOCK_TAGS]);
+
+/* Those behind stand-ins: stand_ins.c. pool.h describes the calls of like names. */
+
+int stand_in_create(struct pages *pages, const struct page_request *request, uint64_t *handle);
+int stand_in_describe(const struct pages *pages, uint64_t handle, struct stand_in_info *info);
+int stand_in_export(struct pages *pages, uint64_t handle, uint64_t *own);
+int stand_in_map(struct pages *pages, uint64_t address, uint64_t handle);
+int stand_in_retain(struct pages *pages, uint64_t address, uint64_t *handle);
+int stand_in_release(struct pages *pages, uint64_t handle);
+bool stand_in_around(const struct pages *pages, uint64_t address, struct span *whole);
+void stand_in_end_if_unused(struct pages *pages, struct stand_in *stand_in);
+void stand_ins_destroy(struct pages *pages);

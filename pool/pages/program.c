@@ -3,6 +3,10 @@
 
 static void end_if_unused(struct pages *pages, struct page *page) {
   struct budget *budget = pages->budget;
+  if (page->stand_in) {
+    stand_in_end_if_unused(pages, page->stand_in);
+    return;
+  }
   if (page->users || page->mappings) return;
   pages->live -= page->bytes;
   pages->frees++;
@@ -57,7 +61,8 @@ void pages_note_unmap(struct pages *pages, uint64_t address, uint64_t bytes) {
 /* The driver gives out the handle with which the page was mapped. */
 void pages_note_retain(struct pages *pages, uint64_t address) {
   const struct mapping *mapping = pages_at(pages, address);
-  if (mapping && mapping->page->is_programs) add_reference(pages, mapping->page);
+  if (mapping && mapping->page->is_programs && !mapping->page->stand_in)
+    add_reference(pages, mapping->page);
 }
 
 /* Under the lock, because the driver may give the handle to another thread at once. */

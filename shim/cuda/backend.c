@@ -5,6 +5,7 @@
 #include "shim/cuda/capture.h"
 #include "shim/cuda/gate.h"
 #include "shim/cuda/pause.h"
+#include "shim/cuda/stand_ins.h"
 #include "shim/cuda/stream.h"
 
 _Static_assert((int)STATUS_INVALID == (int)CUDA_ERROR_INVALID_VALUE &&
@@ -116,10 +117,9 @@ static CUmemLocation nearest_host_node(CUdevice ordinal) {
   return (CUmemLocation){(CUmemLocationType)LOCATION_HOST_NUMA, node < 0 ? 0 : node};
 }
 
-static int page_create(void *token, uint64_t bytes, bool on_host, uint64_t *page) {
+static int page_create(void *token, uint64_t bytes, bool on_host, uint32_t traits, uint64_t *page) {
   CUdevice ordinal = ((const struct device *)token)->card.ordinal;
-  CUmemAllocationProp properties = {.type = CU_MEM_ALLOCATION_TYPE_PINNED,
-                                    .location = {CU_MEM_LOCATION_TYPE_DEVICE, ordinal}};
+  CUmemAllocationProp properties = stand_in_properties(ordinal, on_host ? 0 : traits, true);
   if (on_host) properties.location = nearest_host_node(ordinal);
   CUmemGenericAllocationHandle handle = 0;
   CUresult result = driver_table.cuMemCreate(&handle, bytes, &properties, 0);

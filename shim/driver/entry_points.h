@@ -89,6 +89,12 @@ enum { LOCATION_LOCALITY_DOMAIN = 6, ATTRIBUTE_HOST_PAGES = 141 };
   ROW(cuMemUnmap, (CUdeviceptr, size_t)) \
   ROW(cuMemSetAccess, (CUdeviceptr, size_t, const CUmemAccessDesc *, size_t)) \
   ROW(cuMemRetainAllocationHandle, (CUmemGenericAllocationHandle *, void *)) \
+  /* hooks/handles.c */ \
+  ROW(cuMemGetAllocationPropertiesFromHandle, (CUmemAllocationProp *, CUmemGenericAllocationHandle)) \
+  ROW(cuMemExportToShareableHandle, (void *, CUmemGenericAllocationHandle, CUmemAllocationHandleType, unsigned long long)) \
+  ROW(cuMulticastBindMem, (CUmemGenericAllocationHandle, size_t, CUmemGenericAllocationHandle, size_t, size_t, unsigned long long)) \
+  ROW(cuMulticastBindMem_v2, (CUmemGenericAllocationHandle, CUdevice, size_t, CUmemGenericAllocationHandle, size_t, size_t, unsigned long long)) \
+  ROW(cuLogicalEndpointBindMem, (cuuint32_t, CUdevice, cuuint64_t, CUmemGenericAllocationHandle, cuuint64_t, cuuint64_t, unsigned long long)) \
   /* hooks/arrays.c */ \
   ROW(cuArrayCreate_v2, (CUarray *, const CUDA_ARRAY_DESCRIPTOR *)) \
   ROW(cuArray3DCreate_v2, (CUarray *, const CUDA_ARRAY3D_DESCRIPTOR *)) \
@@ -268,10 +274,7 @@ enum { LOCATION_LOCALITY_DOMAIN = 6, ATTRIBUTE_HOST_PAGES = 141 };
   ROW(cuGraphInstantiate, (CUgraphExec *, CUgraph, void *, char *, size_t)) \
   ROW(cuGraphInstantiate_v2, (CUgraphExec *, CUgraph, void *, char *, size_t)) \
   ROW(cuGraphInstantiateWithFlags, (CUgraphExec *, CUgraph, unsigned long long)) \
-  TWINS(ROW, cuGraphInstantiateWithParams, (CUgraphExec *, CUgraph, void *)) \
-  ROW(cuMulticastBindMem, (CUmemGenericAllocationHandle, size_t, CUmemGenericAllocationHandle, size_t, size_t, unsigned long long)) \
-  ROW(cuMulticastBindMem_v2, (CUmemGenericAllocationHandle, CUdevice, size_t, CUmemGenericAllocationHandle, size_t, size_t, unsigned long long)) \
-  ROW(cuLogicalEndpointBindMem, (cuuint32_t, CUdevice, cuuint64_t, CUmemGenericAllocationHandle, cuuint64_t, cuuint64_t, unsigned long long))
+  TWINS(ROW, cuGraphInstantiateWithParams, (CUgraphExec *, CUgraph, void *))
 
 /* The ladder: the driver takes device memory for itself, and cannot take it from us. With lazy
  * loading, any call that needs a kernel may load its code. */

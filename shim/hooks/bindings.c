@@ -109,6 +109,7 @@ static CUresult bind_pages(const struct binding *whole, struct split **record) {
 /* Sets `record` if the binding is of the arena, and was made. */
 static CUresult bind_block(struct binding *whole, struct split **record) {
   for (struct device *device = devices(); device && whole->bytes; device = device->next) {
+    pool_pin(device->pool, (struct span){whole->address, lesser(whole->bytes, device->card.total)});
     struct block_info block;
     int status = pool_describe(device->pool, whole->address, &block);
     if (status == STATUS_DECLINED) continue;

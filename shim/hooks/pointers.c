@@ -8,7 +8,13 @@
 #define NOWHERE ((CUdeviceptr)8)
 
 struct pointee {
-  enum { POINTS_ELSEWHERE, POINTS_NOWHERE, POINTS_TO_CACHE, POINTS_TO_ARENA } kind;
+  enum {
+    POINTS_ELSEWHERE,
+    POINTS_NOWHERE,
+    POINTS_TO_CACHE,
+    POINTS_TO_ARENA,
+    POINTS_TO_STAND_IN
+  } kind;
   struct device *device;
   struct block_info block;
   bool entered;
@@ -22,6 +28,12 @@ static struct pointee locate(CUdeviceptr address) {
   struct device *owner = device_of_arena_address(address);
   for (pointee.device = owner ? owner : devices(); pointee.device;
        pointee.device = pointee.device->next) {
+    struct span whole;
+    if (!owner && pool_stand_in_around(pointee.device->pool, address, &whole)) {
+      pointee.kind = POINTS_TO_STAND_IN;
+      pointee.block = (struct block_info){.address = whole.address, .bytes = whole.bytes};
+      break;
+    }
     int status = pool_describe(pointee.device->pool, address, &pointee.block);
     if (status == STATUS_DECLINED) continue;
     pointee.kind = status != STATUS_OK ? POINTS_NOWHERE : owner ? POINTS_TO_ARENA : POINTS_TO_CACHE;
@@ -44,6 +56,8 @@ static CUdeviceptr to_ask(const struct pointee *pointee, CUdeviceptr address) {
 static void note_export(const struct pointee *pointee) {
   if (pointee->kind == POINTS_TO_CACHE || pointee->kind == POINTS_TO_ARENA)
     pool_note_export(pointee->device->pool, pointee->block.address);
+  if (pointee->kind == POINTS_TO_STAND_IN)
+    pool_pin(pointee->device->pool, (struct span){pointee->block.address, pointee->block.bytes});
 }
 
 static void put32(void *value, uint32_t number) { memcpy(value, &number, sizeof number); }
@@ -54,12 +68,18 @@ static bool has_context(void) {
   return driver()->cuCtxGetCurrent(&current) == CUDA_SUCCESS && current;
 }
 
-static void correct_for_arena(const struct pointee *pointee, CUpointer_attribute attribute,
-                              void *value) {
-  const struct block_info *block = &pointee->block;
+/* The page may be on the host. */
+static void correct_place(const struct pointee *pointee, CUpointer_attribute attribute,
+                          void *value) {
   if (attribute == CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL)
     put32(value, (uint32_t)pointee->device->card.ordinal);
   if (attribute == CU_POINTER_ATTRIBUTE_MEMORY_TYPE) put32(value, CU_MEMORYTYPE_DEVICE);
+}
+
+static void correct_for_arena(const struct pointee *pointee, CUpointer_attribute attribute,
+                              void *value) {
+  const struct block_info *block = &pointee->block;
+  correct_place(pointee, attribute, value);
   if (attribute == CU_POINTER_ATTRIBUTE_SYNC_MEMOPS) put32(value, block->marked);
   if (attribute == CU_POINTER_ATTRIBUTE_ACCESS_FLAGS && !has_context())
     put32(value, CU_POINTER_ATTRIBUTE_ACCESS_FLAG_READWRITE);
@@ -75,10 +95,14 @@ static void correct(const struct pointee *pointee, CUdeviceptr address,
     if (attribute == CU_POINTER_ATTRIBUTE_HOST_POINTER) put64(value, address);
     return;
   }
+  if (attribute == CU_POINTER_ATTRIBUTE_P2P_TOKENS) note_export(pointee);
+  if (pointee->kind == POINTS_TO_STAND_IN) {
+    correct_place(pointee, attribute, value);
+    return;
+  }
   if (attribute == CU_POINTER_ATTRIBUTE_RANGE_START_ADDR) put64(value, pointee->block.address);
   if (attribute == CU_POINTER_ATTRIBUTE_RANGE_SIZE) put64(value, pointee->block.bytes);
   if (attribute == CU_POINTER_ATTRIBUTE_BUFFER_ID) put64(value, pointee->block.serial);
-  if (attribute == CU_POINTER_ATTRIBUTE_P2P_TOKENS) note_export(pointee);
   if (pointee->kind == POINTS_TO_ARENA) correct_for_arena(pointee, attribute, value);
 }
 
@@ -86,9 +110,10 @@ CUresult hook_cuMemGetAddressRange_v2(CUdeviceptr *start, size_t *bytes, CUdevic
   struct pointee pointee = locate(address);
   CUresult result =
       finish(&pointee, driver()->cuMemGetAddressRange_v2(start, bytes, to_ask(&pointee, address)));
-  if (result != CUDA_SUCCESS) return result;
-  correct(&pointee, address, CU_POINTER_ATTRIBUTE_RANGE_START_ADDR, start);
-  correct(&pointee, address, CU_POINTER_ATTRIBUTE_RANGE_SIZE, bytes);
+  if (result != CUDA_SUCCESS || pointee.kind == POINTS_ELSEWHERE || pointee.kind == POINTS_NOWHERE)
+    return result;
+  if (start) *start = pointee.block.address;
+  if (bytes) *bytes = pointee.block.bytes;
   return result;
 }
 
@@ -136,6 +161,8 @@ CUresult hook_cuMemGetHandleForAddressRange(void *handle, CUdeviceptr address, s
                                             int type, unsigned long long flags) {
   struct pointee pointee = locate(address);
   note_export(&pointee);
+  if (pointee.kind == POINTS_TO_STAND_IN)
+    pool_pin(pointee.device->pool, (struct span){address, bytes});
   return finish(&pointee, driver()->cuMemGetHandleForAddressRange(handle, to_ask(&pointee, address),
                                                                   bytes, type, flags));
 }

@@ -54,8 +54,8 @@ HARMLESS = {
         cuGraphics(Sub)?ResourceGetMapped\w+ cuGraphicsResourceSetMapFlags(_v2)?
         cuGraphicsUnregisterResource cuGraphAddMem(Alloc|Free)Node""",
     "takes a handle that is the driver's own, and no address": r"""
-        cuMem(ExportTo|ImportFrom)ShareableHandle cuMemPoolGetAccess
-        cuMemGetAllocation(Granularity|PropertiesFromHandle) cu(Mipmapped)?Array(3D)?Get\w+
+        cuMemImportFromShareableHandle cuMemPoolGetAccess
+        cuMemGetAllocationGranularity cu(Mipmapped)?Array(3D)?Get\w+
         cuMulticast(Create|AddDevice|GetGranularity) cuLogicalEndpointId(Reserve|Release)
         cuLogicalEndpoint(Create|AddDevice|Destroy|Unbind|Export|Import|Query|GetLimits)""",
     "binds an array, or reads or sets how a texture is sampled": r"""

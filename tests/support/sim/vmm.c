@@ -235,6 +235,17 @@ SIM_API CUresult cuMemGetAllocationPropertiesFromHandle(CUmemAllocationProp *pro
   return CUDA_SUCCESS;
 }
 
+/* Nothing can import it. */
+SIM_API CUresult cuMemExportToShareableHandle(void *shared, CUmemGenericAllocationHandle handle,
+                                              CUmemAllocationHandleType type,
+                                              unsigned long long flags) {
+  ENTER(cuMemExportToShareableHandle);
+  const Physical *physical = retained(handle);
+  REQUIRE(shared && physical && !flags && physical->properties.requestedHandleTypes & type);
+  *(int *)shared = -1;
+  return CUDA_SUCCESS;
+}
+
 CUmemAllocationHandleType mapping_handle_types(const Region *region) {
   return region->physical->properties.requestedHandleTypes;
 }

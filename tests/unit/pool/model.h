@@ -193,7 +193,8 @@ uint64_t model_pinned_pages(struct model *model, bool on_host);
 uint64_t model_pinned_slots(struct model *model);
 
 int model_reserve(void *device, uint64_t bytes, uint64_t *base);
-int model_page_create(void *device, uint64_t bytes, bool on_host, uint64_t *handle);
+int model_page_create(void *device, uint64_t bytes, bool on_host, uint32_t traits,
+                      uint64_t *handle);
 int model_page_release(void *device, uint64_t handle);
 int model_map(void *device, uint64_t address, uint64_t bytes, uint64_t handle);
 int model_grant(void *device, uint64_t address, uint64_t bytes);

@@ -144,7 +144,9 @@ int model_reserve(void *device, uint64_t bytes, uint64_t *base) {
   return STATUS_OK;
 }
 
-int model_page_create(void *device, uint64_t bytes, bool on_host, uint64_t *handle) {
+int model_page_create(void *device, uint64_t bytes, bool on_host, uint32_t traits,
+                      uint64_t *handle) {
+  (void)traits;
   struct model *model = device;
   require(bytes && bytes % SLOT_BYTES == 0, "a page is a multiple of 2 MiB");
   if (model_refuses(model, CALL_PAGE_CREATE) ||

@@ -1,0 +1,182 @@
+/* Memory that the program creates and maps itself, behind a handle of ours, so that its pages can
+ * be on the host. A long one has many pages. */
+#include "pool/pages/pages.h"
+
+#include <stdlib.h>
+
+/* No driver's handle has this bit. */
+#define STAND_IN_BIT (UINT64_C(1) << 62)
+
+struct stand_in {
+  uint64_t bytes;
+  uint32_t references, traits;
+  size_t count;
+  struct page *pages[];
+};
+
+static uint64_t handle_of(const struct stand_in *stand_in) {
+  return (uintptr_t)stand_in | STAND_IN_BIT;
+}
+
+static struct stand_in *find(const struct pages *pages, uint64_t handle) {
+  struct stand_in *stand_in = hash_table_get(&pages->stand_ins, handle);
+  return stand_in && stand_in->references ? stand_in : NULL;
+}
+
+static void destroy(struct pages *pages, struct stand_in *stand_in) {
+  for (size_t i = 0; i < stand_in->count; i++) {
+    list_remove(&stand_in->pages[i]->member);
+    budget_note_return(pages->budget, page_release(pages, stand_in->pages[i]));
+  }
+  free(stand_in);
+}
+
+void stand_in_end_if_unused(struct pages *pages, struct stand_in *stand_in) {
+  if (stand_in->references) return;
+  for (size_t i = 0; i < stand_in->count; i++)
+    if (stand_in->pages[i]->mappings) return;
+  pages->live -= stand_in->bytes;
+  pages->frees++;
+  budget_note_end(pages->budget, handle_of(stand_in), stand_in->bytes, stand_in->pages[0]->tag);
+  (void)hash_table_remove(&pages->stand_ins, handle_of(stand_in));
+  destroy(pages, stand_in);
+}
+
+static int add_pages(struct pages *pages, struct stand_in *stand_in,
+                     const struct page_request *request, uint64_t bytes, enum place place) {
+  bool is_whole = bytes == request->bytes && bytes <= PAGE_BYTES_MAX;
+  bool stays = place == PLACE_CARD && bytes == request->bytes && !request->in_parts;
+  uint64_t each = is_whole || stays ? bytes : MOVING_PAGE;
+  for (uint64_t length = 0; (length = lesser(each, bytes)); bytes -= length) {
+    struct page *page = NULL;
+    int status = page_create(pages, length, place, request->traits, &page);
+    if (status != STATUS_OK) return status;
+    page->is_programs = true;
+    page->is_pinned = request->is_pinned;
+    page->stand_in = stand_in;
+    page->tag = request->tag;
+    list_append(&pages->programs, &page->member);
+    stand_in->pages[stand_in->count++] = page;
+  }
+  return STATUS_OK;
+}
+
+/* False if the card and the host together have too little. */
+static bool divide(struct budget *budget, const struct page_request *request, uint64_t *on_host) {
+  uint64_t headroom = budget_headroom(budget, request->effort);
+  uint64_t bytes = request->bytes;
+  *on_host = 0;
+  if (request->effort != EFFORT_SPILL)
+    return (!headroom && !request->in_parts) || bytes <= budget_room(budget, headroom);
+  uint64_t room = budget_room(budget, budget_spill_headroom(budget));
+  uint64_t excess = round_up(minus(bytes, room), SLOT_BYTES);
+  *on_host = excess && bytes <= PAGE_BYTES_MAX ? bytes : excess;
+  uint64_t host_room = *on_host ? round_down(budget_spill_room(budget), SLOT_BYTES) : 0;
+  if (*on_host <= host_room) return true;
+  *on_host = host_room;
+  return bytes - host_room <= budget_room(budget, 0);
+}
+
+int stand_in_create(struct pages *pages, const struct page_request *request, uint64_t *handle) {
+  struct budget *budget = pages->budget;
+  uint64_t on_host = 0;
+  if (!divide(budget, request, &on_host)) return STATUS_FULL;
+  size_t most = request->bytes / MOVING_PAGE + PLACES;
+  struct stand_in *stand_in = hash_table_reserve(&pages->stand_ins)
+                                  ? calloc(1, sizeof *stand_in + most * sizeof(struct page *))
+                                  : NULL;
+  if (!stand_in) return STATUS_FULL;
+  int status = add_pages(pages, stand_in, request, request->bytes - on_host, PLACE_CARD);
+  if (status == STATUS_OK) status = add_pages(pages, stand_in, request, on_host, PLACE_HOST);
+  if (status != STATUS_OK) {
+    destroy(pages, stand_in);
+    return status;
+  }
+  stand_in->bytes = request->bytes;
+  stand_in->references = 1;
+  stand_in->traits = request->traits;
+  hash_table_put(&pages->stand_ins, *handle = handle_of(stand_in), stand_in);
+  budget_confirm(budget, request->bytes - on_host);
+  gauge_raise(&budget->peak_spilled, gauge_read(&budget->spilled));
+  pages->live += request->bytes;
+  pages->allocations++;
+  return STATUS_OK;
+}
+
+int stand_in_describe(const struct pages *pages, uint64_t handle, struct stand_in_info *info) {
+  const struct stand_in *stand_in = find(pages, handle);
+  if (!stand_in) return STATUS_DECLINED;
+  *info = (struct stand_in_info){.bytes = stand_in->bytes, .traits = stand_in->traits};
+  return STATUS_OK;
+}
+
+int stand_in_export(struct pages *pages, uint64_t handle, uint64_t *own) {
+  const struct stand_in *stand_in = find(pages, handle);
+  if (!stand_in) return STATUS_DECLINED;
+  struct page *page = stand_in->pages[0];
+  if (stand_in->count > 1) return STATUS_INVALID;
+  if (page->place == PLACE_HOST) return STATUS_FULL;
+  page->is_pinned = true;
+  *own = page->handle;
+  return STATUS_OK;
+}
+
+int stand_in_map(struct pages *pages, uint64_t address, uint64_t handle) {
+  const struct stand_in *stand_in = find(pages, handle);
+  if (!stand_in) return STATUS_DECLINED;
+  const struct budget *budget = pages->budget;
+  uint64_t end = address;
+  int status = STATUS_OK;
+  for (size_t i = 0; status == STATUS_OK && i < stand_in->count; i++) {
+    struct page *page = stand_in->pages[i];
+    status = budget->backend->map(budget->device, end, page->bytes, page->handle);
+    if (status != STATUS_OK) break;
+    pages_note_unmap(pages, end, page->bytes); /* another thread may be yet to report that */
+    if (pages_reserve_mapping(pages, end, page->bytes))
+      pages_link(pages, page, end);
+    else
+      status = STATUS_FULL;
+    end += page->bytes;
+  }
+  if (status != STATUS_OK && end > address &&
+      budget->backend->unmap(budget->device, address, end - address) == STATUS_OK)
+    pages_note_unmap(pages, address, end - address);
+  return status;
+}
+
+int stand_in_retain(struct pages *pages, uint64_t address, uint64_t *handle) {
+  const struct mapping *mapping = pages_at(pages, address);
+  if (!mapping || !mapping->page->stand_in) return STATUS_DECLINED;
+  mapping->page->stand_in->references++;
+  *handle = handle_of(mapping->page->stand_in);
+  return STATUS_OK;
+}
+
+int stand_in_release(struct pages *pages, uint64_t handle) {
+  struct stand_in *stand_in = find(pages, handle);
+  if (!stand_in) return STATUS_DECLINED;
+  stand_in->references--;
+  stand_in_end_if_unused(pages, stand_in);
+  return STATUS_OK;
+}
+
+bool stand_in_around(const struct pages *pages, uint64_t address, struct span *whole) {
+  const struct mapping *mapping = pages_at(pages, address);
+  const struct stand_in *stand_in = mapping ? mapping->page->stand_in : NULL;
+  if (!stand_in) return false;
+  *whole = (struct span){mapping->address, stand_in->bytes};
+  for (struct page *const *page = stand_in->pages; *page != mapping->page; page++)
+    whole->address -= (*page)->bytes;
+  return true;
+}
+
+static bool free_record(void *stand_in, void *unused) {
+  (void)unused;
+  free(stand_in);
+  return true;
+}
+
+void stand_ins_destroy(struct pages *pages) {
+  hash_table_sweep(&pages->stand_ins, free_record, NULL);
+  hash_table_destroy(&pages->stand_ins);
+}

@@ -1,0 +1,25 @@
+/* Which of the program's cuMemCreate calls get a handle of ours, and what it stands for. */
+#pragma once
+
+#include "shim/cuda/device.h"
+
+/* Whether memory with these properties could be on the host instead. */
+bool stand_in_would_do(const struct device *device, size_t bytes,
+                       const CUmemAllocationProp *properties, unsigned long long flags);
+
+/* All but the tag and the effort. */
+struct page_request stand_in_request(size_t bytes, const CUmemAllocationProp *properties);
+
+/* PyTorch learns from its first call whether there are fabric handles, so neither the limit nor the
+ * host may answer that. Returns the driver's refusal of them, if that is what it would say. */
+CUresult stand_in_probe(const CUmemAllocationProp *properties);
+
+/* For pages on the card: what the program asked for or, with `as_created`, what it gets. */
+CUmemAllocationProp stand_in_properties(CUdevice ordinal, uint32_t traits, bool as_created);
+
+/* The device whose pool has this stand-in, or null for any other handle. */
+struct device *stand_in_find(CUmemGenericAllocationHandle handle, struct stand_in_info *info);
+
+/* For a call that shares the memory: puts the driver's handle in the place of a stand-in, whose
+ * page then stays where it is. An error is explained in the log. Call it inside the gate. */
+CUresult stand_in_unwrap(CUmemGenericAllocationHandle *handle, const char *function);
