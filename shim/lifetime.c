@@ -10,6 +10,7 @@
 #include "shim/observe/stats.h"
 #include "shim/observe/trace.h"
 #include "shim/options/options.h"
+#include "shim/rescue/idle.h"
 #include "shim/rescue/outcome.h"
 #include "shim/start.h"
 
@@ -29,6 +30,7 @@ static void make_room(struct device *device) {
   CUstreamCaptureMode mode = capture_relax();
   mempools_trim(device);
   capture_restore(mode);
+  if (!exiting) idle_flush(device);
 }
 
 static void tick(struct device *device, bool publishing) {
@@ -40,6 +42,7 @@ static void tick(struct device *device, bool publishing) {
 }
 
 static void finish(bool with_counters) {
+  if (with_counters) series_explain_overdue(true);
   explain_finish();
   if (with_counters) {
     stats_write(STATS_EXIT);
@@ -63,6 +66,7 @@ static void *tick_until_exit(void *unused) {
     bool publishing = clock_now() - published >= PUBLISH_INTERVAL;
     if (publishing) published = clock_now();
     for (struct device *device = devices(); device; device = device->next) tick(device, publishing);
+    if (publishing) series_explain_overdue(false);
     clear(&ticking);
     trace_tick();
     gate_lighten();

@@ -16,4 +16,4 @@ shim_base = base_sources + options_sources
 
 library_sources = (pool_sources + shim_base + driver_sources + cuda_sources + frameworks_sources +
   neighbours_sources + observe_sources + explain_sources + rescue_sources + lifetime_sources +
-  hooks_sources)
+  tensors_sources + hooks_sources)

@@ -114,6 +114,7 @@ enum { LOCATION_LOCALITY_DOMAIN = 6, ATTRIBUTE_HOST_PAGES = 141 };
   ROW(cuDevicePrimaryCtxReset_v2, (CUdevice)) \
   ROW(cuCtxDestroy, (CUcontext)) \
   ROW(cuCtxDestroy_v2, (CUcontext)) \
+  ROW(cuCtxSetLimit, (CUlimit, size_t)) \
   ROW(cuCtxDetach, (CUcontext)) \
   ROW(cuCtxEnablePeerAccess, (CUcontext, unsigned)) \
   /* hooks/events.c */ \
@@ -279,7 +280,6 @@ enum { LOCATION_LOCALITY_DOMAIN = 6, ATTRIBUTE_HOST_PAGES = 141 };
 /* The ladder: the driver takes device memory for itself, and cannot take it from us. With lazy
  * loading, any call that needs a kernel may load its code. */
 #define RESCUE_HOOKS(ROW) \
-  ROW(cuCtxSetLimit, (CUlimit, size_t)) \
   ROW(cuIpcOpenMemHandle_v2, (CUdeviceptr *, CUipcMemHandle, unsigned)) \
   ROW(cuModuleLoad, (CUmodule *, const char *)) \
   ROW(cuModuleLoadData, (CUmodule *, const void *)) \
@@ -334,6 +334,7 @@ enum { LOCATION_LOCALITY_DOMAIN = 6, ATTRIBUTE_HOST_PAGES = 141 };
   ROW(cuCtxPushCurrent_v2, (CUcontext)) \
   ROW(cuCtxPopCurrent_v2, (CUcontext *)) \
   ROW(cuCtxGetId, (CUcontext, unsigned long long *)) \
+  ROW(cuCtxGetLimit, (size_t *, CUlimit)) \
   ROW(cuCtxGetDevice, (CUdevice *)) \
   ROW(cuStreamGetId, (CUstream, unsigned long long *)) \
   ROW(cuStreamGetCtx, (CUstream, CUcontext *)) \

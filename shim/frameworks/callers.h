@@ -12,13 +12,17 @@
 
 enum { LIBRARIES_MAX = 64, LIBRARY_NAME_SIZE = 48 };
 
-enum framework { FRAMEWORK_NONE, FRAMEWORK_TORCH, FRAMEWORK_CUPY, FRAMEWORK_NUMBA, FRAMEWORKS };
+enum framework {
+  FRAMEWORK_NONE,
+  FRAMEWORK_TORCH,
+  FRAMEWORK_CUPY,
+  FRAMEWORK_NUMBA,
+  FRAMEWORK_JAX,
+  FRAMEWORKS
+};
 
 /* Also the name of each of its libraries. Null for FRAMEWORK_NONE. */
-static inline const char *framework_name(enum framework framework) {
-  static const char *const names[FRAMEWORKS] = {NULL, "PyTorch", "CuPy", "Numba"};
-  return names[framework];
-}
+const char *framework_name(enum framework framework);
 
 #define FRAMEWORK_BIT(framework) (1U << (framework))
 

@@ -1,5 +1,7 @@
 #include "shim/frameworks/objects.h"
 
+#include "shim/frameworks/framework.h"
+
 #include <errno.h>
 #include <fnmatch.h>
 #include <limits.h>
@@ -11,38 +13,45 @@
 
 enum { FRAMES_MAX = 256 };
 
-/* The first match counts. A pattern with a slash is for the whole path, any other for the file's
- * name. Wheels put a hash after the name of a library that they bundle. */
-static const struct known_file {
-  const char *pattern;
-  enum role role;
-  enum framework framework;
-} known_files[] = {
-    {"libcuda.so*", ROLE_WRAPPER, FRAMEWORK_NONE},
-    {"libcudart[.-]*", ROLE_WRAPPER, FRAMEWORK_NONE},
-    {"libffi[.-]*", ROLE_WRAPPER, FRAMEWORK_NONE},
-    {"libc.so*", ROLE_LIBC, FRAMEWORK_NONE},
-    {"libpthread.so*", ROLE_LIBC, FRAMEWORK_NONE},
-    {"_ctypes.*", ROLE_BINDING, FRAMEWORK_NONE},
-    {"_cffi_backend.*", ROLE_BINDING, FRAMEWORK_NONE},
-    {"*/cupy_backends/cuda/api/*", ROLE_BINDING, FRAMEWORK_CUPY},
-    {"*/cuda/bindings/*.cpython-*", ROLE_BINDING, FRAMEWORK_NONE},
-    {"*/cuda/_cuda/ccuda.cpython-*", ROLE_BINDING, FRAMEWORK_NONE}, /* cuda-python before 12.6 */
-    {"*/cuda/_lib/ccudart/*.cpython-*", ROLE_BINDING, FRAMEWORK_NONE},
-    {"*/cuda/ccuda*.cpython-*", ROLE_BINDING, FRAMEWORK_NONE},
-    {"*/cuda/cuda.cpython-*", ROLE_BINDING, FRAMEWORK_NONE},
-    {"*/cuda/cudart.cpython-*", ROLE_BINDING, FRAMEWORK_NONE},
-    {"libc10_cuda[.-]*", ROLE_ALLOCATOR, FRAMEWORK_TORCH},
-    {"*/cupy/cuda/memory.*", ROLE_ALLOCATOR, FRAMEWORK_CUPY},
-    {"*/cupy/*.cpython-*", ROLE_OTHER, FRAMEWORK_CUPY},
-    {"*/numba/*.cpython-*", ROLE_OTHER, FRAMEWORK_NUMBA},
-    {"libpython3*", ROLE_INTERPRETER, FRAMEWORK_NONE},
-    {"python", ROLE_INTERPRETER, FRAMEWORK_NONE},
-    {"python3*", ROLE_INTERPRETER, FRAMEWORK_NONE},
+/* The first match counts, and a framework's own files come before these. Wheels put a hash after
+ * the name of a library that they bundle. */
+static const struct known_file known_files[] = {
+    {"libcuda.so*", ROLE_WRAPPER, NULL},
+    {"libcudart[.-]*", ROLE_WRAPPER, NULL},
+    {"libffi[.-]*", ROLE_WRAPPER, NULL},
+    {"libc.so*", ROLE_LIBC, NULL},
+    {"libpthread.so*", ROLE_LIBC, NULL},
+    {"_ctypes.*", ROLE_BINDING, NULL},
+    {"_cffi_backend.*", ROLE_BINDING, NULL},
+    {"*/cuda/bindings/*.cpython-*", ROLE_BINDING, NULL},
+    {"*/cuda/_cuda/ccuda.cpython-*", ROLE_BINDING, NULL}, /* cuda-python before 12.6 */
+    {"*/cuda/_lib/ccudart/*.cpython-*", ROLE_BINDING, NULL},
+    {"*/cuda/ccuda*.cpython-*", ROLE_BINDING, NULL},
+    {"*/cuda/cuda.cpython-*", ROLE_BINDING, NULL},
+    {"*/cuda/cudart.cpython-*", ROLE_BINDING, NULL},
+    {"libpython3*", ROLE_INTERPRETER, NULL},
+    {"python", ROLE_INTERPRETER, NULL},
+    {"python3*", ROLE_INTERPRETER, NULL},
+    {0},
 };
 
-static bool matches(const struct known_file *known, const char *path) {
-  return fnmatch(known->pattern, strchr(known->pattern, '/') ? path : basename(path), 0) == 0;
+/* A project or a home may have the name of a package, and hold a whole environment. */
+static bool is_in_package(const char *path, const char *package) {
+  for (const char *at = strstr(path, package); at; at = strstr(at + 1, package)) {
+    char marker[NAME_MAX * 4];
+    int length =
+        snprintf(marker, sizeof marker, "%.*s%s__init__.py", (int)(at - path), path, package);
+    if ((size_t)length < sizeof marker && access(marker, F_OK) == 0) return true;
+  }
+  return false;
+}
+
+static const struct known_file *match(const struct known_file *known, const char *path) {
+  for (; known && known->pattern; known++)
+    if (fnmatch(known->pattern, strchr(known->pattern, '/') ? path : basename(path), 0) == 0 &&
+        (!known->package || is_in_package(path, known->package)))
+      return known;
+  return NULL;
 }
 
 static void cut_at(char *name, const char *ending) {
@@ -51,12 +60,11 @@ static void cut_at(char *name, const char *ending) {
 }
 
 static void describe(const char *path, struct object *object) {
-  for (size_t i = 0; i < sizeof known_files / sizeof *known_files; i++) {
-    if (!matches(&known_files[i], path)) continue;
-    object->role = known_files[i].role;
-    object->framework = known_files[i].framework;
-    break;
-  }
+  const struct known_file *known = NULL;
+  for (enum framework framework = 0; !known && framework < FRAMEWORKS; framework++)
+    if ((known = match(framework_traits(framework)->files, path))) object->framework = framework;
+  if (!known) known = match(known_files, path);
+  if (known) object->role = known->role;
   const char *name = object->framework ? framework_name(object->framework) : basename(path);
   snprintf(object->name, sizeof object->name, "%.*s", LIBRARY_NAME_SIZE - 1, name);
   cut_at(object->name, ".cpython-");
@@ -114,12 +122,10 @@ bool object_find(const void *address, struct object *object) {
 static int note_framework(struct dl_phdr_info *info, size_t size, void *state) {
   (void)size;
   unsigned *frameworks = state;
-  for (size_t i = 0; i < sizeof known_files / sizeof *known_files; i++) {
-    const struct known_file *known = &known_files[i];
-    unsigned bit = FRAMEWORK_BIT(known->framework);
-    if (known->framework && !(*frameworks & bit) && matches(known, info->dlpi_name))
-      *frameworks |= bit;
-  }
+  for (enum framework framework = 0; framework < FRAMEWORKS; framework++)
+    if (!(*frameworks & FRAMEWORK_BIT(framework)) &&
+        match(framework_traits(framework)->files, info->dlpi_name))
+      *frameworks |= FRAMEWORK_BIT(framework);
   return 0;
 }
 

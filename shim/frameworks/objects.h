@@ -16,6 +16,13 @@ enum role {
   ROLE_ALLOCATOR,   /* a framework's own */
 };
 
+/* A pattern with a slash is for the whole path, any other for the file's name. */
+struct known_file {
+  const char *pattern;
+  enum role role;
+  const char *package; /* if not null, "/name/": a folder of the path that is a Python package */
+};
+
 struct object {
   uintptr_t start, end;
   enum role role;

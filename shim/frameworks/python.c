@@ -30,6 +30,7 @@ struct method {
   X(PyDict_GetItemString, NULL, void *, (void *, const char *))                                    \
   X(PyDict_SetItemString, NULL, int, (void *, const char *, void *))                               \
   X(PyErr_Clear, NULL, void, (void))                                                               \
+  X(PyErr_Occurred, NULL, void *, (void))                                                          \
   X(PyEval_RestoreThread, NULL, void, (void *))                                                    \
   X(PyEval_SaveThread, NULL, void *, (void))                                                       \
   X(PyGILState_Ensure, NULL, int, (void))                                                          \
@@ -53,6 +54,10 @@ static struct python {
 #define X(name, old_name, result, parameters) result(*name) parameters;
   PYTHON_FUNCTIONS(X)
 #undef X
+  /* Null in releases that lack them. */
+  void *(*PyThreadState_GetFrame)(void *);
+  int (*PyGC_Disable)(void);
+  int (*PyGC_Enable)(void);
 } py;
 static atomic_bool found;
 
@@ -68,6 +73,11 @@ void python_load_symbols(void) {
   if (found || !load_symbol(#name, old_name, &functions.name)) return;
   PYTHON_FUNCTIONS(X)
 #undef X
+  (void)load_symbol("PyGC_Disable", NULL, &functions.PyGC_Disable);
+  (void)load_symbol("PyGC_Enable", NULL, &functions.PyGC_Enable);
+  (void)load_symbol("PyThreadState_GetFrame", NULL, &functions.PyThreadState_GetFrame);
+  /* Only a build without a GIL has this. There, another thread's frames may change at any time. */
+  if (dlsym(RTLD_DEFAULT, "_Py_DecRefShared")) functions.PyThreadState_GetFrame = NULL;
   if (atomic_flag_test_and_set(&claimed)) return;
   py = functions;
   found = true;
@@ -82,6 +92,26 @@ static void load_on_helper(void *unused) {
 
 static bool running(void) { return py.Py_IsInitialized() && !py.Py_IsFinalizing(); }
 
+/* With the GIL. Asking may make an object of the frame, which must not start a collection. */
+static bool may_be_in_python(void *thread) {
+  if (!py.PyThreadState_GetFrame) return true;
+  bool was_on = py.PyGC_Disable && py.PyGC_Disable();
+  void *frame = py.PyThreadState_GetFrame(thread);
+  py.Py_DecRef(frame);
+  if (was_on) py.PyGC_Enable();
+  return frame != NULL;
+}
+
+static bool is_alone(const void *own) {
+  bool is_listed = false;
+  for (void *thread = py.PyInterpreterState_ThreadHead(py.PyInterpreterState_Main()); thread;
+       thread = py.PyThreadState_Next(thread)) {
+    if (thread != own && may_be_in_python(thread)) return false;
+    is_listed |= thread == own;
+  }
+  return is_listed;
+}
+
 enum gil python_gil(bool from_binding) {
   /* A failure is not remembered: the program may load Python later. */
   static struct task_slot slot;
@@ -93,9 +123,7 @@ enum gil python_gil(bool from_binding) {
   /* PyGILState_Check always says yes once there has been a subinterpreter. */
   void *own = py.PyGILState_GetThisThreadState();
   if (!own || own != py.PyThreadState_GetUnchecked()) return GIL_NOT_HELD;
-  bool alone = py.PyInterpreterState_ThreadHead(py.PyInterpreterState_Main()) == own &&
-               !py.PyThreadState_Next(own);
-  return from_binding || alone ? GIL_RELEASABLE : GIL_KEPT;
+  return from_binding || is_alone(own) ? GIL_RELEASABLE : GIL_KEPT;
 }
 
 void python_run_tasks(enum gil gil, struct task *tasks, size_t count) {
@@ -171,6 +199,20 @@ static unsigned call_script(const char *function, uint64_t argument) {
   if (complaint) log_line(LOG_LEVEL_INFO, "flush: %s raised %s", function, complaint);
   py.PyErr_Clear();
   return as_number(result);
+}
+
+void python_call_in_place(const char *module, const char *function, const char *method) {
+  if (!found || !running()) return;
+  int state = py.PyGILState_Ensure();
+  void *object =
+      py.PyErr_Occurred() ? NULL : py.PyDict_GetItemString(py.PyImport_GetModuleDict(), module);
+  if (object) {
+    void *result = py.PyObject_CallMethod(object, function, NULL);
+    if (result) py.Py_DecRef(py.PyObject_CallMethod(result, method, NULL));
+    py.Py_DecRef(result);
+    py.PyErr_Clear();
+  }
+  py.PyGILState_Release(state);
 }
 
 unsigned python_call(const char *function, uint64_t argument, bool pause_collector) {

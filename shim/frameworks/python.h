@@ -9,9 +9,9 @@
  *
  * - to get out of a binding. Python code called it, which could have lost the GIL one instruction
  *   earlier, and a binding holds no lock and keeps no state across the call; or
- * - when the interpreter has no other thread. Helpers take it, and they run neither the program's
+ * - when no other thread is in Python code. Helpers take it, and they run neither the program's
  *   code nor an allocator that is on the requester's stack. So could a thread of C code that calls
- *   into Python just then: it has no state there beforehand, and cannot be seen. */
+ *   into Python just then, such as autograd's, which cannot be foreseen. */
 #pragma once
 
 #include "shim/base/tasks.h"
@@ -41,6 +41,14 @@ void python_run_tasks(enum gil gil, struct task *tasks, size_t count);
  *
  * `pause_collector` keeps the garbage collector from running the program's finalisers meanwhile. */
 unsigned python_call(const char *function, uint64_t argument, bool pause_collector);
+
+/* The one exception to running on helpers, for state that belongs to the requester's thread: calls
+ * a method of what a module's function returns, if the module is loaded. Both must be native. Only
+ * for a requester that is `from_binding`, which has the GIL or is about to wait for it anyway. */
+void python_call_in_place(const char *module, const char *function, const char *method);
+
+/* What `prepare_torch` in script.py says of the request that is failing. */
+enum { TORCH_GIVES_UP = 1, TORCH_UNLOCKS = 2 };
 
 /* What `inspect` in script.py finds out about a thread. */
 enum { SEEN_CUPY_WITHOUT_POOL = 1, SEEN_NUMBA = 2, SEEN_NUMBA_ALLOCATOR = 4 };

@@ -19,13 +19,95 @@ if TYPE_CHECKING:
 SEEN_CUPY_WITHOUT_POOL = 1
 SEEN_NUMBA = 2
 SEEN_NUMBA_ALLOCATOR = 4
+TORCH_GIVES_UP = 1
+TORCH_UNLOCKS = 2
+
+UNLOCK = "release_lock_on_cudamalloc:True"
+# The context managers that send PyTorch's allocations to a private pool.
+POOL_MANAGERS = {
+    "torch.cuda.memory": "use_mem_pool",
+    "torch._inductor.cudagraph_trees": "_use_cuda_memory_pool_manager",
+}
+NUMBA_DRIVERS = (
+    "numba.cuda.cudadrv.driver",
+    "numba_cuda_mlir.numba_cuda.cudadrv.driver",
+)
 
 # One for each helper that is in `call`, which holds it.
 busy: "set[_thread.LockType]" = set()
+# Not empty once the interpreter is about to finalise.
+closed: "list[bool]" = []
+# The settings that PyTorch last got from here.
+applied: "list[str]" = []
 
 
 def loaded(name: str) -> "Any":
     return sys.modules.get(name)
+
+
+def release(package: str) -> "tuple[int, ...]":
+    """The first two numbers of its version, or none."""
+    parts = str(getattr(loaded(package), "__version__", "")).split(".")[:2]
+    return tuple(map(int, parts)) if all(map(str.isdigit, parts)) else ()
+
+
+def torch_is_known() -> bool:
+    return (2, 2) <= release("torch") < (3, 0)
+
+
+def torch_settings() -> "list[str]":
+    getter = getattr(loaded("torch._C"), "_accelerator_getAllocatorSettings", None)
+    variables = loaded("os").environ
+    text = variables.get("PYTORCH_CUDA_ALLOC_CONF", variables.get("PYTORCH_ALLOC_CONF", ""))
+    text = (getter() if getter else ",".join(applied)) or text
+    return [part for part in text.replace(" ", "").split(",") if part]
+
+
+def add_torch_setting(setting: str) -> None:
+    """Each call resets the settings that it does not name."""
+    settings = [*torch_settings(), setting]
+    setter = getattr(loaded("torch._C"), "_accelerator_setAllocatorSettings", None)
+    (setter or loaded("torch.cuda.memory")._set_allocator_settings)(",".join(settings))
+    applied[:] = settings
+
+
+def in_private_pool() -> bool:
+    """On any thread, as PyTorch sees it. An open `with` is a suspended generator, on no stack."""
+    for module, name in POOL_MANAGERS.items():
+        function = getattr(getattr(loaded(module), name, None), "__wrapped__", None)
+        # The search is slow. Without a generator, only the function and this call hold the code.
+        if function is None or sys.getrefcount(function.__code__) <= 2:
+            continue
+        holders = loaded("gc").get_referrers(function.__code__)
+        if any(getattr(holder, "gi_frame", None) for holder in holders):
+            return True
+    return False
+
+
+def prepare_torch(unlock: int) -> int:
+    """At its first try. Returns TORCH_ flags, and takes no lock of PyTorch's."""
+    if not torch_is_known():
+        return 0
+    if in_private_pool():
+        return TORCH_GIVES_UP if release("torch") < (2, 13) else 0
+    if unlock and not any(part.startswith("release_lock_on_") for part in torch_settings()):
+        add_torch_setting(UNLOCK)
+    return TORCH_UNLOCKS if UNLOCK in torch_settings() else 0
+
+
+def collect_torch(device: int) -> bool:
+    loaded("gc").collect()
+    return empty_torch(device)
+
+
+def expand_torch(_unused: int) -> bool:
+    # These two guard against the setting by its variable, and would not see ours.
+    if not torch_is_known() or loaded("vllm") or loaded("sglang") or in_private_pool():
+        return False
+    if torch_settings() not in ([], [UNLOCK]):
+        return False
+    add_torch_setting("expandable_segments:True")
+    return True
 
 
 def empty_torch(_device: int) -> bool:
@@ -40,6 +122,19 @@ def current_pool(cupy: "Any") -> "Any":
     return getattr(cupy.cuda.get_allocator(), "__self__", None)
 
 
+def cupy_is_known(_unused: int = 0) -> bool:
+    return (12, 0) <= release("cupy") < (15, 0)
+
+
+def unused_in_cupy(device: int) -> int:
+    """In MiB. The device is the requester's, so it has a context."""
+    cupy = loaded("cupy")
+    if not cupy_is_known():
+        return 0
+    cupy.cuda.runtime.setDevice(device)
+    return int(current_pool(cupy).free_bytes()) >> 20
+
+
 def empty_cupy(device: int) -> bool:
     cupy = loaded("cupy")
     # A pool works on the current device. Choosing another could create a context.
@@ -52,10 +147,17 @@ def empty_cupy(device: int) -> bool:
     return True
 
 
+def numba_drivers() -> "list[Any]":
+    return [module for module in map(loaded, NUMBA_DRIVERS) if module]
+
+
 def empty_numba(device: int) -> bool:
-    module = loaded("numba.cuda.cudadrv.driver")
+    return sum(empty_numba_driver(module, device) for module in numba_drivers()) > 0
+
+
+def empty_numba_driver(module: "Any", device: int) -> bool:
     # A missing attribute of Numba's driver or device is looked up in CUDA, hence vars.
-    card = vars(module.driver)["devices"].get(device) if module else None
+    card = vars(module.driver)["devices"].get(device)
     context = None if card is None else vars(card).get("primary_context")
     pending = getattr(getattr(context, "memory_manager", None), "deallocations", None)
     if not pending:
@@ -68,9 +170,10 @@ def inspect(thread: int) -> int:
     """Returns the thread's SEEN_ flags."""
     seen, cupy = 0, loaded("cupy")
     # Without a GIL, listing the frames of running threads is unsafe, so only Numba's users do.
-    frame = sys._current_frames().get(thread) if loaded("numba.cuda.cudadrv.driver") else None
+    frame = sys._current_frames().get(thread) if numba_drivers() else None
     for _ in range(3):  # Numba's allocator is two calls above its driver wrapper
-        if frame is None or not frame.f_globals.get("__name__", "").startswith("numba."):
+        module = frame.f_globals.get("__name__", "") if frame else ""
+        if frame is None or not module.startswith(("numba.", "numba_cuda_mlir.")):
             break
         seen |= SEEN_NUMBA
         if frame.f_code.co_name == "_attempt_allocation":
@@ -81,13 +184,18 @@ def inspect(thread: int) -> int:
     return seen
 
 
+def is_running(_unused: int) -> bool:
+    """False once the main thread has ended, which is before any exit handler runs."""
+    return not getattr(loaded("threading"), "_SHUTTING_DOWN", False)
+
+
 def call(name: str, argument: int) -> "int | str":
     """Returns the function's number, or the text of what it raised."""
     lock = _thread.allocate_lock()
     with lock:
         busy.add(lock)
         try:
-            return int(globals()[name](argument))
+            return 0 if closed else int(globals()[name](argument))
         except BaseException as error:  # noqa: BLE001 (even SystemExit must not reach the program)
             return repr(error)
         finally:
@@ -99,6 +207,7 @@ def let_helpers_finish() -> None:
 
     Finalising would unwind that thread through a destructor of PyTorch's, which aborts the process.
     """
+    closed.append(True)
     for lock in list(busy):
         if lock.acquire(timeout=2):
             lock.release()

@@ -2,6 +2,7 @@
 #include "shim/cuda/context.h"
 #include "shim/hooks/hook.h"
 #include "shim/rescue/rescue.h"
+#include "shim/rescue/stacks.h"
 
 static CUresult note_created(CUresult result, const CUcontext *handle) {
   if (result == CUDA_SUCCESS && shim_is_active()) context_note_created(*handle);
@@ -78,5 +79,17 @@ CUresult hook_cuCtxEnablePeerAccess(CUcontext peer, unsigned flags) {
   struct device *device = owner->device;
   atomic_fetch_or(&device->plain_peers, UINT64_C(1) << user->device->card.ordinal);
   if (pool_has_plain_in_arena(device->pool)) device_admit_plain_peers(device);
+  return result;
+}
+
+static CUresult set_limit(CUlimit limit, size_t value) {
+  RETURN_WITH_RESCUE(cuCtxSetLimit, IN_CONTEXT, limit, value);
+}
+
+CUresult hook_cuCtxSetLimit(CUlimit limit, size_t value) {
+  CUresult result = set_limit(limit, value);
+  bool sets_stacks = result == CUDA_SUCCESS && limit == CU_LIMIT_STACK_SIZE && shim_is_active();
+  const struct context *context = sets_stacks ? context_current(NULL) : NULL;
+  if (context) stacks_note_limit(context, value);
   return result;
 }

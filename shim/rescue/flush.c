@@ -3,7 +3,7 @@
 #include "shim/base/clock.h"
 #include "shim/base/log.h"
 #include "shim/base/scope.h"
-#include "shim/frameworks/objects.h"
+#include "shim/frameworks/framework.h"
 #include "shim/frameworks/python.h"
 #include "shim/rescue/callbacks.h"
 
@@ -12,6 +12,7 @@
 
 struct cache_flush {
   enum framework framework; /* FRAMEWORK_NONE stands for the reclaim callbacks */
+  const char *function;     /* of script.py */
   int device;
   uint64_t bytes;
   void (*enter)(void *);
@@ -21,14 +22,11 @@ struct cache_flush {
 };
 
 static void empty_cache(void *data) {
-  static const char *const functions[FRAMEWORKS] = {[FRAMEWORK_TORCH] = "empty_torch",
-                                                    [FRAMEWORK_CUPY] = "empty_cupy",
-                                                    [FRAMEWORK_NUMBA] = "empty_numba"};
   struct cache_flush *flush = data;
   if (flush->enter) flush->enter(flush->argument);
-  flush->asked = flush->framework ? python_call(functions[flush->framework],
-                                                (uint64_t)flush->device, flush->pause_collector)
-                                  : callbacks_run(flush->device, flush->bytes);
+  flush->asked = flush->framework
+                     ? python_call(flush->function, (uint64_t)flush->device, flush->pause_collector)
+                     : callbacks_run(flush->device, flush->bytes);
 }
 
 /* Returns whether the task may have freed memory. */
@@ -40,13 +38,22 @@ static bool report(const struct task *task) {
   return flush->asked || (task->state == TASK_LATE && task->progressed);
 }
 
-bool flush_caches(const struct requester *requester, int device, uint64_t bytes,
-                  void (*enter)(void *), void *argument) {
+static struct task task_for(struct cache_flush *flush) {
+  static struct task_slot slots[FRAMEWORKS];
+  return (struct task){
+      &slots[flush->framework],          empty_cache, flush, sizeof *flush, .timeout = TIMEOUT,
+      .backoff_timeout = BACKOFF_TIMEOUT};
+}
+
+static bool flush_others(const struct requester *requester, bool callbacks, int device,
+                         uint64_t bytes, void (*enter)(void *), void *argument) {
   if (task_is_this_thread()) return false;
   KEEP_ERRNO;
   unsigned frameworks =
       objects_frameworks() & ~requester->allocators & ~FRAMEWORK_BIT(requester->framework);
-  unsigned caches = callbacks_exist() ? FRAMEWORK_BIT(FRAMEWORK_NONE) : 0;
+  for (enum framework cache = 0; cache < FRAMEWORKS; cache++)
+    if (!framework_traits(cache)->empty) frameworks &= ~FRAMEWORK_BIT(cache);
+  unsigned caches = callbacks ? FRAMEWORK_BIT(FRAMEWORK_NONE) : 0;
   if (!frameworks && !caches) return false;
 
   enum gil gil = python_gil(requester->from_binding);
@@ -59,22 +66,43 @@ bool flush_caches(const struct requester *requester, int device, uint64_t bytes,
   bool holds_locks =
       gil == GIL_RELEASABLE || requester->allocators & FRAMEWORK_BIT(FRAMEWORK_TORCH);
 
-  static struct task_slot slots[FRAMEWORKS];
   struct cache_flush flushes[FRAMEWORKS];
   struct task tasks[FRAMEWORKS];
   size_t count = 0;
   for (enum framework cache = 0; cache < FRAMEWORKS; cache++) {
     if (!(caches & FRAMEWORK_BIT(cache))) continue;
-    flushes[cache] =
-        (struct cache_flush){cache, device, bytes, enter, argument, holds_locks, false};
-    tasks[count++] =
-        (struct task){&slots[cache],   empty_cache,        &flushes[cache],
-                      sizeof *flushes, .timeout = TIMEOUT, .backoff_timeout = BACKOFF_TIMEOUT};
+    flushes[cache] = (struct cache_flush){
+        cache, framework_traits(cache)->empty, device, bytes, enter, argument, holds_locks, false};
+    tasks[count++] = task_for(&flushes[cache]);
   }
   python_run_tasks(gil, tasks, count);
   bool freed = false;
   for (size_t i = 0; i < count; i++) freed |= report(&tasks[i]);
   return freed;
+}
+
+bool flush_caches(const struct requester *requester, int device, uint64_t bytes,
+                  void (*enter)(void *), void *argument) {
+  return flush_others(requester, callbacks_exist(), device, bytes, enter, argument);
+}
+
+bool flush_frameworks(int device, void (*enter)(void *), void *argument) {
+  /* Nobody waits for these helpers, so the program could end under them. The question also sees to
+   * it that the script's exit handler is in place. */
+  const struct requester nobody = {0};
+  return objects_frameworks() && framework_ask(&nobody, "is_running", 0) &&
+         flush_others(&nobody, false, device, 0, enter, argument);
+}
+
+bool flush_garbage(const char *collector, const struct requester *requester, int device,
+                   void (*enter)(void *), void *argument) {
+  KEEP_ERRNO;
+  if (task_is_this_thread() || python_gil(false) != GIL_NOT_HELD) return false;
+  struct cache_flush flush = {requester->framework, collector, device, .enter = enter,
+                              .argument = argument};
+  struct task task = task_for(&flush);
+  tasks_run(&task, 1);
+  return report(&task);
 }
 
 void flush_progress(void) { task_progress(); }

@@ -28,6 +28,14 @@
 bool flush_caches(const struct requester *requester, int device, uint64_t bytes,
                   void (*enter)(void *), void *argument);
 
+/* The same for the frameworks alone, from a thread that is no requester. */
+bool flush_frameworks(int device, void (*enter)(void *), void *argument);
+
+/* The same for the requester's own framework, by the function that its `collector` named. This runs
+ * the program's finalisers, so it does nothing for a requester that holds the GIL. */
+bool flush_garbage(const char *collector, const struct requester *requester, int device,
+                   void (*enter)(void *), void *argument);
+
 /* For every hook that frees. It does nothing outside a helper. */
 void flush_progress(void);
 

@@ -1,1 +1,2 @@
-rescue_sources = files('callbacks.c', 'flush.c', 'outcome.c', 'rescue.c')
+rescue_sources = files('callbacks.c', 'cure.c', 'flush.c', 'idle.c', 'outcome.c', 'rescue.c',
+  'series.c', 'stacks.c')

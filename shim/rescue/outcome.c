@@ -44,14 +44,15 @@ void outcome_announce_wait(const struct rescue *rescue, uint64_t room) {
            of_size(rescue->call.bytes).text, size_text(room).text);
 }
 
-static void report_rescue(const struct call *call, const char *how, uint64_t ns) {
+static void report_rescue(const struct call *call, const char *how, uint64_t ns, bool is_cure) {
   static atomic_flag said = ATOMIC_FLAG_INIT;
   static atomic_flag said_spill = ATOMIC_FLAG_INIT;
   if (!how) return;
   int ordinal = call->device->card.ordinal;
   atomic_fetch_add(&call->device->rescues, 1);
   trace_rescue(ordinal, call->function, call->bytes, call->library);
-  log_line(atomic_flag_test_and_set(&said) ? LOG_LEVEL_INFO : LOG_LEVEL_WARN,
+  /* A cure has a line of its own. */
+  log_line(is_cure || atomic_flag_test_and_set(&said) ? LOG_LEVEL_INFO : LOG_LEVEL_WARN,
            "rescued %s%s on device %d%s%s, %s", call->function, of_size(call->bytes).text, ordinal,
            ns ? " in " : "", ns ? time_text(ns).text : "", how);
   const struct pool_settings *settings = pool_settings(call->device->pool);
@@ -63,7 +64,9 @@ static void report_rescue(const struct call *call, const char *how, uint64_t ns)
              size_text(spilled).text, ordinal, size_text(minus(settings->spill, spilled)).text);
 }
 
-void outcome_report_reuse(const struct call *call) { report_rescue(call, rescued_by_reuse, 0); }
+void outcome_report_reuse(const struct call *call) {
+  report_rescue(call, rescued_by_reuse, 0, false);
+}
 
 static uint64_t held_by_neighbours(const struct card *card) {
   struct neighbour *list = malloc(NEIGHBOURS_SUMMED * sizeof *list); /* the stack may be short */
@@ -96,13 +99,13 @@ static bool spill_would_leave_room(const struct call *call, const struct failure
          totals.live - totals.live_forwarded > device->card.total / 2;
 }
 
-static void explain(struct rescue *rescue, const struct ladder_report *report) {
-  const struct call *call = &rescue->call;
+static void explain(const struct call *call, enum framework framework,
+                    const struct ladder_report *report) {
   struct device *device = call->device;
   struct failure failure = {.function = call->function,
                             .asked = call->bytes,
                             .library = call->library,
-                            .framework = framework_name(rescue_requester(rescue)->framework),
+                            .framework = framework_name(framework),
                             .card = device->card,
                             .counters = device_counters(device),
                             .forwarded = pool_totals(device->pool).forwarded,
@@ -137,14 +140,16 @@ void outcome_report(struct rescue *rescue, const struct ladder_report *report, C
              size_text(part->recovered).text, time_text(part->duration).text);
   }
   atomic_fetch_add(&call->device->waited_ns, ns);
-  if (result == CUDA_SUCCESS) report_rescue(call, report->how, ns);
-  bool failed = result == CUDA_ERROR_OUT_OF_MEMORY && !rescue->deferred;
-  atomic_fetch_add(&call->device->failures, failed);
+  if (result == CUDA_SUCCESS) report_rescue(call, report->how, ns, rescue->stranded != 0);
   sample_counters(call->device);
-  if (!failed) return;
+}
+
+void outcome_report_failure(const struct call *call, enum framework framework,
+                            const struct ladder_report *report) {
+  atomic_fetch_add(&call->device->failures, 1);
   /* The program may end before the next tick, and without its exit handlers. */
   publish_counters(call->device);
-  trace_failure(ordinal, call->function, call->bytes, call->library);
-  if (log_enabled(LOG_LEVEL_ERROR)) explain(rescue, report);
+  trace_failure(call->device->card.ordinal, call->function, call->bytes, call->library);
+  if (log_enabled(LOG_LEVEL_ERROR)) explain(call, framework, report);
   stats_write(STATS_OUT_OF_MEMORY);
 }

@@ -15,5 +15,9 @@ void outcome_announce_wait(const struct rescue *rescue, uint64_t room);
 /* The arena has met a request from pending memory, which the card had no room for. */
 void outcome_report_reuse(const struct call *call);
 
-/* After the last attempt. Hold no lock. */
+/* Counts and explains a failure. Hold no lock. */
+void outcome_report_failure(const struct call *call, enum framework framework,
+                            const struct ladder_report *report);
+
+/* After the last attempt, but for a failure. Hold no lock. */
 void outcome_report(struct rescue *rescue, const struct ladder_report *report, CUresult result);

@@ -3,20 +3,41 @@
 #include "shim/base/clock.h"
 #include "shim/cuda/capture.h"
 #include "shim/cuda/stream.h"
+#include "shim/frameworks/framework.h"
 #include "shim/observe/trace.h"
+#include "shim/rescue/cure.h"
 #include "shim/rescue/flush.h"
 #include "shim/rescue/outcome.h"
+#include "shim/rescue/stacks.h"
+
+#include <string.h>
 
 /* What a call of unknown size is taken to want from the neighbours: about one context. */
 #define UNKNOWN_WANT (512 * MIB)
 
-_Thread_local uint64_t deferred_bytes;
+static atomic_uint engaged_count;
+
+bool rescue_is_under_way(void) { return engaged_count; }
+
+/* What is left of it is not zero, which would mean that waiting is off. */
+static uint64_t wait_after(uint64_t waited) {
+  return options.wait ? greater(minus(options.wait, waited), 1) : 0;
+}
+
+static void note_wait(struct rescue *rescue, uint64_t ns) {
+  if (!rescue->call.cached_by_frameworks || !ns) return;
+  series.eventful = true;
+  series.waited += ns;
+}
 
 static void engage(struct rescue *rescue) {
   if (rescue->engaged) return;
   rescue->engaged = true;
   rescue->climbing = rescue->has_requester = rescue->has_waiter = rescue->deferred = false;
-  rescue->wait_left = options.wait;
+  rescue->knows_retry = false;
+  rescue->stranded = 0;
+  rescue->wait_left = wait_after(rescue->call.cached_by_frameworks ? series.waited : 0);
+  engaged_count++;
 }
 
 const struct requester *rescue_requester(struct rescue *rescue) {
@@ -25,25 +46,61 @@ const struct requester *rescue_requester(struct rescue *rescue) {
   return &rescue->requester;
 }
 
-static void make_current(void *handle) { (void)driver_table.cuCtxSetCurrent(handle); }
+void rescue_make_current(void *handle) { (void)driver_table.cuCtxSetCurrent(handle); }
+
+/* Whether a framework's cache is asking. During a capture, PyTorch makes no retry. */
+static bool is_from_cache(struct rescue *rescue) {
+  return rescue->call.cached_by_frameworks && !capture_is_running() &&
+         rescue_requester(rescue)->retries;
+}
+
+static struct attempt attempt_of(struct rescue *rescue) {
+  return (struct attempt){rescue_requester(rescue), series.failures,
+                          strcmp(rescue->call.function, "cuMemCreate") == 0};
+}
+
+static bool will_retry(struct rescue *rescue) {
+  if (rescue->knows_retry) return rescue->will_retry;
+  rescue->knows_retry = true;
+  if (!is_from_cache(rescue)) return rescue->will_retry = false;
+  struct attempt attempt = attempt_of(rescue);
+  const struct framework_traits *traits = framework_traits(attempt.requester->framework);
+  return rescue->will_retry = traits->will_retry ? traits->will_retry(&attempt) : !attempt.earlier;
+}
+
+static const char *collector_of(struct rescue *rescue) {
+  if (!is_from_cache(rescue)) return NULL;
+  struct attempt attempt = attempt_of(rescue);
+  const struct framework_traits *traits = framework_traits(attempt.requester->framework);
+  return traits->collector ? traits->collector(&attempt) : NULL;
+}
 
 static bool flush(void *self) {
   struct rescue *rescue = self;
-  const struct device *device = rescue->call.device;
-  const struct context *context = context_on(device);
+  int ordinal = rescue->call.device->card.ordinal;
+  struct context *context = context_on(rescue->call.device);
   /* A framework's cudaFree would invalidate a capture. */
   if (!context || capture_is_running()) return false;
-  return flush_caches(rescue_requester(rescue), device->card.ordinal, rescue->call.bytes,
-                      make_current, context->handle);
+  const struct requester *requester = rescue_requester(rescue);
+  bool freed =
+      flush_caches(requester, ordinal, rescue->call.bytes, rescue_make_current, context->handle);
+  /* The rest is only for a call that would otherwise be the program's error. */
+  if (will_retry(rescue)) return freed;
+  const char *collector = collector_of(rescue);
+  if (collector)
+    freed |= flush_garbage(collector, requester, ordinal, rescue_make_current, context->handle);
+  return stacks_shrink(context) || freed;
 }
 
-/* The retry is known by its size. During a capture, PyTorch does not make one. */
 static bool defer(void *self) {
   struct rescue *rescue = self;
-  if (!rescue->call.cached_by_frameworks || capture_is_running()) return false;
-  rescue->deferred = deferred_bytes != rescue->call.bytes && rescue_requester(rescue)->retries;
-  deferred_bytes = rescue->deferred ? rescue->call.bytes : 0;
-  return rescue->deferred;
+  return rescue->deferred = will_retry(rescue);
+}
+
+/* The ladder gets here only if it has not deferred. */
+static uint64_t stranded(void *self, uint64_t room) {
+  struct rescue *rescue = self;
+  return rescue->stranded = is_from_cache(rescue) ? cure_stranded(rescue, room) : 0;
 }
 
 static enum verdict poll_queue(void *self, uint64_t room) {
@@ -79,11 +136,11 @@ void rescue_queue_up(struct rescue *rescue) {
   engage(rescue);
   uint64_t start = clock_now();
   while (poll_queue(rescue, pool_card_room(device->pool)) == VERDICT_HOLD &&
-         clock_now() - start < options.wait)
+         clock_now() - start < rescue->wait_left)
     clock_sleep(5 * MILLISECOND);
   uint64_t waited = clock_now() - start;
-  /* Not zero, which would mean that waiting is off. */
-  rescue->wait_left = greater(minus(options.wait, waited), 1);
+  rescue->wait_left = greater(minus(rescue->wait_left, waited), 1);
+  note_wait(rescue, waited);
   atomic_fetch_add(&device->waited_ns, waited);
   trace_step(device->card.ordinal, step_name(STEP_WAIT), start, start + waited, 0);
 }
@@ -105,9 +162,40 @@ static bool start_climbing(struct rescue *rescue) {
                                          .flush = options.flush == TOGGLE_ON ? flush : NULL,
                                          .defer = defer,
                                          .poll_queue = poll_queue,
+                                         .stranded = stranded,
                                          .wait = rescue->wait_left}});
   outcome_note_start(rescue);
   return rescue->climbing = true;
+}
+
+static void fail(struct rescue *rescue, const struct ladder_report *report) {
+  const struct call *call = &rescue->call;
+  enum framework framework = rescue_requester(rescue)->framework;
+  if (rescue->deferred || (call->cached_by_frameworks && framework_traits(framework)->shrinks)) {
+    series_await_sequel(call, framework, report);
+    return;
+  }
+  if (call->cached_by_frameworks) series_end();
+  outcome_report_failure(call, framework, report);
+}
+
+static void finish(struct rescue *rescue, CUresult result) {
+  const struct ladder_report *report = ladder_finish(&rescue->ladder);
+  note_wait(rescue, report->steps[STEP_WAIT].duration);
+  if (!report->steps[STEP_SPILL].recovered) rescue->stranded = 0;
+  outcome_report(rescue, report, result);
+  if (result == CUDA_ERROR_OUT_OF_MEMORY) fail(rescue, report);
+  if (result != CUDA_SUCCESS || !rescue->stranded) return;
+  series.eventful = true;
+  series.stranded = rescue->stranded;
+  series.device = rescue->call.device;
+  series.requester = rescue->requester;
+}
+
+void rescue_end_series(void) {
+  if (series.most) series_resume(0);
+  if (series.stranded) cure_finish(&series);
+  series_end();
 }
 
 bool rescue_climb(struct rescue *rescue, CUresult result) {
@@ -116,6 +204,7 @@ bool rescue_climb(struct rescue *rescue, CUresult result) {
       ladder_next(&rescue->ladder, &rescue->effort))
     return true;
   if (rescue->has_waiter) neighbours_leave(&rescue->waiter);
-  if (rescue->climbing) outcome_report(rescue, ladder_finish(&rescue->ladder), result);
+  if (rescue->climbing) finish(rescue, result);
+  engaged_count--;
   return false;
 }

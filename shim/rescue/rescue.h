@@ -11,6 +11,7 @@
 #include "shim/frameworks/callers.h"
 #include "shim/neighbours/neighbours.h"
 #include "shim/options/options.h"
+#include "shim/rescue/series.h"
 
 struct call {
   const char *function;  /* the driver's symbol */
@@ -30,6 +31,8 @@ struct rescue {
   enum effort effort;
   bool engaged; /* nothing below is valid until it is */
   bool climbing, has_requester, has_waiter, deferred;
+  bool knows_retry, will_retry;
+  uint64_t stranded;  /* what host pages may stand in for */
   uint64_t wait_left; /* ns */
   struct requester requester;
   struct waiter waiter;
@@ -43,10 +46,22 @@ bool rescue_climb(struct rescue *rescue, CUresult result);
 /* Who made the call. Slow the first time. */
 const struct requester *rescue_requester(struct rescue *rescue);
 
+/* Whether any thread is on the ladder or in the queue. */
+bool rescue_is_under_way(void);
+
+/* For a helper: `handle` is a context's. */
+void rescue_make_current(void *handle);
+
+void rescue_end_series(void);
+
 static inline void rescue_begin(struct rescue *rescue, struct call call) {
   rescue->call = call;
   rescue->effort = EFFORT_PLAIN;
   rescue->engaged = false;
+  if (call.cached_by_frameworks) {
+    if (series.most) series_resume(call.bytes);
+    series.asked += call.bytes;
+  }
   if (call.bytes >= 32 * MIB && options.wait) rescue_queue_up(rescue);
 }
 
@@ -55,5 +70,7 @@ static inline bool rescue_again(struct rescue *rescue, CUresult result) {
 }
 
 /* This thread has got memory from a call that frameworks cache, so its next failure is no retry. */
-extern _Thread_local uint64_t deferred_bytes __attribute__((tls_model("initial-exec")));
-static inline void rescue_note_success(void) { deferred_bytes = 0; }
+static inline void rescue_note_success(void) {
+  series.asked = 0;
+  if (series.eventful) rescue_end_series();
+}

@@ -138,6 +138,50 @@ CASE(counters_follow_a_block_until_it_is_trimmed, POOL, .env = {"GPUSHIM_IDLE=ne
   EQUAL(counters().peak_held, 192 * MIB + guard);
 }
 
+static size_t stack_size(void) {
+  size_t bytes = 0;
+  OK(cuCtxGetLimit(&bytes, CU_LIMIT_STACK_SIZE));
+  return bytes;
+}
+
+static void leave_deep_stacks(void) {
+  OK(sim_launch(new_stream(), (sim_work){.stack_bytes = 33 * KIB}));
+  OK(cuCtxSynchronize());
+}
+
+CASE(stacks_go_back_to_what_the_program_set, POOL | RESCUE, FLUSHED,
+     .each = {"SET=no", "SET=yes"}) {
+  start();
+  if (setting_is("SET", "yes")) OK(cuCtxSetLimit(CU_LIMIT_STACK_SIZE, 4 * KIB));
+  size_t before = stack_size();
+  leave_deep_stacks();
+  allocate(12 * GIB);
+  EQUAL(stack_size(), before);
+}
+
+CASE(stacks_stay_if_asked_for_or_at_work, POOL, .says = "out of memory",
+     .each = {"WHY=asked", "WHY=busy"}) {
+  CUdeviceptr block = 0;
+  start();
+  leave_deep_stacks();
+  if (setting_is("WHY", "asked"))
+    OK(cuCtxSetLimit(CU_LIMIT_STACK_SIZE, 33 * KIB));
+  else
+    OK(sim_parked(new_stream(), allocate(MIB), MIB, GATE));
+  REFUSED(cuMemAlloc(&block, 12 * GIB), OUT_OF_MEMORY);
+  EQUAL(stack_size(), 33 * KIB);
+  sim_open(GATE);
+}
+
+static void run_scene(const char *script) {
+  if (is_sanitized()) skip("the interpreter has no sanitizer");
+  setenv("PYTHONPATH", SOURCE_FOLDER "/../unit/flush", 1);
+  setenv("TEST_HOOKS", FRAMEWORK_RUNTIME, 1);
+  setenv("TEST_RELAY", FRAMEWORK_RELAY, 1);
+  setenv("TEST_SITE", "site", 1);
+  output_of(0, "python3", "-B", script);
+}
+
 CASE(frameworks_in_python, POOL,
      .each = {"SCENE=one_cache_starves_another", "SCENE=a_retry_that_cures_is_quiet",
               "SCENE=a_retry_spills_only_if_it_must", "SCENE=a_retry_waits_only_if_it_must",
@@ -147,10 +191,24 @@ CASE(frameworks_in_python, POOL,
               "SCENE=uncached_torch_keeps_the_block_cache",
               "SCENE=cupy_without_a_pool_keeps_the_block_cache", "SCENE=a_constructor_is_rescued",
               "SCENE=a_run_of_pages_is_retried_as_a_whole"}) {
-  if (is_sanitized()) skip("the interpreter has no sanitizer");
-  setenv("PYTHONPATH", SOURCE_FOLDER "/../unit/flush", 1);
-  setenv("TEST_HOOKS", FRAMEWORK_RUNTIME, 1);
-  setenv("TEST_RELAY", FRAMEWORK_RELAY, 1);
-  setenv("TEST_SITE", "site", 1);
-  output_of(0, "python3", "-B", SOURCE_FOLDER "/../support/guests/frameworks.py");
+  run_scene(SOURCE_FOLDER "/../support/guests/frameworks.py");
+}
+
+CASE(caches_in_python, POOL,
+     .each = {"SCENE=the_profiler_hears_of_every_tensor",
+              "SCENE=fragmentation_is_cured_with_one_line", "SCENE=tensors_that_do_not_fit_fail",
+              "SCENE=sums_that_differ_get_no_cure", "SCENE=a_users_setting_is_kept",
+              "SCENE=an_unknown_version_keeps_its_settings", "SCENE=cycles_are_collected",
+              "SCENE=cupy_gets_host_pages_only_if_its_arrays_fit",
+              "SCENE=fft_plans_are_cleared_on_the_asking_thread"}) {
+  run_scene(SOURCE_FOLDER "/../support/guests/caches.py");
+}
+
+CASE(retries_in_python, POOL,
+     .each = {"SCENE=an_idle_neighbour_empties_its_cache",
+              "SCENE=a_private_pool_gets_every_step_at_once",
+              "SCENE=a_retry_that_never_comes_is_explained",
+              "SCENE=shrinking_requests_share_one_wait",
+              "SCENE=shrinking_that_ends_badly_is_explained"}) {
+  run_scene(SOURCE_FOLDER "/../support/guests/caches.py");
 }

@@ -37,7 +37,7 @@ def other_than(pattern, names):
 
 def test_only_dlsym_driver_functions_and_our_names_are_exported():
     names = exports() - {"AsyncRT_DeviceContext_createBuffer_async"}
-    assert other_than(r"dlsym|cu[A-Z]\w+|gpushim_\w+", names) == []
+    assert other_than(r"dlsym|_ZN3c1027reportMemoryUsage\w+|cu[A-Z]\w+|gpushim_\w+", names) == []
 
 
 def test_the_allocation_functions_and_both_resolvers_are_exported():

@@ -16,8 +16,9 @@ CUBLAS = "nvidia/lib/libcublas.so.13"
 C10 = "torch/lib/libc10_cuda.so"
 CUPY_RUNTIME = "cupy_backends/cuda/api/runtime" + TAG
 CUPY_MEMORY = "cupy/cuda/memory" + TAG
+XLA = "jax_plugins/xla_cuda13/xla_cuda_plugin.so"
 BINDINGS = "cuda/bindings/driver" + TAG
-NONE, TORCH, CUPY, NUMBA = range(4)
+NONE, TORCH, CUPY, NUMBA, JAX = range(5)
 
 
 class Requester(ctypes.Structure):
@@ -39,6 +40,8 @@ def load(name):
     path = Path(os.environ["TEST_SITE"], name)
     if not path.exists():
         path.parent.mkdir(parents=True, exist_ok=True)
+        if "/" in name:
+            Path(os.environ["TEST_SITE"], name.partition("/")[0], "__init__.py").touch()
         shutil.copy(os.environ["TEST_RELAY"], path)
     return ctypes.CDLL(str(path)).relay
 
@@ -65,6 +68,7 @@ class Cache:
         self.lock = threading.RLock()
         self.cached = 0
         self.flushes = 0
+        self.tries = 2
 
     def keep(self, size):
         assert self.ask(size)
@@ -72,7 +76,9 @@ class Cache:
 
     def malloc(self, size):
         with self.lock:
-            return self.ask(size) or self.free_all_blocks() or self.ask(size)
+            return self.ask(size) or any(
+                self.free_all_blocks() or self.ask(size) for _ in range(self.tries - 1)
+            )
 
     def free_all_blocks(self):
         with self.lock:
@@ -95,12 +101,13 @@ def torch(initialized=True, hold_gil=False):
 
 def cupy(hold_gil=False):
     pool = Cache(CUPY_MEMORY, CUPY_RUNTIME, hold_gil=hold_gil)
+    pool.tries = 3
     cuda = types.SimpleNamespace(
         MemoryPool=Cache,
         get_allocator=lambda: pool.malloc,
-        runtime=types.SimpleNamespace(getDevice=lambda: 0),
+        runtime=types.SimpleNamespace(getDevice=lambda: 0, setDevice=lambda _: None),
     )
-    module("cupy", cuda=cuda, get_default_memory_pool=lambda: pool)
+    module("cupy", __version__="14.0.1", cuda=cuda, get_default_memory_pool=lambda: pool)
     return pool
 
 
@@ -123,13 +130,13 @@ def _attempt_allocation(allocator):
     return allocator()
 
 
-def numba(has_context=True):
+def numba(has_context=True, package="numba.cuda"):
     """Returns its pending deallocations, its allocator and another of its driver calls."""
     load("numba/cuda/cext/mviewbuf" + TAG)
     pending = Deallocations()
     context = types.SimpleNamespace(memory_manager=types.SimpleNamespace(deallocations=pending))
     card = StartsCuda(primary_context=context if has_context else None)
-    name = "numba.cuda.cudadrv.driver"
+    name = f"{package}.cudadrv.driver"
     space = vars(module(name, driver=StartsCuda(devices={0: card})))
 
     def adopt(function):

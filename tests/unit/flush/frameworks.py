@@ -128,6 +128,35 @@ def numba_is_flushed_and_recognised():
 
 
 @case
+def numbas_successor_is_flushed_and_recognised():
+    pending, allocate, other_call = fakes.numba(package="numba_cuda_mlir.numba_cuda")
+    pending.append(50)
+    assert not allocate(150) and requester() == ("Numba", NUMBA, True)
+    assert other_call(150) and not pending
+
+
+@case
+def a_folder_with_a_frameworks_name_is_not_the_framework():
+    for folder in "cupy", "numba":
+        assert not chain(f"home/{folder}/venv/extension{fakes.TAG}")(200)
+        assert requester() == ("extension", NONE, False)
+    assert hooks.hook_helpers_started() == 0
+    assert not chain(f"cupy/fft/extension{fakes.TAG}")(200) and requester()[0] == "CuPy"
+
+
+@case
+def a_native_thread_with_a_parked_state_does_not_keep_the_gil_here():
+    """Autograd's thread is like this one after a backward pass."""
+    if sys.version_info < (3, 9) or not getattr(sys, "_is_gil_enabled", lambda: True)():
+        return
+    api = ctypes.pythonapi
+    api.PyInterpreterState_Main.restype = ctypes.c_void_p
+    api.PyThreadState_New(ctypes.c_void_p(api.PyInterpreterState_Main()))
+    fakes.torch().keep(60)
+    assert chain("extension" + fakes.TAG, CUDART, hold_gil=True)(50) and gc.isenabled()
+
+
+@case
 def flush_off_runs_no_python():
     cupy = fakes.cupy()
     sys.modules["cupy"].cuda.get_allocator = os.abort

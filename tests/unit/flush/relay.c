@@ -24,3 +24,9 @@ int relay_on_a_thread(int (*hook)(const struct link *, uint64_t), int bytes) {
   if (pthread_create(&thread, NULL, run_job, &job) == 0) pthread_join(thread, NULL);
   return job.result;
 }
+
+/* In place of libc10's report to the profiler. */
+int64_t profiled_bytes;
+void profile(void *address,
+             int64_t bytes) __asm__("_ZN3c1027reportMemoryUsageToProfilerEPvlmmNS_6DeviceE");
+void profile(void *address, int64_t bytes) { profiled_bytes += address ? bytes : 0; }

@@ -1,0 +1,51 @@
+/* What gpushim knows of a framework. Each has a file of its own, which fills in one of these; what
+ * needs its Python interface is a function of script.py, named here. Any member but the first two
+ * may be null. */
+#pragma once
+
+#include "shim/frameworks/objects.h"
+
+/* One try of a request, by the framework's own allocator, that has run out of memory. */
+struct attempt {
+  const struct requester *requester;
+  unsigned earlier; /* tries of the same request that have failed */
+  bool takes_pages; /* by cuMemCreate */
+};
+
+struct framework_traits {
+  const char *name;               /* also that of each of its libraries */
+  const struct known_file *files; /* up to one without a pattern */
+  /* Its allocator made the call: whether that has a cache, which it empties to try again. */
+  bool (*retries)(const struct requester *requester);
+  /* Whether it will try again after this failure. Asked once for each, so this is also where it is
+   * made ready for the next. If null, it tries twice. */
+  bool (*will_retry)(const struct attempt *attempt);
+  bool shrinks; /* after a failure it asks for a little less, until it gets that */
+
+  const char *empty; /* empties its cache on a device, for someone else */
+  /* The function that frees what its own retry would miss, if one is safe during this attempt. */
+  const char *(*collector)(const struct attempt *attempt);
+
+  /* What it holds unused: tensors.h knows, or else this function says, in MiB. */
+  bool reports_tensors;
+  const char *unused;
+  /* Makes it strand less from now on, and says so in a clause. Null if nothing was changed. */
+  const char *(*defragment)(const struct requester *requester);
+
+  const char *const *fit_environment; /* NAME=value for fit mode, up to a null */
+};
+
+extern const struct framework_traits torch_traits, cupy_traits, numba_traits, jax_traits;
+
+/* All null for FRAMEWORK_NONE. */
+const struct framework_traits *framework_traits(enum framework framework);
+
+/* Whether the environment leaves PyTorch with its own caching allocator. */
+bool torch_has_cache(void);
+
+/* Numba's allocator is Python code, so its native stack is that of any user of a binding. */
+void numba_recognise(struct requester *requester);
+
+/* For the requester. A quick function of script.py, on a helper and with the collector paused; 0 if
+ * the interpreter cannot be asked in time, or GPUSHIM_FLUSH is off. */
+unsigned framework_ask(const struct requester *requester, const char *function, uint64_t argument);

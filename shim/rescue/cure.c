@@ -1,0 +1,53 @@
+#include "shim/rescue/cure.h"
+
+#include "shim/base/log.h"
+#include "shim/base/sizes.h"
+#include "shim/frameworks/framework.h"
+#include "shim/frameworks/tensors.h"
+
+#include <string.h>
+
+static uint64_t held_by(struct device *device, const char *library) {
+  uint64_t live[BLOCK_TAGS] = {0};
+  pool_count_tags(device->pool, live);
+  for (int id = 1; id < LIBRARIES_MAX; id++)
+    if (!strcmp(library_name((uint8_t)id), library)) return live[id];
+  return 0;
+}
+
+/* PyTorch has emptied its cache since it last said what it reserves, so our own count is the newer
+ * one. That includes the pages which it has already created for this tensor. */
+static uint64_t unused_in_torch(const struct call *call) {
+  struct tensor_totals totals = torch_tensor_totals(call->device);
+  uint64_t created = minus(series.asked, call->bytes);
+  uint64_t held = minus(held_by(call->device, torch_traits.name), created);
+  return totals.known ? minus(lesser(held, totals.reserved), totals.tensors) : 0;
+}
+
+uint64_t cure_stranded(struct rescue *rescue, uint64_t room) {
+  const struct call *call = &rescue->call;
+  const struct requester *requester = rescue_requester(rescue);
+  const struct framework_traits *traits = framework_traits(requester->framework);
+  if (!requester->retries) return 0;
+  uint64_t unused = 0;
+  if (traits->reports_tensors)
+    unused = unused_in_torch(call);
+  else if (traits->unused)
+    unused = framework_ask(requester, traits->unused, (uint64_t)call->device->card.ordinal) * MIB;
+  /* The data fits the card exactly if no more has to be on the host than lies unused. */
+  uint64_t on_host = plus(pool_totals(call->device->pool).spilled, minus(call->bytes, room));
+  return on_host <= unused ? unused : 0;
+}
+
+void cure_finish(const struct series *cured) {
+  static _Atomic unsigned said; /* FRAMEWORK_BITs */
+  const struct framework_traits *traits = framework_traits(cured->requester.framework);
+  const char *change = traits->defragment ? traits->defragment(&cured->requester) : NULL;
+  unsigned bit = FRAMEWORK_BIT(cured->requester.framework);
+  log_line(atomic_fetch_or(&said, bit) & bit ? LOG_LEVEL_INFO : LOG_LEVEL_WARN,
+           "rescued %s from fragmentation on device %d: %s lay stranded in its cache, so %s of "
+           "slower host memory stands in%s%s",
+           traits->name, cured->device->card.ordinal, size_text(cured->stranded).text,
+           size_text(pool_totals(cured->device->pool).spilled).text, change ? "; " : "",
+           change ? change : "");
+}

@@ -1,0 +1,32 @@
+#include "shim/rescue/idle.h"
+
+#include "shim/base/clock.h"
+#include "shim/cuda/backend.h"
+#include "shim/cuda/capture.h"
+#include "shim/frameworks/tensors.h"
+#include "shim/rescue/flush.h"
+#include "shim/rescue/rescue.h"
+
+#define IDLE_AFTER (150 * MILLISECOND)
+/* Only PyTorch shows its use of its cache, so the others are asked again now and then. */
+#define AGAIN_AFTER (5 * CLOCK_SECOND)
+
+static struct watch {
+  uint64_t activity;
+  uint64_t due;
+} watches[DEVICES_MAX];
+
+void idle_flush(struct device *device) {
+  struct watch *watch = &watches[device->card.ordinal];
+  uint64_t activity = torch_tensor_totals(device).reports + pool_totals(device->pool).allocations;
+  uint64_t now = clock_now();
+  if (activity != watch->activity || rescue_is_under_way())
+    *watch = (struct watch){activity, now + IDLE_AFTER};
+  if (options.flush == TOGGLE_OFF || now < watch->due || capture_is_running()) return;
+  /* A framework's cudaFree waits for the device, under the framework's lock. */
+  struct context *context = context_on(device);
+  if (!context || backend_context_await(context, now + MILLISECOND) != STATUS_OK) return;
+  if (flush_frameworks(device->card.ordinal, rescue_make_current, context->handle))
+    (void)device_trim(device->card.ordinal);
+  watch->due = clock_now() + AGAIN_AFTER;
+}

@@ -1,0 +1,37 @@
+/* A series: the driver calls that one thread makes for one request of a framework. It spans the
+ * retries, the ever smaller requests, and the pages that are all created before any is mapped.
+ *
+ * It has one GPUSHIM_WAIT, and is a failure only if it ends badly. A failure that should have a
+ * sequel is kept quiet, and explained after all if none comes. */
+#pragma once
+
+#include "shim/frameworks/callers.h"
+
+struct call;
+struct device;
+struct ladder_report;
+
+struct series {
+  uint64_t asked; /* bytes, in all calls of the current try */
+  bool eventful;  /* or else all below is zero */
+  unsigned failures;
+  uint64_t waited;      /* ns */
+  uint64_t least, most; /* the bytes of the sequel that is awaited, or 0 */
+  uint64_t stranded;    /* what host pages have stood in for, on `device` and for `requester` */
+  struct device *device;
+  struct requester requester;
+};
+
+extern _Thread_local struct series series __attribute__((tls_model("initial-exec")));
+
+/* Before a call for so many bytes, while a sequel is awaited. */
+void series_resume(uint64_t bytes);
+
+/* The call has failed, and the framework should ask again. */
+void series_await_sequel(const struct call *call, enum framework framework,
+                         const struct ladder_report *report);
+
+void series_end(void);
+
+/* Explains the quiet failures whose sequel is overdue, or all of them. Hold no lock. */
+void series_explain_overdue(bool all);

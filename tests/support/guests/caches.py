@@ -1,0 +1,201 @@
+"""Memory inside the caches of stand-in frameworks, on a 16 GiB card. SCENE names the function."""
+
+import contextlib
+import ctypes
+import gc
+import os
+import subprocess
+import sys
+import threading
+import time
+import types
+from pathlib import Path
+
+import fakes
+from fakes import C10, CUDART, XLA, chain
+
+GIB = 1 << 30
+LOG = Path("log")
+UNLOCK, EXPAND = "release_lock_on_cudamalloc:True", "expandable_segments:True"
+REPORT = ctypes.CDLL(None)["_ZN3c1027reportMemoryUsageToProfilerEPvlmmNS_6DeviceE"]
+REPORT.argtypes = [ctypes.c_void_p, ctypes.c_int64, *[ctypes.c_size_t] * 2, ctypes.c_uint16]
+CUDA_0 = 1
+
+
+def log():
+    return LOG.read_text() if LOG.exists() else ""
+
+
+@contextlib.contextmanager
+def use_mem_pool(torch):
+    torch.tries = 1
+    yield
+    torch.tries = 2
+
+
+class Torch(fakes.Cache):
+    """Also has a version and settings, and reports its tensors."""
+
+    def __init__(self, version="2.11.0+cu130"):
+        super().__init__(C10, CUDART)
+        self.settings, self.allocated = "", 0
+        self.driver, self.ask = self.ask, self.ask_as_set
+        fakes.module("torch", __version__=version)
+        fakes.module("torch.cuda", is_initialized=lambda: True, empty_cache=self.free_all_blocks)
+        fakes.module("torch.cuda.memory", use_mem_pool=use_mem_pool)
+        fakes.module(
+            "torch._C",
+            _accelerator_setAllocatorSettings=lambda text: vars(self).update(settings=text),
+        )
+
+    def ask_as_set(self, size):
+        if UNLOCK not in self.settings:
+            return self.driver(size)
+        self.lock.release()
+        try:
+            return self.driver(size)
+        finally:
+            self.lock.acquire()
+
+    def pin(self, segment, tensor, error=0):
+        assert self.malloc(segment)
+        address = (1 << 40) + self.allocated
+        self.allocated += tensor
+        REPORT(address, tensor, self.allocated + error, segment, CUDA_0)
+
+
+def the_profiler_hears_of_every_tensor():
+    torch = Torch()
+    REPORT(512, 1, 1, 1, CUDA_0)  # before the library has started
+    torch.pin(GIB, 512)
+    REPORT(512, 2, 0, 0, 0)
+    library = ctypes.CDLL(str(Path(os.environ["TEST_SITE"], C10)))
+    assert ctypes.c_int64.in_dll(library, "profiled_bytes").value == 515
+
+
+def fragmentation_is_cured_with_one_line():
+    torch = Torch()
+    torch.pin(12 * GIB, GIB)
+    assert torch.malloc(6 * GIB)
+    assert torch.settings == f"{UNLOCK},{EXPAND}"
+    (line,) = log().splitlines()
+    assert "11.0 GiB lay stranded" in line and "expandable segments" in line
+
+
+def tensors_that_do_not_fit_fail():
+    torch = Torch()
+    torch.pin(12 * GIB, 8 * GIB)
+    assert not torch.malloc(9 * GIB)
+    assert EXPAND not in torch.settings and log().count("out of memory") == 1
+
+
+def sums_that_differ_get_no_cure():
+    torch = Torch()
+    torch.pin(12 * GIB, GIB, error=512)
+    assert not torch.malloc(6 * GIB)
+
+
+def a_users_setting_is_kept():
+    os.environ["PYTORCH_ALLOC_CONF"] = "roundup_power2_divisions:4"
+    torch = Torch()
+    torch.pin(12 * GIB, GIB)
+    assert torch.malloc(6 * GIB)
+    assert torch.settings == f"roundup_power2_divisions:4,{UNLOCK}" and "expandable" not in log()
+
+
+def an_unknown_version_keeps_its_settings():
+    torch = Torch("3.0.0")
+    torch.pin(12 * GIB, GIB)
+    assert torch.malloc(6 * GIB) and not torch.settings
+
+
+def cycles_are_collected():
+    class Tensor:
+        def __del__(self):
+            with torch.lock:
+                torch.cached += 5 * GIB
+
+    torch = Torch()
+    gc.disable()
+    for _ in range(2):
+        assert torch.malloc(5 * GIB) and torch.malloc(6 * GIB)
+        tensor = Tensor()
+        tensor.owner = tensor
+        del tensor
+        assert torch.malloc(7 * GIB)
+        fakes.hooks.hook_free(6 * GIB)
+        fakes.hooks.hook_free(7 * GIB)
+    assert "out of memory" not in log() and torch.settings == UNLOCK
+
+
+def cupy_gets_host_pages_only_if_its_arrays_fit():
+    pool = fakes.cupy()
+    assert pool.malloc(12 * GIB)
+    pool.free_bytes = lambda: 4 * GIB
+    assert not pool.malloc(9 * GIB) and log().count("out of memory") == 1
+    assert pool.malloc(6 * GIB) and "rescued CuPy from fragmentation" in log()
+
+
+def fft_plans_are_cleared_on_the_asking_thread():
+    def clear():
+        cleared_on.append(threading.get_ident())
+        pool.cached += 10 * GIB
+
+    pool, cleared_on = fakes.cupy(), []
+    fakes.module("cupy.fft._cache", get_plan_cache=lambda: types.SimpleNamespace(clear=clear))
+    assert pool.malloc(10 * GIB) and pool.malloc(9 * GIB)
+    assert cleared_on == [threading.get_ident()] and not log()
+
+
+def an_idle_neighbour_empties_its_cache():
+    os.environ.update(GPUSHIM_WAIT="20s", SIM_SHARED="card")
+    idle = f"import fakes, sys; fakes.torch().keep({10 * GIB}); print(flush=True); sys.stdin.read()"
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen([sys.executable, "-Bc", idle], **pipes) as neighbour:
+        neighbour.stdout.readline()
+        assert chain()(9 * GIB) and "by waiting for other processes" in log()
+
+
+def a_private_pool_gets_every_step_at_once():
+    os.environ["GPUSHIM_SPILL"] = "4G"
+    torch = Torch()
+    with use_mem_pool(torch):
+        assert torch.malloc(10 * GIB) and torch.malloc(7 * GIB)
+    assert not torch.driver(2 * GIB), "outside it, the first try is deferred again"
+    assert torch.driver(2 * GIB)
+
+
+def a_retry_that_never_comes_is_explained():
+    torch = fakes.torch()
+    assert torch.ask(10 * GIB)
+    assert not torch.ask(9 * GIB) and not log()
+    assert torch.ask(GIB) and log().count("out of memory") == 1
+
+
+def shrinking_requests_share_one_wait():
+    os.environ.update(GPUSHIM_WAIT="1s", SIM_SHARED="card")
+    busy = f"import fakes, sys; print(fakes.chain()({12 * GIB}), flush=True); sys.stdin.read()"
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen([sys.executable, "-Bc", busy], **pipes) as neighbour:
+        assert neighbour.stdout.readline() == b"1\n"
+        ask, size, start = chain(XLA), 12 * GIB, time.monotonic()
+        while not ask(size):
+            size = size * 9 // 10
+        assert 1 <= time.monotonic() - start < 8
+        time.sleep(1.3)
+        assert "out of memory" not in log()
+
+
+def shrinking_that_ends_badly_is_explained():
+    ask = chain(XLA)
+    assert ask(12 * GIB) and not ask(10 * GIB) and not ask(9 * GIB)
+    while "out of memory" not in log():
+        time.sleep(0.01)
+    assert "9.0 GiB" in log() and "from JAX" in log()
+
+
+os.environ["GPUSHIM_LOG_FILE"] = str(LOG)
+try:
+    globals()[os.environ["SCENE"]]()
+finally:
+    print(log())
