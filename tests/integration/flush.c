@@ -207,6 +207,8 @@ CASE(caches_in_python, POOL,
 CASE(retries_in_python, POOL,
      .each = {"SCENE=an_idle_neighbour_empties_its_cache",
               "SCENE=a_private_pool_gets_every_step_at_once",
+              "SCENE=the_last_try_lasts_for_all_of_a_tensors_pages",
+              "SCENE=pages_not_yet_mapped_are_not_stranded",
               "SCENE=a_retry_that_never_comes_is_explained",
               "SCENE=shrinking_requests_share_one_wait",
               "SCENE=shrinking_that_ends_badly_is_explained"}) {

@@ -165,6 +165,22 @@ def a_private_pool_gets_every_step_at_once():
     assert torch.driver(2 * GIB)
 
 
+def the_last_try_lasts_for_all_of_a_tensors_pages():
+    os.environ["GPUSHIM_SPILL"] = "8G"
+    torch = fakes.torch()
+    assert chain()(12 * GIB)
+    torch.ask = chain(C10, CUDART, hook="hook_grow")
+    assert torch.malloc(8 * GIB) and "out of memory" not in log()
+
+
+def pages_not_yet_mapped_are_not_stranded():
+    torch = Torch()
+    torch.pin(12 * GIB, 8 * GIB)
+    torch.ask = chain(C10, CUDART, hook="hook_grow")
+    assert not torch.malloc(9 * GIB) and "fragmentation" not in log()
+    assert torch.malloc(6 * GIB) and log().count("fragmentation") == 1
+
+
 def a_retry_that_never_comes_is_explained():
     torch = fakes.torch()
     assert torch.ask(10 * GIB)
