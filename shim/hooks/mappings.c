@@ -4,6 +4,7 @@
 #include "shim/cuda/stand_ins.h"
 #include "shim/hooks/forward.h"
 #include "shim/hooks/hook.h"
+#include "shim/hooks/max.h"
 #include "shim/rescue/flush.h"
 #include "shim/rescue/rescue.h"
 
@@ -77,7 +78,7 @@ CUresult hook_cuMemCreate(CUmemGenericAllocationHandle *handle, size_t bytes,
                              .spillable = may_stand_in && !is_beyond_a_segment(device, &call),
                              .cached_by_frameworks = true});
   do result = create(device, &call, may_stand_in, rescue.effort);
-  while (rescue_again(&rescue, result));
+  while (rescue_again_unless_max(&rescue, result));
   if (result != CUDA_SUCCESS) return result;
   unmapped_bytes += bytes;
 

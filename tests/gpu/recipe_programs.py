@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import gc
 import sys
 from importlib import import_module
 from typing import Any
@@ -108,6 +109,22 @@ def async_array_pins_nothing() -> None:
 def five_tensors() -> None:
     tensors = [tensor(GIB, mark) for mark in range(5)]
     assert [each[-1].item() for each in tensors] == list(range(5))
+
+
+def tensors_in_cycles() -> None:
+    tensor(MIB)
+    gc.collect()
+    for step in range(12):
+        record: dict[str, Any] = {"output": tensor(GIB, step)}
+        record["owner"] = record
+
+
+def fft_plans() -> None:
+    cupy = import_module("cupy")
+    for factor in (7, 9, 10, 12, 14, 15, 18, 20):
+        length = factor << 22
+        first = complex(cupy.fft.fft(cupy.ones(length, dtype="complex64"))[0])
+        assert abs(first / length - 1) < 1e-3
 
 
 def tensor_fits(size: int) -> bool:

@@ -106,6 +106,13 @@ def expandable_torch_is_too_large(library: Path) -> None:
     job.passes(f"{SPILL} PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True")
 
 
+@recipe("Tensors pile up in reference cycles")
+def torch_has_cycles(library: Path) -> None:
+    job = Job(library, "tensors_in_cycles", "torch")
+    job.runs_out("GPUSHIM_FLUSH=off")
+    job.passes()
+
+
 @recipe("You want to know whether it fits a 24 GiB card")
 def torch_on_a_smaller_card(library: Path) -> None:
     Job(library, "card_has_23_gib", "torch").passes("GPUSHIM_LIMIT=23G")
@@ -127,6 +134,13 @@ def frameworks_starve_each_other(library: Path) -> None:
 def cupy_is_fragmented(library: Path) -> None:
     Job(library, "array_pins_a_segment", "cupy").runs_out("GPUSHIM_SPILL=0")
     Job(library, "async_array_pins_nothing", "cupy").passes("GPUSHIM_SPILL=0")
+
+
+@recipe("FFT plans fill the card")
+def cupy_keeps_fft_plans(library: Path) -> None:
+    job = Job(library, "fft_plans", "cupy")
+    job.runs_out("GPUSHIM_LIMIT=3G GPUSHIM_FLUSH=off")
+    job.passes("GPUSHIM_LIMIT=3G")
 
 
 @recipe("One array is larger than the card")
