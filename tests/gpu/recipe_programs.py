@@ -67,6 +67,7 @@ def worker() -> None:
                 answer = driver.sizes()[0]
             case ["torch_test", size]:
                 tensor(int(size))
+            case ["empty_cache"]:
                 import_module("torch").cuda.empty_cache()
             case _:
                 sys.exit(f"unknown request: {line}")

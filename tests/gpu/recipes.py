@@ -132,7 +132,9 @@ def frameworks_starve_each_other(library: Path) -> None:
 
 @recipe("The pool holds much that it cannot reuse")
 def cupy_is_fragmented(library: Path) -> None:
-    Job(library, "array_pins_a_segment", "cupy").runs_out("GPUSHIM_SPILL=0")
+    job = Job(library, "array_pins_a_segment", "cupy")
+    job.runs_out("GPUSHIM_SPILL=0")
+    job.passes()
     Job(library, "async_array_pins_nothing", "cupy").passes("GPUSHIM_SPILL=0")
 
 
@@ -245,10 +247,14 @@ def large_tests_coincide(library: Path) -> None:
 @recipe("A worker waits although the others have finished their large tests", alone=True)
 def finished_test_empties_its_cache(library: Path) -> None:
     python_program(PROGRAMS, ["torch"])
-    with workers(library, "", "") as (finished, other):
+    with workers(library, "", "GPUSHIM_WAIT=20s") as (finished, other):
         size = other.ask("room") * 6 // 10
         finished.ask("torch_test", size)
-        expect(other.ask("room") > size and other.ask("take", size), "the memory stayed away")
+        finished.ask("empty_cache")
+        expect(other.ask("room") > size, "the memory stayed away after empty_cache")
+        finished.ask("torch_test", size)
+        expect(other.ask("room") < size, "nothing was cached")
+        expect(other.ask("take", size), "the idle worker kept its cache")
 
 
 @recipe("Two workers each hold much and want more, and one fails at once", alone=True)
