@@ -31,6 +31,8 @@ struct access {
   uint64_t readers, writers;
 };
 
+enum direction { TO_CARD, TO_HOST };
+
 struct backend {
   int (*block_create)(void *context, uint64_t bytes, uint64_t *address);
   /* The program's own free, in stream order if the queue names a stream. */
@@ -46,18 +48,27 @@ struct backend {
   int (*context_wait)(void *context);
 
   int (*reserve)(void *device, uint64_t bytes, uint64_t *base);
+  void (*unreserve)(void *device, uint64_t base, uint64_t bytes);
   int (*page_create)(void *device, uint64_t bytes, bool on_host, uint32_t traits, uint64_t *page);
   int (*page_release)(void *device, uint64_t page);
   int (*map)(void *device, uint64_t address, uint64_t bytes, uint64_t page);
   /* These two take any run of whole, mapped pages. */
   int (*grant)(void *device, uint64_t address, uint64_t bytes);
   int (*unmap)(void *device, uint64_t address, uint64_t bytes);
+  int (*grant_as)(void *device, uint64_t address, uint64_t bytes, struct access access);
 
   /* Waits until no work is queued, and holds all other work back until `resume`. STATUS_BUSY at
    * the deadline, or declines. In between, `copy` returns once it is done. */
   int (*pause)(void *device, uint64_t deadline);
   int (*copy)(void *device, uint64_t to, uint64_t from, uint64_t bytes);
+  /* The same in two halves. One copy in each direction can be under way. */
+  int (*copy_begin)(void *device, enum direction direction, uint64_t to, uint64_t from,
+                    uint64_t bytes);
+  int (*copy_end)(void *device, enum direction direction);
   void (*resume)(void *device);
+  /* For whoever listens: a launch names these bytes; and a pause has moved this many. */
+  void (*used)(void *device, uint64_t launch, uint64_t address, uint64_t bytes, unsigned use);
+  void (*moved)(void *device, uint64_t start, uint64_t end, uint64_t bytes);
 
   int (*event_create)(struct queue queue, void **event);
   void (*event_destroy)(struct queue queue, void *event);

@@ -53,7 +53,8 @@ static inline uint64_t budget_headroom(const struct budget *budget, enum effort 
 
 /* What one that does spill leaves to launches and modules, which cannot. */
 static inline uint64_t budget_spill_headroom(const struct budget *budget) {
-  return lesser(512 * MIB, budget->settings.total / 32);
+  return budget->settings.fits ? budget_headroom(budget, EFFORT_PLAIN)
+                               : lesser(512 * MIB, budget->settings.total / 32);
 }
 
 /* Asks the driver for the card's free bytes. */

@@ -8,7 +8,7 @@
 #define WAIT_PAUSE (5 * MILLISECOND)
 
 /* With other threads freeing all the time, there is always a reason for one more attempt. */
-enum { RETRIES_ENOUGH = 64, LOOKS_ENOUGH = 16, COMPACTIONS_ENOUGH = 2 };
+enum { RETRIES_ENOUGH = 64, LOOKS_ENOUGH = 16, COMPACTIONS_ENOUGH = 2, EVICTIONS_ENOUGH = 5 };
 
 /* What a step's function has the ladder do. */
 enum action {
@@ -208,7 +208,9 @@ static enum action wait_for_neighbours(struct ladder *ladder) {
   struct pool *pool = ladder->pool;
   if (ladder->visits[STEP_WAIT] > 1) return GO_ON;
   if (!ladder->tries) {
-    if (outer->defer && outer->defer(outer->self)) return GIVE_UP;
+    /* Unused pages of a cache go to the host as others do, and need not be made again each step. */
+    bool is_fitting = pool->budget.settings.fits && gauge_read(&pool->budget.spilled);
+    if (!is_fitting && outer->defer && outer->defer(outer->self)) return GIVE_UP;
     if (!outer->wait) return pass_over(ladder, STEP_OFF);
     if (!neighbours_could_help(ladder)) return pass_over(ladder, STEP_SKIPPED);
     ladder->wait_deadline = plus(now(ladder), outer->wait);
@@ -229,6 +231,15 @@ static enum action wait_for_neighbours(struct ladder *ladder) {
   return GO_ON;
 }
 
+/* For a call that cannot use host pages, others make way. */
+static enum action evict(struct ladder *ladder) {
+  if (!pool_settings(ladder->pool)->fits || ladder->tries == EVICTIONS_ENOUGH)
+    return pass_over(ladder, STEP_SKIPPED);
+  enter(ladder, STEP_SPILL);
+  uint64_t room = greater(ladder->demand.bytes, MARGIN << 2 * ladder->tries);
+  return pool_evict(ladder->pool, room) || !ladder->demand.bytes ? TRY_AND_RETURN : GO_ON;
+}
+
 /* Draining comes first even if it cannot be enough, so that only the excess is spilled. */
 static enum action spill(struct ladder *ladder) {
   struct budget *budget = &ladder->pool->budget;
@@ -239,10 +250,11 @@ static enum action spill(struct ladder *ladder) {
     if (!stranded) return pass_over(ladder, STEP_OFF);
     gauge_set(&budget->spill_ceiling, lesser(stranded, budget->settings.total));
   }
-  if (!ladder->demand.spillable) return pass_over(ladder, STEP_SKIPPED);
+  if (!ladder->demand.spillable) return evict(ladder);
   if (ladder->visits[STEP_SPILL] == 1) return START_OVER;
   enter(ladder, STEP_SPILL);
   ladder->effort = EFFORT_SPILL;
+  gauge_set(&ladder->pool->moving.spilled_at, now(ladder));
   return TRY_AND_GO_ON;
 }
 
@@ -326,7 +338,7 @@ const struct ladder_report *ladder_finish(struct ladder *ladder) {
   enter(ladder, STEPS);
   if (ladder->trimmed) report->how = "by trimming the driver's pools and graphs";
   if (ladder->effort == EFFORT_BORROW) report->how = rescued_by_reuse;
-  int tried = ladder->effort == EFFORT_SPILL ? STEPS : STEP_SPILL;
+  int tried = ladder->effort == EFFORT_SPILL || !ladder->demand.spillable ? STEPS : STEP_SPILL;
   for (int step = 0; step < tried; step++)
     if (step_ran(&report->steps[step]) && steps[step].how) report->how = steps[step].how;
   return report;

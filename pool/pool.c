@@ -14,6 +14,7 @@ struct pool *pool_create(const struct backend *backend, void *device,
   cache_init(&pool->cache, &pool->budget);
   ledger_init(&pool->ledger, &pool->cache);
   tensors_init(&pool->tensors);
+  pool->moving = (struct moving){0};
   if (arena_init(&pool->arena, &pool->budget)) return pool;
   free(pool);
   return NULL;
@@ -23,6 +24,7 @@ void pool_destroy(struct pool *pool) {
   cache_destroy(&pool->cache);
   arena_destroy(&pool->arena);
   ledger_destroy(&pool->ledger);
+  free(pool->moving.plan);
   tensors_clear(&pool->tensors);
   free(pool);
 }
@@ -43,14 +45,17 @@ void pool_forget_event(struct pool *pool, const void *event) {
   arena_forget_event(&pool->arena, event);
 }
 
-/* A plain block comes from the arena only to spill. */
+/* A plain block comes from the arena only to spill, or so that it can move. */
 int pool_allocate(struct pool *pool, struct request *request, uint64_t *address) {
   if (request->lane) return arena_allocate(&pool->arena, request, NULL, address);
-  int status = cache_allocate(&pool->cache, request, address);
-  if (status != STATUS_FULL || request->effort != EFFORT_SPILL) return status;
+  if (!request->may_move) {
+    int status = cache_allocate(&pool->cache, request, address);
+    if (status != STATUS_FULL || request->effort != EFFORT_SPILL) return status;
+  }
   pool->has_plain_in_arena = true;
-  status = arena_allocate(&pool->arena, request, request->cache->context, address);
-  return status == STATUS_OK ? STATUS_OK : STATUS_FULL;
+  int status = arena_allocate(&pool->arena, request, request->cache->context, address);
+  return status == STATUS_OK || (status == STATUS_DECLINED && request->may_move) ? status
+                                                                                 : STATUS_FULL;
 }
 
 int pool_free(struct pool *pool, const struct free_request *request, uint64_t address,
@@ -169,6 +174,8 @@ struct totals pool_totals(struct pool *pool) {
   ledger_count(&pool->ledger, &totals);
   totals.held = lesser(gauge_read(&budget->held), budget->settings.total);
   totals.peak_held = gauge_read(&budget->peak_held);
+  totals.moved = gauge_read(&pool->moving.moved);
+  totals.paused_ns = gauge_read(&pool->moving.paused_ns);
   totals.spilled = gauge_read(&budget->spilled);
   totals.peak_spilled = gauge_read(&budget->peak_spilled);
   return totals;

@@ -27,6 +27,8 @@ struct pool_settings {
   uint64_t idle;          /* ns, or UINT64_MAX for never */
   uint64_t drain_timeout; /* ns */
   uint64_t serial_base;   /* the serials of blocks start above it */
+  uint64_t own_access;    /* this device's bit in a struct access */
+  bool fits;              /* all long blocks come from pages, which can move from the start */
   bool stands_in; /* without `spill`, host pages may stand in for a cache: see outer_steps */
 };
 
@@ -47,6 +49,7 @@ struct request {
   const void *thread;          /* tells the caller from other running threads */
   enum effort effort;
   uint8_t tag;
+  bool may_move;    /* a plain block that may come from pages, if the pool `fits` */
   bool uncacheable; /* a plain block that the driver gets back as soon as it is freed */
   bool rescued; /* set if several queued frees made up the block, and the card had no room for it */
 };
@@ -124,7 +127,6 @@ struct page_request {
   uint32_t traits; /* for the backend's page_create */
   enum effort effort;
   uint8_t tag;
-  bool in_parts; /* that are short enough to move, even if the card has room */
   bool is_pinned;
 };
 
@@ -160,6 +162,23 @@ uint64_t pool_tensor_bytes(const struct pool *pool);
 void pool_visit_tensors(struct pool *pool, void (*visit)(struct span, void *), void *argument);
 /* The framework's word is not to be trusted after all. Add no more. */
 void pool_forget_tensors(struct pool *pool);
+
+/* Moving pages between the card and the host. Call these outside the gate: they may pause. */
+
+struct launch {
+  const uint64_t *words; /* of its arguments, which may be addresses */
+  size_t count;
+  bool is_tiled; /* it may read an operand many times */
+  bool is_list;  /* it takes a list of tensors */
+};
+
+bool pool_follows_uses(const struct pool *pool);
+/* Notes which pages the kernel uses, and brings to the card those that are worth it. */
+void pool_before_launch(struct pool *pool, const struct launch *launch);
+/* Tries to bring a stand-in's page to the card. */
+void pool_fetch(struct pool *pool, uint64_t handle);
+/* The effort for a request's first attempt: while the ladder keeps ending in a spill, that. */
+enum effort pool_first_effort(const struct pool *pool);
 
 /* Contexts */
 
@@ -236,6 +255,7 @@ struct totals {
   uint64_t live_forwarded; /* of live, what the driver allocated */
   uint64_t held, peak_held, spilled, peak_spilled;
   uint64_t allocations, frees;
+  uint64_t moved, paused_ns;
 };
 
 struct totals pool_totals(struct pool *pool);

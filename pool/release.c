@@ -122,6 +122,12 @@ static void release_old(struct pool *pool) {
   uint64_t age = plus(idle, idle ? pool_tick_interval(idle) : 0) / MILLISECOND;
   if (age > INT32_MAX) return;
   (void)cache_release(&pool->cache, UINT64_MAX, (uint32_t)age);
+  if (gauge_read(&pool->arena.pages.spare_frame_bytes)) {
+    lock(&pool->arena.lock);
+    frames_release(&pool->arena.pages, gauge_read(&pool->budget.spilled) ? 4 * PAGE_BYTES_MAX : 0,
+                   (uint32_t)age);
+    unlock(&pool->arena.lock);
+  }
   (void)release_pages(pool, unasked_pages(pool), (uint32_t)age);
 }
 

@@ -3,6 +3,7 @@
 struct tensor {
   struct link member;
   struct span span;
+  bool is_used;
 };
 
 static struct tensor *tensor_of(uint64_t *address) {
@@ -49,6 +50,7 @@ bool tensors_add(struct tensors *tensors, struct span tensor) {
   if (added) {
     struct tensor *record = slab_take(&tensors->records);
     record->span = tensor;
+    record->is_used = false;
     list_append(&tensors->all, &record->member);
     page_table_add_block(table, &record->span.address);
     gauge_add(&tensors->bytes, tensor.bytes);
@@ -75,6 +77,16 @@ struct span tensors_last_in(struct tensors *tensors, struct span span) {
   lock(&tensors->lock);
   const struct tensor *tensor = last_in(tensors, span);
   struct span found = tensor ? tensor->span : (struct span){0};
+  unlock(&tensors->lock);
+  return found;
+}
+
+struct span tensors_use(struct tensors *tensors, uint64_t address, bool *is_first) {
+  lock(&tensors->lock);
+  struct tensor *tensor = last_in(tensors, (struct span){address, 1});
+  struct span found = tensor ? tensor->span : (struct span){0};
+  *is_first = tensor && !tensor->is_used;
+  if (tensor) tensor->is_used = true;
   unlock(&tensors->lock);
   return found;
 }

@@ -24,4 +24,6 @@ bool tensors_add(struct tensors *tensors, struct span tensor);
 uint64_t tensors_remove(struct tensors *tensors, uint64_t address);
 /* The last one that has a byte in the span; or none, of length 0. */
 struct span tensors_last_in(struct tensors *tensors, struct span span);
+/* The one that a launch names by this address, and whether no launch has before. */
+struct span tensors_use(struct tensors *tensors, uint64_t address, bool *is_first);
 void tensors_visit(struct tensors *tensors, void (*visit)(struct span, void *), void *argument);

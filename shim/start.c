@@ -47,7 +47,7 @@ static enum shim_state start(const struct driver_addresses *found) {
              version / 1000, version % 1000 / 10);
     return SHIM_PASSIVE;
   }
-  device_listener = (struct device_listener){watch_device, lifetime_watch, watch_free};
+  device_listener = (struct device_listener){watch_device, lifetime_watch, watch_free, watch_move};
   contexts_reset_primary_locks();
   neighbours_note_cuda();
   stats_open();

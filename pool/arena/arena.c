@@ -62,9 +62,9 @@ bool arena_reserve(struct arena *arena, size_t count) {
 static int find_range(struct arena *arena, const struct request *request, struct range **range) {
   uint64_t bytes = round_up(request->bytes, BLOCK_ALIGNMENT);
   int status = STATUS_FULL;
-  if (request->lane && bytes <= arena->budget->settings.total) {
+  if ((request->lane || request->may_move) && bytes <= arena->budget->settings.total) {
     status = place(arena, request, bytes, range);
-    if (status == STATUS_FULL && request->effort >= EFFORT_BORROW)
+    if (status == STATUS_FULL && request->lane && request->effort >= EFFORT_BORROW)
       status = borrow(arena, request, bytes, range);
   }
   if (status == STATUS_FULL && request->effort == EFFORT_SPILL)
@@ -116,7 +116,7 @@ int arena_allocate(struct arena *arena, struct request *request, void *context, 
   if (status == STATUS_OK) {
     *address = range->address;
     issue(arena, request, range, context);
-    if (lane) grow_guard(arena, range);
+    if (lane || request->may_move) grow_guard(arena, range);
   }
   unlock(&arena->lock);
   /* Memory from another stream opens a seqno, which no later call would seal on such a lane. */
@@ -214,6 +214,11 @@ static struct range *live_block_at(struct arena *arena, uint64_t address) {
   struct range *range = arena_block_before(arena, address);
   return range && is_live(range) && address - range->address < range_requested(range) ? range
                                                                                       : NULL;
+}
+
+struct span arena_block_at(struct arena *arena, uint64_t address) {
+  const struct range *range = live_block_at(arena, address);
+  return range ? (struct span){range->address, range_requested(range)} : (struct span){0};
 }
 
 int arena_describe(struct arena *arena, uint64_t address, struct block_info *info) {

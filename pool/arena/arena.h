@@ -115,3 +115,12 @@ int arena_regrant(struct arena *arena);
 /* compact.c: gives back about this much of the idle slots on pages that have blocks. Call it during
  * a pause. */
 void arena_compact(struct arena *arena, uint64_t bytes);
+
+/* For moves, with the arena's lock. */
+
+/* The live block at a mapped address; or none, of length 0. */
+struct span arena_block_at(struct arena *arena, uint64_t address);
+bool arena_page_has_block(const struct arena *arena, const struct page *page);
+/* Makes the next arena_set_place succeed. False if the host has no memory. */
+bool arena_reserve_for_move(struct arena *arena);
+void arena_set_place(struct arena *arena, struct page *page, enum place place);

@@ -24,7 +24,8 @@ struct growth {
 
 uint64_t longest_page(const struct arena *arena) {
   uint64_t share = round_down(budget_capacity(arena->budget) / 64, SLOT_BYTES);
-  return greater(SLOT_BYTES, lesser(PAGE_BYTES_MAX, share));
+  return greater(SLOT_BYTES,
+                 lesser(arena->budget->settings.fits ? MOVING_PAGE : PAGE_BYTES_MAX, share));
 }
 
 /* The length of a page that is mapped with more blocks like this one in mind. */
@@ -68,7 +69,9 @@ static int grow(struct arena *arena, struct growth growth, uint64_t on_host, str
   uint64_t end = hole->address;
   uint64_t parts[PLACES] = {growth.bytes - on_host, on_host};
   int status = pages_add(&arena->pages, &end, parts[PLACE_CARD], longest_page(arena), PLACE_CARD);
-  if (status == STATUS_OK) status = pages_add(&arena->pages, &end, on_host, HOST_PAGE, PLACE_HOST);
+  if (status == STATUS_OK)
+    status = pages_add(&arena->pages, &end, on_host,
+                       arena->budget->settings.fits ? longest_page(arena) : HOST_PAGE, PLACE_HOST);
   if (growth.bytes) status = finish_mapping(arena, hole, end, status);
   if (status != STATUS_OK) return status;
   budget_confirm(arena->budget, parts[PLACE_CARD]);

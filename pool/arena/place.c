@@ -86,9 +86,30 @@ static void collect(struct arena *arena, uint64_t bytes) {
   collect_lanes(arena, 64 + bytes / MIB);
 }
 
+static int grow_for(struct arena *arena, const struct request *request, uint64_t bytes,
+                    struct range **range) {
+  struct range *first = NULL;
+  uint64_t start = 0;
+  int status = grow_on_card(arena, request, bytes, &first, &start);
+  if (status != STATUS_OK) return status;
+  if (!arena_reserve(arena, 2)) return STATUS_DECLINED;
+  *range = ranges_cut(&arena->ranges, first, start, bytes,
+                      request->lane ? &request->lane->backlog : NULL);
+  return STATUS_OK;
+}
+
+/* With no stream, only idle memory will do. */
+static int place_plain(struct arena *arena, const struct request *request, uint64_t bytes,
+                       struct range **range) {
+  struct range *first = fit_in(arena, NULL, 1U << zone_for(bytes), bytes);
+  return first ? cut_block(arena, NULL, first, bytes, range)
+               : grow_for(arena, request, bytes, range);
+}
+
 int place(struct arena *arena, const struct request *request, uint64_t bytes,
           struct range **range) {
   struct lane *lane = request->lane;
+  if (!lane) return place_plain(arena, request, bytes, range);
   if (!lane->backlog.bins && ++lane->requests >= REQUESTS_FOR_BINS) ranges_add_bins(&lane->backlog);
   int zone = zone_for(bytes);
   struct range *first = fit(arena, lane, zone, bytes);
@@ -113,12 +134,7 @@ int place(struct arena *arena, const struct request *request, uint64_t bytes,
   first = range_of(bins_fit(&arena->ranges.idle_bins[zone], bytes));
   if (first) return cut_block(arena, lane, first, bytes, range);
   if (stitch_to_save(arena, request, bytes, range) == STATUS_OK) return STATUS_OK;
-  uint64_t start = 0;
-  status = grow_on_card(arena, request, bytes, &first, &start);
-  if (status != STATUS_OK) return status;
-  if (!arena_reserve(arena, 2)) return STATUS_DECLINED;
-  *range = ranges_cut(&arena->ranges, first, start, bytes, &lane->backlog);
-  return STATUS_OK;
+  return grow_for(arena, request, bytes, range);
 }
 
 int place_spilled(struct arena *arena, const struct request *request, uint64_t bytes,

@@ -1,9 +1,6 @@
 /* Other pages take the place of one that is in use, with its contents. The device is paused. */
 #include "pool/pages/pages.h"
 
-/* A live block must not be left without its page, so putting that back is tried for long. */
-enum { RESTORE_TRIES = 10000 };
-
 /* Maps the new pages at their places in a page that starts at `base`, and grants them. Returns how
  * many it has mapped. */
 static size_t map_parts(const struct budget *budget, struct page *const *new,
@@ -11,8 +8,8 @@ static size_t map_parts(const struct budget *budget, struct page *const *new,
   size_t mapped = 0;
   while (*status == STATUS_OK && mapped < count) {
     uint64_t address = parts[mapped].address + offset;
-    *status =
-        budget->backend->map(budget->device, address, new[mapped]->bytes, new[mapped]->handle);
+    *status = budget->backend->map(budget->device, address, new[mapped]->bytes,
+                                   new[mapped]->frame.handle);
     if (*status == STATUS_OK)
       *status = budget->backend->grant(budget->device, address, new[mapped++]->bytes);
   }
@@ -37,8 +34,8 @@ static void restore(const struct budget *budget, const struct mapping *old) {
   const struct page *page = old->page;
   bool is_mapped = false;
   for (int tries = 0; tries < RESTORE_TRIES; tries++, pause_briefly(budget)) {
-    is_mapped = is_mapped ||
-                backend->map(budget->device, old->address, page->bytes, page->handle) == STATUS_OK;
+    is_mapped = is_mapped || backend->map(budget->device, old->address, page->bytes,
+                                          page->frame.handle) == STATUS_OK;
     if (is_mapped && backend->grant(budget->device, old->address, page->bytes) == STATUS_OK) return;
   }
 }

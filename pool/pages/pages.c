@@ -4,7 +4,10 @@ bool pages_init(struct pages *pages, struct budget *budget) {
   *pages = (struct pages){.budget = budget};
   slab_init(&pages->records, sizeof(struct page));
   slab_init(&pages->mapping_records, sizeof(struct mapping));
+  list_init(&pages->all);
+  list_init(&pages->spare_frames);
   list_init(&pages->orphans);
+  pages->keeps_frames = budget->settings.fits;
   list_init(&pages->programs);
   return page_table_init(&pages->table);
 }
@@ -14,6 +17,7 @@ void pages_destroy(struct pages *pages) {
   slab_destroy(&pages->mapping_records);
   hash_table_destroy(&pages->handles);
   stand_ins_destroy(pages);
+  frames_destroy(pages);
   page_table_destroy(&pages->table);
 }
 
@@ -75,7 +79,7 @@ static void count_page(struct pages *pages, const struct page *page, uint64_t si
 static int map(struct pages *pages, uint64_t *end, struct page *page) {
   struct budget *budget = pages->budget;
   if (!pages_reserve_mapping(pages, *end, page->bytes)) return STATUS_FULL;
-  int status = budget->backend->map(budget->device, *end, page->bytes, page->handle);
+  int status = budget->backend->map(budget->device, *end, page->bytes, page->frame.handle);
   if (status != STATUS_OK) return status;
   if (!page->mappings) count_page(pages, page, 1);
   pages_link(pages, page, *end);
@@ -86,11 +90,14 @@ static int map(struct pages *pages, uint64_t *end, struct page *page) {
 
 uint64_t page_release(struct pages *pages, struct page *page) {
   struct budget *budget = pages->budget;
-  if (budget->backend->page_release(budget->device, page->handle) != STATUS_OK) {
+  uint64_t on_card = page->place == PLACE_HOST ? 0 : page->bytes;
+  list_remove(&page->listed);
+  list_init(&page->listed);
+  if ((on_card ? budget->backend->page_release(budget->device, page->frame.handle)
+               : frame_give(pages, &page->frame, page->bytes)) != STATUS_OK) {
     list_append(&pages->orphans, &page->member);
     return 0;
   }
-  uint64_t on_card = page->place == PLACE_HOST ? 0 : page->bytes;
   budget_refund(budget, on_card);
   gauge_sub(&budget->spilled, page->bytes - on_card);
   pages->on_host -= !on_card;
@@ -98,13 +105,36 @@ uint64_t page_release(struct pages *pages, struct page *page) {
   return on_card;
 }
 
+void pages_release_frame(struct pages *pages, uint64_t handle, uint64_t bytes) {
+  struct budget *budget = pages->budget;
+  if (budget->backend->page_release(budget->device, handle) == STATUS_OK) {
+    budget_refund(budget, bytes);
+  } else if (slab_reserve(&pages->records, 1)) {
+    struct page *orphan = slab_take(&pages->records);
+    *orphan = (struct page){.frame.handle = handle, .bytes = bytes};
+    list_init(&orphan->listed);
+    list_append(&pages->orphans, &orphan->member);
+  }
+}
+
+void pages_set_place(struct pages *pages, struct page *page, enum place place) {
+  uint64_t sign = place == PLACE_HOST ? 1 : UINT64_MAX;
+  if (!page->is_programs) count_page(pages, page, UINT64_MAX);
+  page->place = place;
+  if (!page->is_programs) count_page(pages, page, 1);
+  gauge_add(&pages->budget->spilled, sign * page->bytes);
+  pages->on_host += sign;
+}
+
 int page_create(struct pages *pages, uint64_t bytes, enum place place, uint32_t traits,
                 struct page **page) {
   struct budget *budget = pages->budget;
   uint64_t on_card = place == PLACE_HOST ? 0 : bytes;
   if (!slab_reserve(&pages->records, 1) || !budget_charge(budget, on_card, 0)) return STATUS_FULL;
-  uint64_t handle = 0;
-  int status = budget->backend->page_create(budget->device, bytes, !on_card, traits, &handle);
+  struct frame frame = {0};
+  int status =
+      on_card ? budget->backend->page_create(budget->device, bytes, false, traits, &frame.handle)
+              : frame_take(pages, bytes, &frame);
   if (status != STATUS_OK) {
     budget_refund(budget, on_card);
     return status;
@@ -112,7 +142,8 @@ int page_create(struct pages *pages, uint64_t bytes, enum place place, uint32_t 
   gauge_add(&budget->spilled, bytes - on_card);
   pages->on_host += !on_card;
   *page = slab_take(&pages->records);
-  **page = (struct page){.handle = handle, .bytes = bytes, .place = place, .traits = traits};
+  **page = (struct page){.frame = frame, .bytes = bytes, .place = place, .traits = traits};
+  list_append(&pages->all, &(*page)->listed);
   return STATUS_OK;
 }
 

@@ -8,6 +8,7 @@
 #include "pool/base/list.h"
 #include "pool/budget.h"
 #include "pool/pages/page_table.h"
+#include "pool/policy/history.h"
 
 #define PAGE_BYTES_MAX (64 * MIB)
 /* Of memory that is cut up so that it can move. */
@@ -25,24 +26,33 @@ struct mapping {
   struct access access; /* of a stand-in's */
 };
 
+/* The driver's memory that a page is in at present. */
+struct frame {
+  uint64_t handle;
+  uint64_t window; /* a second address of a host page, or 0 */
+};
+
 struct page {
   struct mapping first; /* a record for one of the mappings, in use if its `page` is set */
   uint64_t bytes;
   uint32_t users; /* blocks that start or end on it; or the program's references to the handle */
   enum place place;
   struct mapping *mappings;
-  uint64_t handle;
+  struct frame frame;
+  struct link listed;        /* among all but those with the driver's own handles */
   struct link member;        /* among the orphans, or the program's pages */
   struct stand_in *stand_in; /* that it is a part of, or null */
   uint32_t traits;
   bool is_programs;
   bool is_pinned; /* something outside the driver's mappings refers to it */
   uint8_t tag;    /* of the program's */
+  struct history history;
 };
 
 struct pages {
   struct budget *budget;
   struct slab records, mapping_records;
+  struct link all;
   struct link orphans; /* unmapped, but the driver would not take them back */
   struct stamp {
     uint64_t address, bytes;
@@ -53,6 +63,10 @@ struct pages {
   gauge spare_slots;   /* the same, of their slots on the card */
   uint64_t split_off;  /* bytes that pages_replace has left out, so far */
   uint64_t staging;    /* PAGE_BYTES_MAX of addresses at which pages are filled, or 0 */
+
+  struct link spare_frames; /* of the host, oldest first */
+  gauge spare_frame_bytes;
+  bool keeps_frames;
 
   struct link programs;
   struct hash_table handles; /* the program's pages, while it has a reference */
@@ -109,6 +123,11 @@ int page_create(struct pages *pages, uint64_t bytes, enum place place, uint32_t 
                 struct page **page);
 uint64_t page_release(struct pages *pages, struct page *page);
 
+/* A frame on the card that no page is in. */
+void pages_release_frame(struct pages *pages, uint64_t handle, uint64_t bytes);
+/* Counts a page, which has its new frame, in its new place. No block is counted on it. */
+void pages_set_place(struct pages *pages, struct page *page, enum place place);
+
 /* These two map pages at `*end` and move it past them, also as far as they came before a failure.
  * The pages still need to be granted. New ones are `page_bytes` long where that fits. */
 int pages_add(struct pages *pages, uint64_t *end, uint64_t bytes, uint64_t page_bytes,
@@ -132,7 +151,19 @@ static inline uint64_t pages_stranded(const struct pages *pages) {
 /* The time in ms since a block last left the page that starts at `address`. */
 uint32_t pages_age(const struct pages *pages, uint64_t address);
 
-/* Moving pages: move.c */
+/* Host frames: host.c */
+
+int frame_take(struct pages *pages, uint64_t bytes, struct frame *frame);
+int frame_give(struct pages *pages, struct frame *frame, uint64_t bytes);
+int frame_open_window(const struct budget *budget, struct frame *frame, uint64_t bytes);
+/* Gives back spare ones that are `age` ms old, down to `keep` bytes. */
+void frames_release(struct pages *pages, uint64_t keep, uint32_t age);
+void frames_destroy(struct pages *pages);
+
+/* Splitting pages: move.c */
+
+/* A live block must not be left without its page, so putting that back is tried for long. */
+enum { RESTORE_TRIES = 10000 };
 
 static inline bool page_can_move(const struct page *page) {
   return !page->is_pinned && !page->mappings->next;
@@ -163,5 +194,7 @@ int stand_in_map(struct pages *pages, uint64_t address, uint64_t handle);
 int stand_in_retain(struct pages *pages, uint64_t address, uint64_t *handle);
 int stand_in_release(struct pages *pages, uint64_t handle);
 bool stand_in_around(const struct pages *pages, uint64_t address, struct span *whole);
+/* Null if it has many. */
+struct page *stand_in_only_page(const struct pages *pages, uint64_t handle);
 void stand_in_end_if_unused(struct pages *pages, struct stand_in *stand_in);
 void stand_ins_destroy(struct pages *pages);

@@ -45,7 +45,7 @@ void stand_in_end_if_unused(struct pages *pages, struct stand_in *stand_in) {
 static int add_pages(struct pages *pages, struct stand_in *stand_in,
                      const struct page_request *request, uint64_t bytes, enum place place) {
   bool is_whole = bytes == request->bytes && bytes <= PAGE_BYTES_MAX;
-  bool stays = place == PLACE_CARD && bytes == request->bytes && !request->in_parts;
+  bool stays = place == PLACE_CARD && bytes == request->bytes && !pages->budget->settings.fits;
   uint64_t each = is_whole || stays ? bytes : MOVING_PAGE;
   for (uint64_t length = 0; (length = lesser(each, bytes)); bytes -= length) {
     struct page *page = NULL;
@@ -67,7 +67,7 @@ static bool divide(struct budget *budget, const struct page_request *request, ui
   uint64_t bytes = request->bytes;
   *on_host = 0;
   if (request->effort != EFFORT_SPILL)
-    return (!headroom && !request->in_parts) || bytes <= budget_room(budget, headroom);
+    return (!headroom && !budget->settings.fits) || bytes <= budget_room(budget, headroom);
   uint64_t room = budget_room(budget, budget_spill_headroom(budget));
   uint64_t excess = round_up(minus(bytes, room), SLOT_BYTES);
   *on_host = excess && bytes <= PAGE_BYTES_MAX ? bytes : excess;
@@ -110,6 +110,11 @@ int stand_in_describe(const struct pages *pages, uint64_t handle, struct stand_i
   return STATUS_OK;
 }
 
+struct page *stand_in_only_page(const struct pages *pages, uint64_t handle) {
+  const struct stand_in *stand_in = find(pages, handle);
+  return stand_in && stand_in->count == 1 ? stand_in->pages[0] : NULL;
+}
+
 int stand_in_export(struct pages *pages, uint64_t handle, uint64_t *own) {
   const struct stand_in *stand_in = find(pages, handle);
   if (!stand_in) return STATUS_DECLINED;
@@ -117,7 +122,7 @@ int stand_in_export(struct pages *pages, uint64_t handle, uint64_t *own) {
   if (stand_in->count > 1) return STATUS_INVALID;
   if (page->place == PLACE_HOST) return STATUS_FULL;
   page->is_pinned = true;
-  *own = page->handle;
+  *own = page->frame.handle;
   return STATUS_OK;
 }
 
@@ -129,7 +134,7 @@ int stand_in_map(struct pages *pages, uint64_t address, uint64_t handle) {
   int status = STATUS_OK;
   for (size_t i = 0; status == STATUS_OK && i < stand_in->count; i++) {
     struct page *page = stand_in->pages[i];
-    status = budget->backend->map(budget->device, end, page->bytes, page->handle);
+    status = budget->backend->map(budget->device, end, page->bytes, page->frame.handle);
     if (status != STATUS_OK) break;
     pages_note_unmap(pages, end, page->bytes); /* another thread may be yet to report that */
     if (pages_reserve_mapping(pages, end, page->bytes))

@@ -4,6 +4,8 @@
 #include "shim/base/host_memory.h"
 #include "shim/cuda/capture.h"
 #include "shim/cuda/gate.h"
+#include "shim/cuda/launches.h"
+#include "shim/cuda/moves.h"
 #include "shim/cuda/pause.h"
 #include "shim/cuda/stand_ins.h"
 #include "shim/cuda/stream.h"
@@ -110,6 +112,11 @@ static int reserve(void *device, uint64_t bytes, uint64_t *base) {
   return (int)result;
 }
 
+static void unreserve(void *device, uint64_t base, uint64_t bytes) {
+  (void)device;
+  (void)driver_table.cuMemAddressFree(base, bytes);
+}
+
 static CUmemLocation nearest_host_node(CUdevice ordinal) {
   int node = 0;
   (void)driver_table.cuDeviceGetAttribute(&node, (CUdevice_attribute)ATTRIBUTE_HOST_NUMA_ID,
@@ -121,6 +128,7 @@ static int page_create(void *token, uint64_t bytes, bool on_host, uint32_t trait
   CUdevice ordinal = ((const struct device *)token)->card.ordinal;
   CUmemAllocationProp properties = stand_in_properties(ordinal, on_host ? 0 : traits, true);
   if (on_host) properties.location = nearest_host_node(ordinal);
+  if (on_host) follows_launches = true;
   CUmemGenericAllocationHandle handle = 0;
   CUresult result = driver_table.cuMemCreate(&handle, bytes, &properties, 0);
   *page = handle;
@@ -275,22 +283,13 @@ static int begin_pause(void *device, uint64_t deadline) {
   return pause_begin(deadline);
 }
 
-static int copy(void *device, uint64_t to, uint64_t from, uint64_t bytes) {
-  struct context *context = context_on(device);
-  struct context_scope scope;
-  if (!context || context_enter(context, SCOPE_CURRENT, &scope) != CUDA_SUCCESS)
-    return STATUS_DECLINED;
-  CUresult result = driver_table.cuMemcpyDtoDAsync_v2(to, from, bytes, context->stream);
-  /* Whatever happens, the copy must be over before its pages go. */
-  CUresult waited = driver_table.cuStreamSynchronize(context->stream);
-  if (waited != CUDA_SUCCESS) (void)driver_table.cuStreamSynchronize(context->stream);
-  context_leave(&scope);
-  return (int)(result == CUDA_SUCCESS ? waited : result);
-}
-
 static void end_pause(void *device) {
   (void)device;
   pause_end();
+}
+
+static void moved(void *device, uint64_t start, uint64_t end, uint64_t bytes) {
+  device_listener.moved(device, start, end, bytes);
 }
 
 /* The card and the clock */
@@ -309,8 +308,8 @@ static bool room(void *device, uint64_t *bytes) {
 }
 
 static uint64_t host_room(void *device) {
-  (void)device;
-  return minus(host_memory_available(), HOST_RESERVE);
+  return minus(host_memory_available(),
+               greater(HOST_RESERVE, ((const struct device *)device)->host_reserve));
 }
 
 static void trim(void *token) {
@@ -340,13 +339,19 @@ const struct backend cuda_backend = {
     .block_ended = block_ended,
     .context_wait = context_wait,
     .reserve = reserve,
+    .unreserve = unreserve,
     .page_create = page_create,
     .page_release = page_release,
     .map = map,
     .grant = grant,
     .unmap = unmap,
+    .grant_as = moves_grant_as,
     .pause = begin_pause,
-    .copy = copy,
+    .copy = moves_copy,
+    .copy_begin = moves_copy_begin,
+    .copy_end = moves_copy_end,
+    .used = moves_log_use,
+    .moved = moved,
     .resume = end_pause,
     .event_create = event_create,
     .event_destroy = event_destroy,

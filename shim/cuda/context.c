@@ -1,6 +1,7 @@
 #include "shim/cuda/context.h"
 
 #include "shim/cuda/capture.h"
+#include "shim/cuda/launches.h"
 #include "shim/options/options.h"
 
 #include <stdlib.h>
@@ -60,6 +61,7 @@ static struct context *create(CUcontext handle, uint64_t id, struct device *devi
   struct context *context = context_find(handle);
   if (!context && (context = vacant_record(device))) {
     if (driver_table.cuStreamCreate(&context->stream, CU_STREAM_NON_BLOCKING) == CUDA_SUCCESS) {
+      context->eviction_stream = NULL;
       spare_events_forget(&context->events);
       spare_events_refill(&context->events);
       context->vacant = false;
@@ -244,6 +246,7 @@ void context_end_teardown(struct context *context, bool gone) {
   pthread_rwlock_unlock(&context->teardown_lock);
   if (gone) {
     capture_forget_context(context);
+    launches_forget_kernels();
     for (struct device *device = devices(); device; device = device->next)
       pool_close_context(device->pool, context);
   }

@@ -14,6 +14,7 @@ struct context {
   struct device *device;
   struct context *next;
   CUstream stream; /* ours, and idle but for a moment: blocks go back and are filled on it */
+  CUstream eviction_stream; /* ours too, and made for the first one */
   _Atomic bool primary;
   bool vacant;
   atomic_uint waiters; /* threads in a context-wide call of ours; see capture.h */

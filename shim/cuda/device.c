@@ -1,8 +1,10 @@
 #include "shim/cuda/device.h"
 
 #include "shim/base/clock.h"
+#include "shim/base/host_memory.h"
 #include "shim/base/sizes.h"
 #include "shim/cuda/backend.h"
+#include "shim/cuda/launches.h"
 #include "shim/cuda/mempool.h"
 #include "shim/options/options.h"
 
@@ -82,13 +84,26 @@ static struct device *create(CUdevice ordinal) {
   if (!device) return NULL;
   device->card = card;
   /* Without stream-ordered frees, a cached block could not go back while kernels run. */
-  device->caches = options.mode == MODE_POOL && has_mempools;
+  device->caches = (options.mode == MODE_POOL || options.mode == MODE_FIT) && has_mempools;
   device->has_arena = device->caches && has_pages && arena_can_work(ordinal);
   device->can_spill = device->has_arena && has_host_pages(ordinal);
   uint64_t spill = device->can_spill ? amount_bytes(options.spill, card.total) : 0;
-  if (options.spill.value && !device->can_spill)
+  bool fits = options.mode == MODE_FIT && device->can_spill && (spill || options.spill.is_auto);
+  if (fits && options.spill.is_auto) {
+    uint64_t available = host_memory_available();
+    device->host_reserve = available / 5;
+    spill = available - device->host_reserve;
+  }
+  device->fits = fits;
+  if (fits) follows_launches = true;
+  if (options.mode == MODE_FIT && !device->can_spill)
     log_line(LOG_LEVEL_WARN,
-             "GPUSHIM_SPILL is ignored on device %d: it needs GPUSHIM_MODE=pool, "
+             "GPUSHIM_MODE=fit cannot help on device %d: it needs a discrete GPU with virtual "
+             "memory management and host pages, and no `ulimit -v`",
+             ordinal);
+  else if (options.spill.value && !device->can_spill)
+    log_line(LOG_LEVEL_WARN,
+             "GPUSHIM_SPILL is ignored on device %d: it needs GPUSHIM_MODE=pool or fit, "
              "a discrete GPU with virtual memory management and host pages, and no `ulimit -v`",
              ordinal);
   /* Buffer ids are unique in the process, and far above the driver's. */
@@ -100,6 +115,8 @@ static struct device *create(CUdevice ordinal) {
                                          .idle = options.idle,
                                          .drain_timeout = options.drain_timeout,
                                          .serial_base = (uint64_t)(ordinal + 1) << 48,
+                                         .own_access = UINT64_C(1) << ordinal,
+                                         .fits = fits,
                                          .stands_in = device->can_spill && options.spill.is_auto});
   if (!device->pool) {
     free(device);

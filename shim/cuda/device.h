@@ -13,11 +13,13 @@ struct device {
   struct device *next;
   bool caches;                             /* cuMemAlloc goes through the block cache */
   bool has_arena;                          /* stream-ordered blocks can come from the arena */
+  bool fits;                               /* GPUSHIM_MODE=fit works here */
   bool can_spill;                          /* the arena could take host pages */
   struct mempool *_Atomic current_mempool; /* null if the driver's is not one that we know */
   _Atomic uint64_t peers;                  /* a bit for each device that may use the arena */
   _Atomic uint64_t plain_peers;            /* and for each that may use plain blocks */
   _Atomic bool shed_owed;                  /* a wait has ended just before some of the fences did */
+  uint64_t host_reserve;                   /* bytes that host pages leave free */
   gauge rescues, failures, waited_ns;
 };
 
@@ -26,6 +28,8 @@ struct device_listener {
   void (*created)(const struct device *device); /* before any other thread can use it */
   void (*running)(void); /* after each new device or context, with no lock held */
   void (*block_ended)(const struct device *device, const struct block_info *block);
+  void (*moved)(struct device *device, uint64_t start_ns, uint64_t end_ns,
+                uint64_t bytes); /* after a pause */
 };
 
 /* Set before the library is active. */

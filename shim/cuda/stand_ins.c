@@ -2,6 +2,7 @@
 
 #include "shim/base/log.h"
 #include "shim/base/scope.h"
+#include "shim/options/options.h"
 
 #include <unistd.h>
 
@@ -44,14 +45,15 @@ static bool has_peer_memory(void) {
 
 struct page_request stand_in_request(size_t bytes, const CUmemAllocationProp *properties) {
   bool for_rdma = properties->allocFlags.gpuDirectRDMACapable;
-  return (struct page_request){.bytes = bytes,
-                               .traits = (uint32_t)properties->requestedHandleTypes |
-                                         (for_rdma ? FOR_RDMA : 0),
-                               .is_pinned = for_rdma && has_peer_memory()};
+  return (struct page_request){
+      .bytes = bytes,
+      .traits = (uint32_t)properties->requestedHandleTypes | (for_rdma ? FOR_RDMA : 0),
+      .is_pinned = for_rdma && options.mode != MODE_FIT && has_peer_memory()};
 }
 
 CUmemAllocationProp stand_in_properties(CUdevice ordinal, uint32_t traits, bool as_created) {
-  (void)as_created;
+  /* A network card must not be given a page that may move. */
+  if (as_created && options.mode == MODE_FIT) traits &= ~(uint32_t)FOR_RDMA;
   return (CUmemAllocationProp){.type = CU_MEM_ALLOCATION_TYPE_PINNED,
                                .requestedHandleTypes =
                                    (CUmemAllocationHandleType)(traits & HANDLE_TYPES),

@@ -89,6 +89,12 @@ enum { LOCATION_LOCALITY_DOMAIN = 6, ATTRIBUTE_HOST_PAGES = 141 };
   ROW(cuMemUnmap, (CUdeviceptr, size_t)) \
   ROW(cuMemSetAccess, (CUdeviceptr, size_t, const CUmemAccessDesc *, size_t)) \
   ROW(cuMemRetainAllocationHandle, (CUmemGenericAllocationHandle *, void *)) \
+  /* hooks/launches.c */ \
+  TWINS(ROW, cuLaunchKernel, (CUfunction, GRID, CUstream, void **, void **)) \
+  TWINS(ROW, cuLaunchCooperativeKernel, (CUfunction, GRID, CUstream, void **)) \
+  TWINS(ROW, cuLaunchKernelEx, (const CUlaunchConfig *, CUfunction, void **, void **)) \
+  ROW(cuModuleUnload, (CUmodule)) \
+  ROW(cuLibraryUnload, (CUlibrary)) \
   /* hooks/handles.c */ \
   ROW(cuMemGetAllocationPropertiesFromHandle, (CUmemAllocationProp *, CUmemGenericAllocationHandle)) \
   ROW(cuMemExportToShareableHandle, (void *, CUmemGenericAllocationHandle, CUmemAllocationHandleType, unsigned long long)) \
@@ -143,9 +149,6 @@ enum { LOCATION_LOCALITY_DOMAIN = 6, ATTRIBUTE_HOST_PAGES = 141 };
 
 /* GATE_QUEUES, and the ladder: a launch can run out of memory for its stack or its code. */
 #define LAUNCH_HOOKS(ROW) \
-  TWINS(ROW, cuLaunchKernel, (CUfunction, GRID, CUstream, void **, void **)) \
-  TWINS(ROW, cuLaunchCooperativeKernel, (CUfunction, GRID, CUstream, void **)) \
-  TWINS(ROW, cuLaunchKernelEx, (const CUlaunchConfig *, CUfunction, void **, void **)) \
   TWINS(ROW, cuGraphLaunch, (CUgraphExec, CUstream)) \
   TWINS(ROW, cuGraphUpload, (CUgraphExec, CUstream)) \
   ROW(cuLaunch, (CUfunction)) \
@@ -346,6 +349,9 @@ enum { LOCATION_LOCALITY_DOMAIN = 6, ATTRIBUTE_HOST_PAGES = 141 };
   ROW(cuEventCreate, (CUevent *, unsigned)) \
   ROW(cuEventQuery, (CUevent)) \
   ROW(cuMemAddressReserve, (CUdeviceptr *, size_t, size_t, CUdeviceptr, unsigned long long)) \
+  ROW(cuMemAddressFree, (CUdeviceptr, size_t)) \
+  ROW(cuFuncGetParamInfo, (CUfunction, size_t, size_t *, size_t *)) \
+  ROW(cuKernelGetParamInfo, (CUkernel, size_t, size_t *, size_t *)) \
   ROW(cuMemGetAllocationGranularity, (size_t *, const CUmemAllocationProp *, CUmemAllocationGranularity_flags)) \
   ROW(cuLogicalEndpointUnbind, (cuuint32_t, CUdevice, cuuint64_t, cuuint64_t)) \
   ROW(cuMemPoolGetAccess, (CUmemAccess_flags *, CUmemoryPool, CUmemLocation *))

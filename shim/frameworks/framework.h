@@ -12,6 +12,11 @@ struct attempt {
   bool takes_pages; /* by cuMemCreate */
 };
 
+/* A variable that chooses the framework's allocator, and what fit mode sets it to, or null. */
+struct setting {
+  const char *name, *value;
+};
+
 struct framework_traits {
   const char *name;               /* also that of each of its libraries */
   const struct known_file *files; /* up to one without a pattern */
@@ -32,7 +37,7 @@ struct framework_traits {
   /* Makes it strand less from now on, and says so in a clause. Null if nothing was changed. */
   const char *(*defragment)(const struct requester *requester);
 
-  const char *const *fit_environment; /* NAME=value for fit mode, up to a null */
+  const struct setting *for_fit; /* up to one without a name */
 };
 
 extern const struct framework_traits torch_traits, cupy_traits, numba_traits, jax_traits;

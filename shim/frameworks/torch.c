@@ -53,4 +53,7 @@ const struct framework_traits torch_traits = {
     .collector = collector,
     .reports_tensors = true,
     .defragment = defragment,
+    .for_fit = (const struct setting[]){{"PYTORCH_ALLOC_CONF", "expandable_segments:True"},
+                                        {"PYTORCH_CUDA_ALLOC_CONF", NULL},
+                                        {0}},
 };

@@ -63,13 +63,17 @@ CUresult hook_cuMemAlloc_v2(CUdeviceptr *address, size_t bytes) {
   /* A framework with a cache of its own frees only in order to give memory back. */
   request.uncacheable = pooled && library_has_own_cache(request.tag);
 
+  bool fits = device->fits && pooled;
+  bool stays = fits && is_for_communication(request.tag);
+  request.may_move = fits && !stays && bytes >= SLOT_BYTES;
   struct rescue rescue;
   rescue_begin(&rescue, (struct call){.function = "cuMemAlloc",
                                       .device = device,
                                       .bytes = bytes,
                                       .library = request.tag,
-                                      .spillable = pooled && device->has_arena,
+                                      .spillable = pooled && device->has_arena && !stays,
                                       .cached_by_frameworks = true});
+  if (request.may_move) rescue.effort = pool_first_effort(device->pool);
   int status = STATUS_OK;
   do {
     request.effort = rescue.effort;
@@ -186,6 +190,7 @@ static CUresult allocate_from(const struct ordered_call *call, struct mempool *m
                                       .ordered = lane,
                                       .from_mempool = !lane,
                                       .spillable = lane});
+  if (device->fits && lane) rescue.effort = pool_first_effort(device->pool);
   int status = STATUS_OK;
   do {
     request.effort = rescue.effort;

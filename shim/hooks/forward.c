@@ -3,6 +3,8 @@
 #include "shim/hooks/max.h"
 #include "shim/rescue/flush.h"
 
+#include <string.h>
+
 CUresult forward_once(struct device *own, struct forwarded *allocation, driver_allocator *allocate,
                       const void *arguments) {
   int status = pool_forward(own->pool, allocation, allocate, arguments);
@@ -42,4 +44,9 @@ CUresult forward_after_free(const struct forwarded_free *freeing, CUresult resul
   if (freeing->device)
     pool_end_forwarded(freeing->device->pool, freeing->allocation, result == CUDA_SUCCESS);
   return result;
+}
+
+bool is_for_communication(uint8_t library) {
+  const char *name = library_name(library);
+  return strstr(name, "libnccl") || strstr(name, "libnvshmem") || strstr(name, "libuc");
 }

@@ -26,3 +26,6 @@ struct forwarded_free {
 struct forwarded_free forward_before_free(enum forwarded_kind kind, uint64_t key);
 /* Returns `result`. */
 CUresult forward_after_free(const struct forwarded_free *freeing, CUresult result);
+
+/* NCCL and its like share their buffers with peers and network cards, so those never move. */
+bool is_for_communication(uint8_t library);

@@ -44,12 +44,6 @@ static CUresult create(struct device *device, const struct pages_call *call, boo
   return (CUresult)status;
 }
 
-/* Their buffers are shared with peers and network cards. */
-static bool is_for_communication(uint8_t library) {
-  const char *name = library_name(library);
-  return strstr(name, "libnccl") || strstr(name, "libnvshmem") || strstr(name, "libuc");
-}
-
 /* PyTorch creates all of a tensor's pages before it maps one, and crashes if they pass 9/8 of the
  * card, which bare they cannot. */
 static bool is_beyond_a_segment(const struct device *device, const struct pages_call *call) {
@@ -77,6 +71,7 @@ CUresult hook_cuMemCreate(CUmemGenericAllocationHandle *handle, size_t bytes,
                              .library = call.library,
                              .spillable = may_stand_in && !is_beyond_a_segment(device, &call),
                              .cached_by_frameworks = true});
+  if (rescue.call.spillable) rescue.effort = pool_first_effort(device->pool);
   do result = create(device, &call, may_stand_in, rescue.effort);
   while (rescue_again_unless_max(&rescue, result));
   if (result != CUDA_SUCCESS) return result;

@@ -23,3 +23,8 @@ void watch_free(const struct device *device, const struct block_info *block) {
     log_line(LOG_LEVEL_DEBUG, "free %" PRIu64 " bytes at %#" PRIx64 " on device %d", block->bytes,
              block->address, device->card.ordinal);
 }
+
+void watch_move(struct device *device, uint64_t start_ns, uint64_t end_ns, uint64_t bytes) {
+  log_line(LOG_LEVEL_DEBUG, "moved %" PRIu64 " bytes of device %d in %" PRIu64 " us", bytes,
+           device->card.ordinal, (end_ns - start_ns) / 1000);
+}

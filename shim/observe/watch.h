@@ -10,6 +10,8 @@ void watch_allocation(const struct device *device, enum trace_kind kind, uint64_
                       uint64_t bytes, uint8_t library);
 void watch_free(const struct device *device, const struct block_info *block);
 
+void watch_move(struct device *device, uint64_t start_ns, uint64_t end_ns, uint64_t bytes);
+
 /* The same two, with no call unless someone listens. */
 
 static inline bool blocks_are_watched(void) {

@@ -13,7 +13,7 @@
 /* How much of a user's value or name is quoted or compared, in bytes. */
 #define SHOWN_MAX 80
 
-static const char *const modes[] = {"pool", "rescue", "off|0|false|no|none", NULL};
+static const char *const modes[] = {"pool", "fit", "rescue", "off|0|false|no|none", NULL};
 static const char *const frees[] = {"sync", "async", NULL};
 static const char *const fills[] = {"off|false|no|none", "zero|zeros", "poison", NULL};
 static const char *const toggles[] = {"off|0|false|no|none", "on|1|true|yes", NULL};
@@ -22,7 +22,8 @@ static const char *const levels[] = {
 
 const struct option_row option_table[] = {
     {"GPUSHIM_MODE", OPTION_CHOICE, FIELD(mode), modes, "pool",
-     "Pool memory and rescue failed calls, only rescue them, or do nothing"},
+     "Pool memory and rescue failed calls, also fit a job that is too large, only rescue, or do "
+     "nothing"},
     {"GPUSHIM_FREE", OPTION_CHOICE, FIELD(free), frees, "sync",
      "Whether cudaFree waits for the device"},
     {"GPUSHIM_DRAIN_TIMEOUT", OPTION_DURATION, FIELD(drain_timeout), NULL, "30s",

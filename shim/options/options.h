@@ -11,7 +11,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
-enum mode { MODE_POOL, MODE_RESCUE, MODE_OFF };
+enum mode { MODE_POOL, MODE_FIT, MODE_RESCUE, MODE_OFF };
 enum free_mode { FREE_SYNC, FREE_ASYNC };
 enum fill { FILL_OFF, FILL_ZERO, FILL_POISON };
 enum toggle { TOGGLE_OFF, TOGGLE_ON };

@@ -72,7 +72,7 @@ executable('cases', '../support/harness/program.c',
   'reuse.c',
   'sharing.c',
   'sizing.c',
-  'spill.c', 'stand_ins.c',
+  'spill.c', 'stand_ins.c', 'fit.c',
   'stitch.c',
   'streams.c',
   dependencies: [runner_dep, sim_dep])

@@ -39,7 +39,7 @@ HARMLESS = {
         cuDevSmResourceSplit(ByCount)? cuDevResourceGenerateDesc cuFuncSet(BlockShape|SharedSize)
         cuParamSet(Size|i|f|v|TexRef)""",
     "gives back what is the driver's": r"""
-        cu(Module|Library)Unload cuDeviceGraphMemTrim cuMemFreeHost cuMemHostUnregister
+        cuDeviceGraphMemTrim cuMemFreeHost cuMemHostUnregister
         cuIpcCloseMemHandle cuMemAddressFree""",
     "works on the host alone": r"""
         cuLink(Create|AddData|AddFile|Complete|Destroy)(_v2)? cuLogs\w+ cuCoredump\w+

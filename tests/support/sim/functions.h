@@ -228,6 +228,7 @@
   VARIANT(cuMemcpyDtoHAsync, _v2_ptsz, 7000) \
   FUNCTION(cuMemcpyDtoDAsync, _v2, 3020) \
   VARIANT(cuMemcpyDtoDAsync, _v2_ptsz, 7000) \
+  FUNCTION(cuFuncGetParamInfo, , 12040) \
   FUNCTION(cuLaunchKernel, , 4000) \
   VARIANT(cuLaunchKernel, _ptsz, 7000) \
   FUNCTION(cuLaunchKernelEx, , 11060) \

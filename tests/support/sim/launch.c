@@ -69,6 +69,17 @@ static CUresult launch(CUfunction function, bool has_threads, CUstream handle, v
   return submit(stream, &command);
 }
 
+SIM_API CUresult cuFuncGetParamInfo(CUfunction function, size_t index, size_t *offset,
+                                    size_t *bytes) {
+  ENTER(cuFuncGetParamInfo);
+  if (!getenv("SIM_PARAMETERS")) return CUDA_ERROR_NOT_SUPPORTED;
+  if (function != sim_function()) return CUDA_ERROR_INVALID_HANDLE;
+  REQUIRE(!index && offset && bytes);
+  *offset = 0;
+  *bytes = sizeof(sim_work);
+  return CUDA_SUCCESS;
+}
+
 SIM_API CUresult cuLaunchKernel(CUfunction function, unsigned grid_x, unsigned grid_y,
                                 unsigned grid_z, unsigned block_x, unsigned block_y,
                                 unsigned block_z, unsigned shared_bytes, CUstream stream,

@@ -198,3 +198,9 @@ SIM_API CUresult cuIpcCloseMemHandle(CUdeviceptr address) {
   REQUIRE(region && region->kind == IMPORTED);
   return block_free_waiting(region);
 }
+
+bool sim_is_on_host(CUdeviceptr address) {
+  LOCK();
+  const Region *region = tree_containing(regions, address);
+  return region && region->on_host;
+}

@@ -17,6 +17,7 @@
  *   CUDA_VISIBLE_DEVICES    card numbers, in the order in which the process sees them
  *   SIM_SHARED=PATH         processes that name the same file share the cards' capacity; the
  *                           memory of a process that dies comes back
+ *   SIM_PARAMETERS=1        cuFuncGetParamInfo answers, so that a preload can read a launch
  *   SIM_EAGER=1             as sim_set_eager(true)
  *   SIM_LENIENT=1           as sim_set_lenient(true)
  *   SIM_FAIL=N[+][:CODE[:FUNCTION]]   as sim_fail(); "+" is from then on; CODE is 2 if left out
@@ -157,6 +158,7 @@ SIM_API size_t sim_free_bytes(int device);
 SIM_API size_t sim_total_bytes(int device);
 /* Host pages and pinned allocations. */
 SIM_API size_t sim_host_bytes(void);
+SIM_API bool sim_is_on_host(CUdeviceptr address);
 
 /* Calls so far, failed ones too, or of all functions for NULL. The name has no _v2, _ptsz or other
  * suffix ("cuMemAlloc") and covers every variant. An unknown name aborts. */

@@ -1,0 +1,93 @@
+#include "pool/policy/history.h"
+
+#include <string.h>
+
+/* A move out and in costs about this many passes over a page on the host. */
+enum { PASSES_FOR_A_MOVE = 3 };
+
+/* A product of A and B reads B once for each tile of A's rows. With few rows, as in decoding, A and
+ * the result are tiny beside B. One large companion proves nothing, since it may be a workspace. */
+void operands_classify(struct operand *operands, size_t count) {
+  for (size_t i = 0; i < count; i++) {
+    uint64_t least = lesser(operands[i].span.bytes / 16, 2 * MIB);
+    size_t large = 0;
+    for (size_t other = 0; other < count && large < 2; other++)
+      large += other != i && operands[other].span.bytes >= least;
+    if (large == 2) operands[i].use |= USE_REREADS;
+  }
+}
+
+static void add_gap(struct history *history, uint64_t gap) {
+  memmove(history->gaps + 1, history->gaps, sizeof history->gaps - sizeof *history->gaps);
+  history->gaps[0] = (uint32_t)lesser(gap, UINT32_MAX);
+  if (history->gap_count < GAPS) history->gap_count++;
+}
+
+bool history_note(struct history *history, uint64_t launch, unsigned use, uint64_t bytes,
+                  uint64_t page_bytes, bool on_host) {
+  uint64_t gap = launch - history->last;
+  bool is_new = !history->last || (use & USE_IS_FIRST && 2 * bytes >= page_bytes);
+  if (history->last && gap >= BURST) {
+    add_gap(history, gap);
+    history->is_settled = !history->is_reread;
+  }
+  history->last = launch;
+  if (is_new) history->is_reread = history->is_settled = false;
+  if (use & USE_REREADS) {
+    history->is_reread = true;
+    history->is_settled = false;
+  }
+  if (!on_host) {
+    history->passed = 0;
+    return false;
+  }
+  if (!history->passed || history->needed_by > history->since) {
+    history->since = launch;
+    history->passed = 0;
+  }
+  if (!(use & USE_IN_A_LIST) || gap != 1) history->passed += bytes;
+  enum need need = is_new || use & USE_REREADS                         ? NEED_NOW
+                   : history->passed >= PASSES_FOR_A_MOVE * page_bytes ? NEED_IF_PAID
+                                                                       : NEED_NONE;
+  if (!need || (history->needed_by == launch && history->need > need)) return false;
+  history->need = (uint8_t)need;
+  history->needed_by = launch;
+  return true;
+}
+
+static bool are_alike(uint64_t a, uint64_t b) {
+  return greater(a, b) - lesser(a, b) <= 2 + greater(a, b) / 16;
+}
+
+/* What followed when the latest gaps were last like this. With no such time, the cycle is taken to
+ * be all that is known. */
+static uint64_t next_gap(const struct history *history) {
+  const uint32_t *gaps = history->gaps;
+  unsigned best = history->gap_count;
+  unsigned longest = 0;
+  for (unsigned at = 1; at < history->gap_count; at++) {
+    unsigned length = 0;
+    while (at + length < history->gap_count && are_alike(gaps[length], gaps[at + length])) length++;
+    if (length <= longest) continue;
+    longest = length;
+    best = at;
+  }
+  return gaps[best - 1];
+}
+
+struct forecast history_forecast(const struct history *history, uint64_t now) {
+  uint64_t elapsed = minus(now, history->last);
+  struct forecast forecast = {.distance = elapsed};
+  if (!history->gap_count || elapsed < BURST) return forecast;
+  uint64_t expected = next_gap(history);
+  uint64_t longer = UINT64_MAX;
+  for (unsigned i = 0; i < history->gap_count; i++) {
+    forecast.interval += history->gaps[i];
+    if (history->gaps[i] > elapsed) longer = lesser(longer, history->gaps[i]);
+  }
+  forecast.interval /= history->gap_count;
+  if (elapsed > expected && !are_alike(elapsed, expected)) expected = longer;
+  forecast.is_known = expected != UINT64_MAX;
+  if (forecast.is_known) forecast.distance = minus(expected, elapsed);
+  return forecast;
+}

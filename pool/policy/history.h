@@ -1,0 +1,54 @@
+/* When a page was used, and when it will be next. Time is counted in launches. */
+#pragma once
+
+#include "pool/pool.h"
+
+enum {
+  GAPS = 24,
+  BURST = 16, /* uses that are closer than this count as one */
+};
+
+enum need {
+  NEED_NONE,
+  NEED_IF_PAID, /* it has been read in place for what a move costs */
+  NEED_NOW,
+};
+
+struct history {
+  uint64_t last;       /* launch; 0 if there was none */
+  uint64_t since;      /* the first launch that `passed` counts */
+  uint64_t passed;     /* bytes that kernels have gone over on the host */
+  uint64_t needed_by;  /* the launch that `need` is of */
+  uint32_t gaps[GAPS]; /* between bursts, the latest first */
+  uint8_t gap_count;
+  uint8_t need;
+  bool is_reread;  /* some kernel has read its present data many times */
+  bool is_settled; /* a later burst has found the same data, and only streamed over it */
+};
+
+/* How a launch uses an operand. */
+enum {
+  USE_REREADS = 1,
+  USE_IS_FIRST = 2,  /* of this tensor */
+  USE_IN_A_LIST = 4, /* among many, where the same one may be named again by the next launch */
+};
+
+struct operand {
+  struct span span;
+  unsigned use;
+};
+
+/* Adds USE_REREADS to those operands of a tiled kernel that it reads many times. */
+void operands_classify(struct operand *operands, size_t count);
+
+/* A launch uses `bytes` of a page of `page_bytes`. Returns whether it should leave the host. */
+bool history_note(struct history *history, uint64_t launch, unsigned use, uint64_t bytes,
+                  uint64_t page_bytes, bool on_host);
+
+struct forecast {
+  uint64_t distance; /* to the next use */
+  uint64_t interval; /* between bursts, on average */
+  bool is_known;     /* otherwise the distance is only the time since the last use */
+};
+
+struct forecast history_forecast(const struct history *history, uint64_t now);

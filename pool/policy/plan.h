@@ -1,0 +1,26 @@
+/* Which pages come to the card, and which make way for them. */
+#pragma once
+
+#include "pool/policy/history.h"
+
+/* A page that can move. The caller sets the first four. */
+struct candidate {
+  void *page;
+  const struct history *history;
+  uint64_t bytes;
+  bool on_host;
+  bool moves;
+  uint64_t distance, rank;
+};
+
+struct situation {
+  uint64_t launch;    /* whose needs are to be met */
+  uint64_t now;       /* the latest launch */
+  uint64_t room;      /* on the card */
+  uint64_t host_room; /* by how much the bytes on the host may grow */
+  uint64_t wanted;    /* room to make, besides */
+};
+
+/* Sorts the candidates, those on the host first and each kind in the order of its moves, and sets
+ * `moves`. Returns whether any does. */
+bool plan_moves(struct candidate *candidates, size_t count, struct situation situation);

@@ -1,0 +1,163 @@
+/* Carries a plan out, while the device is paused. One copy runs in each direction while the pages
+ * before and after it are remapped. Whatever fails, the page stays where it was. */
+#include "pool/private.h"
+
+struct transfer {
+  struct page *page; /* null if none is under way */
+  struct frame other;
+};
+
+static int map_and_grant(const struct budget *budget, const struct mapping *mapping,
+                         uint64_t handle, bool *is_mapped) {
+  const struct backend *backend = budget->backend;
+  uint64_t bytes = mapping->page->bytes;
+  int status =
+      *is_mapped ? STATUS_OK : backend->map(budget->device, mapping->address, bytes, handle);
+  *is_mapped = status == STATUS_OK;
+  if (!*is_mapped) return status;
+  return mapping->page->stand_in
+             ? backend->grant_as(budget->device, mapping->address, bytes, mapping->access)
+             : backend->grant(budget->device, mapping->address, bytes);
+}
+
+static bool tries_again(const struct budget *budget, int *tries) {
+  budget->backend->sleep(budget->device, MILLISECOND);
+  return ++*tries < RESTORE_TRIES;
+}
+
+/* Puts the page's own frame back at its address. */
+static void restore(const struct budget *budget, const struct page *page, bool other_is_mapped) {
+  int tries = 0;
+  bool is_mapped = false;
+  while (other_is_mapped &&
+         budget->backend->unmap(budget->device, page->mappings->address, page->bytes) != STATUS_OK)
+    if (!tries_again(budget, &tries)) return;
+  while (map_and_grant(budget, page->mappings, page->frame.handle, &is_mapped) != STATUS_OK)
+    if (!tries_again(budget, &tries)) return;
+}
+
+static bool remap(const struct budget *budget, const struct page *page, uint64_t handle) {
+  if (budget->backend->unmap(budget->device, page->mappings->address, page->bytes) != STATUS_OK)
+    return false;
+  bool is_mapped = false;
+  if (map_and_grant(budget, page->mappings, handle, &is_mapped) == STATUS_OK) return true;
+  restore(budget, page, is_mapped);
+  return false;
+}
+
+static void commit(struct pool *pool, struct transfer *transfer, enum place place) {
+  struct page *page = transfer->page;
+  struct budget *budget = &pool->budget;
+  struct frame old = page->frame;
+  page->frame = transfer->other;
+  transfer->other = old;
+  if (page->stand_in)
+    pages_set_place(&pool->arena.pages, page, place);
+  else
+    arena_set_place(&pool->arena, page, place);
+  gauge_raise(&budget->peak_spilled, gauge_read(&budget->spilled));
+  gauge_add(&pool->moving.moved, page->bytes);
+}
+
+static void drop_card_frame(struct pool *pool, struct transfer *transfer) {
+  pages_release_frame(&pool->arena.pages, transfer->other.handle, transfer->page->bytes);
+  transfer->page = NULL;
+}
+
+static void drop_host_frame(struct pool *pool, struct transfer *transfer) {
+  (void)frame_give(&pool->arena.pages, &transfer->other, transfer->page->bytes);
+  transfer->page = NULL;
+}
+
+static struct transfer begin_eviction(struct pool *pool, struct page *page) {
+  const struct budget *budget = &pool->budget;
+  struct transfer transfer = {.page = page};
+  if (frame_take(&pool->arena.pages, page->bytes, &transfer.other) != STATUS_OK)
+    return (struct transfer){0};
+  if (frame_open_window(budget, &transfer.other, page->bytes) != STATUS_OK ||
+      budget->backend->copy_begin(budget->device, TO_HOST, transfer.other.window,
+                                  page->mappings->address, page->bytes) != STATUS_OK)
+    drop_host_frame(pool, &transfer);
+  return transfer;
+}
+
+static void end_eviction(struct pool *pool, struct transfer *transfer, bool copied) {
+  if (copied && arena_reserve_for_move(&pool->arena) &&
+      remap(&pool->budget, transfer->page, transfer->other.handle)) {
+    commit(pool, transfer, PLACE_HOST);
+    drop_card_frame(pool, transfer);
+  } else {
+    drop_host_frame(pool, transfer);
+  }
+}
+
+static void end_fetch(struct pool *pool, struct transfer *transfer) {
+  const struct budget *budget = &pool->budget;
+  if (!transfer->page) return;
+  if (budget->backend->copy_end(budget->device, TO_CARD) == STATUS_OK &&
+      arena_reserve_for_move(&pool->arena)) {
+    commit(pool, transfer, PLACE_CARD);
+    drop_host_frame(pool, transfer);
+  } else {
+    restore(budget, transfer->page, true);
+    drop_card_frame(pool, transfer);
+  }
+}
+
+/* Ends the one that is under way, as late as it can. */
+static void begin_fetch(struct pool *pool, struct page *page, struct transfer *under_way) {
+  struct budget *budget = &pool->budget;
+  const struct backend *backend = budget->backend;
+  struct transfer transfer = {.page = page};
+  if (frame_open_window(budget, &page->frame, page->bytes) != STATUS_OK ||
+      !budget_charge(budget, page->bytes, 0))
+    return;
+  if (backend->page_create(budget->device, page->bytes, false, page->traits,
+                           &transfer.other.handle) != STATUS_OK) {
+    budget_refund(budget, page->bytes);
+    return;
+  }
+  gauge_raise(&budget->peak_held, gauge_read(&budget->held));
+  if (!remap(budget, page, transfer.other.handle)) {
+    drop_card_frame(pool, &transfer);
+    return;
+  }
+  end_fetch(pool, under_way);
+  if (backend->copy_begin(budget->device, TO_CARD, page->mappings->address, page->frame.window,
+                          page->bytes) == STATUS_OK) {
+    *under_way = transfer;
+  } else {
+    restore(budget, page, true);
+    drop_card_frame(pool, &transfer);
+  }
+}
+
+static const struct candidate *next_move(const struct candidate *from, const struct candidate *end,
+                                         bool on_host) {
+  while (from < end && !(from->moves && from->on_host == on_host)) from++;
+  return from < end ? from : NULL;
+}
+
+void swap_pages(struct pool *pool, const struct candidate *plan, size_t count, uint64_t room) {
+  const struct budget *budget = &pool->budget;
+  const struct candidate *end = plan + count;
+  const struct candidate *coming = next_move(plan, end, true);
+  const struct candidate *going = next_move(plan, end, false);
+  struct transfer fetch = {0};
+  struct transfer eviction = {0};
+  pool->arena.pages.keeps_frames = true;
+  do {
+    struct transfer done = eviction;
+    bool copied = done.page && budget->backend->copy_end(budget->device, TO_HOST) == STATUS_OK;
+    eviction = going ? begin_eviction(pool, going->page) : (struct transfer){0};
+    going = eviction.page ? next_move(going + 1, end, false) : NULL;
+    const struct page *page = done.page;
+    if (page) end_eviction(pool, &done, copied);
+    if (page && page->place == PLACE_HOST) room += page->bytes;
+    for (; coming && coming->bytes <= room; coming = next_move(coming + 1, end, true)) {
+      room -= coming->bytes;
+      begin_fetch(pool, coming->page, &fetch);
+    }
+  } while (eviction.page);
+  end_fetch(pool, &fetch);
+}

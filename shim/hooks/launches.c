@@ -1,0 +1,43 @@
+/* Kernel launches, which pass the gate and can run out of memory for their stacks or their code. */
+#include "shim/cuda/launches.h"
+#include "shim/driver/parameters.h"
+#include "shim/hooks/hook.h"
+#include "shim/rescue/rescue.h"
+
+// NOLINTBEGIN(bugprone-macro-parentheses): these arguments are names and parameter lists
+#define LAUNCH(symbol, declared, passed, given_stream, shared, extra)                              \
+  static inline CUresult attempt_##symbol declared {                                               \
+    RETURN_THROUGH_GATE(symbol, GATE_QUEUES,                                                       \
+                        (given_stream) ? (given_stream) : NULL_STREAM_OF(symbol), UNWRAP passed);  \
+  }                                                                                                \
+  CUresult hook_##symbol declared {                                                                \
+    launch_prepare(function, shared, parameters, extra);                                           \
+    RETURN_ATTEMPT_WITH_RESCUE(symbol, ON_STREAM(given_stream), attempt_##symbol passed);          \
+  }
+#define UNWRAP(...) __VA_ARGS__
+#define BOTH(symbol, ...) LAUNCH(symbol, __VA_ARGS__) LAUNCH(symbol##_ptsz, __VA_ARGS__)
+// NOLINTEND(bugprone-macro-parentheses)
+
+#define SHAPE                                                                                      \
+  unsigned x, unsigned y, unsigned z, unsigned i, unsigned j, unsigned k, unsigned shared
+
+// clang-format off
+BOTH(cuLaunchKernel, (CUfunction function, SHAPE, CUstream stream, void **parameters, void **extra),
+     (function, x, y, z, i, j, k, shared, stream, parameters, extra), stream, shared, extra)
+BOTH(cuLaunchCooperativeKernel, (CUfunction function, SHAPE, CUstream stream, void **parameters),
+     (function, x, y, z, i, j, k, shared, stream, parameters), stream, shared, NULL)
+BOTH(cuLaunchKernelEx, (const CUlaunchConfig *config, CUfunction function, void **parameters, void **extra),
+     (config, function, parameters, extra), config ? config->hStream : NULL, config ? config->sharedMemBytes : 0, extra)
+// clang-format on
+
+CUresult hook_cuModuleUnload(CUmodule module) {
+  CUresult result = driver()->cuModuleUnload(module);
+  launches_forget_kernels();
+  return result;
+}
+
+CUresult hook_cuLibraryUnload(CUlibrary library) {
+  CUresult result = driver()->cuLibraryUnload(library);
+  launches_forget_kernels();
+  return result;
+}

@@ -1,0 +1,103 @@
+/* GPUSHIM_MODE=fit: pages move between the card and the host, and nothing else changes. */
+#include "tests/support/harness/counters.h"
+#include "tests/support/harness/program.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#define FIT "GPUSHIM_MODE=fit", "GPUSHIM_LIMIT=4G", "SIM_PARAMETERS=1", "SIM_EAGER=1"
+#define WARNS .says = "by spilling"
+
+/* The driver's own answer, which names the host for a page that is there. */
+static size_t bytes_on_card(CUdeviceptr block, size_t bytes) {
+  size_t on_card = 0;
+  for (size_t at = 0; at < bytes; at += 2 * MIB)
+    on_card += sim_is_on_host(block + at) ? 0 : 2 * MIB;
+  return on_card;
+}
+
+static CUdeviceptr take_of_kind(size_t bytes) {
+  const char *kind = getenv("KIND");
+  if (!strcmp(kind, "plain")) return allocate(bytes);
+  if (!strcmp(kind, "ordered")) return allocate_on(bytes, NULL);
+  CUmemAllocationProp properties = device_pages();
+  CUmemGenericAllocationHandle handle = 0;
+  CUdeviceptr address = 0;
+  OK(cuMemCreate(&handle, bytes, &properties, 0));
+  OK(cuMemAddressReserve(&address, bytes, 0, 0, 0));
+  OK(cuMemMap(address, bytes, 0, handle, 0));
+  OK(cuMemRelease(handle));
+  OK(cuMemSetAccess(address, bytes,
+                    &(CUmemAccessDesc){properties.location, CU_MEM_ACCESS_FLAGS_PROT_READWRITE},
+                    1));
+  return address;
+}
+
+#define EACH_KIND .each = {"KIND=plain", "KIND=ordered", "KIND=mapped"}
+
+CASE(the_block_in_use_comes_to_the_card_with_its_contents, POOL, .env = {FIT}, WARNS, EACH_KIND) {
+  const size_t bytes = 3 * GIB;
+  CUdeviceptr blocks[4];
+  start();
+  for (size_t i = 0; i < COUNT(blocks); i++) {
+    blocks[i] = take_of_kind(bytes);
+    OK(sim_paint(NULL, blocks[i], bytes, (uint8_t)i, i + 1));
+    EQUAL(bytes_on_card(blocks[i], bytes), bytes);
+  }
+  for (size_t i = 0; i < COUNT(blocks); i++) {
+    for (int pass = 0; pass < 8; pass++) OK(sim_check(NULL, blocks[i], bytes, (uint8_t)i, i + 1));
+    EQUAL(bytes_on_card(blocks[i], bytes), bytes);
+    AT_MOST(taken_from(0), 4 * GIB);
+  }
+  OK(cuCtxSynchronize());
+}
+
+CASE(blocks_that_are_each_read_once_in_turn_stay_where_they_are, POOL, .env = {FIT}, WARNS,
+     EACH_KIND) {
+  CUdeviceptr blocks[40];
+  start();
+  for (size_t i = 0; i < COUNT(blocks); i++)
+    OK(sim_paint(NULL, blocks[i] = take_of_kind(128 * MIB), 128 * MIB, (uint8_t)i, i + 1));
+  uint64_t copies = sim_calls("cuMemcpyDtoDAsync");
+  for (int round = 0; round < 10; round++)
+    for (size_t i = 0; i < COUNT(blocks); i++)
+      OK(sim_check(NULL, blocks[i], 128 * MIB, (uint8_t)i, i + 1));
+  EQUAL(sim_calls("cuMemcpyDtoDAsync"), copies);
+}
+
+CASE(pages_come_back_when_there_is_room, POOL, .env = {FIT}, WARNS) {
+  start();
+  CUdeviceptr kept = allocate(3 * GIB);
+  OK(sim_paint(NULL, kept, 3 * GIB, 5, 1));
+  CUdeviceptr passing = allocate(3 * GIB);
+  OK(sim_paint(NULL, passing, 3 * GIB, 6, 2));
+  AT_MOST(bytes_on_card(kept, 3 * GIB), GIB);
+  OK(cuMemFree(passing));
+  for (int pass = 0; pass < 4; pass++) OK(sim_check(NULL, kept, 3 * GIB, 5, 1));
+  EQUAL(counters().spilled, 0);
+}
+
+CASE(a_kernel_that_waits_leaves_host_pages_in_place, POOL,
+     .env = {FIT, "GPUSHIM_DRAIN_TIMEOUT=50ms"}, WARNS) {
+  start();
+  CUstream side = new_stream();
+  CUstream stream = new_stream();
+  CUdeviceptr old = allocate(3 * GIB);
+  OK(sim_paint(stream, old, 3 * GIB, 1, 1));
+  OK(sim_parked(side, 0, 0, GATE));
+  CUdeviceptr fresh = allocate(3 * GIB);
+  OK(sim_paint(stream, fresh, 3 * GIB, 2, 2));
+  expect_bytes(fresh, 3 * GIB, 2, stream);
+  EQUAL(bytes_on_card(old, 3 * GIB), 3 * GIB);
+  sim_open(GATE);
+}
+
+CASE(a_call_that_cannot_use_the_host_gets_room_on_the_card, POOL, .env = {FIT}, WARNS) {
+  CUdeviceptr pitched = 0;
+  size_t pitch = 0;
+  start();
+  CUdeviceptr block = allocate(4 * GIB);
+  OK(sim_paint(NULL, block, 4 * GIB, 3, 1));
+  OK(cuMemAllocPitch(&pitched, &pitch, MIB, KIB, 4));
+  expect_bytes(block, 4 * GIB, 3, NULL);
+}
