@@ -15,7 +15,17 @@
 
 #define USAGE "gpushim run [FLAG...] [--] COMMAND [ARGUMENT...]"
 
+#define FIT_FLAG "--fit"
+#define MODE_VARIABLE OPTION_PREFIX "MODE"
+
+/* Flags outrank variables, so only another flag can contradict --fit. */
+struct mode_flags {
+  bool fit;
+  const char *other; /* the value of a --mode that is not fit */
+};
+
 void print_run_flags(void) {
+  printf("  %-16s Run a job that is too large for the card; short for --mode fit\n", FIT_FLAG);
   for (const struct option_row *row = option_table; row < option_table + option_count; row++) {
     printf("  %-16s %s\n  %-16s Takes %s", flag_of(row).text, row->help, "",
            option_forms(row).text);
@@ -47,9 +57,17 @@ static const struct option_row *find_flag(const char *argument, size_t length) {
 }
 
 /* Returns the arguments after the flag and its value, or null once it has said what is wrong. */
-static char **take_flag(char **arguments) {
+static char **take_flag(char **arguments, struct mode_flags *modes) {
   const char *argument = *arguments++;
   size_t length = strcspn(argument, "=");
+  if (length == strlen(FIT_FLAG) && memcmp(argument, FIT_FLAG, length) == 0) {
+    if (argument[length]) {
+      say(FIT_FLAG " takes no value; --spill caps the host memory that it uses");
+      return NULL;
+    }
+    modes->fit = true;
+    return arguments;
+  }
   const struct option_row *row = find_flag(argument, length);
   if (!row) return NULL;
   if (!argument[length] && (!*arguments || strncmp(*arguments, "--", 2) == 0)) {
@@ -62,8 +80,21 @@ static char **take_flag(char **arguments) {
     say("%s %s", flag_of(row).text, complaint.text);
     return NULL;
   }
+  if (strcmp(row->name, MODE_VARIABLE) == 0 && options.mode != MODE_FIT) modes->other = value;
   setenv(row->name, value, 1);
   return arguments;
+}
+
+/* False once it has said what is wrong. */
+static bool apply_fit(const struct mode_flags *modes) {
+  if (!modes->fit) return true;
+  if (modes->other) {
+    say(FIT_FLAG " means --mode fit, so it cannot go with --mode \"%s\"", modes->other);
+    return false;
+  }
+  options.mode = MODE_FIT;
+  setenv(MODE_VARIABLE, "fit", 1);
+  return true;
 }
 
 static void summarise(const char *scratch) {
@@ -97,14 +128,16 @@ static int run(char **command) {
 
 int command_run(char **arguments) {
   options_read(&options);
+  struct mode_flags modes = {0};
   while (*arguments && **arguments == '-') {
     if (is_help(*arguments)) return print_help();
     if (strcmp(*arguments, "--") == 0) {
       arguments++;
       break;
     }
-    if (!(arguments = take_flag(arguments))) return EXIT_USAGE;
+    if (!(arguments = take_flag(arguments, &modes))) return EXIT_USAGE;
   }
+  if (!apply_fit(&modes)) return EXIT_USAGE;
   if (*arguments) return run(arguments);
   say("there is no command to run; usage: " USAGE);
   return EXIT_USAGE;

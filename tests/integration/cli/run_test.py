@@ -58,8 +58,17 @@ class Flags(CommandTest):
             ["GPUSHIM_DRAIN_TIMEOUT=5s", "GPUSHIM_LIMIT=8 GiB", "GPUSHIM_STATS=a=%p.json"],
         )
 
+    def test_fit_is_a_mode(self):
+        for flags in ["--fit"], ["--fit", "--mode", "FIT"], ["--mode=fit", "--fit", "--"]:
+            out, err = self.gpushim("run", *flags, "env", env={"GPUSHIM_MODE": "off"})
+            self.assertIn("GPUSHIM_MODE=fit", out.splitlines())
+            self.assertNotIn("the mode is off", err)
+
     def test_a_bad_flag_or_value_runs_nothing(self):
         for flags, message in [
+            (["--fit", "--mode", "pool"], 'cannot go with --mode "pool"'),
+            (["--mode=off", "--fit"], 'cannot go with --mode "off"'),
+            (["--fit=8G"], "--fit takes no value"),
             (["--limit", "8"], '--limit "8" is not valid'),
             (["--limit", "-1G"], '--limit "-1G" is not valid'),
             (["--spill=1,5G"], '--spill "1,5G" is not valid'),

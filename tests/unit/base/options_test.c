@@ -96,7 +96,7 @@ Test(options, complaints_go_where_the_log_does) {
   setenv("GPUSHIM_MODE", "fast", 1);
   setenv("GPUSHIM_LOG_FILE", "log", 1);
   options_load();
-  cr_expect_not_null(strstr(contents("log"), "expected pool, rescue or off; using pool\n"));
+  cr_expect_not_null(strstr(contents("log"), "expected pool, fit, rescue or off; using pool\n"));
   cr_expect_str_empty(contents("stderr"));
 }
 
