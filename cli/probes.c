@@ -5,6 +5,7 @@
 #include "shim/base/sizes.h"
 #include "shim/base/symbols.h"
 #include "shim/driver/entry_points.h"
+#include "shim/options/options.h"
 
 #include <cuda.h>
 #include <limits.h>
@@ -99,6 +100,28 @@ static bool refuses(CUdevice device, CUdevice_attribute attribute) {
   return driver.cuDeviceGetAttribute(&value, attribute, device) == CUDA_SUCCESS && !value;
 }
 
+/* Host pages are older than their attribute. */
+static bool lacks_host_pages(CUdevice device) {
+  int version = 0;
+  return refuses(device, (CUdevice_attribute)ATTRIBUTE_HOST_PAGES) ||
+         (driver.cuDriverGetVersion(&version) == CUDA_SUCCESS && version < 12020);
+}
+
+/* That is a problem only for a user who has asked for it. */
+static void check_fit(CUdevice device, int ordinal) {
+  const char *cause = NULL;
+  if (supports(device, CU_DEVICE_ATTRIBUTE_INTEGRATED))
+    cause = "its memory is the host's already";
+  else if (!supports(device, CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED) ||
+           lacks_host_pages(device))
+    cause = "the driver cannot map host memory in place of the card's";
+  if (!cause) return;
+  bool is_wanted = options.mode == MODE_FIT;
+  finding(is_wanted ? FINDING_PROBLEM : FINDING_NOTE, "devices", "%d: --fit cannot help, as %s",
+          ordinal, cause);
+  if (is_wanted) advice("Unset GPUSHIM_MODE and make the job smaller, or use another card.");
+}
+
 static void check_device(int ordinal) {
   CUdevice device = 0;
   char name[96] = "";
@@ -124,6 +147,7 @@ static void check_device(int ordinal) {
             ordinal);
     advice("The host's own allocations take from it too, and GPUSHIM_LIMIT does not count them.");
   }
+  check_fit(device, ordinal);
 }
 
 /* A container has the kernel's name, but not the variable; a custom kernel may have any name. */

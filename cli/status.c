@@ -33,6 +33,9 @@ static void print_row(struct neighbour *entry) {
   printf(ROW, pid, printable(entry->command), size_text(counters->live).text,
          size_text(counters->pending).text, size_text(counters->idle).text,
          size_text(counters->spilled).text, waiting);
+  if (counters->moved || counters->paused_ns)
+    printf("%8s  moved %s, paused for %s\n", "", size_text(counters->moved).text,
+           time_text(counters->paused_ns).text);
 }
 
 static void print_table(struct neighbour *list, size_t count) {

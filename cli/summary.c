@@ -46,6 +46,9 @@ static void print_totals(const struct totals *totals) {
       size_text(counters->peak_held).text, counters->rescues, plural(counters->rescues),
       counters->failures, plural(counters->failures), time_text(counters->waited_ns).text,
       size_text(counters->peak_spilled).text);
+  if (counters->moved || counters->paused_ns)
+    say("moved %s between the card and the host, paused for %s", size_text(counters->moved).text,
+        time_text(counters->paused_ns).text);
   if (totals->uses > 1)
     say("%" PRIu64 " process%s used CUDA; the sizes are the most that one had on one card",
         totals->processes, totals->processes == 1 ? "" : "es");

@@ -37,6 +37,8 @@ struct gpushim_counters {
   uint64_t rescues;      /* calls that succeeded after the card had no room for them */
   uint64_t failures;     /* calls that ran out of memory */
   uint64_t waited_ns;    /* time spent reclaiming memory and waiting for it */
+  uint64_t moved;        /* bytes copied between the card and the host, both ways */
+  uint64_t paused_ns;    /* time for which the device was paused to move pages */
 };
 
 /* Private. Stores the library's function `name` in the pointer at `function`. */

@@ -154,7 +154,8 @@ def _add_event(trace: Trace, event: Any) -> None:
         row = [time, *[_number(args[counter]) for counter in SAMPLED]]
         trace.devices[_ordinal(event["tid"])].samples.extend(row)
     elif phase == "X":
-        step = Step(time, _number(event["dur"]), _text(name), _number(args["recovered"]))
+        size = _number(args["bytes" if name == "pause" else "recovered"])
+        step = Step(time, _number(event["dur"]), _text(name), size)
         trace.devices[_ordinal(event["tid"])].steps.append(step)
         time += step.duration
     elif name in ("rescue", "failure"):

@@ -21,7 +21,9 @@ enum unit { UNIT_BYTES, UNIT_COUNT, UNIT_NS };
   X(frees, UNIT_COUNT, "blocks taken back")                                                        \
   X(rescues, UNIT_COUNT, "calls that succeeded after the card had no room for them")               \
   X(failures, UNIT_COUNT, "calls that ran out of memory")                                          \
-  X(waited_ns, UNIT_NS, "time spent reclaiming memory and waiting for it")
+  X(waited_ns, UNIT_NS, "time spent reclaiming memory and waiting for it")                         \
+  X(moved, UNIT_BYTES, "copied between the card and the host, both ways")                          \
+  X(paused_ns, UNIT_NS, "time for which the device was paused to move pages")
 
 struct counters {
 #define X(name, unit, help) uint64_t name;

@@ -182,7 +182,9 @@ struct counters device_counters(struct device *device) {
                            .frees = totals.frees,
                            .rescues = gauge_read(&device->rescues),
                            .failures = gauge_read(&device->failures),
-                           .waited_ns = gauge_read(&device->waited_ns)};
+                           .waited_ns = gauge_read(&device->waited_ns),
+                           .moved = totals.moved,
+                           .paused_ns = totals.paused_ns};
 }
 
 bool device_describe(int ordinal, struct card *card, struct counters *counters) {

@@ -20,6 +20,7 @@ struct device {
   _Atomic uint64_t plain_peers;            /* and for each that may use plain blocks */
   _Atomic bool shed_owed;                  /* a wait has ended just before some of the fences did */
   uint64_t host_reserve;                   /* bytes that host pages leave free */
+  _Atomic uint64_t spilled_when_warned;
   gauge rescues, failures, waited_ns;
 };
 

@@ -1,4 +1,5 @@
 /* Queries about a pointer describe the program's block, not our pages or our rounding. */
+#include "shim/base/log.h"
 #include "shim/cuda/mempool.h"
 #include "shim/hooks/hook.h"
 
@@ -154,7 +155,17 @@ CUresult hook_cuPointerSetAttribute(const void *value, CUpointer_attribute attri
 CUresult hook_cuIpcGetMemHandle(CUipcMemHandle *handle, CUdeviceptr address) {
   struct pointee pointee = locate(address);
   note_export(&pointee);
-  return finish(&pointee, driver()->cuIpcGetMemHandle(handle, to_ask(&pointee, address)));
+  CUresult result =
+      finish(&pointee, driver()->cuIpcGetMemHandle(handle, to_ask(&pointee, address)));
+  /* A stream-ordered block has no such handle in any mode. */
+  static atomic_flag said = ATOMIC_FLAG_INIT;
+  if (result != CUDA_SUCCESS && handle && pointee.kind == POINTS_TO_ARENA && pointee.device->fits &&
+      pointee.block.context && !atomic_flag_test_and_set(&said))
+    log_line(LOG_LEVEL_ERROR,
+             "cuIpcGetMemHandle failed because GPUSHIM_MODE=fit makes cudaMalloc blocks from "
+             "movable pages, which have no legacy IPC handle; use --spill instead of --fit, and "
+             "allocate what you share first");
+  return result;
 }
 
 CUresult hook_cuMemGetHandleForAddressRange(void *handle, CUdeviceptr address, size_t bytes,

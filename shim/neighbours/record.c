@@ -7,7 +7,7 @@
 #include <stdio.h>
 #include <string.h>
 
-_Static_assert(sizeof(struct record) == 304, "a new layout needs a new RECORD_VERSION");
+_Static_assert(sizeof(struct record) == 320, "a new layout needs a new RECORD_VERSION");
 
 #define HEX "%016" PRIx64
 
@@ -47,10 +47,28 @@ void record_seal(struct record *record) {
   record->checksum = checksum(record);
 }
 
+/* Version 1 lacks the last two counters. Its processes may still be running, and waiting. False if
+ * the record is damaged. */
+static bool upgrade(const char *bytes, size_t size, struct record *record) {
+  size_t skipped = offsetof(struct record, pid);
+  size_t head = offsetof(struct record, counters.moved);
+  size_t tail = sizeof *record - offsetof(struct record, finished);
+  if (size != head + tail || record->checksum != hash_of(bytes + skipped, size - skipped))
+    return false;
+  memset((char *)record + head, 0, sizeof *record - head);
+  memcpy((char *)record + sizeof *record - tail, bytes + head, tail);
+  record_seal(record);
+  return true;
+}
+
 enum record_state record_parse(const void *bytes, size_t size, struct record *record) {
   if (size < offsetof(struct record, checksum)) return RECORD_DAMAGED;
   memcpy(record, bytes, size < sizeof *record ? size : sizeof *record);
   if (memcmp(record->magic, magic, sizeof magic) != 0) return RECORD_DAMAGED;
+  if (record->version == 1) {
+    if (!upgrade(bytes, size, record)) return RECORD_DAMAGED;
+    size = sizeof *record;
+  }
   if (record->version != RECORD_VERSION) return RECORD_OTHER_VERSION;
   bool is_good = size == sizeof *record && record->checksum == checksum(record) &&
                  !record->command[sizeof record->command - 1] &&

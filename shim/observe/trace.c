@@ -185,6 +185,18 @@ void trace_step(int device, const char *step, uint64_t start_ns, uint64_t end_ns
   submit(&event);
 }
 
+/* Released readers expect "recovered" in every event that has a duration. */
+void trace_pause(int device, uint64_t start_ns, uint64_t end_ns, uint64_t bytes) {
+  if (!is_traced(device)) return;
+  struct event event;
+  struct json *json = begin(&event, "pause", "X", device, start_ns);
+  json_thousandths(json, "dur", end_ns > start_ns ? end_ns - start_ns : 0);
+  json_object(json, "args");
+  json_number(json, "recovered", 0);
+  json_number(json, "bytes", bytes);
+  submit(&event);
+}
+
 static void add_outcome(const char *name, int device, const char *function, uint64_t bytes,
                         uint8_t library) {
   if (!is_traced(device)) return;

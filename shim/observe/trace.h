@@ -47,6 +47,9 @@ void trace_counters(int device, const struct counters *counters);
 void trace_step(int device, const char *step, uint64_t start_ns, uint64_t end_ns,
                 uint64_t recovered);
 
+/* The device was paused, and `bytes` moved between the card and the host. */
+void trace_pause(int device, uint64_t start_ns, uint64_t end_ns, uint64_t bytes);
+
 /* `function` is the driver's, and `bytes` is 0 if unknown. A failure is flushed at once. */
 void trace_rescue(int device, const char *function, uint64_t bytes, uint8_t library);
 void trace_failure(int device, const char *function, uint64_t bytes, uint8_t library);

@@ -10,6 +10,9 @@ void watch_allocation(const struct device *device, enum trace_kind kind, uint64_
                       uint64_t bytes, uint8_t library);
 void watch_free(const struct device *device, const struct block_info *block);
 
+/* Says what host memory has cost so far: at its first use, and whenever the amount has doubled.
+ * Hold no lock. */
+void watch_host_use(struct device *device);
 void watch_move(struct device *device, uint64_t start_ns, uint64_t end_ns, uint64_t bytes);
 
 /* The same two, with no call unless someone listens. */

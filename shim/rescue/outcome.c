@@ -1,10 +1,12 @@
 #include "shim/rescue/outcome.h"
 
+#include "shim/base/clock.h"
 #include "shim/base/sizes.h"
 #include "shim/cuda/backend.h"
 #include "shim/explain/explain.h"
 #include "shim/observe/stats.h"
 #include "shim/observe/trace.h"
+#include "shim/observe/watch.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -14,10 +16,14 @@ _Static_assert((int)BLOCK_TAGS == (int)LIBRARIES_MAX, "a block's tag is its libr
 
 enum { NEIGHBOURS_SUMMED = 32 };
 
+#define PAGE_GAP (100 * MILLISECOND)
+
 void publish_counters(struct device *device) {
   struct counters counters = device_counters(device);
   neighbours_publish(&device->card, &counters);
   trace_counters(device->card.ordinal, &counters);
+  /* In fit mode, most of what goes to the host climbs no ladder. */
+  if (device->fits) watch_host_use(device);
 }
 
 static void sample_counters(struct device *device) {
@@ -46,7 +52,6 @@ void outcome_announce_wait(const struct rescue *rescue, uint64_t room) {
 
 static void report_rescue(const struct call *call, const char *how, uint64_t ns, bool is_cure) {
   static atomic_flag said = ATOMIC_FLAG_INIT;
-  static atomic_flag said_spill = ATOMIC_FLAG_INIT;
   if (!how) return;
   int ordinal = call->device->card.ordinal;
   atomic_fetch_add(&call->device->rescues, 1);
@@ -55,13 +60,6 @@ static void report_rescue(const struct call *call, const char *how, uint64_t ns,
   log_line(is_cure || atomic_flag_test_and_set(&said) ? LOG_LEVEL_INFO : LOG_LEVEL_WARN,
            "rescued %s%s on device %d%s%s, %s", call->function, of_size(call->bytes).text, ordinal,
            ns ? " in " : "", ns ? time_text(ns).text : "", how);
-  const struct pool_settings *settings = pool_settings(call->device->pool);
-  uint64_t spilled = settings->spill ? pool_totals(call->device->pool).spilled : 0;
-  if (spilled && !atomic_flag_test_and_set(&said_spill))
-    log_line(LOG_LEVEL_WARN,
-             "spilled %s of device %d to host memory, where kernels read about 65 times slower; "
-             "up to %s may follow",
-             size_text(spilled).text, ordinal, size_text(minus(settings->spill, spilled)).text);
 }
 
 void outcome_report_reuse(const struct call *call) {
@@ -124,6 +122,22 @@ static void explain(const struct call *call, enum framework framework,
   explain_failure(&failure);
 }
 
+/* A framework makes one tensor from many pages, with a call for each. Those that a thread spills in
+ * quick succession are one rescue. `ns` is the time that this one took. */
+static bool continues_a_spill(const struct call *call, const struct ladder_report *report,
+                              uint64_t ns) {
+  static _Thread_local struct {
+    const struct device *device;
+    uint64_t ended;
+  } last;
+  bool is_page = step_ran(&report->steps[STEP_SPILL]) && !strcmp(call->function, "cuMemCreate");
+  uint64_t now = clock_now();
+  bool continues = is_page && last.device == call->device && now - last.ended < ns + PAGE_GAP;
+  last.device = is_page ? call->device : NULL;
+  last.ended = now;
+  return continues;
+}
+
 void outcome_report(struct rescue *rescue, const struct ladder_report *report, CUresult result) {
   struct call *call = &rescue->call;
   int ordinal = call->device->card.ordinal;
@@ -140,7 +154,11 @@ void outcome_report(struct rescue *rescue, const struct ladder_report *report, C
              size_text(part->recovered).text, time_text(part->duration).text);
   }
   atomic_fetch_add(&call->device->waited_ns, ns);
-  if (result == CUDA_SUCCESS) report_rescue(call, report->how, ns, rescue->stranded != 0);
+  if (result == CUDA_SUCCESS) {
+    if (!continues_a_spill(call, report, ns))
+      report_rescue(call, report->how, ns, rescue->stranded != 0);
+    watch_host_use(call->device);
+  }
   sample_counters(call->device);
 }
 

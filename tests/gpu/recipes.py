@@ -106,6 +106,13 @@ def expandable_torch_is_too_large(library: Path) -> None:
     job.passes(f"{SPILL} PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True")
 
 
+@recipe("The job is too large, and should still run fast")
+def torch_is_made_to_fit(library: Path) -> None:
+    job = Job(library, "five_tensors", "torch")
+    job.runs_out()
+    job.prints("so far moved", "GPUSHIM_MODE=fit")
+
+
 @recipe("Tensors pile up in reference cycles")
 def torch_has_cycles(library: Path) -> None:
     job = Job(library, "tensors_in_cycles", "torch")

@@ -101,3 +101,32 @@ CASE(a_call_that_cannot_use_the_host_gets_room_on_the_card, POOL, .env = {FIT}, 
   OK(cuMemAllocPitch(&pitched, &pitch, MIB, KIB, 4));
   expect_bytes(block, 4 * GIB, 3, NULL);
 }
+
+CASE(moves_are_counted_and_said, POOL, .env = {FIT}, .says = "may follow; so far moved") {
+  start();
+  OK(sim_paint(NULL, allocate(3 * GIB), 3 * GIB, 1, 1));
+  EQUAL(counters().moved + counters().paused_ns, 0);
+  OK(sim_paint(NULL, allocate(3 * GIB), 3 * GIB, 2, 2));
+  AT_LEAST(counters().moved, 2 * GIB);
+  AT_LEAST(counters().paused_ns, 1);
+}
+
+CASE(the_pages_of_one_tensor_are_not_each_a_rescue, POOL,
+     .env = {"GPUSHIM_LIMIT=1G", "GPUSHIM_SPILL=4G", "KIND=mapped"}, WARNS) {
+  start();
+  for (int page = 0; page < 64; page++) take_of_kind(32 * MIB);
+  AT_LEAST(counters().spilled, GIB);
+  BETWEEN(counters().rescues, 1, 8);
+}
+
+CASE(legacy_ipc_is_refused_with_one_line_that_says_why, POOL, .env = {FIT},
+     .says = "no legacy IPC handle") {
+  CUipcMemHandle handle;
+  start();
+  REFUSED(cuIpcGetMemHandle(&handle, allocate_on(64 * MIB, NULL)), INVALID_VALUE);
+  EQUAL(logged("no legacy IPC handle"), 0);
+  CUdeviceptr block = allocate(64 * MIB);
+  for (int i = 0; i < 2; i++) REFUSED(cuIpcGetMemHandle(&handle, block), INVALID_VALUE);
+  EQUAL(logged("no legacy IPC handle"), 1);
+  use(block, 64 * MIB, NULL);
+}

@@ -78,6 +78,14 @@ class Status(CommandTest):
         figures = [entry[key] for key in ("pid", "live", "pending", "idle", "spilled", "wanted")]
         self.assertEqual(figures, [waiter.pid, 1 << 30, 1 << 20, 2 << 20, 3 << 20, 30 << 30])
 
+    def test_what_moving_has_cost(self):
+        self.start_job("move", "7", "hold", "1")
+        self.assertIn("moved 7.0 GiB, paused for 2.0 s\n", self.gpushim("status")[0])
+        (entry,) = self.processes()
+        self.assertEqual((entry["moved"], entry["paused_ns"]), (7 << 30, 2 * 10**9))
+        _, err = self.gpushim("run", JOB, "cuda", "move", "7", "hold", "1", "finish")
+        self.assertIn("moved 7.0 GiB between the card and the host, paused for 2.0 s\n", err)
+
     def test_a_name_stays_text(self):
         self.start_job("hold", "1", name='a"\x1b[2J\n')
         self.assertIn('a"?[2J? ', self.gpushim("status")[0])

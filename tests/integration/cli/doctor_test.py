@@ -35,6 +35,14 @@ class Doctor(CommandTest):
         self.assertNotRegex(out, r"note +devices +0")
         self.assertNotIn("no host pages", self.doctor(0, SIM_DRIVER_VERSION="12020"))
 
+    def test_cards_that_fit_cannot_help(self):
+        cards = {"SIM_DEVICES": "3", "SIM_INTEGRATED": "1", "SIM_NO_HOST_PAGES": "2"}
+        self.assertRegex(self.doctor(0, **cards), r"note +devices +1: --fit cannot help")
+        out = self.doctor(2, GPUSHIM_MODE="fit", **cards)
+        self.assertRegex(out, r"problem +devices +1: --fit cannot help, as its memory")
+        self.assertRegex(out, r"problem +devices +2: --fit cannot help, as the driver")
+        self.assertNotIn("cannot help", self.doctor(0, GPUSHIM_MODE="fit"))
+
     def test_wsl2(self):
         self.assertRegex(self.doctor(0, WSL_DISTRO_NAME="Ubuntu"), r"note +driver +under WSL2")
 

@@ -1,4 +1,5 @@
 /* The records' life, and folders that cannot be trusted. */
+#include "shim/base/hash.h"
 #include "shim/neighbours/folder.h"
 #include "shim/options/options.h"
 #include "tests/unit/neighbours/fixture.h"
@@ -199,6 +200,20 @@ Test(records, links_and_pipes_are_not_followed_or_opened) {
   cr_assert_eq(rename(path_of("held"), record_path(4, RECORD_WAIT)), 0);
   cr_expect_eq(count_waiters(), 1, "the same record counts once it is a plain file");
   kill_and_reap(pid);
+}
+
+Test(records, version_1_is_still_read) {
+  /* The released layout, word by word. */
+  uint64_t old[304 / 8] = {[1] = 1, [22] = 11, [33] = 12, [34] = 1, [35] = GIB, [37] = 13};
+  memcpy(old, "gpushim", 8);
+  old[2] = hash_of((const char *)&old[3], sizeof old - 3 * sizeof *old);
+  struct record record;
+  cr_assert_eq(record_parse(old, sizeof old, &record), RECORD_GOOD);
+  cr_expect(record.counters.live == 11 && record.counters.waited_ns == 12);
+  cr_expect(!record.counters.moved && !record.counters.paused_ns);
+  cr_expect(record.finished && record.wanted == GIB && record.polled_at == 13);
+  old[35]++;
+  cr_expect_eq(record_parse(old, sizeof old, &record), RECORD_DAMAGED);
 }
 
 Test(records, another_version_is_passed_over_in_silence) {

@@ -48,6 +48,7 @@ static void story(void) {
   uint64_t start = clock_now();
   clock_sleep(100000);
   trace_step(0, "drain", start, clock_now(), 32 * MIB);
+  trace_pause(0, start, clock_now(), 8 * MIB);
   trace_rescue(0, "cuMemCreate", 16 * MIB, 6);
   trace_allocate(0, 0, 16 * MIB, TRACE_MAPPED, 6);
   trace_failure(0, "cuLaunchKernel", 0, 1);
