@@ -66,6 +66,8 @@ struct backend {
                     uint64_t bytes);
   int (*copy_end)(void *device, enum direction direction);
   void (*resume)(void *device);
+  /* Whether the process has ever captured a graph. */
+  bool (*has_captured)(void);
   /* For whoever listens: a launch names these bytes; and a pause has moved this many. */
   void (*used)(void *device, uint64_t launch, uint64_t address, uint64_t bytes, unsigned use);
   void (*moved)(void *device, uint64_t start, uint64_t end, uint64_t bytes);

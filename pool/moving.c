@@ -9,6 +9,8 @@
 enum { BACKOFF = 4 };
 
 enum { OPERANDS_MAX = 256 };
+/* Extensions pass kernels the address of a temporary that was freed just before. */
+enum { LAUNCHES_UNTIL_EMPTY = 32 };
 
 bool pool_follows_uses(const struct pool *pool) {
   return pool->budget.settings.fits || gauge_read(&pool->budget.peak_spilled);
@@ -23,6 +25,8 @@ static bool resolve(struct pool *pool, uint64_t address, struct operand *operand
   if (!whole.bytes && mapping->page->stand_in && !pool_tensor_bytes(pool))
     (void)stand_in_around(&pool->arena.pages, address, &whole);
   if (!whole.bytes && !mapping->page->stand_in) whole = arena_block_at(&pool->arena, address);
+  if (!whole.bytes && mapping->page->vacated_at)
+    mapping->page->vacated_at = pool->moving.launches + 1;
   *operand = (struct operand){{address, minus(whole.address + whole.bytes, address)},
                               is_first ? USE_IS_FIRST : 0};
   return whole.bytes;
@@ -61,6 +65,14 @@ static bool can_move(struct pool *pool, const struct page *page) {
                         : arena_page_has_block(&pool->arena, page);
 }
 
+/* A graph goes on using the tensors that were freed during its capture. */
+static bool is_empty(struct pool *pool, const struct page *page) {
+  return page->vacated_at && pool->moving.launches >= page->vacated_at + LAUNCHES_UNTIL_EMPTY &&
+         pool_tensor_bytes(pool) && !pool->budget.backend->has_captured() &&
+         !tensors_last_in(&pool->tensors, (struct span){page->mappings->address, page->bytes})
+              .bytes;
+}
+
 /* With the arena's lock. Leaves the plan in `moving`. */
 static bool plan(struct pool *pool, struct situation *situation) {
   struct moving *moving = &pool->moving;
@@ -74,9 +86,12 @@ static bool plan(struct pool *pool, struct situation *situation) {
     moving->plan[moving->count++] = (struct candidate){.page = page,
                                                        .history = &page->history,
                                                        .bytes = page->bytes,
-                                                       .on_host = page->place == PLACE_HOST};
+                                                       .on_host = page->place == PLACE_HOST,
+                                                       .is_empty = is_empty(pool, page)};
   }
   situation->now = moving->launches;
+  /* Where host pages only stand in for a cache, the few that can move are all in use. */
+  situation->only_into_room = !budget->settings.spill;
   situation->room =
       budget_room(budget, budget_headroom(budget, EFFORT_PLAIN) +
                               (budget->settings.fits ? 0 : budget_spill_headroom(budget) / 2));
@@ -139,6 +154,19 @@ void pool_before_launch(struct pool *pool, const struct launch *launch) {
   for (size_t i = 0; i < count; i++) is_needed |= note_use(pool, operands[i]);
   unlock(&pool->arena.lock);
   if (is_needed) (void)move(pool, (struct situation){.launch = number});
+}
+
+void pool_end_tensor(struct pool *pool, uint64_t address) {
+  struct span tensor = {address, 0};
+  if (!pool_follows_uses(pool)) {
+    (void)tensors_remove(&pool->tensors, address);
+    return;
+  }
+  lock(&pool->arena.lock);
+  tensor.bytes = tensors_remove(&pool->tensors, address);
+  PAGES_EACH (mapping, &pool->arena.pages, tensor)
+    if (mapping->page->stand_in) mapping->page->vacated_at = pool->moving.launches + 1;
+  unlock(&pool->arena.lock);
 }
 
 bool pool_evict(struct pool *pool, uint64_t room) {

@@ -122,10 +122,6 @@ bool pool_add_tensor(struct pool *pool, struct span tensor) {
   return tensors_add(&pool->tensors, tensor);
 }
 
-void pool_end_tensor(struct pool *pool, uint64_t address) {
-  (void)tensors_remove(&pool->tensors, address);
-}
-
 uint64_t pool_tensor_bytes(const struct pool *pool) { return gauge_read(&pool->tensors.bytes); }
 
 void pool_visit_tensors(struct pool *pool, void (*visit)(struct span, void *), void *argument) {

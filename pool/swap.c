@@ -69,11 +69,13 @@ static void drop_host_frame(struct pool *pool, struct transfer *transfer) {
   transfer->page = NULL;
 }
 
-static struct transfer begin_eviction(struct pool *pool, struct page *page) {
+static struct transfer begin_eviction(struct pool *pool, const struct candidate *going) {
+  struct page *page = going->page;
   const struct budget *budget = &pool->budget;
   struct transfer transfer = {.page = page};
   if (frame_take(&pool->arena.pages, page->bytes, &transfer.other) != STATUS_OK)
     return (struct transfer){0};
+  if (going->is_empty) return transfer;
   if (frame_open_window(budget, &transfer.other, page->bytes) != STATUS_OK ||
       budget->backend->copy_begin(budget->device, TO_HOST, transfer.other.window,
                                   page->mappings->address, page->bytes) != STATUS_OK)
@@ -105,11 +107,13 @@ static void end_fetch(struct pool *pool, struct transfer *transfer) {
 }
 
 /* Ends the one that is under way, as late as it can. */
-static void begin_fetch(struct pool *pool, struct page *page, struct transfer *under_way) {
+static void begin_fetch(struct pool *pool, const struct candidate *coming,
+                        struct transfer *under_way) {
+  struct page *page = coming->page;
   struct budget *budget = &pool->budget;
   const struct backend *backend = budget->backend;
   struct transfer transfer = {.page = page};
-  if (frame_open_window(budget, &page->frame, page->bytes) != STATUS_OK ||
+  if ((!coming->is_empty && frame_open_window(budget, &page->frame, page->bytes) != STATUS_OK) ||
       !budget_charge(budget, page->bytes, 0))
     return;
   if (backend->page_create(budget->device, page->bytes, false, page->traits,
@@ -123,8 +127,8 @@ static void begin_fetch(struct pool *pool, struct page *page, struct transfer *u
     return;
   }
   end_fetch(pool, under_way);
-  if (backend->copy_begin(budget->device, TO_CARD, page->mappings->address, page->frame.window,
-                          page->bytes) == STATUS_OK) {
+  if (coming->is_empty || backend->copy_begin(budget->device, TO_CARD, page->mappings->address,
+                                              page->frame.window, page->bytes) == STATUS_OK) {
     *under_way = transfer;
   } else {
     restore(budget, page, true);
@@ -149,14 +153,14 @@ void swap_pages(struct pool *pool, const struct candidate *plan, size_t count, u
   do {
     struct transfer done = eviction;
     bool copied = done.page && budget->backend->copy_end(budget->device, TO_HOST) == STATUS_OK;
-    eviction = going ? begin_eviction(pool, going->page) : (struct transfer){0};
+    eviction = going ? begin_eviction(pool, going) : (struct transfer){0};
     going = eviction.page ? next_move(going + 1, end, false) : NULL;
     const struct page *page = done.page;
     if (page) end_eviction(pool, &done, copied);
     if (page && page->place == PLACE_HOST) room += page->bytes;
     for (; coming && coming->bytes <= room; coming = next_move(coming + 1, end, true)) {
       room -= coming->bytes;
-      begin_fetch(pool, coming->page, &fetch);
+      begin_fetch(pool, coming, &fetch);
     }
   } while (eviction.page);
   end_fetch(pool, &fetch);

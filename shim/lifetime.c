@@ -38,6 +38,7 @@ static void tick(struct device *device, bool publishing) {
   pool_tick(device->pool);
   if (!publishing) return;
   if (neighbours_waiting(&device->card)) make_room(device);
+  if (!exiting) idle_drain_cache(device);
   publish_counters(device);
 }
 

@@ -47,6 +47,7 @@ struct page {
   bool is_pinned; /* something outside the driver's mappings refers to it */
   uint8_t tag;    /* of the program's */
   struct history history;
+  uint64_t vacated_at; /* the launch at which a tensor last left it, plus 1; or 0 */
 };
 
 struct pages {

@@ -46,6 +46,7 @@ static int compare(const void *first, const void *second) {
 static bool may_displace(const struct candidate *coming, const struct candidate *going,
                          const struct situation *situation) {
   if (!coming) return true;
+  if (situation->only_into_room) return false;
   if (!is_needed(coming, situation))
     return going->distance > 2 * coming->distance + 4 * (uint64_t)BURST;
   return coming->history->need == NEED_NOW || going->history->last < coming->history->since;

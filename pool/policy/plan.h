@@ -3,22 +3,24 @@
 
 #include "pool/policy/history.h"
 
-/* A page that can move. The caller sets the first four. */
+/* A page that can move. The caller sets the first five. */
 struct candidate {
   void *page;
   const struct history *history;
   uint64_t bytes;
   bool on_host;
+  bool is_empty; /* so it moves without a copy */
   bool moves;
   uint64_t distance, rank;
 };
 
 struct situation {
-  uint64_t launch;    /* whose needs are to be met */
-  uint64_t now;       /* the latest launch */
-  uint64_t room;      /* on the card */
-  uint64_t host_room; /* by how much the bytes on the host may grow */
-  uint64_t wanted;    /* room to make, besides */
+  uint64_t launch;     /* whose needs are to be met */
+  uint64_t now;        /* the latest launch */
+  uint64_t room;       /* on the card */
+  uint64_t host_room;  /* by how much the bytes on the host may grow */
+  bool only_into_room; /* no page is to make way for another */
+  uint64_t wanted;     /* room to make, besides */
 };
 
 /* Sorts the candidates, those on the host first and each kind in the order of its moves, and sets

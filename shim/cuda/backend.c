@@ -352,6 +352,7 @@ const struct backend cuda_backend = {
     .copy_end = moves_copy_end,
     .used = moves_log_use,
     .moved = moved,
+    .has_captured = capture_has_happened,
     .resume = end_pause,
     .event_create = event_create,
     .event_destroy = event_destroy,

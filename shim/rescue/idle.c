@@ -30,3 +30,20 @@ void idle_flush(struct device *device) {
     (void)device_trim(device->card.ordinal);
   watch->due = clock_now() + AGAIN_AFTER;
 }
+
+void idle_drain_cache(struct device *device) {
+  static struct drain { uint64_t due, interval; } drains[DEVICES_MAX];
+  struct drain *drain = &drains[device->card.ordinal];
+  if (pool_settings(device->pool)->spill || !pool_may_use_host(device->pool)) return;
+  if (!pool_totals(device->pool).spilled) {
+    drain->interval = 0;
+    return;
+  }
+  struct context *context = context_on(device);
+  if (!context || options.flush == TOGGLE_OFF || clock_now() < drain->due ||
+      rescue_is_under_way() || capture_is_running())
+    return;
+  (void)flush_frameworks(device->card.ordinal, rescue_make_current, context->handle);
+  drain->interval = greater(IDLE_AFTER, drain->interval * 3 / 2);
+  drain->due = clock_now() + drain->interval;
+}

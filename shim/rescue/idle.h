@@ -1,7 +1,12 @@
-/* A process that does nothing empties its frameworks' caches for a neighbour that waits. */
+/* When the background thread empties the frameworks' caches. */
 #pragma once
 
 #include "shim/cuda/device.h"
 
-/* For the background thread, on each of its looks at a waiting neighbour. */
+/* For the background thread. While host pages stand in for a cache, it empties that cache, ever
+ * more rarely, so that its old segments go and the pages with them. */
+void idle_drain_cache(struct device *device);
+
+/* For the background thread, on each of its looks at a waiting neighbour. Only a process that does
+ * nothing is asked. */
 void idle_flush(struct device *device);

@@ -42,7 +42,7 @@ static double gib(uint64_t bytes) { return (double)bytes / (double)GIB; }
 static uint64_t page_bytes(const struct use *use) { return use->bytes > MIB ? 20 * MIB : 2 * MIB; }
 
 static struct model_page *page_at(const struct use *use, uint64_t address) {
-  uint64_t key = round_down(address, page_bytes(use)) + 1;
+  uint64_t key = address - address % page_bytes(use) + 1;
   struct model_page *page = hash_table_get(&by_address, key);
   if (page) return page;
   if (!(page = calloc(1, sizeof *page)) || !hash_table_reserve(&by_address) ||
@@ -55,10 +55,11 @@ static struct model_page *page_at(const struct use *use, uint64_t address) {
   return page;
 }
 
-static bool each_page(const struct use *use, bool (*visit)(const struct use *, struct model_page *, uint64_t)) {
+static bool each_page(const struct use *use,
+                      bool (*visit)(const struct use *, struct model_page *, uint64_t)) {
   bool any = false;
   for (uint64_t at = use->address, end = at + use->bytes, next = 0; at < end; at = next) {
-    next = lesser(end, round_down(at, page_bytes(use)) + page_bytes(use));
+    next = lesser(end, at - at % page_bytes(use) + page_bytes(use));
     struct model_page *page = page_at(use, at);
     any |= visit && visit(use, page, next - at);
   }
@@ -71,7 +72,8 @@ static bool note(const struct use *use, struct model_page *page, uint64_t bytes)
     room -= page->on_host ? 0 : page->bytes;
   }
   page->exists = true;
-  return history_note(&page->history, use->launch, (unsigned)use->kind, bytes, page->bytes, page->on_host);
+  return history_note(&page->history, use->launch, (unsigned)use->kind, bytes, page->bytes,
+                      page->on_host);
 }
 
 static bool pay(const struct use *use, struct model_page *page, uint64_t bytes) {
@@ -85,7 +87,10 @@ static void move(uint64_t launch) {
     each->bytes = page->exists ? page->bytes : 0;
     each->on_host = page->on_host || !page->exists;
   }
-  if (!plan_moves(candidates, page_count, (struct situation){launch, launch, room, UINT64_MAX / 2, 0})) return;
+  if (!plan_moves(candidates, page_count,
+                  (struct situation){
+                      .launch = launch, .now = launch, .room = room, .host_room = UINT64_MAX / 2}))
+    return;
   uint64_t bytes[2] = {0};
   for (const struct candidate *each = candidates; each < candidates + page_count; each++) {
     if (!each->moves || !each->bytes) continue;
@@ -93,7 +98,8 @@ static void move(uint64_t launch) {
     bytes[each->on_host] += each->bytes;
   }
   room = room + bytes[false] - bytes[true];
-  moving += PAUSE + gib(greater(bytes[0], bytes[1])) * PASS + gib(lesser(bytes[0], bytes[1])) * OTHER_WAY;
+  moving +=
+      PAUSE + gib(greater(bytes[0], bytes[1])) * PASS + gib(lesser(bytes[0], bytes[1])) * OTHER_WAY;
 }
 
 static void read_uses(void) {
@@ -129,7 +135,9 @@ int main(int count, char **arguments) {
     for (size_t i = first; i < end; i++) (void)each_page(&uses[i], pay);
     if (first < use_count / 2) in_place = moving = 0;
   }
-  printf("%.2f GiB too many; a step loses %.0f ms to moves and %.0f in place: %.2f times the floor\n", excess,
-         moving * 2 / steps, in_place * 2 / steps, (moving + in_place) * 2 / steps / (excess * PASS));
+  printf(
+      "%.2f GiB too many; a step loses %.0f ms to moves and %.0f in place: %.2f times the floor\n",
+      excess, moving * 2 / steps, in_place * 2 / steps,
+      (moving + in_place) * 2 / steps / (excess * PASS));
   return 0;
 }
