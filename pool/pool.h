@@ -287,6 +287,8 @@ static inline uint64_t plain_block_bytes(uint64_t bytes) {
 void pool_collect(struct pool *pool);
 /* Gives back at least `bytes` of what is idle, if there is that much. Returns how much it was. */
 uint64_t pool_release(struct pool *pool, uint64_t bytes);
+/* Unpins the host pages that are kept for later moves. */
+void pool_release_host_pages(struct pool *pool);
 /* Pauses the device, and gives back the idle parts of pages until there is this much room.
  * STATUS_BUSY if the device was still at work at the deadline. */
 int pool_compact(struct pool *pool, uint64_t room, uint64_t deadline);

@@ -28,6 +28,12 @@ uint64_t pool_release(struct pool *pool, uint64_t bytes) {
   return released + release_in_batches(pool, minus(bytes, released), 0, true);
 }
 
+void pool_release_host_pages(struct pool *pool) {
+  lock(&pool->arena.lock);
+  frames_release(&pool->arena.pages, 0, 0);
+  unlock(&pool->arena.lock);
+}
+
 int pool_compact(struct pool *pool, uint64_t room, uint64_t deadline) {
   struct budget *budget = &pool->budget;
   if (!pages_stranded(&pool->arena.pages)) return STATUS_DECLINED;

@@ -208,10 +208,11 @@ uint64_t device_trim(int ordinal) {
 uint64_t device_compact(int ordinal) {
   uint64_t released = device_trim(ordinal);
   for (struct device *device = devices(); device; device = device->next) {
+    if (ordinal >= 0 && ordinal != device->card.ordinal) continue;
     uint64_t returned = pool_returned(device->pool);
-    if ((ordinal < 0 || ordinal == device->card.ordinal) &&
-        pool_compact(device->pool, UINT64_MAX, clock_now() + 20 * MILLISECOND) == STATUS_OK)
+    if (pool_compact(device->pool, UINT64_MAX, clock_now() + 20 * MILLISECOND) == STATUS_OK)
       released += pool_returned(device->pool) - returned;
+    pool_release_host_pages(device->pool);
   }
   return released;
 }
