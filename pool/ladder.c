@@ -9,6 +9,7 @@
 
 /* With other threads freeing all the time, there is always a reason for one more attempt. */
 enum { RETRIES_ENOUGH = 64, LOOKS_ENOUGH = 16, COMPACTIONS_ENOUGH = 2, EVICTIONS_ENOUGH = 5 };
+enum { SPILLS_ENOUGH = 8 };
 
 /* What a step's function has the ladder do. */
 enum action {
@@ -255,7 +256,10 @@ static enum action spill(struct ladder *ladder) {
   enter(ladder, STEP_SPILL);
   ladder->effort = EFFORT_SPILL;
   gauge_set(&ladder->pool->moving.spilled_at, now(ladder));
-  return TRY_AND_GO_ON;
+  /* Another thread can take the card's share of the request between its measuring and its use. */
+  bool may_repeat = budget->settings.fits && ladder->tries < SPILLS_ENOUGH &&
+                    budget_spill_room(budget) >= ladder->demand.bytes;
+  return may_repeat ? TRY_AND_RETURN : TRY_AND_GO_ON;
 }
 
 static uint64_t retired(struct pool *pool) { return pool_retired(pool); }
