@@ -1,6 +1,7 @@
 /* Live blocks change their pages. A driver that refuses every mapping from then on cannot be made
  * to put one back, so here it fails only once. */
 #include "tests/stress/faults/sweep.h"
+#include "tests/support/harness/movable.h"
 
 /* The longest on a card of this size. */
 #define PAGE (16 * MIB)
@@ -27,3 +28,101 @@ SCENARIO(compacting, POOL, ("SIM_MEMORY=1G", "DRIVER_FAILS=once"),
   if (!has_failed()) EQUAL(sim_calls("cuMemcpyDtoDAsync"), room ? 2 : 4);
   for (size_t i = 0; i < COUNT(survivors); i++) verify(survivors[i], stream);
 }
+
+/* Two blocks of three quarters of the limit each. A mapped one must be long to have many pages. */
+#define IN_THE_ARENA (FITTING, "GPUSHIM_LIMIT=16M", "DRIVER_FAILS=once")
+#define MAPPED (FITTING, "GPUSHIM_LIMIT=128M", "DRIVER_FAILS=once", "KIND=mapped")
+#define BOTH_CALLS .each = {"KIND=plain", "KIND=ordered"}
+#define LIMIT (setting_is("KIND", "mapped") ? 128 * MIB : 16 * MIB)
+#define SWAPPED (LIMIT / 4 * 3)
+enum { STRIPES = 3, PASSES = 4 };
+
+static CUdeviceptr take_of_kind(CUstream stream) {
+  CUdeviceptr address = 0;
+  if (!setting_is("KIND", "mapped")) {
+    STEP(setting_is("KIND", "plain") ? cuMemAlloc(&address, SWAPPED)
+                                     : cuMemAllocAsync(&address, SWAPPED, stream));
+    return address;
+  }
+  CUmemAllocationProp properties = device_pages();
+  CUmemAccessDesc access = {properties.location, CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
+  CUmemGenericAllocationHandle handle = 0;
+  STEP(cuMemCreate(&handle, SWAPPED, &properties, 0));
+  spare();
+  OK(cuMemAddressReserve(&address, SWAPPED, 0, 0, 0));
+  OK(cuMemMap(address, SWAPPED, 0, handle, 0));
+  OK(cuMemRelease(handle));
+  OK(cuMemSetAccess(address, SWAPPED, &access, 1));
+  return address;
+}
+
+/* Each page gets a value of its own. */
+static void launch_stripes(sim_action action, CUdeviceptr block, uint8_t value, CUstream stream) {
+  for (size_t at = 0; at < SWAPPED; at += SWAPPED / STRIPES) {
+    sim_work work = {
+        .action = action, .address = block + at, .bytes = SWAPPED / STRIPES, .value = value++};
+    STEP(sim_launch(stream, work));
+  }
+}
+
+static void check_and_free(CUdeviceptr block, uint8_t value, CUstream stream) {
+  shelter(true);
+  launch_stripes(SIM_CHECK, block, value, stream);
+  OK(cuStreamSynchronize(stream));
+  if (setting_is("KIND", "mapped")) {
+    OK(cuMemUnmap(block, SWAPPED));
+    OK(cuMemAddressFree(block, SWAPPED));
+  } else {
+    OK(cuMemFree(block));
+  }
+  shelter(false);
+}
+
+static bool has_host_page(CUdeviceptr block) {
+  bool found = false;
+  for (size_t at = 0; at < SWAPPED; at += 2 * MIB) found |= sim_is_on_host(block + at);
+  return found;
+}
+
+static CUdeviceptr oldest_block(CUstream stream) {
+  CUdeviceptr block = 0;
+  WITHOUT_FAILURES(launch_stripes(SIM_PAINT, block = take_of_kind(stream), 10, stream));
+  return block;
+}
+
+/* The first swap makes its host pages, and the second finds them spare. */
+static void swap(void) {
+  start();
+  CUstream stream = new_stream();
+  CUdeviceptr old = oldest_block(stream);
+  CUdeviceptr fresh = take_of_kind(stream);
+  launch_stripes(SIM_PAINT, fresh, 20, stream);
+  if (!has_failed()) EXPECT(has_host_page(old) && !has_host_page(fresh));
+  for (int pass = 0; pass < PASSES; pass++) launch_stripes(SIM_CHECK, old, 10, stream);
+  if (!has_failed()) EXPECT(has_host_page(fresh) && !has_host_page(old));
+  if (!has_failed()) AT_MOST(taken_from(0), LIMIT);
+  check_and_free(fresh, 20, stream);
+  check_and_free(old, 10, stream);
+}
+
+static void evict_and_fetch(void) {
+  start();
+  CUstream stream = new_stream();
+  CUdeviceptr old = oldest_block(stream);
+  CUdeviceptr pitched = 0;
+  size_t pitch = 0;
+  step_begin();
+  /* A failed eviction puts the next one off, so the call may stay refused for a while. */
+  bool is_refused = step_failed(HERE, "cuMemAllocPitch",
+                                cuMemAllocPitch(&pitched, &pitch, MIB, LIMIT / 8 * 5 / MIB, 4));
+  if (!has_failed()) EXPECT(has_host_page(old));
+  if (!is_refused) STEP(cuMemFree(pitched));
+  for (int pass = 0; pass < PASSES; pass++) launch_stripes(SIM_CHECK, old, 10, stream);
+  if (!has_failed()) EXPECT(!has_host_page(old));
+  check_and_free(old, 10, stream);
+}
+
+SCENARIO(swapping, POOL, IN_THE_ARENA, BOTH_CALLS) { swap(); }
+SCENARIO(swapping_mapped_pages, POOL, MAPPED, ONCE) { swap(); }
+SCENARIO(evicting, POOL, IN_THE_ARENA, BOTH_CALLS) { evict_and_fetch(); }
+SCENARIO(evicting_mapped_pages, POOL, MAPPED, ONCE) { evict_and_fetch(); }

@@ -24,6 +24,7 @@ class Bug:
 
 POOL = Test("plain", "tests/unit/pool/pool-tests", ("--fail-fast",))
 SIMULATION = Test("plain", "tests/unit/pool/simulate", ("--seconds", "5"))
+FITTING = Test("plain", "tests/stress/random/fitting", ("tests/stress/random/fitting.c",), True)
 
 
 def pool(suite: str) -> Test:
@@ -176,6 +177,22 @@ BUGS = [
         "if (devices_after_fork()) shim_state = SHIM_PASSIVE;",
         "",
         cases("process/"),
+    ),
+    Bug(
+        "eviction-does-not-copy",
+        "shim/cuda/moves.c",
+        "  result = driver_table.cuMemcpyDtoDAsync_v2(",
+        "  if (direction != TO_HOST) result = driver_table.cuMemcpyDtoDAsync_v2(",
+        FITTING,
+    ),
+    Bug(
+        "fetch-does-not-restore-access",
+        "pool/swap.c",
+        "? backend->grant_as(budget->device, mapping->address, bytes, mapping->access)",
+        "? (mapping->page->place == PLACE_HOST"
+        " ? backend->grant(budget->device, mapping->address, bytes)"
+        " : backend->grant_as(budget->device, mapping->address, bytes, mapping->access))",
+        FITTING,
     ),
     Bug(
         "quick-list-lock-dropped",

@@ -1,7 +1,7 @@
 # Cases of the integration harness, for a build with -Db_sanitize=thread. In any other build the
 # simulated driver still finds memory that was reused too early, and the deadline a deadlock.
-races = executable('races', 'actors.c', 'race.c', 'races.c', '../../support/harness/program.c',
-  dependencies: [runner_dep, sim_dep])
+races = executable('races', 'actors.c', 'moves.c', 'race.c', 'races.c',
+  '../../support/harness/program.c', dependencies: [runner_dep, sim_dep])
 
 executable('gate-races', 'gate.c', 'race.c', '../../support/harness/program.c',
   objects: libgpushim.extract_all_objects(recursive: true),
