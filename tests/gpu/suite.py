@@ -37,6 +37,7 @@ CUBLAS = HERE / "cublas.cu"
 VARIANTS = {"shared", "per_thread"}
 TAGS = {"alone", "beyond", "needs_library", "contrast", "logs", "only_per_thread", *VARIANTS}
 ALONE_BEYOND = frozenset({"alone", "beyond", "needs_library"})
+SMALL_CARD = 4 << 30
 
 
 @dataclass(frozen=True)
@@ -183,6 +184,19 @@ def mojo(built: bool, setup: Setup) -> None:
     dropped_buffers(built, setup.library)
 
 
+def fit(framework: str, setup: Setup) -> None:
+    """The limit stands for a small card, on which the job must fail without the mode."""
+    command = [*python_program("tests.gpu.fit_programs", [framework]), framework, str(SMALL_CARD)]
+    limit = {"GPUSHIM_LIMIT": str(SMALL_CARD)}
+    with ThreadPoolExecutor(1) as beside:
+        refusal = beside.submit(execute, command, setup.library, limit, 1)
+        output = execute(command, setup.library, limit | {"GPUSHIM_MODE": "fit"})
+    if not re.search(r"^right$.*^moved [1-9]", output, re.MULTILINE | re.DOTALL):
+        raise Failed(f"{output}no page moved")
+    if not re.search(r"out.?of.?memory|RESOURCE_EXHAUSTED", refusal.result(), re.IGNORECASE):
+        raise Failed(f"{refusal.result()}without the mode, it failed for another reason")
+
+
 def recipe_case(recipe: Recipe) -> Case:
     def run(setup: Setup) -> None:
         assert setup.library
@@ -217,6 +231,10 @@ def all_cases() -> list[Case]:
             "flush_between_frameworks", None, flush, frozenset({"alone", "beyond", "needs_library"})
         ),
         Case("advice_cures_torch", None, advice, frozenset({"alone", "beyond", "needs_library"})),
+        *(
+            Case(f"fit:{name}", None, partial(fit, name), ALONE_BEYOND - {"alone"})
+            for name in ("jax", "cupy")
+        ),
         *map(recipe_case, RECIPES),
         Case("mojo:built", None, partial(mojo, True), ALONE_BEYOND),
         Case("mojo:run", None, partial(mojo, False), ALONE_BEYOND),
