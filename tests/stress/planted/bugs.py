@@ -89,8 +89,8 @@ BUGS = [
     ),
     Bug(
         "move-does-not-copy",
-        "shim/cuda/backend.c",
-        "driver_table.cuMemcpyDtoDAsync_v2(to, from, bytes, context->stream);",
+        "shim/cuda/moves.c",
+        "driver_table.cuMemcpyDtoDAsync_v2(to, from, bytes, stream);",
         "CUDA_SUCCESS;",
         cases("compact/"),
     ),
