@@ -19,14 +19,14 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
-from bench import call_rows, process_rows, torch_rows, trial_rows
+from bench import call_rows, job_rows, process_rows, torch_rows, trial_rows
 from bench.results import PARITY, Result, table_head, table_row
 from bench.workers import Bench, Row
 from tests.gpu.binaries import ROOT, BuildError, Program, add_build_options, build, is_built
 from tests.gpu.processes import Failed, Skipped, card_name, checked_library
 
 # The rows of a section share their workers.
-SECTIONS = [call_rows.ROWS, trial_rows.ROWS, process_rows.ROWS, torch_rows.ROWS]
+SECTIONS = [call_rows.ROWS, trial_rows.ROWS, process_rows.ROWS, torch_rows.ROWS, job_rows.ROWS]
 NAMES = [name for section in SECTIONS for name in section]
 LEGEND = f"""\
 Cells are medians ± half the distance between the quartiles. A speed-up is the median over
@@ -128,6 +128,10 @@ def run_row(name: str, row: Row, bench: Bench, deadline: float) -> list[Result]:
 def run_rows(bench: Bench, deadline: float) -> list[dict[str, Any]]:
     records = []
     for section in SECTIONS:
+        # The jobs have other columns, and so a table of their own.
+        line = job_rows.table_row if section is job_rows.ROWS else table_row
+        if section is job_rows.ROWS and bench.chosen:
+            print(f"\n{job_rows.table_head()}", flush=True)
         try:
             for name in [name for name in section if name in bench.chosen]:
                 start = time.monotonic()
@@ -135,7 +139,7 @@ def run_rows(bench: Bench, deadline: float) -> list[dict[str, Any]]:
                 bench.chosen.remove(name)
                 seconds = round(time.monotonic() - start, 2)
                 for result in results:
-                    print(table_row(result), flush=True)
+                    print(line(result), flush=True)
                     records.append({"row": name, "row_seconds": seconds, **asdict(result)})
         finally:
             bench.finish_workers()
@@ -157,16 +161,18 @@ def main() -> int:
         sys.exit("the benchmark needs a GPU, and there is none; --build-only compiles it")
     library = checked_library(Path(arguments.library) if arguments.library else build_library())
     other = arguments.against and checked_library(arguments.against)
-    built = build_programs(build_dir, arguments.arch)
+    only_jobs = chosen <= job_rows.ROWS.keys()
+    built = set() if only_jobs else build_programs(build_dir, arguments.arch)
 
     start = time.monotonic()
-    print(f"Measured on {card}.\n\n{table_head()}", flush=True)
+    print(f"Measured on {card}." + ("" if only_jobs else f"\n\n{table_head()}"), flush=True)
     with tempfile.TemporaryDirectory() as scratch:
         bench = Bench(library, build_dir, built, Path(scratch), chosen, other)
         records = run_rows(bench, start + arguments.deadline)
     counts = Counter(record["verdict"].split(",")[0].split(":")[0] for record in records)
     summary = ", ".join(f"{counts[word]} {word}" for word in ("met", "missed", "failed", "skipped"))
-    print(f"\n{LEGEND}" + ("" if "bench_rmm" in built else " RMM is not installed."))
+    if not only_jobs:
+        print(f"\n{LEGEND}" + ("" if "bench_rmm" in built else " RMM is not installed."))
     print(f"\n{summary}, in {time.monotonic() - start:.0f} s")
     if arguments.json:
         arguments.json.write_text(json.dumps({"card": card, "results": records}, indent=1) + "\n")
