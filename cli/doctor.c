@@ -1,5 +1,6 @@
 /* gpushim doctor: the order of the checks, and those that need no driver. */
 #include "cli/commands.h"
+#include "cli/conflicts.h"
 #include "cli/findings.h"
 #include "cli/installation.h"
 #include "cli/preload.h"
@@ -127,7 +128,10 @@ static void check_variable(const char *entry) {
     finding(FINDING_PROBLEM, "options", "%s=%s", row->name, complaint.text);
     advice("Correct it or unset it. Until then the default applies.");
   } else {
-    finding(FINDING_OK, "options", "%s", entry);
+    if (option_is_mistaken_for_switch(row, &options, &complaint))
+      finding(FINDING_NOTE, "options", "%s", complaint.text);
+    else
+      finding(FINDING_OK, "options", "%s", entry);
     if (row->type == OPTION_PATH && row->offset != offsetof(struct options, dir))
       check_output_file(row, (const char *)&options + row->offset);
   }
@@ -217,6 +221,7 @@ int command_doctor(char **arguments) {
   check_driver();
   check_hooks(&installation);
   check_options();
+  check_conflicts();
   check_folder();
   check_preloads(installation.library);
   if (problem_count)

@@ -1,9 +1,11 @@
 /* gpushim status: the shared records, as a table or as JSON. */
 #include "cli/commands.h"
 #include "cli/text.h"
+#include "shim/base/clock.h"
 #include "shim/base/json.h"
 #include "shim/base/nvml.h"
 #include "shim/base/sizes.h"
+#include "shim/base/tasks.h"
 #include "shim/neighbours/neighbours.h"
 #include "shim/options/options.h"
 
@@ -14,6 +16,39 @@
 enum { LISTED_MAX = 4096, STATUS_VERSION = 1 };
 
 #define ROW "%8s  %-16.16s %10s %10s %10s %10s  %s\n"
+
+#define NVML_TIMEOUT (5 * CLOCK_SECOND)
+
+/* What the records do not tell about a card. */
+struct room {
+  uint8_t uuid[16];
+  bool is_known;
+  uint64_t free;
+  uint64_t others; /* in use, but in no record */
+};
+
+static bool starts_a_card(const struct neighbour *list, size_t i) {
+  return !i || memcmp(list[i].card.uuid, list[i - 1].card.uuid, sizeof list->card.uuid) != 0;
+}
+
+static void ask_nvml(void *data) {
+  struct room *room = data;
+  room->is_known = nvml_memory(room->uuid, &room->free, &room->others);
+}
+
+/* Of the card that `list` starts with. By subtraction, since in a container NVML's process ids are
+ * not ours. */
+static struct room room_of(const struct neighbour *list, size_t count) {
+  static struct task_slot slot;
+  struct room room = {0};
+  memcpy(room.uuid, list->card.uuid, sizeof room.uuid);
+  struct task task = {
+      .slot = &slot, .run = ask_nvml, .data = &room, .size = sizeof room, .timeout = NVML_TIMEOUT};
+  tasks_run(&task, 1);
+  for (size_t i = 0; i < count && (!i || !starts_a_card(list, i)); i++)
+    room.others = minus(room.others, list[i].counters.held);
+  return room;
+}
 
 static int compare(const void *left, const void *right) {
   const struct neighbour *a = left;
@@ -41,9 +76,13 @@ static void print_row(struct neighbour *entry) {
 static void print_table(struct neighbour *list, size_t count) {
   for (size_t i = 0; i < count; i++) {
     struct card *card = &list[i].card;
-    if (!i || memcmp(card->uuid, list[i - 1].card.uuid, sizeof card->uuid) != 0) {
+    if (starts_a_card(list, i)) {
       printf("%s%s, %s (%s)\n", i ? "\n" : "", printable(card->name), size_text(card->total).text,
              uuid_text(card->uuid).text);
+      struct room room = room_of(list + i, count - i);
+      if (room.is_known)
+        printf("%s free; %s held by other processes, CUDA contexts and the driver\n",
+               size_text(room.free).text, size_text(room.others).text);
       printf(ROW, "PID", "COMMAND", "LIVE", "PENDING", "IDLE", "SPILLED", "WAITING");
     }
     print_row(&list[i]);
@@ -64,6 +103,18 @@ static void write_entry(struct json *json, const struct neighbour *entry) {
   json_object_end(json);
 }
 
+static void write_card(struct json *json, const struct card *card, struct room room) {
+  json_object(json, NULL);
+  json_string(json, "uuid", uuid_text(card->uuid).text);
+  json_string(json, "name", card->name);
+  json_number(json, "total", card->total);
+  if (room.is_known) {
+    json_number(json, "free", room.free);
+    json_number(json, "others", room.others);
+  }
+  json_object_end(json);
+}
+
 static void print_json(const struct neighbour *list, size_t count) {
   char buffer[4096];
   struct json json = {.buffer = buffer,
@@ -75,6 +126,10 @@ static void print_json(const struct neighbour *list, size_t count) {
   json_number(&json, "version", STATUS_VERSION);
   json_array(&json, "processes");
   for (size_t i = 0; i < count; i++) write_entry(&json, &list[i]);
+  json_array_end(&json);
+  json_array(&json, "cards");
+  for (size_t i = 0; i < count; i++)
+    if (starts_a_card(list, i)) write_card(&json, &list[i].card, room_of(list + i, count - i));
   json_array_end(&json);
   json_object_end(&json);
   json_finish(&json); /* main reports a failure of stdout */

@@ -42,10 +42,17 @@ static const char *scan_all(const char *path, struct scan *scan) {
 
 static void print_totals(const struct totals *totals) {
   const struct counters *counters = &totals->counters;
-  say("peak %s, %" PRIu64 " rescue%s, %" PRIu64 " failure%s, waited %s, spilled %s",
-      size_text(counters->peak_held).text, counters->rescues, plural(counters->rescues),
-      counters->failures, plural(counters->failures), time_text(counters->waited_ns).text,
-      size_text(counters->peak_spilled).text);
+  /* The pool, the queue and fit save jobs without any call failing first. So for a job that never
+   * ran out, a count of no rescues would not mean that gpushim did nothing. */
+  char rescues[48] = "";
+  if (counters->rescues || counters->failures)
+    (void)snprintf(rescues, sizeof rescues, "%" PRIu64 " rescue%s, ", counters->rescues,
+                   plural(counters->rescues));
+  say("peak %s, %s%" PRIu64 " failure%s, waited %s, spilled %s",
+      size_text(counters->peak_held).text, rescues, counters->failures, plural(counters->failures),
+      time_text(counters->waited_ns).text, size_text(counters->peak_spilled).text);
+  if (!*rescues && counters->peak_spilled)
+    say("kept the job going with up to %s of host memory", size_text(counters->peak_spilled).text);
   if (counters->moved || counters->paused_ns)
     say("moved %s between the card and the host, paused for %s", size_text(counters->moved).text,
         time_text(counters->paused_ns).text);

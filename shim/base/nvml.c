@@ -16,6 +16,10 @@ struct record {
   unsigned long long bytes; /* all ones if unknown */
 };
 
+struct memory {
+  unsigned long long total, free, used;
+};
+
 typedef int list_call(void *device, unsigned *count, struct record *records);
 
 struct nvml {
@@ -23,6 +27,7 @@ struct nvml {
   int (*shutdown)(void);
   int (*driver_version)(char *version, unsigned size);
   int (*device_by_uuid)(const char *uuid, void **device);
+  int (*memory)(void *device, struct memory *memory);
   list_call *compute_processes;
   list_call *graphics_processes;
 };
@@ -34,6 +39,7 @@ static bool start(struct nvml *nvml) {
       dlsym_into(&nvml->shutdown, library, "nvmlShutdown") &&
       dlsym_into(&nvml->driver_version, library, "nvmlSystemGetDriverVersion") &&
       dlsym_into(&nvml->device_by_uuid, library, "nvmlDeviceGetHandleByUUID") &&
+      dlsym_into(&nvml->memory, library, "nvmlDeviceGetMemoryInfo") &&
       dlsym_into(&nvml->compute_processes, library, "nvmlDeviceGetComputeRunningProcesses") &&
       dlsym_into(&nvml->graphics_processes, library, "nvmlDeviceGetGraphicsRunningProcesses"))
     return !task_abandoned() && nvml->init() == 0;
@@ -99,6 +105,19 @@ bool nvml_processes(const uint8_t uuid[16], struct nvml_processes *processes) {
       find_device(&nvml, uuid, &device) && collect(nvml.compute_processes, device, processes);
   if (known) collect(nvml.graphics_processes, device, processes);
   nvml.shutdown();
+  return known;
+}
+
+bool nvml_memory(const uint8_t uuid[16], uint64_t *free_bytes, uint64_t *used_bytes) {
+  KEEP_ERRNO;
+  struct nvml nvml;
+  if (!start(&nvml)) return false;
+  void *device = NULL;
+  struct memory memory = {0};
+  bool known = find_device(&nvml, uuid, &device) && nvml.memory(device, &memory) == 0;
+  nvml.shutdown();
+  *free_bytes = memory.free;
+  *used_bytes = memory.used;
   return known;
 }
 

@@ -32,5 +32,8 @@ struct uuid_text uuid_text(const uint8_t uuid[16]);
  * wait for another thread, so NVML is not started for a task that was abandoned meanwhile. */
 bool nvml_processes(const uint8_t uuid[16], struct nvml_processes *processes);
 
+/* Bytes of the card that nobody holds, and the rest. False as for nvml_processes. */
+bool nvml_memory(const uint8_t uuid[16], uint64_t *free_bytes, uint64_t *used_bytes);
+
 /* Such as "580.178.04". False if NVML is missing or fails. */
 bool nvml_driver_version(char *version, size_t size);

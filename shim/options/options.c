@@ -136,6 +136,18 @@ bool option_parse(const struct option_row *row, const char *value, struct option
   return false;
 }
 
+bool option_is_mistaken_for_switch(const struct option_row *row, const struct options *values,
+                                   struct option_text *warning) {
+  const char *path = (const char *)values + row->offset;
+  unsigned toggle = 0;
+  if (row->type != OPTION_PATH || value_choice(path, toggles, &toggle)) return false;
+  const char *kind = row->offset == FIELD(dir) ? "folder" : "file";
+  (void)snprintf(warning->text, sizeof warning->text,
+                 "%s is a path and not a switch, so it names the %s \"%.16s\"; %s", row->name, kind,
+                 path, toggle == TOGGLE_ON ? "give it the name that you want" : "unset it instead");
+  return true;
+}
+
 enum { MISSING = 1, WRONG = 3 };
 
 /* Levenshtein's distance, except that letters missing from the typed name cost less than
@@ -193,7 +205,11 @@ static void read_values(struct options *into, bool report) {
   for (const struct option_row *row = option_table; row < option_table + option_count; row++) {
     const char *value = getenv(row->name);
     struct option_text complaint;
-    if (option_parse(row, value ? value : "", into, &complaint)) continue;
+    if (option_parse(row, value ? value : "", into, &complaint)) {
+      if (report && option_is_mistaken_for_switch(row, into, &complaint))
+        log_line(LOG_LEVEL_WARN, "%s", complaint.text);
+      continue;
+    }
     store(row, row->default_value, into);
     if (report)
       log_line(LOG_LEVEL_WARN, "%s=%s; using %s", row->name, complaint.text,

@@ -75,6 +75,11 @@ void options_read(struct options *into);
 bool option_parse(const struct option_row *row, const char *value, struct options *into,
                   struct option_text *complaint);
 
+/* Whether a path option holds a word such as 1 or off. It is still taken as a path, and `warning`
+ * says so. */
+bool option_is_mistaken_for_switch(const struct option_row *row, const struct options *values,
+                                   struct option_text *warning);
+
 /* What the option accepts, such as "pool, rescue or off". */
 struct option_text option_forms(const struct option_row *row);
 

@@ -164,6 +164,21 @@ CASE(time_in_the_queue_is_reported, POOL, .env = {PATIENT}, .talks = true) {
   HOLDS(contents_of("trace"), "{\"name\":\"wait\"");
 }
 
+CASE(time_in_the_queue_counts_as_waiting, POOL, .env = {PATIENT}, .talks = true) {
+  struct peer holder = start_holder(percent(50));
+  struct peer large = start_waiter(percent(80));
+  struct peer small = peer_start("GPUSHIM_STATS=stats");
+  peer_ask(small, percent(30)); /* the card has room, so it climbs no ladder */
+  EVENTUALLY(waiters() == 2);
+  uint64_t began = now_ms();
+  EVENTUALLY(now_ms() - began > 100);
+  peer_kill(large);
+  OK(peer_answer(small));
+  peer_end(small);
+  peer_end(holder);
+  AT_LEAST(number_in(contents_of("stats"), "waited_ns"), 100000000);
+}
+
 CASE(a_waiter_gets_what_a_neighbour_keeps_idle, POOL, .env = {PATIENT, "GPUSHIM_IDLE=never"},
      .talks = true, BOTH_STORES) {
   struct peer keeper = peer_start("GPUSHIM_WAIT=0");

@@ -6,7 +6,7 @@ import shutil
 import subprocess
 import unittest
 
-from support import JOB, SOURCE_ROOT, CommandTest
+from support import JOB, NVML_FOLDER, SOURCE_ROOT, CommandTest
 
 MAN_PAGE = SOURCE_ROOT / "cli/gpushim.1"
 
@@ -77,6 +77,22 @@ class Status(CommandTest):
         (entry,) = self.processes()
         figures = [entry[key] for key in ("pid", "live", "pending", "idle", "spilled", "wanted")]
         self.assertEqual(figures, [waiter.pid, 1 << 30, 1 << 20, 2 << 20, 3 << 20, 30 << 30])
+
+    def test_the_cards_free_memory_and_what_others_hold(self):
+        self.start_job("hold", "60")
+        self.start_job("hold", "1")
+        nvml = {"LD_LIBRARY_PATH": NVML_FOLDER}
+        out, _ = self.gpushim("status", env=nvml)
+        self.assertEqual(out.count("\n10.0 GiB free; 9.0 GiB held by other processes"), 1)
+        (card,) = json.loads(self.gpushim("status", "--json", env=nvml)[0])["cards"]
+        self.assertEqual((card["free"], card["others"]), (10 << 30, 9 << 30))
+
+    def test_without_an_answer_from_nvml_the_room_is_left_out(self):
+        self.start_job("hold", "60")
+        nvml = {"LD_LIBRARY_PATH": NVML_FOLDER, "TEST_NVML": "broken"}
+        (card,) = json.loads(self.gpushim("status", "--json", env=nvml)[0])["cards"]
+        self.assertEqual(set(card), {"uuid", "name", "total"})
+        self.assertNotIn("free", self.gpushim("status", env={**nvml, "TEST_NVML": "stuck"})[0])
 
     def test_what_moving_has_cost(self):
         self.start_job("move", "7", "hold", "1")

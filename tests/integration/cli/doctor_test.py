@@ -43,6 +43,28 @@ class Doctor(CommandTest):
         self.assertRegex(out, r"problem +devices +2: --fit cannot help, as the driver")
         self.assertNotIn("cannot help", self.doctor(0, GPUSHIM_MODE="fit"))
 
+    def test_a_framework_setting_that_defeats_an_option(self):
+        fit, spill = {"GPUSHIM_MODE": "fit"}, {"GPUSHIM_SPILL": "8G"}
+        fraction = {"PYTORCH_ALLOC_CONF": "per_process_memory_fraction:0.5"}
+        expandable = {"PYTORCH_ALLOC_CONF": "expandable_segments: True"}
+        for variables, note in [
+            (spill | fraction, "PyTorch +per_process_memory_fraction in .* defeats --spill"),
+            (
+                fit | expandable | {"PYTORCH_CUDA_ALLOC_CONF": ""},
+                "PyTorch +PYTORCH_CUDA_ALLOC_CONF keeps --fit",
+            ),
+            (spill, "JAX +its default allocator .* defeats --spill"),
+            (fit | {"XLA_PYTHON_CLIENT_ALLOCATOR": "bfc"}, "JAX .* defeats --fit"),
+            (fit | {"CUPY_GPU_MEMORY_LIMIT": "50%"}, "CuPy +CUPY_GPU_MEMORY_LIMIT defeats --fit"),
+        ]:
+            self.assertRegex(self.doctor(0, **variables), "note +" + note)
+        jax = {"XLA_PYTHON_CLIENT_ALLOCATOR": "cuda_async"}
+        for variables in fit, fit | expandable, spill | jax, fraction:
+            self.assertNotRegex(self.doctor(0, **variables), "note +(PyTorch|JAX|CuPy)")
+
+    def test_a_path_that_was_meant_as_a_switch(self):
+        self.assertRegex(self.doctor(0, GPUSHIM_TRACE="1"), 'note +options .* names the file "1"')
+
     def test_wsl2(self):
         self.assertRegex(self.doctor(0, WSL_DISTRO_NAME="Ubuntu"), r"note +driver +under WSL2")
 

@@ -1,7 +1,7 @@
 /* Leaves the records that a CUDA program would. Its arguments are steps:
  *
- *   cuda   move GIB (before hold)   hold GIB   wait GIB   finish   ready (prints a line)   pause
- * die */
+ *   cuda   move GIB, unrescued (both before hold)   hold GIB   wait GIB   finish
+ *   ready (prints a line)   pause   die */
 #include "shim/base/clock.h"
 #include "shim/neighbours/neighbours.h"
 #include "shim/options/options.h"
@@ -15,15 +15,17 @@
 static const struct card card = {.uuid = {0xab}, .name = "Fake card", .total = UINT64_C(80) << 30};
 
 static uint64_t moved;
+static uint64_t rescues = 1;
 
 static void hold(uint64_t bytes) {
   neighbours_publish(&card, &(struct counters){.live = bytes,
                                                .pending = 1 << 20,
                                                .idle = 2 << 20,
+                                               .held = bytes,
                                                .spilled = 3 << 20,
                                                .peak_held = bytes,
                                                .peak_spilled = 4 << 20,
-                                               .rescues = 1,
+                                               .rescues = rescues,
                                                .waited_ns = CLOCK_SECOND,
                                                .moved = moved,
                                                .paused_ns = moved ? 2 * CLOCK_SECOND : 0});
@@ -38,6 +40,7 @@ int main(int count, char **steps) {
     const char *step = steps[i];
     if (strcmp(step, "cuda") == 0) neighbours_note_cuda();
     if (strcmp(step, "move") == 0) moved = gib(steps[++i]);
+    if (strcmp(step, "unrescued") == 0) rescues = 0;
     if (strcmp(step, "hold") == 0) hold(gib(steps[++i]));
     if (strcmp(step, "wait") == 0) neighbours_join(&waiter, &card, gib(steps[++i]), 0);
     if (strcmp(step, "finish") == 0) neighbours_finish();

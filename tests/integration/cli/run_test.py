@@ -233,6 +233,14 @@ class Summary(CommandTest):
         line = "gpushim: peak 3.0 GiB, 1 rescue, 0 failures, waited 1.0 s, spilled 4.0 MiB\n"
         self.assertEqual((out, err), ("", line))
 
+    def test_help_without_a_rescue_gets_credit_and_no_zero(self):
+        _, err = self.gpushim("run", JOB, "cuda", "unrescued", "hold", "3", "finish")
+        self.assertEqual(
+            err,
+            "gpushim: peak 3.0 GiB, 0 failures, waited 1.0 s, spilled 4.0 MiB\n"
+            "gpushim: kept the job going with up to 4.0 MiB of host memory\n",
+        )
+
     def test_every_rank_counts_even_one_that_is_killed(self):
         job = shlex.quote(JOB)
         script = f"{job} cuda hold 2 finish & {job} cuda hold 5 die & wait"

@@ -14,6 +14,7 @@ COMMAND = build.BUILD / "cli/gpushim"
 JOB = str(build.BUILD / "tests/integration/cli/job")
 STAND_IN = build.BUILD / "tests/integration/cli/libstand-in.so"
 DRIVER_FOLDER = str(build.DRIVER_FOLDER)
+NVML_FOLDER = str(build.BUILD / "tests/unit/observe")
 SOURCE_ROOT = build.ROOT
 DEADLINE = 30
 

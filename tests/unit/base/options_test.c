@@ -47,6 +47,21 @@ Test(options, none_turns_a_toggle_off) {
   cr_expect_str_empty(contents("stderr"));
 }
 
+Test(options, a_path_that_was_meant_as_a_switch_gets_a_warning) {
+  setenv("GPUSHIM_TRACE", "1", 1);
+  setenv("GPUSHIM_STATS", "Off", 1);
+  setenv("GPUSHIM_DIR", "0", 1);
+  options_load();
+  cr_expect_str_eq(options.trace, "1");
+  cr_expect_str_eq(contents("stderr"),
+                   "gpushim: GPUSHIM_STATS is a path and not a switch, so it names the file "
+                   "\"Off\"; unset it instead\n"
+                   "gpushim: GPUSHIM_TRACE is a path and not a switch, so it names the file "
+                   "\"1\"; give it the name that you want\n"
+                   "gpushim: GPUSHIM_DIR is a path and not a switch, so it names the folder "
+                   "\"0\"; unset it instead\n");
+}
+
 static struct amount spill_from(const char *value) {
   setenv("GPUSHIM_SPILL", value, 1);
   options_load();

@@ -55,6 +55,14 @@ int nvmlDeviceGetHandleByUUID(const char *uuid, void **device) {
   return strcmp(uuid, "GPU-ab000000-0000-0000-0000-000000000000") == 0 ? SUCCESS : NOT_FOUND;
 }
 
+int nvmlDeviceGetMemoryInfo(void *device, unsigned long long total_free_used[3]) {
+  (void)device;
+  total_free_used[0] = 80ULL << 30;
+  total_free_used[1] = 10ULL << 30;
+  total_free_used[2] = 70ULL << 30;
+  return users ? SUCCESS : UNINITIALIZED;
+}
+
 int nvmlDeviceGetComputeRunningProcesses(void *device, unsigned *count, struct record *records) {
   (void)device;
   if (mode_is("crowded")) {
