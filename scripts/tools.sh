@@ -67,8 +67,8 @@ need_modules() {
 }
 
 need_pytest() {
-  need_modules numpy,plotly,pytest_timeout,xdist -r "$root/python/requirements.txt" 'pytest>=9' \
-    pytest-timeout 'pytest-xdist>=3.2'
+  need_modules ijson,numpy,plotly,pytest_timeout,xdist -r "$root/python/requirements.txt" \
+    'pytest>=9' pytest-timeout 'pytest-xdist>=3.2'
   [[ -x $tools/bin/pytest ]] || from_pypi pytest 'pytest>=9'
 }
 

@@ -11,7 +11,7 @@ from pathlib import Path
 from plotly.offline import get_plotlyjs  # type: ignore[import-untyped]
 
 from gpushim.chart import Axis, chart_data, describe_call
-from gpushim.timeline import Peak, build_timeline, find_peak, samples_of
+from gpushim.timeline import Peak, build_timeline, find_peak
 from gpushim.trace import Device, Trace
 from gpushim.units import size_text, time_text
 
@@ -75,7 +75,7 @@ def _failures(device: Device, axis: Axis) -> str:
 
 
 def _figures(device: Device, peak: Peak) -> str:
-    samples = samples_of(device)
+    samples = device.samples.columns()
     figures = {
         "peak live": size_text(peak.live),
         "peak held": size_text(samples["peak_held"].max(initial=0)),
@@ -92,12 +92,14 @@ def _figures(device: Device, peak: Peak) -> str:
 def notes_on(trace: Trace) -> list[str]:
     """What the reader of the page must know about the file."""
     notes = []
-    if trace.end is None:
+    if trace.broken_after is not None:
+        notes.append(f"The file is damaged after event {trace.broken_after:,}, and read that far.")
+    elif trace.end is None:
         notes.append("The trace is cut off: the process was killed, is running or ran out of disk.")
     elif trace.end == "cap":
         notes.append(f"The trace stopped at its cap of {size_text(trace.cap)} (GPUSHIM_TRACE_MAX).")
-    if trace.damaged_lines:
-        notes.append(f"Damaged lines were left out: {trace.damaged_lines:,}.")
+    if trace.damaged_events:
+        notes.append(f"Damaged events were left out: {trace.damaged_events:,}.")
     if not trace.devices:
         notes.append("The process allocated no device memory.")
     return notes

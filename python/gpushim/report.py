@@ -9,8 +9,6 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
-from gpushim.trace import FORMAT, TraceError, read_trace
-
 PROGRAM = "gpushim report"
 EXIT_FAILED = 1
 EXIT_BAD_INPUT = 2
@@ -56,26 +54,24 @@ def _parse_arguments(arguments: Sequence[str] | None) -> argparse.Namespace:
     return parser.parse_args(arguments)
 
 
-def _holds_trace(path: Path) -> bool:
-    if not path.is_file():
-        return False
-    with path.open("rb") as file:
-        head = file.read(256)
-    return head.startswith(b"[") and FORMAT.encode() in head
-
-
 def _report(paths: list[Path], output: Path) -> int:
-    if _holds_trace(output):
-        raise TraceError(f"{output} is a trace, and the page would replace it; choose another -o")
-    progress = Progress(paths)
-    traces = [read_trace(path, progress) for path in paths]
-    # Imported late, so that --help and a refusal need neither NumPy nor Plotly.
+    # Imported late, so that --help needs no other package.
     try:
         from gpushim.page import notes_on, render_page
+        from gpushim.trace import TraceError, holds_trace, read_trace
     except ModuleNotFoundError as error:
         python = shlex.quote(sys.executable)
-        _say(f"{error.name} is not installed; run: {python} -m pip install numpy plotly")
+        _say(f"{error.name} is not installed; run: {python} -m pip install ijson numpy plotly")
         return EXIT_FAILED
+    if holds_trace(output):
+        _say(f"{output} is a trace, and the page would replace it; choose another -o")
+        return EXIT_BAD_INPUT
+    progress = Progress(paths)
+    try:
+        traces = [read_trace(path, progress) for path in paths]
+    except TraceError as error:
+        _say(str(error))
+        return EXIT_BAD_INPUT
     for trace in traces:
         for note in notes_on(trace):
             _say(f"{trace.path}: {note}")
@@ -90,9 +86,6 @@ def main(arguments: Sequence[str] | None = None) -> int:
     options = _parse_arguments(arguments)
     try:
         return _report(list(dict.fromkeys(options.traces)), options.output)
-    except TraceError as error:
-        _say(str(error))
-        return EXIT_BAD_INPUT
     except OSError as error:
         _say(f"cannot use {error.filename or options.output}: {error.strerror}")
         return EXIT_FAILED

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import NDArray
 
-from gpushim.trace import SAMPLED, Device
+from gpushim.series import Values
+from gpushim.trace import Device
 
-Values = NDArray[np.float64]
+BLOCKS_AT_ONCE = 100_000
+POINTS_KEPT = 9600
+"""Of each BLOCKS_AT_ONCE, and finer than any chart."""
 LEVELS = ("live", "pending", "idle", "spilled", "total")
 """The rows of Timeline.levels. The total is live + pending + idle."""
 
@@ -42,10 +45,15 @@ def _held_until(times: Values, changes_at: Values, values: Values) -> Values:
     return result
 
 
-def samples_of(device: Device) -> dict[str, Values]:
-    """The sampled counters by name, and their "time", in order."""
-    rows = np.asarray(device.samples).reshape(-1, 1 + len(SAMPLED))
-    return dict(zip(("time", *SAMPLED), rows[np.argsort(rows[:, 0], kind="stable")].T))
+def _levels(times: Values, live: Values, sample: dict[str, Values]) -> Timeline:
+    def sampled(values: Values) -> Values:
+        return _held_until(times, sample["time"], values)
+
+    spare = sample["pending"] + sample["idle"]
+    total = np.maximum(live, sampled(np.where(spare > 0, sample["live"] + spare, 0)))
+    pending = np.minimum(sampled(sample["pending"]), total - live)
+    idle = total - live - pending
+    return Timeline(times, np.stack((live, pending, idle, sampled(sample["spilled"]), total)))
 
 
 def build_timeline(device: Device, end: float) -> Timeline:
@@ -54,37 +62,34 @@ def build_timeline(device: Device, end: float) -> Timeline:
     Between samples the total stays put unless live bytes exceed it, since a block comes from the
     cache and goes back there.
     """
-    sample = samples_of(device)
-    times = np.concatenate(([0.0], device.block_times, sample["time"], [end]))
-    order = np.argsort(times, kind="stable")
-    times = times[order]
-
-    def sampled(values: Values) -> Values:
-        return _held_until(times, sample["time"], values)
-
-    if device.block_times:
-        changes = np.concatenate(([0.0], device.block_changes, np.zeros(len(sample["time"]) + 1)))
-        live = np.maximum(np.cumsum(changes[order]), 0)
-    else:
-        live = sampled(sample["live"])
-    spare = sample["pending"] + sample["idle"]
-    total = np.maximum(live, sampled(np.where(spare > 0, sample["live"] + spare, 0)))
-    pending = np.minimum(sampled(sample["pending"]), total - live)
-    idle = total - live - pending
-    return Timeline(times, np.stack((live, pending, idle, sampled(sample["spilled"]), total)))
+    sample = device.samples.columns()
+    moments = np.concatenate(([0.0], sample["time"], [end]))
+    if not device.block_times:
+        return _levels(moments, _held_until(moments, sample["time"], sample["live"]), sample)
+    block_times, block_changes = np.asarray(device.block_times), np.asarray(device.block_changes)
+    starts = range(0, len(block_times), BLOCKS_AT_ONCE)
+    seams = np.searchsorted(moments, block_times[BLOCKS_AT_ONCE::BLOCKS_AT_ONCE])
+    parts, before = [], 0.0
+    for start, between in zip(starts, np.split(moments, seams)):
+        blocks = slice(start, start + BLOCKS_AT_ONCE)
+        times = np.append(block_times[blocks], between)
+        order = np.argsort(times, kind="stable")
+        live = before + np.cumsum(np.append(block_changes[blocks], np.zeros(len(between)))[order])
+        before = live[-1]
+        parts.append(thin(_levels(times[order], np.maximum(live, 0), sample), POINTS_KEPT))
+    return Timeline(np.hstack([p.times for p in parts]), np.hstack([p.levels for p in parts]))
 
 
-def find_peak(device: Device, libraries: list[str], timeline: Timeline) -> Peak:
+def find_peak(device: Device, libraries: Iterable[str], timeline: Timeline) -> Peak:
     live = timeline.level("live")
     top = int(np.argmax(live))
-    holders: list[tuple[str, float]] = []
-    if device.block_times and live[top]:
-        order = np.argsort(device.block_times, kind="stable")
-        changes = np.asarray(device.block_changes)[order]
-        count = int(np.argmax(np.cumsum(changes))) + 1
-        sizes = np.bincount(np.asarray(device.block_libraries)[order[:count]], changes[:count])
-        holders = [(libraries[i], float(sizes[i])) for i in np.argsort(-sizes) if sizes[i] > 0]
-    return Peak(float(timeline.times[top]), float(live[top]), holders)
+    if not device.block_times or not live[top]:
+        return Peak(float(timeline.times[top]), float(live[top]), [])
+    changes, names = np.asarray(device.block_changes), list(libraries)
+    count = int(np.argmax(np.cumsum(changes))) + 1
+    sizes = np.bincount(np.asarray(device.block_libraries)[:count], changes[:count])
+    holders = [(names[i], float(sizes[i])) for i in np.argsort(-sizes) if sizes[i] > 0]
+    return Peak(device.block_times[count - 1], float(live[top]), holders)
 
 
 def thin(timeline: Timeline, points: int) -> Timeline:

@@ -2,36 +2,30 @@
 
 from __future__ import annotations
 
-import json
-import re
+import sys
 from array import array
 from collections import defaultdict
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
+from decimal import Decimal
+from io import BufferedReader
 from pathlib import Path
-from typing import Any, BinaryIO, NamedTuple
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gpushim.events import BrokenJson, PastLimit, check_count, check_length, read_events
+from gpushim.series import Series
 
 FORMAT = "gpushim-trace"
 VERSION = 1
-LINE_MAX = 1 << 20
-"""The longest line, in bytes. The file is read in parts of this size."""
 DEVICES_MAX = 64
+LIBRARIES_MAX = 1 << 16
+RECLAIMS_MAX = 500_000
+"""Of steps, pauses, rescues and failures together. Each takes ten times an allocation's memory."""
+NAME_MAX = 256
 SAMPLED = ("live", "pending", "idle", "spilled", "peak_held", "peak_spilled")
-
-# Nearly every line is an allocation or a free, and this reads them faster than json does.
-_LINE = re.compile(
-    rb'\{"name":"(?:(a)llocate|free)","ph":"i","ts":(\d{1,17}\.\d{3}),"pid":\d+,"tid":(\d{1,2}),'
-    rb'"args":\{"bytes":(\d{1,20}),"library":("[^"\\\n]*(?:\\.[^"\\\n]*)*"),"address"[^\n]*\n'
-    rb"|([^\n]*)\n"
-)
-# The same for samples, which a long job is full of. One in another form takes the slow way.
-_SAMPLE = re.compile(
-    rb'\{"name":"GPU \d+","ph":"C","ts":(\d{1,17}\.\d{3}),"pid":\d+,"tid":(\d{1,2}),"args":\{'
-    + b"".join(
-        rb'(?:"(?!%b")\w+":\d+,)*"%b":(\d{1,20}),' % (name, name)
-        for name in map(str.encode, SAMPLED)
-    )
-)
 
 
 class TraceError(Exception):
@@ -58,7 +52,7 @@ class Step(NamedTuple):
 
 @dataclass
 class Device:
-    """One card's events, in the file's order. Times are microseconds, and sizes bytes."""
+    """One card's events, with the blocks in the order of time. Units are microseconds and bytes."""
 
     name: str = ""
     total: float = 0
@@ -66,9 +60,8 @@ class Device:
     block_times: array[float] = field(default_factory=lambda: array("d"))
     block_changes: array[float] = field(default_factory=lambda: array("d"))
     """Negative for a free."""
-    block_libraries: array[int] = field(default_factory=lambda: array("I"))
-    samples: array[float] = field(default_factory=lambda: array("d"))
-    """Rows of a time and the SAMPLED counters."""
+    block_libraries: array[int] = field(default_factory=lambda: array("H"))
+    samples: Series = field(default_factory=lambda: Series(SAMPLED))
     rescues: list[Outcome] = field(default_factory=list)
     failures: list[Outcome] = field(default_factory=list)
     steps: list[Step] = field(default_factory=list)
@@ -85,20 +78,24 @@ class Trace:
     command: list[str]
     unix_us: float
     cap: float
-    libraries: list[str] = field(default_factory=list)
+    libraries: dict[str, int] = field(default_factory=dict)
+    """The numbers that Device.block_libraries uses, in their order."""
     devices: defaultdict[int, Device] = field(default_factory=lambda: defaultdict(Device))
     last_time: float = 0
     end: str | None = None
     """The reason in the last event, or None if the file is cut off."""
-    damaged_lines: int = 0
+    damaged_events: int = 0
+    broken_after: int | None = None
+    """How many events came before the place where the file stops being JSON."""
 
 
-_DAMAGE = (ValueError, TypeError, LookupError, RecursionError)
+_DAMAGE = (ValueError, TypeError, LookupError, ArithmeticError)
+_NUMBERS = frozenset((int, Decimal))
 
 
-def _number(value: object) -> float:
-    if isinstance(value, (int, float)) and 0 <= value <= 2**64:
-        return value
+def _number(value: Any) -> float:
+    if type(value) in _NUMBERS and 0 <= (number := float(value)) <= 2.0**64:
+        return number
     raise ValueError("not a size or a time")
 
 
@@ -108,118 +105,144 @@ def _text(value: object) -> str:
     raise TypeError("not text")
 
 
-def _ordinal(track: int) -> int:
-    if isinstance(track, int) and 1 <= track <= DEVICES_MAX:
-        return track - 1
+def _name(value: object) -> str:
+    return sys.intern(_text(value)[:NAME_MAX])
+
+
+def _device(trace: Trace, track: Any) -> Device:
+    if 1 <= track <= DEVICES_MAX and track == int(track):
+        return trace.devices[int(track) - 1]
     raise ValueError("not a device")
 
 
-def _parse(line: bytes) -> Any:
-    return json.loads(line.rstrip(b",]\r\n").decode(errors="replace"))
-
-
-def _read_header(path: Path, file: BinaryIO) -> Trace:
-    line = file.readline(LINE_MAX)
-    if not line.startswith(b"[") or FORMAT.encode() not in line:
-        if not line:
-            raise TraceError(f"{path} is empty, not a gpushim trace")
-        kind = "holds statistics, not" if b'"gpushim-stats"' in line + file.read(64) else "is not"
-        raise TraceError(f"{path} {kind} a gpushim trace; GPUSHIM_TRACE names the file to draw")
+def _read_start(path: Path, events: Iterator[Any]) -> Trace:
     try:
-        event = _parse(line[1:])
-        args = event["args"]
-        if (args["format"], args["version"]) != (FORMAT, VERSION):
+        event = next(events)
+    except (StopIteration, BrokenJson):
+        raise TraceError(
+            f"{path} is not a gpushim trace: it is not JSON, or its first event is damaged"
+        ) from None
+    with suppress(*_DAMAGE):
+        if event["format"] == "gpushim-stats":
             raise TraceError(
-                f"{path} is a trace of version {args['version']!r}, "
-                f"and this gpushim reads version {VERSION}"
+                f"{path} holds statistics, not a gpushim trace; GPUSHIM_TRACE names the file to draw"
             )
-        return Trace(
-            path=path,
-            pid=int(_number(args["pid"])),
-            host=_text(args["host"]),
-            rank=None if args["rank"] is None else int(_number(args["rank"])),
-            command=[_text(word) for word in args["command"]],
-            unix_us=_number(args["unix_us"]),
-            cap=_number(args["cap"]),
-        )
-    except _DAMAGE:
-        raise TraceError(f"{path} is not a gpushim trace: its first line is damaged") from None
+    with suppress(*_DAMAGE):
+        args = event["args"]
+        if args["format"] == FORMAT:
+            if args["version"] != VERSION:
+                raise TraceError(
+                    f"{path} is a trace of version {args['version']!r}, "
+                    f"and this gpushim reads version {VERSION}"
+                )
+            return Trace(
+                path=path,
+                pid=int(_number(args["pid"])),
+                host=_text(args["host"]),
+                rank=None if args["rank"] is None else int(_number(args["rank"])),
+                command=[_text(word) for word in args["command"]],
+                unix_us=_number(args["unix_us"]),
+                cap=_number(args["cap"]),
+            )
+    raise TraceError(f'{path} is not a gpushim trace: it does not begin with a whole "start" event')
 
 
-def _add_event(trace: Trace, event: Any) -> None:
-    """Takes any event but an allocation or a free. Unknown names are a later version's."""
+def _add_event(trace: Trace, event: Any) -> bool:
+    """Says whether it counts against RECLAIMS_MAX. Unknown names are a later version's."""
     name, phase, args = event["name"], event["ph"], event["args"]
     time = _number(event["ts"])
-    if phase == "C":
+    if name in ("allocate", "free"):
+        size, library = _number(args["bytes"]), _text(args["library"])[:NAME_MAX]
+        device = _device(trace, event["tid"])
+        number = trace.libraries.setdefault(library, len(trace.libraries))
+        if number >= LIBRARIES_MAX:
+            raise PastLimit(f"more than {LIBRARIES_MAX:,} libraries")
+        device.block_times.append(time)
+        device.block_changes.append(size if name == "allocate" else -size)
+        device.block_libraries.append(number)
+    elif phase == "C" and _text(name).startswith("GPU "):
         row = [time, *[_number(args[counter]) for counter in SAMPLED]]
-        trace.devices[_ordinal(event["tid"])].samples.extend(row)
+        _device(trace, event["tid"]).samples.add(row)
     elif phase == "X":
         size = _number(args["bytes" if name == "pause" else "recovered"])
-        step = Step(time, _number(event["dur"]), _text(name), size)
-        trace.devices[_ordinal(event["tid"])].steps.append(step)
+        step = Step(time, _number(event["dur"]), _name(name), size)
+        _device(trace, event["tid"]).steps.append(step)
         time += step.duration
     elif name in ("rescue", "failure"):
         size = _number(args["bytes"])
-        outcome = Outcome(time, size, _text(args["library"]), _text(args["function"]))
-        device = trace.devices[_ordinal(event["tid"])]
+        outcome = Outcome(time, size, _name(args["library"]), _name(args["function"]))
+        device = _device(trace, event["tid"])
         (device.rescues if name == "rescue" else device.failures).append(outcome)
     elif name == "device":
-        card = _text(args["name"]), _number(args["total"]), _number(args["limit"])
-        device = trace.devices[_ordinal(event["tid"])]
+        card = _name(args["name"]), _number(args["total"]), _number(args["limit"])
+        device = _device(trace, event["tid"])
         device.name, device.total, device.limit = card
     elif name == "end":
         trace.end = _text(args["reason"])
-    elif name in ("allocate", "free"):
-        raise ValueError("not in the writer's form")
     trace.last_time = max(trace.last_time, time)
+    return phase == "X" or name in ("rescue", "failure")
 
 
-def _add_line(trace: Trace, line: bytes) -> None:
-    if sample := _SAMPLE.match(line):
-        time, track, *sizes = map(float, sample.groups())
-        trace.devices[_ordinal(int(track))].samples.extend([time, *sizes])
-        trace.last_time = max(trace.last_time, time)
-    else:
-        _add_event(trace, _parse(line))
-
-
-def _whole_lines(file: BinaryIO, progress: Callable[[int], None]) -> Iterator[bytes]:
-    """Yields parts that end in a newline. A cut-off last line is left out."""
-    while part := file.read(LINE_MAX) + file.readline(LINE_MAX):
-        progress(len(part))
-        yield part[: part.rfind(b"\n") + 1]
-
-
-def _read_events(trace: Trace, file: BinaryIO, progress: Callable[[int], None]) -> None:
-    libraries: dict[bytes, int] = {}
-    devices: dict[bytes, Device] = {}
-    for part in _whole_lines(file, progress):
-        for is_allocation, time, track, size, library, other in _LINE.findall(part):
+def _add_events(trace: Trace, events: Iterator[Any]) -> None:
+    count, reclaims = 1, 0
+    try:
+        for count, event in enumerate(events, 2):
+            check_count(count)
             try:
-                if not time:
-                    _add_line(trace, other)
-                    continue
-                if library not in libraries:
-                    trace.libraries.append(_parse(library))
-                    libraries[library] = len(libraries)
-                if track not in devices:
-                    devices[track] = trace.devices[_ordinal(int(track))]
+                reclaims += _add_event(trace, event)
             except _DAMAGE:
-                trace.damaged_lines += 1
-                continue
-            device = devices[track]
-            device.block_times.append(float(time))
-            device.block_changes.append(float(size) if is_allocation else -float(size))
-            device.block_libraries.append(libraries[library])
-    trace.last_time = max([trace.last_time, *(max(d.block_times) for d in devices.values())])
+                trace.damaged_events += 1
+            if reclaims > RECLAIMS_MAX:
+                raise PastLimit(f"more than {RECLAIMS_MAX:,} steps, rescues and failures")
+    except BrokenJson:
+        trace.broken_after = count
+
+
+def _sort_blocks(device: Device) -> None:
+    order = np.argsort(device.block_times, kind="stable")
+    for column in device.block_times, device.block_changes, device.block_libraries:
+        values = np.asarray(column)
+        values[:] = values[order]
+
+
+def _read(path: Path, file: BufferedReader, progress: Callable[[int], None]) -> Trace:
+    is_file, position = path.is_file(), 0
+
+    def on_part() -> None:
+        nonlocal position
+        if is_file:
+            progress(file.tell() - position)
+            position = file.tell()
+
+    if is_file:
+        _read_start(path, read_events(file, lambda: None))
+        file.seek(0)
+        check_length(file)
+        file.seek(0)
+    events = read_events(file, on_part)
+    trace = _read_start(path, events)
+    _add_events(trace, events)
+    for device in trace.devices.values():
+        _sort_blocks(device)
+    return trace
 
 
 def read_trace(path: Path, progress: Callable[[int], None] = lambda _: None) -> Trace:
     """Calls `progress` with the size of each part that it has read."""
     try:
         with path.open("rb") as file:
-            trace = _read_header(path, file)
-            _read_events(trace, file, progress)
+            if not file.peek(1):
+                raise TraceError(f"{path} is empty, not a gpushim trace")
+            return _read(path, file, progress)
+    except PastLimit as error:
+        raise TraceError(f"{path} {error}") from None
     except OSError as error:
         raise TraceError(f"cannot read {path}: {error.strerror}") from None
-    return trace
+
+
+def holds_trace(path: Path) -> bool:
+    """Of any version."""
+    if path.is_file():
+        with path.open("rb") as file, suppress(StopIteration, BrokenJson, *_DAMAGE):
+            return bool(next(read_events(file, lambda: None))["args"]["format"] == FORMAT)
+    return False

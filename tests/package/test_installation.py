@@ -81,7 +81,7 @@ def installed(tmp_path_factory):
     def installation(way):
         attempts["meson"].result()
         attempts[way].result()
-        # Meson brings no NumPy or Plotly, so it borrows this Python, which has no gpushim.
+        # Meson brings no Python packages, so it borrows this Python, which has no gpushim.
         python = [str(Path(sys.executable).parent)] if way == "meson" else []
         path = ":".join([f"{work}/{way}/bin", *python, "/usr/bin", "/bin"])
         own = {"LD_LIBRARY_PATH": work / "driver", "GPUSHIM_DIR": work / "records"}

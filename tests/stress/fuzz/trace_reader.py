@@ -24,7 +24,7 @@ def read(data):
         assert len(device.block_times) == len(device.block_changes) == len(device.block_libraries)
         assert all(library < len(trace.libraries) for library in device.block_libraries)
         assert all(0 <= time <= trace.last_time for time in device.block_times)
-        assert len(device.samples) % (1 + len(SAMPLED)) == 0
+        assert len(device.samples.rows) % (1 + len(SAMPLED)) == 0
 
 
 atheris.Setup(sys.argv, read)

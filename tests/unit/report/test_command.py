@@ -21,7 +21,7 @@ def test_the_module_writes_the_default_page(tmp_path):
         (b"\x89PNG\r\n\x1a\n", "not a gpushim trace"),
         (b'[{"name":"matmul","ph":"X","ts":0}]', "not a gpushim trace"),
         (SAMPLE.with_name("stats-v1.json").read_bytes(), "holds statistics"),
-        (SAMPLE.read_bytes()[:150], "first line is damaged"),
+        (SAMPLE.read_bytes()[:150], "first event is damaged"),
         (SAMPLE.read_bytes().replace(b'"version":1', b'"version":2'), "version 2"),
     ],
     ids=["missing", "empty", "picture", "foreign", "statistics", "cut", "newer"],
@@ -52,7 +52,7 @@ def test_a_missing_library_is_named_with_the_cure(tmp_path):
     command = [sys.executable, "-S", "-m", "gpushim.report", SAMPLE]
     result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=False)
     assert result.returncode == 1
-    assert "pip install numpy plotly" in result.stderr
+    assert "pip install ijson numpy plotly" in result.stderr
 
 
 def test_a_capped_trace_says_so(tmp_path, capsys):
