@@ -15,6 +15,7 @@ endif
 subdir('support/harness')
 subdir('unit/sim')
 subdir('unit/pool')
+subdir('unit/policy')
 subdir('unit/base')
 subdir('unit/limits')
 subdir('stress/fuzz')

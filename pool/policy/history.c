@@ -4,6 +4,7 @@
 
 /* A move out and in costs about this many passes over a page on the host. */
 enum { PASSES_FOR_A_MOVE = 3 };
+enum { PASSES_OF_A_REREAD = 8 };
 
 /* A product of A and B reads B once for each tile of A's rows. With few rows, as in decoding, A and
  * the result are tiny beside B. One large companion proves nothing, since it may be a workspace. */
@@ -19,6 +20,11 @@ void operands_classify(struct operand *operands, size_t count) {
 
 static void add_gap(struct history *history, uint64_t gap) {
   memmove(history->gaps + 1, history->gaps, sizeof history->gaps - sizeof *history->gaps);
+  memmove(history->ends + 1, history->ends, sizeof history->ends - sizeof *history->ends);
+  memmove(history->costs + 1, history->costs, sizeof history->costs - sizeof *history->costs);
+  history->ends[0] = (uint32_t)history->last;
+  history->costs[0] = history->cost;
+  history->cost = 0;
   history->gaps[0] = (uint32_t)lesser(gap, UINT32_MAX);
   if (history->gap_count < GAPS) history->gap_count++;
 }
@@ -27,16 +33,12 @@ bool history_note(struct history *history, uint64_t launch, unsigned use, uint64
                   uint64_t page_bytes, bool on_host) {
   uint64_t gap = launch - history->last;
   bool is_new = !history->last || (use & USE_IS_FIRST && 2 * bytes >= page_bytes);
-  if (history->last && gap >= BURST) {
-    add_gap(history, gap);
-    history->is_settled = !history->is_reread;
-  }
+  if (history->last && gap >= BURST) add_gap(history, gap);
   history->last = launch;
-  if (is_new) history->is_reread = history->is_settled = false;
-  if (use & USE_REREADS) {
-    history->is_reread = true;
-    history->is_settled = false;
-  }
+  if (use & USE_IN_A_LIST && gap == 1) bytes = 0;
+  uint64_t cost =
+      use & USE_REREADS ? PASSES_OF_A_REREAD * PASS : (PASS * bytes + page_bytes / 2) / page_bytes;
+  history->cost = (uint8_t)lesser(history->cost + cost, UINT8_MAX);
   if (!on_host) {
     history->passed = 0;
     return false;
@@ -45,8 +47,8 @@ bool history_note(struct history *history, uint64_t launch, unsigned use, uint64
     history->since = launch;
     history->passed = 0;
   }
-  if (!(use & USE_IN_A_LIST) || gap != 1) history->passed += bytes;
-  enum need need = is_new || use & USE_REREADS                         ? NEED_NOW
+  history->passed += bytes;
+  enum need need = (is_new && !history->is_cheap) || use & USE_REREADS ? NEED_NOW
                    : history->passed >= PASSES_FOR_A_MOVE * page_bytes ? NEED_IF_PAID
                                                                        : NEED_NONE;
   if (!need || (history->needed_by == launch && history->need > need)) return false;
@@ -61,7 +63,7 @@ static bool are_alike(uint64_t a, uint64_t b) {
 
 /* What followed when the latest gaps were last like this. With no such time, the cycle is taken to
  * be all that is known. */
-static uint64_t next_gap(const struct history *history) {
+static uint64_t next_gap(const struct history *history, uint64_t *cycle) {
   const uint32_t *gaps = history->gaps;
   unsigned best = history->gap_count;
   unsigned longest = 0;
@@ -72,6 +74,8 @@ static uint64_t next_gap(const struct history *history) {
     longest = length;
     best = at;
   }
+  *cycle = (uint32_t)history->last - history->ends[best - 1];
+  if (longest) *cycle = history->ends[0] - history->ends[best];
   return gaps[best - 1];
 }
 
@@ -79,15 +83,27 @@ struct forecast history_forecast(const struct history *history, uint64_t now) {
   uint64_t elapsed = minus(now, history->last);
   struct forecast forecast = {.distance = elapsed};
   if (!history->gap_count || elapsed < BURST) return forecast;
-  uint64_t expected = next_gap(history);
+  uint64_t expected = next_gap(history, &forecast.cycle);
   uint64_t longer = UINT64_MAX;
   for (unsigned i = 0; i < history->gap_count; i++) {
-    forecast.interval += history->gaps[i];
+
     if (history->gaps[i] > elapsed) longer = lesser(longer, history->gaps[i]);
   }
-  forecast.interval /= history->gap_count;
+
   if (elapsed > expected && !are_alike(elapsed, expected)) expected = longer;
   forecast.is_known = expected != UINT64_MAX;
   if (forecast.is_known) forecast.distance = minus(expected, elapsed);
   return forecast;
+}
+
+unsigned history_cost(const struct history *history, uint64_t now, uint64_t cycle) {
+  if (!cycle || !history->last) return COST_UNKNOWN;
+  if (now - history->last > cycle + cycle / 8) return 0;
+  /* A burst that is not over would be counted along with itself of a cycle ago. */
+  bool is_over = now - history->last >= BURST;
+  uint32_t end = is_over ? (uint32_t)history->last : history->ends[0];
+  unsigned cost = is_over ? history->cost : 0;
+  for (unsigned i = 0; i < history->gap_count; cost += history->costs[i++])
+    if (end - history->ends[i] >= cycle - cycle / 64) return (unsigned)greater(cost, history->cost);
+  return COST_UNKNOWN;
 }

@@ -8,6 +8,13 @@ enum {
   BURST = 16, /* uses that are closer than this count as one */
 };
 
+/* Costs are in eighths of a pass over a page on the host. */
+enum {
+  PASS = 8,
+  ROUND_TRIP = 7 * PASS / 2, /* going to the host and coming back, each time in another's place */
+  COST_UNKNOWN = 1000,
+};
+
 enum need {
   NEED_NONE,
   NEED_IF_PAID, /* it has been read in place for what a move costs */
@@ -20,10 +27,12 @@ struct history {
   uint64_t passed;     /* bytes that kernels have gone over on the host */
   uint64_t needed_by;  /* the launch that `need` is of */
   uint32_t gaps[GAPS]; /* between bursts, the latest first */
+  uint32_t ends[GAPS]; /* of the burst before each gap */
+  uint8_t costs[GAPS]; /* of the same */
+  uint8_t cost;        /* of the latest burst */
   uint8_t gap_count;
   uint8_t need;
-  bool is_reread;  /* some kernel has read its present data many times */
-  bool is_settled; /* a later burst has found the same data, and only streamed over it */
+  bool is_cheap; /* the last plan found it cheaper in place than moved in each cycle */
 };
 
 /* How a launch uses an operand. */
@@ -47,8 +56,11 @@ bool history_note(struct history *history, uint64_t launch, unsigned use, uint64
 
 struct forecast {
   uint64_t distance; /* to the next use */
-  uint64_t interval; /* between bursts, on average */
+  uint64_t cycle;    /* after which its uses repeat, or 0 */
   bool is_known;     /* otherwise the distance is only the time since the last use */
 };
 
 struct forecast history_forecast(const struct history *history, uint64_t now);
+
+/* What the page would have cost on the host in its last cycle of this many launches. */
+unsigned history_cost(const struct history *history, uint64_t now, uint64_t cycle);

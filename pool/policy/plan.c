@@ -14,25 +14,40 @@ static bool is_needed(const struct candidate *candidate, const struct situation 
   return situation->launch && candidate->history->needed_by == situation->launch;
 }
 
-/* The lowest rank moves first. */
-static void rank(struct candidate *candidate, const struct situation *situation) {
-  const struct history *history = candidate->history;
-  struct forecast forecast = history_forecast(history, situation->now);
-  candidate->distance = forecast.distance;
+static int compare_cycles(const void *first, const void *second) {
+  uint64_t a = ((const struct candidate *)first)->forecast.cycle;
+  uint64_t b = ((const struct candidate *)second)->forecast.cycle;
+  return (a > b) - (a < b);
+}
+
+/* The job's step. Temporaries have shorter cycles of their own, so it is among the longest. */
+static uint64_t find_cycle(struct candidate *candidates, size_t count, uint64_t now) {
+  for (size_t i = 0; i < count; i++)
+    candidates[i].forecast = history_forecast(candidates[i].history, now);
+  qsort(candidates, count, sizeof *candidates, compare_cycles);
+  size_t unknown = 0;
+  while (unknown < count && !candidates[unknown].forecast.cycle) unknown++;
+  return unknown < count ? candidates[unknown + (count - unknown) * 2 / 3].forecast.cycle : 0;
+}
+
+/* The lowest rank moves first. Pages that cost less in place than a round trip go first, and for
+ * good. Of the others, that whose next use is furthest away goes. */
+static void rank(struct candidate *candidate, const struct situation *situation, uint64_t cycle) {
+  struct history *history = candidate->history;
+  uint64_t distance = lesser(candidate->forecast.distance, UINT32_MAX);
+  candidate->cost = history_cost(history, situation->now, cycle);
   candidate->moves = false;
+  history->is_cheap = candidate->cost < ROUND_TRIP;
   if (candidate->on_host && is_needed(candidate, situation)) {
     candidate->rank = NEED_NOW - history->need;
   } else if (candidate->on_host) {
-    bool will_be_needed = forecast.is_known && !history->is_settled && situation->launch;
-    candidate->rank = will_be_needed ? NEED_NOW + forecast.distance : NEVER;
+    bool will_be_needed = candidate->forecast.is_known && !history->is_cheap;
+    candidate->rank = will_be_needed ? NEED_NOW + distance : NEVER;
   } else if (situation->launch && history->last >= situation->launch) {
     candidate->rank = NEVER;
   } else {
-    /* A page that kernels only stream over need not come back. */
-    uint64_t worth = history->is_reread
-                         ? forecast.distance
-                         : forecast.distance * 2 + (forecast.is_known ? forecast.interval : 0);
-    candidate->rank = NEVER - 1 - worth;
+    candidate->rank =
+        (lesser(candidate->cost + 2, ROUND_TRIP + 2) / 4 << 32) + UINT32_MAX - distance;
   }
 }
 
@@ -48,8 +63,12 @@ static bool may_displace(const struct candidate *coming, const struct candidate 
   if (!coming) return true;
   if (situation->only_into_room) return false;
   if (!is_needed(coming, situation))
-    return going->distance > 2 * coming->distance + 4 * (uint64_t)BURST;
-  return coming->history->need == NEED_NOW || going->history->last < coming->history->since;
+    return going->history->is_cheap ||
+           going->forecast.distance > 2 * coming->forecast.distance + 4 * (uint64_t)BURST;
+  if (coming->history->need == NEED_NOW) return true;
+  if (!coming->history->is_cheap && going->history->last < coming->history->since) return true;
+  return going->history->is_cheap && coming->cost != COST_UNKNOWN &&
+         going->cost + 3 * PASS / 4 <= coming->cost;
 }
 
 struct plan {
@@ -83,12 +102,14 @@ static bool make_room(struct plan *plan, const struct candidate *coming, uint64_
 bool plan_moves(struct candidate *candidates, size_t count, struct situation situation) {
   uint64_t on_host = 0;
   size_t host_count = 0;
+  if (!count) return false;
+  uint64_t cycle = find_cycle(candidates, count, situation.now);
   for (size_t i = 0; i < count; i++) {
-    rank(&candidates[i], &situation);
+    rank(&candidates[i], &situation, cycle);
     host_count += candidates[i].on_host;
     on_host += candidates[i].on_host ? candidates[i].bytes : 0;
   }
-  if (count) qsort(candidates, count, sizeof *candidates, compare);
+  qsort(candidates, count, sizeof *candidates, compare);
   struct plan plan = {situation, candidates + host_count, candidates + count};
   if (situation.wanted) return make_room(&plan, NULL, situation.wanted);
 

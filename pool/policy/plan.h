@@ -6,12 +6,14 @@
 /* A page that can move. The caller sets the first five. */
 struct candidate {
   void *page;
-  const struct history *history;
+  struct history *history;
   uint64_t bytes;
   bool on_host;
   bool is_empty; /* so it moves without a copy */
   bool moves;
-  uint64_t distance, rank;
+  struct forecast forecast;
+  unsigned cost;
+  uint64_t rank;
 };
 
 struct situation {

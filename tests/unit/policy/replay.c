@@ -12,10 +12,10 @@
 #include <inttypes.h>
 #include <stdio.h>
 
-/* In ms for a GiB: a pass in place or a move, and what a move in the other direction adds. */
-#define PASS 22.0
-#define OTHER_WAY 6.0
-#define PAUSE 0.5
+/* In ms for a GiB: a pass in place, and a move in either direction with its remapping. */
+#define PASS_MS 22.0
+#define MOVE_MS 22.0
+#define PAUSE_MS 0.5
 enum { REREADS = 16 };
 
 struct use {
@@ -26,6 +26,7 @@ struct model_page {
   struct history history;
   uint64_t bytes;
   bool on_host, exists;
+  uint64_t paid_at; /* launch */
 };
 
 static struct use *uses;
@@ -34,7 +35,7 @@ static struct hash_table by_address;
 static struct candidate *candidates;
 static size_t page_count, page_capacity;
 static uint64_t all_bytes, room;
-static double in_place, moving;
+static double in_place, moving, plans;
 
 static double gib(uint64_t bytes) { return (double)bytes / (double)GIB; }
 
@@ -77,7 +78,10 @@ static bool note(const struct use *use, struct model_page *page, uint64_t bytes)
 }
 
 static bool pay(const struct use *use, struct model_page *page, uint64_t bytes) {
-  if (page->on_host) in_place += gib(bytes) * PASS * (use->kind & USE_REREADS ? REREADS : 1);
+  bool is_same_pass = use->kind & USE_IN_A_LIST && page->paid_at + 1 == use->launch;
+  page->paid_at = use->launch;
+  if (page->on_host && !is_same_pass)
+    in_place += gib(bytes) * PASS_MS * (use->kind & USE_REREADS ? REREADS : 1);
   return false;
 }
 
@@ -87,6 +91,7 @@ static void move(uint64_t launch) {
     each->bytes = page->exists ? page->bytes : 0;
     each->on_host = page->on_host || !page->exists;
   }
+  plans++;
   if (!plan_moves(candidates, page_count,
                   (struct situation){
                       .launch = launch, .now = launch, .room = room, .host_room = UINT64_MAX / 2}))
@@ -98,8 +103,7 @@ static void move(uint64_t launch) {
     bytes[each->on_host] += each->bytes;
   }
   room = room + bytes[false] - bytes[true];
-  moving +=
-      PAUSE + gib(greater(bytes[0], bytes[1])) * PASS + gib(lesser(bytes[0], bytes[1])) * OTHER_WAY;
+  moving += PAUSE_MS + gib(bytes[0] + bytes[1]) * MOVE_MS;
 }
 
 static void read_uses(void) {
@@ -133,11 +137,11 @@ int main(int count, char **arguments) {
       is_needed |= each_page(&uses[end], note);
     if (is_needed) move(uses[first].launch);
     for (size_t i = first; i < end; i++) (void)each_page(&uses[i], pay);
-    if (first < use_count / 2) in_place = moving = 0;
+    if (first < use_count / 2) in_place = moving = plans = 0;
   }
-  printf(
-      "%.2f GiB too many; a step loses %.0f ms to moves and %.0f in place: %.2f times the floor\n",
-      excess, moving * 2 / steps, in_place * 2 / steps,
-      (moving + in_place) * 2 / steps / (excess * PASS));
+  printf("%.2f GiB too many; a step makes %.0f plans, and loses %.0f ms to moves and %.0f in "
+         "place: %.2f times the floor\n",
+         excess, plans * 2 / steps, moving * 2 / steps, in_place * 2 / steps,
+         (moving + in_place) * 2 / steps / (excess * PASS_MS));
   return 0;
 }
