@@ -15,7 +15,8 @@ def test_each_row_has_a_case_and_each_case_a_row():
 
 
 def test_whoever_is_told_of_the_async_backend_is_told_what_it_loses():
-    for paragraph in re.split(r"\n\n|\n(?=\|)", PAGE):
+    readme = (ROOT / "README.md").read_text()
+    for paragraph in re.split(r"\n\n|\n(?=\|)", f"{PAGE}\n{readme}"):
         if "backend:cudaMallocAsync" in paragraph:
             for loss in "tensor sharing", "compiled graphs", "memory pools", "snapshots":
                 assert loss in " ".join(paragraph.split())
