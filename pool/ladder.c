@@ -8,7 +8,7 @@
 #define WAIT_PAUSE (5 * MILLISECOND)
 
 /* With other threads freeing all the time, there is always a reason for one more attempt. */
-enum { RETRIES_ENOUGH = 64, LOOKS_ENOUGH = 16, COMPACTIONS_ENOUGH = 2, EVICTIONS_ENOUGH = 5 };
+enum { RETRIES_ENOUGH = 64, LOOKS_ENOUGH = 16, COMPACTIONS_ENOUGH = 2, EVICTIONS_ENOUGH = 4 };
 enum { SPILLS_ENOUGH = 8 };
 
 /* What a step's function has the ladder do. */

@@ -97,7 +97,7 @@ static void collect_buffer(struct words *words, void **extra) {
 
 /* A launch that is being captured does not run now. */
 void launch_inspect(CUfunction function, unsigned shared_bytes, void **parameters, void **extra) {
-  if (!function || capture_is_running()) return;
+  if (!function || !devices() || capture_is_running()) return;
   KEEP_ERRNO;
   struct kernel kernel = look_up(function);
   struct words words;
