@@ -6,8 +6,11 @@ from dataclasses import dataclass
 from html import escape
 from itertools import groupby
 
+import numpy as np
+
+from gpushim.series import Values
 from gpushim.timeline import LEVELS, Peak, Timeline, thin
-from gpushim.trace import Device, Outcome
+from gpushim.trace import Device, Outcome, Step
 from gpushim.units import size_text
 
 PAGE_POINTS = 48_000
@@ -47,11 +50,20 @@ def _marks(outcomes: list[Outcome], axis: Axis, most: int) -> dict[str, object]:
     return {"times": times, "labels": labels}
 
 
-def _reclaiming(device: Device, axis: Axis, most: int) -> list[list[float]]:
-    """The longest ladder steps, if they are wide enough to see."""
-    wide = [step for step in device.steps if step.duration > axis.length / 1000]
+def _spans(steps: list[Step], axis: Axis, most: int) -> list[list[float]]:
+    """The longest steps, if they are wide enough to see."""
+    wide = [step for step in steps if step.duration > axis.length / 1000]
     wide.sort(key=lambda step: -step.duration)
     return [[axis.seconds(s.time), axis.seconds(s.time + s.duration)] for s in wide[:most]]
+
+
+def _line(times: Values, sizes: Values, axis: Axis, most: int, sign: int = 1) -> dict[str, object]:
+    """Thinning keeps the highest values, or with a `sign` of -1 the lowest."""
+    drawn = thin(Timeline(times, sign * sizes[np.newaxis]), most)
+    return {
+        "times": [axis.seconds(time) for time in drawn.times.tolist()],
+        "sizes": [int(sign * size) for size in drawn.levels[0]],
+    }
 
 
 def chart_data(
@@ -61,7 +73,11 @@ def chart_data(
     points = max(POINTS_PER_MARK, min(PANEL_POINTS, PAGE_POINTS // panels))
     marks = points // POINTS_PER_MARK
     drawn = thin(timeline, points)
+    framework, card = device.framework.columns(), device.card.columns()
+    room = np.maximum(device.total - card["others"], 0)
     return {
+        "tensors": _line(framework["time"], framework["tensors"], axis, points // 2),
+        "room": _line(card["time"], room, axis, points // 2, sign=-1),
         "length": axis.length / 1e6,
         "times": [axis.seconds(time) for time in drawn.times.tolist()],
         **{name: [int(size) for size in drawn.level(name)] for name in LEVELS},
@@ -72,5 +88,6 @@ def chart_data(
         },
         "rescues": _marks(device.rescues, axis, marks),
         "failures": _marks(device.failures, axis, marks),
-        "reclaiming": _reclaiming(device, axis, marks),
+        "reclaiming": _spans(device.steps, axis, marks),
+        "pauses": _spans(device.pauses, axis, marks),
     }

@@ -43,6 +43,18 @@ function levelTraces(data, unit) {
   ];
 }
 
+function lineTrace(name, samples, unit, line) {
+  return {
+    name,
+    x: samples.times,
+    y: samples.sizes.map((size) => size / unit.size),
+    text: samples.sizes.map(sizeText),
+    hovertemplate: "%{text}",
+    mode: samples.times.length > 1 ? "lines" : "markers",
+    line: { shape: "hv", width: 1.5, ...line },
+  };
+}
+
 function markTrace(name, marks, height, marker) {
   return {
     name,
@@ -58,10 +70,13 @@ function markTrace(name, marks, height, marker) {
 }
 
 function layoutOf(data, unit, top, showsCeiling) {
-  const shapes = data.reclaiming.map(([x0, x1]) => ({
-    type: "rect", x0, x1, yref: "paper", y0: 0, y1: 1,
-    fillcolor: "rgba(29, 36, 48, 0.07)", line: { width: 0 },
-  }));
+  const shade = (fillcolor) => ([x0, x1]) => ({
+    type: "rect", x0, x1, yref: "paper", y0: 0, y1: 1, fillcolor, line: { width: 0 },
+  });
+  const shapes = [
+    ...data.reclaiming.map(shade("rgba(29, 36, 48, 0.07)")),
+    ...data.pauses.map(shade("rgba(126, 63, 191, 0.22)")),
+  ];
   const annotations = [];
   if (data.peak.live) {
     annotations.push({
@@ -102,13 +117,16 @@ function layoutOf(data, unit, top, showsCeiling) {
 
 for (const chart of document.querySelectorAll(".chart")) {
   const data = JSON.parse(chart.nextElementSibling.textContent);
-  const highest = Math.max(1, ...data.total, ...data.spilled);
+  const highest = Math.max(1, ...data.total, ...data.spilled, ...data.tensors.sizes);
   // A card that is mostly empty would flatten the picture.
-  const showsCeiling = data.ceiling.size > 0 && highest > data.ceiling.size / 2;
+  const tightest = Math.min(data.ceiling.size, ...data.room.sizes);
+  const showsCeiling = data.ceiling.size > 0 && highest > tightest / 2;
   const top = showsCeiling ? Math.max(highest, data.ceiling.size) : highest;
   const unit = unitOf(top);
   const traces = [
     ...levelTraces(data, unit),
+    lineTrace("tensors", data.tensors, unit, { color: INK }),
+    lineTrace("room", data.room, unit, { color: "#c62828", dash: "dash" }),
     markTrace("rescue", data.rescues, 0.3, { symbol: "triangle-down", color: "#00875a" }),
     markTrace("failure", data.failures, 0.7, { symbol: "x", color: "#c62828" }),
   ];

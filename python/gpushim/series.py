@@ -30,6 +30,13 @@ class Series:
         """The counters by name, and their "time", in order."""
         return dict(zip(("time", *self.names), self._in_order().T))
 
+    def near(self, name: str, time: float) -> float | None:
+        """A counter in the sample that is nearest to `time`, if there is any."""
+        if not self.rows:
+            return None
+        columns = self.columns()
+        return float(columns[name][np.argmin(np.abs(columns["time"] - time))])
+
     def _in_order(self) -> Values:
         rows = np.asarray(self.rows).reshape(-1, 1 + len(self.names))
         ordered: Values = rows[np.argsort(rows[:, 0], kind="stable")]

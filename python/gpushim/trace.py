@@ -25,7 +25,20 @@ LIBRARIES_MAX = 1 << 16
 RECLAIMS_MAX = 500_000
 """Of steps, pauses, rescues and failures together. Each takes ten times an allocation's memory."""
 NAME_MAX = 256
-SAMPLED = ("live", "pending", "idle", "spilled", "peak_held", "peak_spilled")
+HOLDERS_MAX = 10
+SAMPLED_LATER = ("moved", "paused_ns")
+"""The first release did not write these."""
+SAMPLED = (
+    "live",
+    "pending",
+    "idle",
+    "held",
+    "spilled",
+    "peak_held",
+    "peak_spilled",
+    *SAMPLED_LATER,
+)
+_ZEROS = dict.fromkeys(SAMPLED_LATER, 0)
 
 
 class TraceError(Exception):
@@ -42,12 +55,29 @@ class Outcome(NamedTuple):
 
 
 class Step(NamedTuple):
-    """One step of the reclaim ladder."""
+    """One step of the reclaim ladder, or a pause, which counts what it moved as recovered."""
 
     time: float
     duration: float
     name: str
     recovered: float
+
+
+class Diagnosis(NamedTuple):
+    time: float
+    text: str
+    cures: list[str]
+
+
+class Holder(NamedTuple):
+    where: str
+    size: float
+    blocks: int
+
+
+class Holders(NamedTuple):
+    time: float
+    largest: list[Holder]
 
 
 @dataclass
@@ -62,6 +92,13 @@ class Device:
     """Negative for a free."""
     block_libraries: array[int] = field(default_factory=lambda: array("H"))
     samples: Series = field(default_factory=lambda: Series(SAMPLED))
+    framework: Series = field(default_factory=lambda: Series(("tensors", "cache")))
+    card: Series = field(default_factory=lambda: Series(("free", "others")))
+    diagnosis: Diagnosis | None = None
+    """The last one."""
+    holders: dict[str, Holders] = field(default_factory=dict)
+    """The last for "peak" and for "failure"."""
+    pauses: list[Step] = field(default_factory=list)
     rescues: list[Outcome] = field(default_factory=list)
     failures: list[Outcome] = field(default_factory=list)
     steps: list[Step] = field(default_factory=list)
@@ -147,6 +184,30 @@ def _read_start(path: Path, events: Iterator[Any]) -> Trace:
     raise TraceError(f'{path} is not a gpushim trace: it does not begin with a whole "start" event')
 
 
+def _add_sample(device: Device, name: str, time: float, args: Any) -> None:
+    series = {"framework": device.framework, "card": device.card}.get(name, device.samples)
+    counters = {**_ZEROS, **args}
+    series.add([time, *[_number(counters[counter]) for counter in series.names]])
+
+
+def _add_diagnosis(trace: Trace, time: float, args: Any) -> None:
+    diagnosis = Diagnosis(time, _text(args["text"]), [_text(cure) for cure in args["cures"]])
+    device = _device(trace, args["device"] + 1)
+    if not device.diagnosis or time >= device.diagnosis.time:
+        device.diagnosis = diagnosis
+
+
+def _add_holders(trace: Trace, time: float, args: Any) -> None:
+    holders = [
+        Holder(_text(holder["where"]), _number(holder["bytes"]), int(_number(holder["count"])))
+        for holder in args["holders"]
+    ]
+    holders.sort(key=lambda holder: -holder.size)
+    at, kept = args["at"], _device(trace, args["device"] + 1).holders
+    if at in ("peak", "failure") and (at not in kept or time >= kept[at].time):
+        kept[at] = Holders(time, holders[:HOLDERS_MAX])
+
+
 def _add_event(trace: Trace, event: Any) -> bool:
     """Says whether it counts against RECLAIMS_MAX. Unknown names are a later version's."""
     name, phase, args = event["name"], event["ph"], event["args"]
@@ -160,13 +221,13 @@ def _add_event(trace: Trace, event: Any) -> bool:
         device.block_times.append(time)
         device.block_changes.append(size if name == "allocate" else -size)
         device.block_libraries.append(number)
-    elif phase == "C" and _text(name).startswith("GPU "):
-        row = [time, *[_number(args[counter]) for counter in SAMPLED]]
-        _device(trace, event["tid"]).samples.add(row)
+    elif phase == "C" and (name in ("framework", "card") or _text(name).startswith("GPU ")):
+        _add_sample(_device(trace, event["tid"]), name, time, args)
     elif phase == "X":
         size = _number(args["bytes" if name == "pause" else "recovered"])
         step = Step(time, _number(event["dur"]), _name(name), size)
-        _device(trace, event["tid"]).steps.append(step)
+        device = _device(trace, event["tid"])
+        (device.pauses if name == "pause" else device.steps).append(step)
         time += step.duration
     elif name in ("rescue", "failure"):
         size = _number(args["bytes"])
@@ -177,6 +238,10 @@ def _add_event(trace: Trace, event: Any) -> bool:
         card = _name(args["name"]), _number(args["total"]), _number(args["limit"])
         device = _device(trace, event["tid"])
         device.name, device.total, device.limit = card
+    elif name == "diagnosis":
+        _add_diagnosis(trace, time, args)
+    elif name == "holders":
+        _add_holders(trace, time, args)
     elif name == "end":
         trace.end = _text(args["reason"])
     trace.last_time = max(trace.last_time, time)

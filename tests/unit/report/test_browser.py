@@ -7,7 +7,7 @@ from html.parser import HTMLParser
 
 import pytest
 from gpushim import report
-from traces import Writer, training
+from traces import Writer, diagnosed, training
 
 BROWSER = next(filter(None, map(shutil.which, ("chromium", "chromium-browser"))), None)
 pytestmark = pytest.mark.skipif(not BROWSER, reason="Chromium is not installed")
@@ -68,3 +68,11 @@ def test_text_from_a_trace_stays_text(tmp_path):
     assert [tag for tag, found in page.elements if tag == "img" or found.get("id") == "made"] == []
     assert sum(text in shown for shown in page.texts) == 6
     assert len(page.with_class("js-plotly-plot")) == 1
+
+
+def test_a_diagnosis_stays_text_and_its_lines_are_drawn(tmp_path):
+    text = "</pre></script><img src=x>&amp;"
+    page = Page(tmp_path, [diagnosed(tmp_path / "t.json", text, text)])
+    assert [tag for tag, _ in page.elements if tag == "img"] == []
+    assert sum(text in shown for shown in page.texts) == 4
+    assert {"tensors", "room"} <= {*page.texts}

@@ -9,7 +9,7 @@ import pytest
 from gpushim import report
 from gpushim.page import render_page
 from gpushim.trace import read_trace
-from traces import SAMPLE, training
+from traces import SAMPLE, diagnosed, training
 
 
 def jq(*arguments):
@@ -45,7 +45,7 @@ def test_the_page_is_the_same(tmp_path, monkeypatch, form):
     path = tmp_path / "t.json"
     originals = [sample.read_bytes() for sample in SAMPLE.parent.glob("trace-*.json")]
     uncapped = SAMPLE.read_bytes().replace(b'"cap":1073741824', b'"cap":%d' % (2**64 - 1))
-    for data in *originals, uncapped, training(path).read_bytes():
+    for data in *originals, uncapped, training(path).read_bytes(), diagnosed(path).read_bytes():
         path.write_bytes(data)
         page = render_page([read_trace(path)])
         assert 'class="chart"' in page and 'class="note"' not in page

@@ -54,7 +54,7 @@ def test_a_sample_is_the_same_in_any_order_of_its_counters(tmp_path):
     writer.event(9, "GPU 0", "C", **counters)
     writer.event(9, "GPU 0", "C", **dict(reversed(counters.items())))
     samples = read_trace(writer.save(tmp_path / "t.json")).devices[0].samples.rows
-    assert list(samples) == 2 * [9, *(counters[name] for name in trace_module.SAMPLED)]
+    assert list(samples) == 2 * [9, *(counters.get(name, 0) for name in trace_module.SAMPLED)]
 
 
 def test_a_damaged_event_is_counted_and_left_out(tmp_path):

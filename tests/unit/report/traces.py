@@ -85,3 +85,34 @@ def training(path, rank=0, steps=12, layers=60):
             change(-size)
     writer.outcome(time, "failure", 12 * GIB, "libcudnn")
     return writer.save(path)
+
+
+def diagnosed(path, text="The data does not fit: it is 2.0 GiB over.", where="train.py:41"):
+    """A job that keeps its losses, beside a neighbour, until it fails."""
+    writer = Writer(command=["python", "train.py"])
+    writer.event(0, "device", name="Made-up Card", uuid="", total=16 * GIB, limit=0)
+    for step in range(1, 15):
+        time, live, others = step * 1e6, step * GIB, (1 if step < 6 else 4) * GIB
+        held = min(live, 16 * GIB - others)
+        writer.block(time, GIB)
+        sizes = {"held": held, "spilled": live - held}
+        writer.sample(time, live=live, **sizes, peak_held=held, peak_spilled=live - held)
+        writer.event(time, "framework", "C", tensors=live * 3 // 4, cache=live // 4)
+        writer.event(time, "card", "C", free=16 * GIB - others - held, others=others)
+        if live > held:
+            writer.event(time, "pause", "X", dur=step * 10_000, recovered=0, bytes=GIB)
+    writer.outcome(14.5e6, "failure", GIB)
+    cures = ["gpushim run --fit -- python 'a b.py'", f"gpushim run --spill 4G -- {where}"]
+    for time, name, args in (
+        (14.5e6, "diagnosis", {"text": text, "cures": cures}),
+        (3e6, "diagnosis", {"text": "An earlier one", "cures": []}),
+        (14e6, "holders", {"at": "peak", "holders": [holder("model.py:7", 2), holder(where, 8)]}),
+        (14.5e6, "holders", {"at": "failure", "holders": [holder(where, 9)]}),
+    ):
+        event = {"name": name, "ph": "i", "ts": time, "pid": 1, "tid": 1}
+        writer.lines.append(compact({**event, "args": {"device": 0, **args}}))
+    return writer.save(path)
+
+
+def holder(where, count):
+    return {"where": where, "bytes": count * GIB, "count": count}

@@ -1,0 +1,56 @@
+"""What the page says, as a reader sees it."""
+
+import html
+import re
+
+from gpushim.chart import Axis, chart_data
+from gpushim.page import render_page
+from gpushim.timeline import build_timeline, find_peak
+from gpushim.trace import read_trace
+from traces import GIB, SAMPLE, diagnosed, training
+
+
+def words(*paths):
+    body = render_page([read_trace(path) for path in paths]).split("</noscript>", 1)[1]
+    shown = re.sub("<script.*?</script>|<[^>]*>", " ", body.split("<footer>", 1)[0])
+    return " ".join(html.unescape(shown).split())
+
+
+def test_the_last_diagnosis_and_its_cures_come_before_every_panel(tmp_path):
+    page = words(training(tmp_path / "0.json"), diagnosed(tmp_path / "1.json"))
+    assert page.startswith(
+        "Out of memory Rank 0, device 0, at 14.50 s The data does not fit: it is 2.0 GiB over. "
+        "Cures, fastest first gpushim run --fit -- python 'a b.py' gpushim run --spill 4G"
+    )
+    assert "An earlier one" not in page
+
+
+def test_the_tables_say_what_held_the_memory_and_where(tmp_path):
+    page = words(diagnosed(tmp_path / "t.json"))
+    for answer in (
+        "Holders at the last failure (14.50 s) train.py:41 9 × 9.0 GiB",
+        "Holders at the peak (14.00 s) train.py:41 8 × 8.0 GiB model.py:7 2 × 2.0 GiB",
+        "Tensors 10.5 GiB 10.5 GiB The framework's cache 3.5 GiB 3.5 GiB",
+        "On the card 12.0 GiB 12.0 GiB In host memory 2.0 GiB 2.0 GiB",
+        "Held by others 4.0 GiB 4.0 GiB Free on the card 0 B 0 B",
+        "least room beside others 12.0 GiB",
+        "Moved, both ways 2.0 GiB Paused 270.0 ms, 2% of the run Pauses 2, the longest 140.0 ms",
+    ):
+        assert answer in page
+
+
+def test_the_chart_has_the_room_the_tensors_and_the_pauses(tmp_path):
+    trace = read_trace(diagnosed(tmp_path / "t.json"))
+    device = trace.devices[0]
+    timeline = build_timeline(device, trace.last_time)
+    peak = find_peak(device, trace.libraries, timeline)
+    data = chart_data(device, timeline, peak, Axis(0, trace.last_time), 1)
+    assert data["room"]["sizes"] == 5 * [15 * GIB] + 9 * [12 * GIB]
+    assert data["tensors"]["sizes"][3] == 3 * GIB
+    assert data["pauses"] == [[14, 14.14], [13, 13.13]]
+
+
+def test_an_old_trace_claims_nothing_that_it_did_not_record():
+    page = words(SAMPLE)
+    assert "PyTorch 64.0 MiB" in page
+    assert not re.search("Out of memory|ensors|others|Holders|Moved", page)
