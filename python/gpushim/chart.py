@@ -57,8 +57,14 @@ def _spans(steps: list[Step], axis: Axis, most: int) -> list[list[float]]:
     return [[axis.seconds(s.time), axis.seconds(s.time + s.duration)] for s in wide[:most]]
 
 
-def _line(times: Values, sizes: Values, axis: Axis, most: int, sign: int = 1) -> dict[str, object]:
+def _line(
+    times: Values, sizes: Values, end: float, axis: Axis, most: int, sign: int = 1
+) -> dict[str, object]:
     """Thinning keeps the highest values, or with a `sign` of -1 the lowest."""
+    # A value holds until the next, and the last one to the end.
+    if len(times):
+        times = np.append(times, end)
+        sizes = np.append(sizes, sizes[-1])
     drawn = thin(Timeline(times, sign * sizes[np.newaxis]), most)
     return {
         "times": [axis.seconds(time) for time in drawn.times.tolist()],
@@ -74,10 +80,11 @@ def chart_data(
     marks = points // POINTS_PER_MARK
     drawn = thin(timeline, points)
     framework, card = device.framework.columns(), device.card.columns()
+    end = timeline.times[-1]
     room = np.maximum(device.total - card["others"], 0)
     return {
-        "tensors": _line(framework["time"], framework["tensors"], axis, points // 2),
-        "room": _line(card["time"], room, axis, points // 2, sign=-1),
+        "tensors": _line(framework["time"], framework["tensors"], end, axis, points // 2),
+        "room": _line(card["time"], room, end, axis, points // 2, sign=-1),
         "length": axis.length / 1e6,
         "times": [axis.seconds(time) for time in drawn.times.tolist()],
         **{name: [int(size) for size in drawn.level(name)] for name in LEVELS},

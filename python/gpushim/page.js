@@ -50,7 +50,7 @@ function lineTrace(name, samples, unit, line) {
     y: samples.sizes.map((size) => size / unit.size),
     text: samples.sizes.map(sizeText),
     hovertemplate: "%{text}",
-    mode: samples.times.length > 1 ? "lines" : "markers",
+    mode: "lines",
     line: { shape: "hv", width: 1.5, ...line },
   };
 }

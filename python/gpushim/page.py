@@ -22,7 +22,7 @@ POLICY = (
 WORDS = (
     "<b>Live</b>: allocated and not freed, which includes a framework's own cache. "
     "<b>Tensors</b>: the part that the framework has in use; the rest is its cache. "
-    "<b>Room</b>: the card, less what others hold. "
+    "<b>Room</b>: the card, less what others hold: other processes, and the driver. "
     "<b>Pending</b>: freed, while queued work may still use it. "
     "<b>Idle</b>: freed and kept for reuse. "
     "<b>Spilled</b>: in host memory. "

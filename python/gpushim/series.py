@@ -11,6 +11,8 @@ from numpy.typing import NDArray
 Values = NDArray[np.float64]
 ROWS_MAX = 40_000
 STRETCHES = 1200
+LAG = 100_000
+"""Microseconds by which a sample may follow what it shows."""
 
 
 @dataclass
@@ -31,11 +33,10 @@ class Series:
         return dict(zip(("time", *self.names), self._in_order().T))
 
     def near(self, name: str, time: float) -> float | None:
-        """A counter in the sample that is nearest to `time`, if there is any."""
-        if not self.rows:
-            return None
+        """A counter in the nearest sample that is not over LAG later, if there is any."""
         columns = self.columns()
-        return float(columns[name][np.argmin(np.abs(columns["time"] - time))])
+        times = columns["time"][columns["time"] <= time + LAG]
+        return float(columns[name][np.argmin(np.abs(times - time))]) if len(times) else None
 
     def _in_order(self) -> Values:
         rows = np.asarray(self.rows).reshape(-1, 1 + len(self.names))

@@ -7,7 +7,7 @@ from gpushim.chart import Axis, chart_data
 from gpushim.page import render_page
 from gpushim.timeline import build_timeline, find_peak
 from gpushim.trace import read_trace
-from traces import GIB, SAMPLE, diagnosed, training
+from traces import GIB, SAMPLE, Writer, diagnosed, training
 
 
 def words(*paths):
@@ -45,7 +45,7 @@ def test_the_chart_has_the_room_the_tensors_and_the_pauses(tmp_path):
     timeline = build_timeline(device, trace.last_time)
     peak = find_peak(device, trace.libraries, timeline)
     data = chart_data(device, timeline, peak, Axis(0, trace.last_time), 1)
-    assert data["room"]["sizes"] == 5 * [15 * GIB] + 9 * [12 * GIB]
+    assert data["room"]["sizes"] == 5 * [15 * GIB] + 10 * [12 * GIB]
     assert data["tensors"]["sizes"][3] == 3 * GIB
     assert data["pauses"] == [[14, 14.14], [13, 13.13]]
 
@@ -54,3 +54,11 @@ def test_an_old_trace_claims_nothing_that_it_did_not_record():
     page = words(SAMPLE)
     assert "PyTorch 64.0 MiB" in page
     assert not re.search("Out of memory|ensors|others|Holders|Moved", page)
+
+
+def test_a_much_later_sample_does_not_stand_for_the_peak(tmp_path):
+    writer = Writer()
+    writer.event(0, "framework", "C", tensors=3 * GIB, cache=0)
+    writer.block(9e6, 4 * GIB)
+    writer.event(10e6, "framework", "C", tensors=GIB, cache=0)
+    assert "At the peak Tensors 3.0 GiB" in words(writer.save(tmp_path / "t.json"))
