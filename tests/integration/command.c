@@ -74,7 +74,8 @@ CASE(status_shows_holders_and_waiters, POOL, .env = {SHARED_CARD, "GPUSHIM_WAIT=
 }
 
 CASE(report_draws_the_trace_of_a_killed_job, BARE) {
-  if (run_program((const char *[]){"sh", "-c", "python3 -c 'import ijson,numpy,plotly' 2>&-", NULL}))
+  if (run_program(
+          (const char *[]){"sh", "-c", "python3 -c 'import ijson,numpy,plotly' 2>&-", NULL}))
     skip("ijson, NumPy or Plotly is not installed");
   gpushim(128 + SIGKILL, "run", "--trace", "trace.json", HELPER_COMMAND("fail_and_be_killed"));
   gpushim(0, "report", "trace.json", "-o", "page.html");
