@@ -40,6 +40,7 @@ static void tick(struct device *device, bool publishing) {
   if (neighbours_waiting(&device->card)) make_room(device);
   if (!exiting) idle_drain_cache(device);
   publish_counters(device);
+  if (!exiting) outcome_sample_card(device);
 }
 
 static void finish(bool with_counters) {
@@ -96,6 +97,7 @@ static void at_exit(void) {
 }
 
 void lifetime_watch(void) {
+  outcome_watch_python();
   if (!atomic_exchange(&has_exit_handler, true) && atexit(at_exit) != 0) has_exit_handler = false;
   /* Without the handler, nothing would keep the thread out of a driver that is shutting down. */
   if (!has_exit_handler || atomic_exchange(&has_thread, true)) return;

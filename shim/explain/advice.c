@@ -5,6 +5,8 @@
 
 #include <inttypes.h>
 #include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
 
 #define MINUTE (60 * CLOCK_SECOND)
 
@@ -84,7 +86,7 @@ struct advice advise(const struct failure *failure, const struct holders *holder
     return advise_time(CURE_DRAIN_TIMEOUT, "GPUSHIM_DRAIN_TIMEOUT", in_force->drain_timeout);
 
   if (in_force->flush == TOGGLE_OFF && failure->flushable >= shortfall)
-    return (struct advice){CURE_FLUSH, "GPUSHIM_FLUSH=on"};
+    return (struct advice){.cure = CURE_FLUSH, .setting = "GPUSHIM_FLUSH=on"};
 
   if (failure->over_limit) {
     uint64_t available = plus(holders->ours, failure->free);
@@ -104,4 +106,50 @@ struct advice advise(const struct failure *failure, const struct holders *holder
   if (crowded && !deadlocked && !(outlasted && spill.cure == CURE_SPILL))
     return advise_time(CURE_WAIT, "GPUSHIM_WAIT", in_force->wait);
   return spill;
+}
+
+struct advice advise_fit(const char *framework) {
+  /* Fit mode leaves a user's choice alone, and only this allocator of JAX's can spill. */
+  const char *chosen = getenv("XLA_PYTHON_CLIENT_ALLOCATOR");
+  bool is_in_the_way =
+      framework && !strcmp(framework, "JAX") && chosen && strcmp(chosen, "cuda_async") != 0;
+  return (struct advice){CURE_FIT, "GPUSHIM_MODE=fit",
+                         is_in_the_way ? "env -u XLA_PYTHON_CLIENT_ALLOCATOR " : NULL};
+}
+
+static enum cause find_cause(const struct failure *failure, const struct holders *holders,
+                             const struct options *in_force, enum cure cheapest) {
+  uint64_t total = failure->card.total;
+  if (cheapest == CURE_DRAIN_TIMEOUT) return CAUSE_PENDING;
+  if (cheapest == CURE_FLUSH) return CAUSE_OTHER_CACHE;
+  if (failure->in_traceback >= greater(failure->shortfall, total / 64)) return CAUSE_TRACEBACK;
+  if (failure->over_limit) return CAUSE_LIMIT;
+  if (holders->others - holders->doubt >= total / 16 && holders->others >= failure->shortfall)
+    return CAUSE_NEIGHBOUR;
+  if (failure->rise.bytes >= greater(failure->counters.live / 64, 1)) return CAUSE_GROWTH;
+  uint64_t ceiling = amount_bytes(in_force->spill, total);
+  bool is_used_up = plus(failure->counters.spilled, failure->asked) > ceiling;
+  return ceiling && is_used_up && failure->can_spill ? CAUSE_CEILING : CAUSE_TOO_LARGE;
+}
+
+struct diagnosis diagnose(const struct failure *failure, const struct holders *holders,
+                          const struct options *in_force) {
+  struct advice cheapest = advise(failure, holders, in_force);
+  struct diagnosis found = {.cause = find_cause(failure, holders, in_force, cheapest.cure),
+                            .cures = {cheapest}};
+  if (cheapest.cure < CURE_FIT) found.count++;
+
+  struct advice fit = advise_fit(failure->framework);
+  bool has_fit = in_force->mode == MODE_FIT && in_force->spill.is_auto && !fit.before;
+  uint64_t shortfall = greater(failure->shortfall, 1);
+  if (failure->can_fit && !has_fit && failure->host_available / 5 * 4 >= shortfall)
+    found.cures[found.count++] = fit;
+
+  /* JAX's default allocator would stop at its share of the card all the same. */
+  bool is_jax = failure->framework && !strcmp(failure->framework, "JAX");
+  struct advice spill = advise_spill(failure, shortfall, in_force);
+  if (spill.cure == CURE_SPILL && !is_jax) found.cures[found.count++] = spill;
+  if (!found.count && spill.cure == CURE_SPILL)
+    found.cures[0] = (struct advice){.cure = CURE_NONE_HOST_FULL};
+  return found;
 }

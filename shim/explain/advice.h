@@ -1,4 +1,5 @@
-/* Who holds the card, and the one option that would have cured a failure. Pure functions. */
+/* Who holds the card, why a call failed, and the options that would have cured it. Pure functions.
+ */
 #pragma once
 
 #include "shim/base/nvml.h"
@@ -21,14 +22,36 @@ enum cure {
   CURE_FLUSH,
   CURE_LIMIT,
   CURE_WAIT,
+  CURE_FIT,
   CURE_SPILL,
+  CURE_UNSET,
   CURE_NONE_CANNOT_SPILL,
   CURE_NONE_HOST_FULL,
 };
 
 struct advice {
   enum cure cure;
-  char setting[64]; /* such as "GPUSHIM_SPILL=16G"; empty if no option would help */
+  char setting[64];   /* such as "GPUSHIM_SPILL=16G"; empty if no option would help */
+  const char *before; /* null, or shell words that change a framework's variables, and a blank */
+};
+
+enum cause {
+  CAUSE_TOO_LARGE,
+  CAUSE_PENDING,
+  CAUSE_OTHER_CACHE,
+  CAUSE_LIMIT,
+  CAUSE_CEILING,
+  CAUSE_NEIGHBOUR,
+  CAUSE_TRACEBACK,
+  CAUSE_GROWTH,
+};
+
+enum { CURES_MAX = 3 };
+
+struct diagnosis {
+  enum cause cause;
+  size_t count;
+  struct advice cures[CURES_MAX]; /* fastest first; if there are none, the first says why */
 };
 
 /* `processes` may be empty, and its ids need not be those that `pid` is one of. */
@@ -39,3 +62,9 @@ struct holders find_holders(const struct failure *failure, const struct nvml_pro
  * unless the job needs it. */
 struct advice advise(const struct failure *failure, const struct holders *holders,
                      const struct options *in_force);
+
+struct diagnosis diagnose(const struct failure *failure, const struct holders *holders,
+                          const struct options *in_force);
+
+/* For a failure of this framework's, which may be null. */
+struct advice advise_fit(const char *framework);

@@ -5,6 +5,7 @@
 #include "shim/base/tasks.h"
 #include "shim/explain/repeats.h"
 #include "shim/explain/text.h"
+#include "shim/observe/trace.h"
 
 #include <inttypes.h>
 #include <string.h>
@@ -63,7 +64,7 @@ static void list_processes(void *data) {
 }
 
 void explain_failure(const struct failure *failure) {
-  if (!log_enabled(LOG_LEVEL_ERROR) || !deserves_explanation(failure)) return;
+  if (!(log_enabled(LOG_LEVEL_ERROR) || trace_enabled()) || !deserves_explanation(failure)) return;
   static struct task_slot slot;
   struct nvml_query query = {0};
   memcpy(query.uuid, failure->card.uuid, sizeof query.uuid);
@@ -71,6 +72,11 @@ void explain_failure(const struct failure *failure) {
             1);
   SCOPED_LOCK(&lock);
   explain(failure, &query.processes);
+}
+
+void explain_refusal(int device, enum framework framework) {
+  SCOPED_LOCK(&lock);
+  refusal_log(device, framework);
 }
 
 void explain_finish(void) {

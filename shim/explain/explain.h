@@ -1,5 +1,5 @@
-/* Tells the user why a call ran out of memory, who holds the card and which option would have
- * helped, in at most EXPLAIN_LINES_MAX lines at the error level.
+/* Tells the user why a call ran out of memory, who holds the card and which commands would
+ * cure it, in at most EXPLAIN_LINES_MAX lines at the error level.
  *
  * A failure like one that was just explained is only counted, so that a search for a batch size
  * does not flood the log. All calls are thread-safe and keep errno. */
@@ -7,10 +7,13 @@
 
 #include "shim/explain/failure.h"
 
-enum { EXPLAIN_LINES_MAX = 12 };
+enum { EXPLAIN_LINES_MAX = 20 };
 
 /* Waits up to 3 s for NVML's list of processes, and then goes without it: hold no lock. */
 void explain_failure(const struct failure *failure);
+
+/* The program has ended on an error of a framework's own, which never reached the driver. */
+void explain_refusal(int device, enum framework framework);
 
 /* At exit: explains the last failure if it was only counted and of another size, since it may have
  * ended the job. */

@@ -4,11 +4,14 @@
 
 #include "pool/pool.h"
 #include "shim/base/counters.h"
+#include "shim/explain/growth.h"
 #include "shim/frameworks/callers.h"
 
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
+
+enum { SIZES_SHOWN = 5 };
 
 struct failure {
   const char *function;  /* the driver's, such as "cuMemAlloc" */
@@ -18,6 +21,8 @@ struct failure {
   const char *framework; /* such as "PyTorch" if that caching allocator asked, or null */
   bool over_limit;       /* GPUSHIM_LIMIT refused, not the card */
   bool can_spill;        /* host pages could make room for this call, were GPUSHIM_SPILL set */
+  bool can_fit;          /* fit mode could make room for it, given host memory */
+  uint64_t whole;        /* all pages asked so far for one tensor, if this is one of them */
 
   struct card card;
   struct counters counters;
@@ -27,6 +32,13 @@ struct failure {
   uint64_t flushable;      /* live in frameworks that the flush step asks, or would if it were on */
   uint64_t host_available; /* host memory that a spill could still take */
   uint64_t live_by_library[LIBRARIES_MAX];
+
+  uint64_t tensors, cache; /* PyTorch's, if it has said */
+  struct tensor_size {
+    uint64_t bytes, count;
+  } sizes[SIZES_SHOWN];  /* those that hold most, largest first */
+  uint64_t in_traceback; /* tensors that Python's last traceback keeps alive */
+  struct rise rise;
 
   struct step_report steps[STEPS];
 };

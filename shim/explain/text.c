@@ -4,8 +4,11 @@
 #include "shim/base/log.h"
 #include "shim/base/sizes.h"
 #include "shim/base/text.h"
+#include "shim/explain/command.h"
+#include "shim/observe/trace.h"
 
 #include <inttypes.h>
+#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -15,11 +18,52 @@ enum { HOLDERS_SHOWN = 4 };
 
 static void say(const char *line) { log_line(LOG_LEVEL_ERROR, "%s", line); }
 
-static void say_headline(const struct failure *failure) {
+static void add_cause(char line[LOG_LINE_MAX], const struct failure *failure,
+                      const struct holders *holders, enum cause cause) {
+#define ADD(...) text_append(line, LOG_LINE_MAX, __VA_ARGS__)
+  switch (cause) {
+  case CAUSE_TOO_LARGE:
+    ADD("the job's data does not fit the card%s",
+        failure->counters.spilled && options.mode == MODE_FIT ? " and the host together" : "");
+    break;
+  case CAUSE_PENDING:
+    ADD("%s is freed, but kernels that may use it are still running",
+        SIZE(failure->counters.pending));
+    break;
+  case CAUSE_OTHER_CACHE:
+    ADD("another framework in this process holds %s, and may not need it",
+        SIZE(failure->flushable));
+    break;
+  case CAUSE_LIMIT:
+    ADD("the job has used up its limit of %s", SIZE(failure->card.limit));
+    break;
+  case CAUSE_CEILING:
+    ADD("the card is full, and the rest is more than the spill ceiling of %s",
+        SIZE(amount_bytes(options.spill, failure->card.total)));
+    break;
+  case CAUSE_NEIGHBOUR:
+    ADD("other processes hold %s of the card's %s", SIZE(holders->others),
+        SIZE(failure->card.total));
+    break;
+  case CAUSE_TRACEBACK:
+    ADD("the traceback of an earlier error still holds %s of tensors", SIZE(failure->in_traceback));
+    break;
+  case CAUSE_GROWTH:
+    ADD("the job's data has grown at every step, by %s in %s, and no longer fits",
+        SIZE(failure->rise.bytes), time_text(failure->rise.ns).text);
+    break;
+  }
+  if (failure->shortfall) ADD("; it needs at least %s more", SIZE(failure->shortfall));
+#undef ADD
+}
+
+static void say_sizes(const struct failure *failure) {
   const struct counters *counters = &failure->counters;
-  char line[LOG_LINE_MAX] = "";
-  APPEND(line, "out of memory on device %d: ", failure->card.ordinal);
-  if (failure->asked)
+  char line[LOG_LINE_MAX] = "  sizes:   ";
+  if (failure->whole > failure->asked)
+    APPEND(line, "a tensor of %s or more asked, in pages of %s; ", SIZE(failure->whole),
+           SIZE(failure->asked));
+  else if (failure->asked)
     APPEND(line, "%s asked (%" PRIu64 " bytes); ", SIZE(failure->asked), failure->asked);
   else
     APPEND(line, "unknown size asked; ");
@@ -109,34 +153,110 @@ static void say_others(const struct holders *holders, const struct nvml_processe
   say(line);
 }
 
+static void say_tensors(const struct failure *failure) {
+  if (!failure->tensors) {
+    if (failure->framework)
+      log_line(LOG_LEVEL_ERROR,
+               "  note:    gpushim cannot see inside %s's cache: it counts as live",
+               failure->framework);
+    return;
+  }
+  char line[LOG_LINE_MAX] = "";
+  APPEND(line, "  PyTorch: %s in tensors, %s unused in its cache", SIZE(failure->tensors),
+         SIZE(failure->cache));
+  for (size_t i = 0; i < SIZES_SHOWN && failure->sizes[i].count; i++)
+    APPEND(line, "%s%" PRIu64 " x %s", i ? ", " : "; most in ", failure->sizes[i].count,
+           SIZE(failure->sizes[i].bytes));
+  say(line);
+}
+
 static const char *const reasons[] = {
-    [CURE_DRAIN_TIMEOUT] = "enough is freed already, but kernels that may use it are still running",
-    [CURE_FLUSH] = "another framework in this process may have that much in its cache",
+    [CURE_DRAIN_TIMEOUT] = "waits longer for the kernels that may still use freed memory",
+    [CURE_FLUSH] = "lets gpushim ask the other framework to empty its cache",
     [CURE_LIMIT] = "the card has room, and this is all that it can give the job",
-    [CURE_WAIT] = "the call then waits for the other processes to free memory or end",
+    [CURE_WAIT] = "waits for the other processes to free memory or end, then runs at full speed",
+    [CURE_FIT] =
+        "keeps what is needed next on the card and the rest in host memory, which is slower",
     [CURE_SPILL] = "a ceiling: only what does not fit goes to host memory, which is much slower",
+    [CURE_UNSET] = "runs without the variable that holds the setting",
     [CURE_NONE_CANNOT_SPILL] = "the memory is in use, and this call cannot spill to host memory",
     [CURE_NONE_HOST_FULL] = "the memory is in use, and the host has too little to spill to",
 };
 
-static void say_advice(const struct failure *failure, const struct advice *advice) {
-  if (failure->framework)
-    log_line(LOG_LEVEL_ERROR, "  note:    gpushim cannot see inside %s's cache: it counts as live",
-             failure->framework);
-  if (*advice->setting)
-    log_line(LOG_LEVEL_ERROR, "  cure:    %s (%s)", advice->setting, reasons[advice->cure]);
-  else
-    log_line(LOG_LEVEL_ERROR, "  cure:    no option would help (%s); make the job smaller",
-             reasons[advice->cure]);
+#define CLEAR_TRACEBACK "import sys, traceback; traceback.clear_frames(sys.last_traceback)"
+
+/* Callers hold explain.c's lock, and the failing thread's stack may be short. */
+static void say_cures(int device, const char *text, const struct diagnosis *diagnosis) {
+  static struct job job;
+  static struct command commands[CURES_MAX];
+  const char *cures[CURES_MAX + 1];
+  size_t count = 0;
+  if (diagnosis->cause == CAUSE_TRACEBACK) {
+    say("  cure:    " CLEAR_TRACEBACK);
+    say("           (Python: run it in the same session, then try again)");
+    cures[count++] = CLEAR_TRACEBACK;
+  }
+  job_find(&job);
+  bool is_whole = true;
+  for (size_t i = 0; i < diagnosis->count; i++) {
+    is_whole &= command_compose(&commands[i], &job, &diagnosis->cures[i]);
+    log_line(LOG_LEVEL_ERROR, "  %s    %s", count ? "or:  " : "cure:", commands[i].text);
+    log_line(LOG_LEVEL_ERROR, "           (%s)", reasons[diagnosis->cures[i].cure]);
+    cures[count++] = commands[i].text;
+  }
+  if (!is_whole)
+    say("  note:    the job's command does not fit on a line: put it in the place of COMMAND");
+  else if (diagnosis->count && job.note)
+    log_line(LOG_LEVEL_ERROR, "  note:    %s", job.note);
+  trace_diagnosis(device, text, cures, count);
 }
 
 void explanation_log(const struct failure *failure, const struct nvml_processes *processes) {
   struct holders holders = find_holders(failure, processes, (uint32_t)getpid());
-  struct advice advice = advise(failure, &holders, &options);
-  say_headline(failure);
+  struct diagnosis diagnosis = diagnose(failure, &holders, &options);
+  char text[LOG_LINE_MAX] = "";
+  add_cause(text, failure, &holders, diagnosis.cause);
+  log_line(LOG_LEVEL_ERROR, "out of memory on device %d: %s", failure->card.ordinal, text);
+  say_sizes(failure);
   say_request(failure);
   say_steps(failure);
   say_ours(failure, &holders);
+  say_tensors(failure);
   say_others(&holders, processes);
-  say_advice(failure, &advice);
+  say_cures(failure->card.ordinal, text, &diagnosis);
+  if (!diagnosis.count && diagnosis.cause != CAUSE_TRACEBACK)
+    log_line(LOG_LEVEL_ERROR, "  cure:    no option would help (%s); make the job smaller",
+             reasons[diagnosis.cures[0].cure]);
+  if (diagnosis.cause == CAUSE_GROWTH)
+    say("  note:    if it never stops growing, more room only delays this; --stacks names the "
+        "line");
+}
+
+static bool sets_fraction(const char *variable) {
+  const char *value = getenv(variable);
+  return value && strstr(value, "per_process_memory_fraction");
+}
+
+void refusal_log(int device, enum framework framework) {
+  struct advice advice = {.cure = CURE_UNSET};
+  const char *text = "JAX's allocator refused: it stops at its own share of the card";
+  const char *call = NULL;
+  if (framework == FRAMEWORK_JAX) {
+    advice = advise_fit("JAX");
+  } else if (framework == FRAMEWORK_TORCH) {
+    text = "PyTorch's own memory fraction refused, before the card was asked";
+    call = "torch.cuda.set_per_process_memory_fraction";
+    if (sets_fraction("PYTORCH_ALLOC_CONF") || sets_fraction("PYTORCH_CUDA_ALLOC_CONF"))
+      advice.before = "env -u PYTORCH_ALLOC_CONF -u PYTORCH_CUDA_ALLOC_CONF ";
+  } else {
+    text = "the limit of CuPy's own pool refused, before the card was asked";
+    call = "the pool's set_limit";
+    if (getenv("CUPY_GPU_MEMORY_LIMIT")) advice.before = "env -u CUPY_GPU_MEMORY_LIMIT ";
+  }
+  bool helps = advice.before || (!call && options.mode != MODE_FIT);
+  log_line(LOG_LEVEL_ERROR, "out of memory on device %d: %s", device, text);
+  say_cures(device, text, &(struct diagnosis){.count = helps, .cures = {advice}});
+  if (!helps)
+    log_line(LOG_LEVEL_ERROR, "  cure:    no option would help; %s%s",
+             call ? "remove the call of " : "make the job smaller", call ? call : "");
 }

@@ -3,5 +3,8 @@
 
 #include "shim/explain/advice.h"
 
-/* Logs them. `processes` is empty without NVML. */
+/* Logs and traces the words for a framework that refused by itself. */
+void refusal_log(int device, enum framework framework);
+
+/* Logs them, and puts the diagnosis in the trace. `processes` is empty without NVML. */
 void explanation_log(const struct failure *failure, const struct nvml_processes *processes);

@@ -24,6 +24,8 @@ struct method {
 #define PYTHON_FUNCTIONS(X)                                                                        \
   X(Py_IsInitialized, NULL, int, (void))                                                           \
   X(Py_IsFinalizing, "_Py_IsFinalizing", int, (void))                                              \
+  X(Py_AddPendingCall, NULL, int, (int (*)(void *), void *))                                       \
+  X(PySys_GetObject, NULL, void *, (const char *))                                                 \
   X(Py_DecRef, NULL, void, (void *))                                                               \
   X(Py_BuildValue, NULL, void *, (const char *, ...))                                              \
   X(PyCFunction_NewEx, NULL, void *, (struct method *, void *, void *))                            \
@@ -226,4 +228,40 @@ unsigned python_call(const char *function, uint64_t argument, bool pause_collect
   }
   py.PyGILState_Release(state);
   return result;
+}
+
+static void (*refusal_listener)(unsigned framework);
+
+static void *look_at_last_error(void *self, void *arguments) {
+  (void)self;
+  (void)arguments;
+  void *globals = py.PySys_GetObject("last_value") ? script_globals() : NULL;
+  /* Not through `call`, which an earlier exit handler may have closed. */
+  void *function = globals ? py.PyDict_GetItemString(globals, "who_refused") : NULL;
+  unsigned framework = function ? as_number(py.PyObject_CallFunction(function, NULL)) : 0;
+  py.PyErr_Clear();
+  if (framework) {
+    void *state = py.PyEval_SaveThread();
+    refusal_listener(framework);
+    py.PyEval_RestoreThread(state);
+  }
+  return py.Py_BuildValue("");
+}
+
+/* Each of the frameworks imports atexit. */
+static int register_at_exit(void *unused) {
+  (void)unused;
+  static struct method method = {"gpushim", look_at_last_error, PY_METH_NOARGS, NULL};
+  void *module = py.PyDict_GetItemString(py.PyImport_GetModuleDict(), "atexit");
+  void *function = module ? py.PyCFunction_NewEx(&method, NULL, NULL) : NULL;
+  if (function) py.Py_DecRef(py.PyObject_CallMethod(module, "register", "N", function));
+  py.PyErr_Clear();
+  return 0;
+}
+
+void python_watch_exit(void (*refused)(unsigned framework)) {
+  static atomic_flag asked = ATOMIC_FLAG_INIT;
+  if (!found || !running() || atomic_flag_test_and_set(&asked)) return;
+  refusal_listener = refused;
+  (void)py.Py_AddPendingCall(register_at_exit, NULL);
 }

@@ -42,10 +42,14 @@ void python_run_tasks(enum gil gil, struct task *tasks, size_t count);
  * `pause_collector` keeps the garbage collector from running the program's finalisers meanwhile. */
 unsigned python_call(const char *function, uint64_t argument, bool pause_collector);
 
-/* The one exception to running on helpers, for state that belongs to the requester's thread: calls
+/* An exception to running on helpers, for state that belongs to the requester's thread: calls
  * a method of what a module's function returns, if the module is loaded. Both must be native. Only
  * for a requester that is `from_binding`, which has the GIL or is about to wait for it anyway. */
 void python_call_in_place(const char *module, const char *function, const char *method);
+
+/* If the program ends on an error from a framework's own setting, `refused` gets that framework, on
+ * the main thread and without the GIL. Any thread may call this, and it does not wait. */
+void python_watch_exit(void (*refused)(unsigned framework));
 
 /* What `prepare_torch` in script.py says of the request that is failing. */
 enum { TORCH_GIVES_UP = 1, TORCH_UNLOCKS = 2 };

@@ -21,6 +21,10 @@ SEEN_NUMBA = 2
 SEEN_NUMBA_ALLOCATOR = 4
 TORCH_GIVES_UP = 1
 TORCH_UNLOCKS = 2
+# As in callers.h.
+FRAMEWORK_TORCH = 1
+FRAMEWORK_CUPY = 2
+FRAMEWORK_JAX = 4
 
 UNLOCK = "release_lock_on_cudamalloc:True"
 # The context managers that send PyTorch's allocations to a private pool.
@@ -182,6 +186,36 @@ def inspect(thread: int) -> int:
     if cupy and not isinstance(current_pool(cupy), cupy.cuda.MemoryPool):
         seen |= SEEN_CUPY_WITHOUT_POOL
     return seen
+
+
+def held_by_traceback(device: int) -> int:
+    """In MiB: the tensors in the variables of the last error's frames. It takes no lock."""
+    torch, referents = loaded("torch"), loaded("gc").get_referents
+    entry, sizes = getattr(sys, "last_traceback", None), {}
+    while entry:
+        for variable in referents(entry.tb_frame):
+            is_container = type(variable) in (list, tuple, dict)
+            if variable is entry.tb_frame.f_globals:
+                continue
+            for item in referents(variable) if is_container else [variable]:
+                # A subclass may be a parameter, which its model holds, or run the program's code.
+                if type(item) is torch.Tensor and item.get_device() == device:
+                    sizes[id(item)] = item.numel() * item.element_size()
+        entry = entry.tb_next
+    return int(sum(sizes.values())) >> 20
+
+
+def who_refused() -> int:
+    """The framework whose own setting raised the error that has ended the program, or 0."""
+    error = getattr(sys, "last_value", None)
+    text = str(error)
+    if type(error).__name__ == "OutOfMemoryError":
+        if " allowed; " in text:
+            return FRAMEWORK_TORCH
+        if "limit set to" in text:
+            return FRAMEWORK_CUPY
+    is_jax = loaded("jax") and "RESOURCE_EXHAUSTED" in text and "out of memory" in text.lower()
+    return FRAMEWORK_JAX if is_jax else 0
 
 
 def is_running(_unused: int) -> bool:

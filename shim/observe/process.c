@@ -35,6 +35,10 @@ static size_t read_proc(pid_t pid, const char *name, char *text, size_t size) {
   return length;
 }
 
+size_t process_command(pid_t pid, char *text, size_t size) {
+  return read_proc(pid, "cmdline", text, size);
+}
+
 bool process_parse_stat(const char *text, struct process_stat *stat) {
   /* The second field is the program's name, which may hold blanks and brackets. */
   const char *rest = strrchr(text, ')');

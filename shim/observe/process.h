@@ -28,6 +28,9 @@ struct run process_run(const char *variable);
 /* As torchrun, MPI or Slurm set it. */
 bool process_rank(uint64_t *rank);
 
+/* The arguments, each with its terminator, cut at size - 1 bytes. Returns their length. */
+size_t process_command(pid_t pid, char *text, size_t size);
+
 /* Adds "pid", "host", "rank" and "command" to the open object. */
 void process_describe(struct json *json);
 

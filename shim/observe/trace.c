@@ -22,6 +22,7 @@ static struct {
   struct trace_record *records;
   size_t count;
   struct counters last_sample[DEVICES_MAX];
+  uint64_t last_pair[DEVICES_MAX][2][2]; /* of "framework" and "card" */
 } queue = {.lock = PTHREAD_MUTEX_INITIALIZER};
 
 static struct {
@@ -35,7 +36,7 @@ static struct {
 /* A rare event on its way to the queue. */
 struct event {
   struct json json;
-  char text[TRACE_LINE_MAX];
+  char text[1024];
 };
 
 /* Unlike trace_enabled, this orders the caller after trace_open. */
@@ -123,7 +124,7 @@ static void submit(struct event *event) {
   struct trace_record *records = reserve(1 + records_for_text(length));
   if (!records) return;
   records[0] = (struct trace_record){.type = RECORD_TEXT, .bytes = length};
-  memcpy(&records[1], event->text, length);
+  memcpy(&records[1], event->json.buffer, length);
   pthread_mutex_unlock(&queue.lock);
 }
 
@@ -218,6 +219,77 @@ void trace_failure(int device, const char *function, uint64_t bytes, uint8_t lib
   trace_flush();
 }
 
+static void add_pair(int device, size_t kind, const uint64_t pair[2]) {
+  static const char *const names[][3] = {{"framework", "tensors", "cache"},
+                                         {"card", "free", "others"}};
+  if (!is_traced(device)) return;
+  pthread_mutex_lock(&queue.lock);
+  uint64_t *last = queue.last_pair[device][kind];
+  bool is_new = memcmp(last, pair, 2 * sizeof *pair) != 0;
+  memcpy(last, pair, 2 * sizeof *pair);
+  pthread_mutex_unlock(&queue.lock);
+  if (!is_new) return;
+  struct event event;
+  struct json *json = begin(&event, names[kind][0], "C", device, clock_now());
+  json_object(json, "args");
+  json_number(json, names[kind][1], pair[0]);
+  json_number(json, names[kind][2], pair[1]);
+  submit(&event);
+}
+
+void trace_framework(int device, uint64_t tensors, uint64_t cache) {
+  add_pair(device, 0, (const uint64_t[]){tensors, cache});
+}
+
+void trace_card(int device, uint64_t free, uint64_t others) {
+  add_pair(device, 1, (const uint64_t[]){free, others});
+}
+
+/* For an event that holds a user's text. Null if it cannot be traced; else free its buffer. */
+static struct json *begin_long(struct event *event, const char *name, int device) {
+  char *buffer = is_traced(device) ? malloc(TRACE_LINE_MAX) : NULL;
+  if (!buffer) return NULL;
+  event->json = (struct json){.buffer = buffer, .size = TRACE_LINE_MAX};
+  trace_begin_event(&event->json, name, "i", device, clock_now());
+  json_object(&event->json, "args");
+  json_number(&event->json, "device", (uint64_t)device);
+  return &event->json;
+}
+
+void trace_diagnosis(int device, const char *text, const char *const *cures, size_t count) {
+  KEEP_ERRNO;
+  struct event event;
+  struct json *json = begin_long(&event, "diagnosis", device);
+  if (!json) return;
+  json_string(json, "text", text);
+  json_array(json, "cures");
+  for (size_t i = 0; i < count; i++) json_string(json, NULL, cures[i]);
+  json_array_end(json);
+  submit(&event);
+  free(json->buffer);
+  trace_flush();
+}
+
+void trace_holders(int device, bool at_failure, const struct holder *holders, size_t count) {
+  KEEP_ERRNO;
+  struct event event;
+  struct json *json = begin_long(&event, "holders", device);
+  if (!json) return;
+  json_string(json, "at", at_failure ? "failure" : "peak");
+  json_array(json, "holders");
+  for (size_t i = 0; i < count; i++) {
+    json_object(json, NULL);
+    json_string(json, "where", holders[i].where);
+    json_number(json, "bytes", holders[i].bytes);
+    json_number(json, "count", holders[i].count);
+    json_object_end(json);
+  }
+  json_array_end(json);
+  submit(&event);
+  free(json->buffer);
+  if (at_failure) trace_flush();
+}
+
 /* The buffers are never freed: a thread may be about to use one when tracing ends. */
 static bool make_buffers(void) {
   if (!writer.buffers && !(writer.buffers = malloc(sizeof *writer.buffers * 2 * QUEUE_RECORDS))) {
@@ -261,6 +333,7 @@ void trace_after_fork(void) {
   pthread_mutex_init(&writer.lock, NULL);
   queue.count = 0;
   memset(queue.last_sample, 0, sizeof queue.last_sample);
+  memset(queue.last_pair, 0, sizeof queue.last_pair);
   writer.has_thread = false;
   writer.was_opened = false;
   trace_file_after_fork();

@@ -13,6 +13,7 @@
 
 #include <stdatomic.h>
 #include <stdbool.h>
+#include <stddef.h>
 #include <stdint.h>
 
 enum { TRACE_VERSION = 1 };
@@ -53,6 +54,23 @@ void trace_pause(int device, uint64_t start_ns, uint64_t end_ns, uint64_t bytes)
 /* `function` is the driver's, and `bytes` is 0 if unknown. A failure is flushed at once. */
 void trace_rescue(int device, const char *function, uint64_t bytes, uint8_t library);
 void trace_failure(int device, const char *function, uint64_t bytes, uint8_t library);
+
+/* A sample that equals the device's last one is left out. */
+void trace_framework(int device, uint64_t tensors, uint64_t cache);
+void trace_card(int device, uint64_t free, uint64_t others);
+
+/* The texts are copied. Flushed at once. */
+void trace_diagnosis(int device, const char *text, const char *const *cures, size_t count);
+
+enum { HOLDERS_MAX = 5 };
+
+/* What one line of Python or one function has allocated, and is still live. */
+struct holder {
+  char where[160];
+  uint64_t bytes, count;
+};
+
+void trace_holders(int device, bool at_failure, const struct holder *holders, size_t count);
 
 /* Makes no system call when nothing is queued. */
 void trace_flush(void);

@@ -9,7 +9,7 @@
 #include <stdint.h>
 
 /* The longest event, in bytes, apart from the first. */
-enum { TRACE_LINE_MAX = 1024 };
+enum { TRACE_LINE_MAX = 8192 };
 
 enum record_type { RECORD_ALLOCATE, RECORD_FREE, RECORD_TEXT };
 

@@ -1,9 +1,14 @@
 #include "shim/rescue/outcome.h"
 
 #include "shim/base/clock.h"
+#include "shim/base/scope.h"
 #include "shim/base/sizes.h"
 #include "shim/cuda/backend.h"
+#include "shim/cuda/capture.h"
 #include "shim/explain/explain.h"
+#include "shim/frameworks/framework.h"
+#include "shim/frameworks/python.h"
+#include "shim/frameworks/tensors.h"
 #include "shim/observe/stats.h"
 #include "shim/observe/trace.h"
 #include "shim/observe/watch.h"
@@ -18,10 +23,38 @@ enum { NEIGHBOURS_SUMMED = 32 };
 
 #define PAGE_GAP (100 * MILLISECOND)
 
+/* Only a process with a device takes it, and the child of such a process only forwards. */
+static pthread_mutex_t growth_lock = PTHREAD_MUTEX_INITIALIZER;
+static struct growth growths[DEVICES_MAX];
+
+/* PyTorch does not report emptying its cache, so our own count may be the newer one. */
+static uint64_t torch_cache(struct tensor_totals torch, uint64_t live) {
+  return minus(lesser(torch.reserved, live), torch.tensors);
+}
+
+static void sample_use(struct device *device, const struct counters *counters) {
+  int ordinal = device->card.ordinal;
+  struct tensor_totals torch = torch_tensor_totals(device);
+  if (torch.known) trace_framework(ordinal, torch.tensors, torch_cache(torch, counters->live));
+  SCOPED_LOCK(&growth_lock);
+  growth_sample(&growths[ordinal], torch.known ? torch.tensors : counters->live, clock_now());
+}
+
+void outcome_sample_card(struct device *device) {
+  if (!trace_enabled()) return;
+  CUstreamCaptureMode mode = capture_relax();
+  uint64_t room = pool_card_room(device->pool);
+  capture_restore(mode);
+  struct totals totals = pool_totals(device->pool);
+  trace_card(device->card.ordinal, room,
+             minus(device->card.total, plus(room, totals.held + totals.forwarded)));
+}
+
 void publish_counters(struct device *device) {
   struct counters counters = device_counters(device);
   neighbours_publish(&device->card, &counters);
   trace_counters(device->card.ordinal, &counters);
+  sample_use(device, &counters);
   /* In fit mode, most of what goes to the host climbs no ladder. */
   if (device->fits) watch_host_use(device);
 }
@@ -97,6 +130,56 @@ static bool spill_would_leave_room(const struct call *call, const struct failure
          totals.live - totals.live_forwarded > device->card.total / 2;
 }
 
+enum { SIZE_SLOTS = 1021 };
+
+static void count_tensor(struct span tensor, void *table) {
+  struct tensor_size *sizes = table;
+  for (size_t probe = 0; probe < SIZE_SLOTS; probe++) {
+    struct tensor_size *size = &sizes[(tensor.bytes + probe) % SIZE_SLOTS];
+    if (size->count && size->bytes != tensor.bytes) continue;
+    *size = (struct tensor_size){tensor.bytes, size->count + 1};
+    return;
+  }
+}
+
+static int by_total(const void *first, const void *second) {
+  const struct tensor_size *a = first, *b = second;
+  return (a->bytes * a->count < b->bytes * b->count) - (a->bytes * a->count > b->bytes * b->count);
+}
+
+static void describe_tensors(const struct call *call, struct failure *failure) {
+  struct tensor_totals torch = torch_tensor_totals(call->device);
+  if (!torch.known) return;
+  uint64_t live = 0;
+  for (int id = 1; id < LIBRARIES_MAX; id++)
+    if (!strcmp(library_name((uint8_t)id), torch_traits.name)) live = failure->live_by_library[id];
+  failure->tensors = torch.tensors;
+  failure->cache = torch_cache(torch, minus(live, minus(failure->whole, call->bytes)));
+  struct tensor_size *sizes = calloc(SIZE_SLOTS, sizeof *sizes);
+  if (!sizes) return;
+  pool_visit_tensors(call->device->pool, count_tensor, sizes);
+  qsort(sizes, SIZE_SLOTS, sizeof *sizes, by_total);
+  memcpy(failure->sizes, sizes, sizeof failure->sizes);
+  free(sizes);
+}
+
+/* For a call that cannot use host pages, fit mode moves the program's other blocks away. In rescue
+ * mode, what the card can do has not been looked into. */
+static bool fit_would_make_room(const struct call *call, enum framework framework,
+                                const struct failure *failure) {
+  if (options.mode != MODE_RESCUE && !call->device->can_spill) return false;
+  if (failure->can_spill || framework == FRAMEWORK_JAX) return true;
+  if (options.mode == MODE_RESCUE && (call->cached_by_frameworks || call->from_mempool))
+    return true;
+  return !call->device->fits && call->bytes < failure->card.total &&
+         failure->counters.live > greater(failure->shortfall, failure->card.total / 2);
+}
+
+static struct rise rise_on(const struct device *device) {
+  SCOPED_LOCK(&growth_lock);
+  return growth_rise(&growths[device->card.ordinal]);
+}
+
 static void explain(const struct call *call, enum framework framework,
                     const struct ladder_report *report) {
   struct device *device = call->device;
@@ -118,6 +201,14 @@ static void explain(const struct call *call, enum framework framework,
   failure.shortfall = minus(call->bytes, lesser(failure.free, under_limit));
   pool_count_tags(device->pool, failure.live_by_library);
   failure.flushable = flushable(&failure);
+  failure.can_fit = fit_would_make_room(call, framework, &failure);
+  failure.rise = rise_on(device);
+  if (framework == FRAMEWORK_TORCH) {
+    if (!strcmp(call->function, "cuMemCreate")) failure.whole = call->whole;
+    failure.in_traceback = MIB * framework_ask(&(struct requester){0}, "held_by_traceback",
+                                               (uint64_t)device->card.ordinal);
+  }
+  describe_tensors(call, &failure);
   memcpy(failure.steps, report->steps, sizeof failure.steps);
   explain_failure(&failure);
 }
@@ -168,6 +259,19 @@ void outcome_report_failure(const struct call *call, enum framework framework,
   /* The program may end before the next tick, and without its exit handlers. */
   publish_counters(call->device);
   trace_failure(call->device->card.ordinal, call->function, call->bytes, call->library);
-  if (log_enabled(LOG_LEVEL_ERROR)) explain(call, framework, report);
+  outcome_sample_card(call->device);
+  if (log_enabled(LOG_LEVEL_ERROR) || trace_enabled()) explain(call, framework, report);
   stats_write(STATS_OUT_OF_MEMORY);
+}
+
+static void report_refusal(unsigned framework) {
+  if (!devices()) return;
+  series_explain_overdue(true);
+  for (const struct device *device = devices(); device; device = device->next)
+    if (device->failures) return;
+  explain_refusal(devices()->card.ordinal, (enum framework)framework);
+}
+
+void outcome_watch_python(void) {
+  if (options.flush == TOGGLE_ON) python_watch_exit(report_refusal);
 }

@@ -7,6 +7,12 @@
 /* Shows the counters to neighbours, the summary and the trace. */
 void publish_counters(struct device *device);
 
+/* Puts the card's free memory in the trace, if there is one. It asks the driver. */
+void outcome_sample_card(struct device *device);
+
+/* Once there is a device: has a framework's own refusal explained, if the program ends on one. */
+void outcome_watch_python(void);
+
 void outcome_note_start(const struct rescue *rescue);
 
 /* Says once for each process what it waits for. */

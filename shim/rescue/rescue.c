@@ -171,6 +171,7 @@ static bool start_climbing(struct rescue *rescue) {
 static void fail(struct rescue *rescue, const struct ladder_report *report) {
   const struct call *call = &rescue->call;
   enum framework framework = rescue_requester(rescue)->framework;
+  rescue->call.whole = series.asked;
   if (rescue->deferred || (call->cached_by_frameworks && framework_traits(framework)->shrinks)) {
     series_await_sequel(call, framework, report);
     return;

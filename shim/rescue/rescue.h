@@ -18,6 +18,7 @@ struct call {
   struct device *device; /* if null, that of `stream` or else of the current context */
   CUstream stream;
   uint64_t bytes; /* 0 if only the driver knows; otherwise the limit counts them */
+  uint64_t whole; /* set at a failure: the bytes of all calls of its try */
   uint8_t library;
   bool ordered;      /* the arena serves it */
   bool from_mempool; /* the driver serves it in stream order */

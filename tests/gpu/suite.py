@@ -174,10 +174,10 @@ def flush(setup: Setup) -> None:
 def advice(setup: Setup) -> None:
     command = [*python_program("tests.gpu.torch_programs", ["torch"]), "outgrow"]
     output = execute(command, setup.library, {}, status=1)
-    cures = re.findall(r"cure: +(GPUSHIM_\w+)=(\S+)", output)
+    cures = re.findall(r"or: +gpushim run .*--spill (\S+)", output)
     if not cures:
         raise Failed(f"{output}the failure names no option")
-    execute(command, setup.library, dict(cures[-1:]))
+    execute(command, setup.library, {"GPUSHIM_SPILL": cures[-1]})
 
 
 def mojo(built: bool, setup: Setup) -> None:

@@ -2,6 +2,7 @@
 #include "tests/support/harness/peer.h"
 #include "tests/support/harness/text.h"
 
+#include <ctype.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -9,12 +10,18 @@
 /* Runs a HELPER case that must run out of memory, and returns what it printed. */
 static const char *explanation_of(const char *job) {
   const char *text = output_of(EXIT_FAILURE, HELPER_COMMAND(job));
-  AT_MOST(occurrences(text, "gpushim: "), 14);
+  AT_MOST(occurrences(text, "gpushim: "), 20);
   return text;
 }
 
+/* Takes the value from the first command that sets the option. */
 static void follow_advice(const char *explanation, const char *variable) {
-  const char *value = after(explanation, formatted("cure:    %s=", variable));
+  char *flag = strdup(strchr(variable, '_'));
+  for (char *at = flag; *at; at++) *at = (char)(*at == '_' ? '-' : tolower(*at));
+  const char *marker = formatted(" -%s ", flag);
+  free(flag);
+  const char *value = after(explanation, marker);
+  if (!strncmp(value, "auto", 4)) value = after(value, marker);
   setenv(variable, formatted("%.*s", (int)strcspn(value, " "), value), 1);
 }
 
@@ -65,7 +72,7 @@ CASE(a_crowded_card_is_cured_by_waiting, POOL | RESCUE, .env = {SHARED_CARD}, .t
 }
 
 CASE(waiting_is_not_advised_where_it_would_be_skipped, POOL, .env = {SHARED_CARD},
-     .says = "cure:    GPUSHIM_SPILL", .each = {"GPUSHIM_LIMIT=6G", "GPUSHIM_LIMIT=7G"}) {
+     .says = "cure:    gpushim run --fit", .each = {"GPUSHIM_LIMIT=6G", "GPUSHIM_LIMIT=7G"}) {
   CUdeviceptr block = 0;
   peer_take(peer_start(WITHOUT_GPUSHIM), 15 * GIB + GIB / 2);
   start();
@@ -107,6 +114,6 @@ CASE(a_search_for_the_largest_size_is_not_a_flood, POOL, .says = "out of memory"
   start();
   allocate(8 * GIB);
   for (size_t bytes = CARD; cuMemAlloc(&block, bytes) != CUDA_SUCCESS; bytes -= 64 * MIB) continue;
-  AT_MOST(logged(""), 14);
+  AT_MOST(logged(""), 20);
   _exit(EXIT_SUCCESS);
 }

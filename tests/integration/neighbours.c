@@ -105,7 +105,7 @@ CASE(of_two_that_wait_for_each_other_one_fails, POOL | RESCUE, .env = {PATIENT},
   EXPECT(!peer_has_answered(first));
   peer_end(second);
   OK(peer_answer(first));
-  EQUAL(logged("cure:    GPUSHIM_WAIT"), 0);
+  EQUAL(logged("--wait 10m"), 0);
 }
 
 CASE(waiters_are_served_in_order, POOL, .env = {PATIENT}, .talks = true, BOTH_STORES) {

@@ -156,5 +156,6 @@ CASE(a_spill_that_cannot_work_is_announced, POOL, .env = {SPILLING},
   CUdeviceptr block = 0;
   start();
   REFUSED(cuMemAlloc(&block, CARD + GIB), OUT_OF_MEMORY);
-  EQUAL(logged("no option would help"), 1);
+  bool is_the_mode = getenv("GPUSHIM_MODE") && !strcmp(getenv("GPUSHIM_MODE"), "rescue");
+  EQUAL(logged(is_the_mode ? "cure:    gpushim run --fit" : "no option would help"), 1);
 }

@@ -52,7 +52,9 @@ Test(explain, a_full_card) {
   cr_expect_eq(errno, EDOM);
   char expected[2048];
   snprintf(expected, sizeof expected,
-           "gpushim: out of memory on device 0: 2.0 GiB asked (2147483648 bytes); "
+           "gpushim: out of memory on device 0: the job's data does not fit the card; "
+           "it needs at least 512.0 MiB more\n"
+           "gpushim:   sizes:   2.0 GiB asked (2147483648 bytes); "
            "14.0 GiB live, 0 B pending, 0 B idle\n"
            "gpushim:   call:    cuMemAlloc from PyTorch in process %d, 512.0 MiB short\n"
            "gpushim:   card:    Test Card, 1.5 GiB free of 16.0 GiB\n"
@@ -60,10 +62,9 @@ Test(explain, a_full_card) {
            "gpushim:            compact skipped, flush skipped, wait off, spill off\n"
            "gpushim:   ours:    14.0 GiB; live in PyTorch 13.0 GiB, libcublas 1.0 GiB\n"
            "gpushim:   others:  512.0 MiB in other processes and the driver (contexts, code)\n"
-           "gpushim:   cure:    GPUSHIM_SPILL=16G "
-           "(a ceiling: only what does not fit goes to host memory, which is much slower)\n",
+           "gpushim:   cure:    gpushim run --spill 16G -- ",
            getpid());
-  cr_expect_str_eq(logged(), expected);
+  expect_once(expected);
 }
 
 Test(explain, neighbours_come_from_nvml) {
@@ -74,7 +75,7 @@ Test(explain, neighbours_come_from_nvml) {
   expect_once("ours:    6.0 GiB");
   expect_once("9.5 GiB in other processes; NVML lists pid 5000001 with 9.0 GiB, "
               "pid 5000002 with 512.0 MiB, pid 5000003\n");
-  expect_once("GPUSHIM_WAIT=10m");
+  expect_once("cure:    gpushim run --wait 10m -- ");
 }
 
 Test(explain, neighbours_are_derived_when_nvml_fails) {
@@ -83,7 +84,7 @@ Test(explain, neighbours_are_derived_when_nvml_fails) {
   failure.card.uuid[0] = 0xab;
   explain_failure(&failure);
   expect_once("9.5 GiB in other processes and the driver (contexts, code)\n");
-  expect_once("GPUSHIM_WAIT=10m");
+  expect_once("cure:    gpushim run --wait 10m -- ");
   cr_expect_null(dlerror());
 }
 
@@ -153,7 +154,7 @@ Test(explain, without_a_thread_there_is_no_list) {
   expect_once("in other processes and the driver");
 }
 
-Test(explain, the_longest_is_short_and_names_one_option) {
+Test(explain, the_longest_is_short_and_names_one_cure) {
   struct failure failure = full_card();
   failure.framework = "PyTorch";
   failure.over_limit = true;
@@ -164,7 +165,7 @@ Test(explain, the_longest_is_short_and_names_one_option) {
   failure.live_by_library[6] = GIB;
   explain_failure(&failure);
   cr_expect_leq(count("\n"), EXPLAIN_LINES_MAX);
-  expect_once("GPUSHIM_");
+  expect_once("cure:");
   expect_once("the limit of 15.0 GiB refused the call");
   expect_once("drain got 0 B and timed out after 30.0 s");
   expect_once("other libraries 60.0 KiB");

@@ -1,0 +1,183 @@
+"""Each diagnosis on the simulated driver: the job fails, and the cure is pasted into a shell."""
+
+import json
+import os
+import re
+import subprocess
+import sys
+
+import pytest
+
+from tests.support.build import BUILD, DRIVER_FOLDER, is_sanitized
+
+PRELUDE = """\
+import atexit, ctypes, gc, os, sys, time, types
+MIB, GIB = 1 << 20, 1 << 30
+cuda, context = ctypes.CDLL("libcuda.so.1"), ctypes.c_void_p()
+assert not cuda.cuInit(0) and not cuda.cuDevicePrimaryCtxRetain(ctypes.byref(context), 0)
+assert not cuda.cuCtxSetCurrent(context)
+def take(size):
+    address = ctypes.c_uint64()
+    if cuda.cuMemAlloc_v2(ctypes.byref(address), ctypes.c_size_t(size)):
+        raise MemoryError
+    return address
+class OutOfMemoryError(Exception): pass
+"""
+TOO_LARGE = "for _ in range(9): take(GIB)\n"
+
+
+class Shell:
+    def __init__(self, folder):
+        self.folder = folder
+        self.environment = {
+            "PATH": f"{BUILD}/cli:{os.environ['PATH']}",
+            "LD_LIBRARY_PATH": str(DRIVER_FOLDER),
+            "SIM_MEMORY": "8G",
+            "XDG_RUNTIME_DIR": str(folder),
+        }
+
+    def start(self, *command):
+        pipe = subprocess.PIPE
+        return subprocess.Popen(
+            command, env=self.environment, cwd=self.folder, stdin=pipe, stdout=pipe, stderr=pipe
+        )
+
+    def end(self, process, status):
+        out, err = process.communicate(timeout=30)
+        assert process.returncode == status, err
+        return out, err.decode()
+
+    def fail(self, job, *flags, arguments=(), launcher=()):
+        (self.folder / "job.py").write_text(PRELUDE + job)
+        command = "gpushim", "run", *flags, "--", *launcher, sys.executable, "job.py", *arguments
+        return self.end(self.start(*command), 1)[1]
+
+    def paste(self, command):
+        return self.end(self.start("sh", "-c", command), 0)[0]
+
+
+@pytest.fixture
+def shell(tmp_path):
+    if is_sanitized():
+        pytest.skip("the library would be preloaded into programs that have no sanitizer")
+    return Shell(tmp_path)
+
+
+def cures(text):
+    return re.findall(r"(?m)^gpushim:   (?:cure|or): +(.*)$", text)
+
+
+def test_data_that_does_not_fit_and_each_alternative(shell):
+    text = shell.fail(TOO_LARGE, "--idle", "5s")
+    assert "does not fit the card; it needs at least 1.0 GiB more" in text.splitlines()[0]
+    fit, spill = cures(text)
+    assert fit == f"gpushim run --fit --idle 5s -- {sys.executable} job.py"
+    assert "--spill" in spill
+    shell.paste(fit)
+    shell.paste(spill)
+
+
+@pytest.mark.parametrize(
+    ("variable", "value", "words"),
+    [
+        ("GPUSHIM_SPILL", "512M", "spill ceiling of 512.0 MiB"),
+        ("GPUSHIM_LIMIT", "2G", "its limit of 2.0 GiB"),
+        ("GPUSHIM_MODE", "rescue", "does not fit"),
+    ],
+)
+def test_an_exported_option_that_is_in_the_way(shell, variable, value, words):
+    shell.environment[variable] = value
+    text = shell.fail("for _ in range(4): take(GIB)" if "LIMIT" in variable else TOO_LARGE)
+    assert words in text
+    shell.paste(cures(text)[0])
+
+
+def test_a_neighbour_is_waited_for(shell):
+    shell.environment["SIM_SHARED"] = str(shell.folder / "cards")
+    holder = shell.start(sys.executable, "-uc", PRELUDE + "take(6 * GIB); print(); input()")
+    try:
+        holder.stdout.readline()
+        text = shell.fail("take(4 * GIB)")
+        assert "other processes hold 6.0 GiB of the card's 8.0 GiB" in text
+        job = shell.start("sh", "-c", cures(text)[0])
+        assert b"waiting up to" in job.stderr.readline()
+    finally:
+        holder.communicate(b"\n", timeout=30)
+    shell.end(job, 0)
+
+
+def test_growth_is_told_from_size(shell):
+    text = shell.fail("for _ in range(68): take(128 * MIB); time.sleep(0.05)")
+    assert "has grown at every step" in text
+    shell.paste(cures(text)[0])
+
+
+def test_any_argument_comes_back_unchanged(shell):
+    words = [
+        b"",
+        b"a b",
+        b"it's",
+        b"$(touch x)`;*~",
+        b"\x1b[2J\t",
+        b"two\nlines\n",
+        b"\xff\xc2\x9b",
+    ]
+    words.append("gr\u00fc\u00df".encode())
+    job = TOO_LARGE + "print([os.fsencode(word) for word in sys.argv[1:]])"
+    cure = cures(shell.fail(job, arguments=words))[0]
+    assert cure.isprintable()
+    assert shell.paste(cure.encode()).decode() == f"{words}\n"
+
+
+def test_a_command_is_never_cut(shell):
+    text = shell.fail(TOO_LARGE, arguments=["x" * 2000])
+    assert cures(text)[0].endswith("gpushim run -- COMMAND")
+
+
+def test_a_worker_names_its_launcher(shell):
+    (shell.folder / "torchrun").write_text('TORCHELASTIC_RUN_ID=1 "$@"\nexit $?\n')
+    cure = cures(shell.fail(TOO_LARGE, launcher=("sh", "torchrun")))[0]
+    assert cure.startswith("gpushim run --fit -- sh torchrun ")
+    shell.paste(cure)
+
+
+@pytest.mark.parametrize(
+    ("variables", "refuses", "message", "words"),
+    [
+        (
+            {"PYTORCH_ALLOC_CONF": "per_process_memory_fraction:0.1"},
+            "'PYTORCH_ALLOC_CONF' in os.environ",
+            "CUDA out of memory. 819.20 MiB allowed; Of the allocated memory",
+            "PyTorch's own memory fraction",
+        ),
+        (
+            {"CUPY_GPU_MEMORY_LIMIT": "10%"},
+            "'CUPY_GPU_MEMORY_LIMIT' in os.environ",
+            "Out of memory allocating 8 bytes (allocated so far: 8 bytes, limit set to: 9 bytes).",
+            "CuPy's own pool",
+        ),
+        (
+            {"XLA_PYTHON_CLIENT_ALLOCATOR": "bfc"},
+            "os.environ['XLA_PYTHON_CLIENT_ALLOCATOR'] != 'cuda_async'",
+            "RESOURCE_EXHAUSTED: Out of memory while trying to allocate 1.00GiB",
+            "JAX's allocator",
+        ),
+    ],
+)
+def test_a_frameworks_own_setting(shell, variables, refuses, message, words):
+    shell.environment |= variables
+    job = (
+        f"sys.modules['jax'] = types\ntake(GIB)\nif {refuses}: raise OutOfMemoryError({message!r})"
+    )
+    text = shell.fail(job)
+    assert words in text
+    shell.paste(cures(text)[0])
+
+
+def test_the_trace_has_the_diagnosis(shell):
+    text = shell.fail(TOO_LARGE, "--trace", "trace.json", arguments=['"</script>'])
+    events = json.loads((shell.folder / "trace.json").read_text())
+    (found,) = (event["args"] for event in events if event["name"] == "diagnosis")
+    assert found["cures"] == cures(text)
+    assert f"device {found['device']}: {found['text']}\n" in text
+    assert [row["args"]["free"] for row in events if row["name"] == "card"][-1] == 0
