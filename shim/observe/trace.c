@@ -22,7 +22,7 @@ static struct {
   struct trace_record *records;
   size_t count;
   struct counters last_sample[DEVICES_MAX];
-  uint64_t last_pair[DEVICES_MAX][2][2]; /* of "framework" and "card" */
+  uint64_t last_pair[DEVICES_MAX][2][2]; /* of "framework" and "card"; inverted, so zero is none */
 } queue = {.lock = PTHREAD_MUTEX_INITIALIZER};
 
 static struct {
@@ -225,8 +225,9 @@ static void add_pair(int device, size_t kind, const uint64_t pair[2]) {
   if (!is_traced(device)) return;
   pthread_mutex_lock(&queue.lock);
   uint64_t *last = queue.last_pair[device][kind];
-  bool is_new = memcmp(last, pair, 2 * sizeof *pair) != 0;
-  memcpy(last, pair, 2 * sizeof *pair);
+  bool is_new = last[0] != ~pair[0] || last[1] != ~pair[1];
+  last[0] = ~pair[0];
+  last[1] = ~pair[1];
   pthread_mutex_unlock(&queue.lock);
   if (!is_new) return;
   struct event event;
