@@ -74,7 +74,7 @@ CASE(the_log_goes_to_a_file, POOL, .env = {"GPUSHIM_LOG_FILE=log-%p-%q{RANK}", "
 }
 
 CASE(a_file_that_cannot_be_written_is_named, POOL, .env = {"GPUSHIM_LOG_FILE=missing/log"},
-     .says = "missing/log") {
+     .says = "=\"missing/log") {
   run_out_of_memory();
   EQUAL(logged("out of memory"), 1);
 }

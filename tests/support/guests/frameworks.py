@@ -81,7 +81,7 @@ def flush_is_advised_when_off():
     torch = fakes.torch()
     torch.keep(15 * GIB)
     assert not chain(CUBLAS)(2 * GIB) and not torch.flushes
-    assert "GPUSHIM_FLUSH=on" in log()
+    assert "cure:    gpushim run --flush on " in log()
 
 
 def an_allocator_without_a_retry_gets_every_step():
