@@ -24,8 +24,9 @@ GPT2: Any = transformers.GPT2LMHeadModel
 VOCABULARY, CONTEXT, HEAD_WIDTH = 16384, 1024, 128
 # Rows and tokens. The second batch is the largest, so the untimed steps reach the peak.
 UNEVEN = [(16, 400), (16, 1024), (13, 904), (16, 648), (15, 1000), (11, 776), (16, 968), (14, 520)]
-FIXED = [(16, 1024)] * 6
-UNTIMED_STEPS, UNTIMED_TOKENS, TOKENS = 3, 4, 10
+FIXED = [(16, 1024)] * 12
+# Where pages belong takes a few steps to learn.
+UNTIMED_STEPS, UNTIMED_TOKENS, TOKENS = 8, 4, 10
 
 
 def build(width: int, layers: int, dtype: Any) -> Any:
@@ -117,7 +118,7 @@ def offload_then_wait(room: int, model: Any) -> Any:
 
 
 JOBS: dict[str, Callable[[], dict[str, Any]]] = {
-    "uneven": partial(fine_tune, UNEVEN),
+    "uneven": partial(fine_tune, UNEVEN * 2),
     "fixed": partial(fine_tune, FIXED),
     "generate": generate,
 }

@@ -1,5 +1,5 @@
-/* Carries a plan out, while the device is paused. One copy runs in each direction while the pages
- * before and after it are remapped. Whatever fails, the page stays where it was. */
+/* Carries a plan out, while the device is paused. A copy in each direction can be under way at
+ * once. Whatever fails, the page stays where it was. */
 #include "pool/private.h"
 
 struct transfer {

@@ -189,7 +189,9 @@ def fit(framework: str, setup: Setup) -> None:
     command = [*python_program("tests.gpu.fit_programs", [framework]), framework, str(SMALL_CARD)]
     limit = {"GPUSHIM_LIMIT": str(SMALL_CARD)}
     with ThreadPoolExecutor(1) as beside:
-        refusal = beside.submit(execute, command, setup.library, limit, 1)
+        # JAX's default allocator waits 10 s at each refusal.
+        prompt = {"XLA_PYTHON_CLIENT_ALLOCATOR": "platform"}
+        refusal = beside.submit(execute, command, setup.library, limit | prompt, 1)
         output = execute(command, setup.library, limit | {"GPUSHIM_MODE": "fit"})
     if not re.search(r"^right$.*^moved [1-9]", output, re.MULTILINE | re.DOTALL):
         raise Failed(f"{output}no page moved")
