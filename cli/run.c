@@ -70,12 +70,18 @@ static char **take_flag(char **arguments, struct mode_flags *modes) {
   }
   const struct option_row *row = find_flag(argument, length);
   if (!row) return NULL;
+  /* Alone it means on, unless the next word is one of its values. */
+  struct option_text complaint;
+  if (strcmp(row->name, OPTION_PREFIX "STACKS") == 0 && !argument[length] &&
+      !(*arguments && arguments[1] && option_parse(row, *arguments, &options, &complaint))) {
+    setenv(row->name, "on", 1);
+    return arguments;
+  }
   if (!argument[length] && (!*arguments || strncmp(*arguments, "--", 2) == 0)) {
     say("%s needs a value: %s", argument, option_forms(row).text);
     return NULL;
   }
   const char *value = argument[length] ? argument + length + 1 : *arguments++;
-  struct option_text complaint;
   if (!option_parse(row, value, &options, &complaint)) {
     say("%s %s", flag_of(row).text, complaint.text);
     return NULL;

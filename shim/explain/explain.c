@@ -2,6 +2,7 @@
 
 #include "shim/base/clock.h"
 #include "shim/base/scope.h"
+#include "shim/base/sizes.h"
 #include "shim/base/tasks.h"
 #include "shim/explain/repeats.h"
 #include "shim/explain/text.h"
@@ -63,8 +64,9 @@ static void list_processes(void *data) {
   nvml_processes(query->uuid, &query->processes);
 }
 
-void explain_failure(const struct failure *failure) {
-  if (!(log_enabled(LOG_LEVEL_ERROR) || trace_enabled()) || !deserves_explanation(failure)) return;
+bool explain_failure(const struct failure *failure) {
+  if (!(log_enabled(LOG_LEVEL_ERROR) || trace_enabled()) || !deserves_explanation(failure))
+    return false;
   static struct task_slot slot;
   struct nvml_query query = {0};
   memcpy(query.uuid, failure->card.uuid, sizeof query.uuid);
@@ -72,11 +74,24 @@ void explain_failure(const struct failure *failure) {
             1);
   SCOPED_LOCK(&lock);
   explain(failure, &query.processes);
+  return true;
 }
 
 void explain_refusal(int device, enum framework framework) {
   SCOPED_LOCK(&lock);
   refusal_log(device, framework);
+}
+
+void explain_holders(const struct holder_list *list) {
+  if (!list->count) return;
+  trace_holders(list);
+  if (!list->at_failure) return;
+  SCOPED_LOCK(&lock);
+  for (size_t i = 0; i < list->count; i++)
+    log_line(LOG_LEVEL_ERROR, "  %s %s in %" PRIu64 " from %s",
+             i ? "        " : "holders:", size_text(list->rows[i].bytes).text, list->rows[i].count,
+             list->rows[i].where);
+  if (list->keeper && *list->keeper) log_line(LOG_LEVEL_ERROR, "  kept by: %s", list->keeper);
 }
 
 void explain_finish(void) {

@@ -6,14 +6,19 @@
 #pragma once
 
 #include "shim/explain/failure.h"
+#include "shim/frameworks/holders.h"
 
 enum { EXPLAIN_LINES_MAX = 20 };
 
-/* Waits up to 3 s for NVML's list of processes, and then goes without it: hold no lock. */
-void explain_failure(const struct failure *failure);
+/* False if it was only counted. Waits up to 3 s for NVML's list of processes, and then goes without
+ * it: hold no lock. */
+bool explain_failure(const struct failure *failure);
 
 /* The program has ended on an error of a framework's own, which never reached the driver. */
 void explain_refusal(int device, enum framework framework);
+
+/* Logs those of a failure, and traces all. */
+void explain_holders(const struct holder_list *list);
 
 /* At exit: explains the last failure if it was only counted and of another size, since it may have
  * ended the job. */

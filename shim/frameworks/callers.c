@@ -93,8 +93,9 @@ static void cache_make(void) {
 }
 
 static uint8_t remember_site(const void *address, uint8_t library) {
-  if (caller_cache)
-    caller_cache->sites[caller_index(address, NULL)] = (struct caller_site){address, library};
+  if (!caller_cache) return library;
+  caller_cache->sites[caller_index(address, NULL)] = (struct caller_site){address, library};
+  caller_cache->latest = address;
   return library;
 }
 
@@ -156,6 +157,7 @@ static uint8_t search_rate_limited(const void *return_address, const void *frame
 
 uint8_t caller_cache_miss(const void *return_address, const void *frame) {
   if (caller_cache) {
+    caller_cache->latest = NULL;
     const void *address = caller_follow(caller_cache, return_address, frame);
     const struct range *range = range_known(address);
     if (range && !range->wraps) return remember_site(address, range->library);

@@ -67,6 +67,7 @@ struct caller_cache {
     const void *address, *frame;
     const void *const *slot;
   } routes[1 << CALLER_CACHE_BITS];
+  const void *latest; /* the site of the last answer, or null */
 };
 
 extern _Thread_local struct caller_cache *caller_cache __attribute__((tls_model("initial-exec")));
@@ -92,11 +93,15 @@ caller_follow(const struct caller_cache *cache, const void *return_address, cons
  * beyond that, the answer is the library of the return address. Python code counts as the
  * interpreter, and a library loaded where an unloaded one was inherits its name. */
 static inline uint8_t library_of_caller(const void *return_address, const void *frame) {
-  const struct caller_cache *cache = caller_cache;
+  struct caller_cache *cache = caller_cache;
   if (cache) {
     const void *address = caller_follow(cache, return_address, frame);
     const struct caller_site *site = &cache->sites[caller_index(address, NULL)];
+    cache->latest = address;
     if (address && site->address == address) return site->library;
   }
   return caller_cache_miss(return_address, frame);
 }
+
+/* The return address behind this thread's last library_of_caller, or null. */
+static inline const void *latest_caller(void) { return caller_cache ? caller_cache->latest : NULL; }

@@ -6,10 +6,12 @@
 
 #include <stdatomic.h>
 #include <stddef.h>
+#include <stdio.h>
+#include <stdlib.h>
 
 #define LOAD_TIMEOUT (2 * CLOCK_SECOND)
 
-enum { PY_FILE_INPUT = 257, PY_METH_NOARGS = 4 };
+enum { PY_FILE_INPUT = 257, PY_METH_VARARGS = 1, PY_METH_NOARGS = 4 };
 
 /* PyMethodDef, which is part of the stable ABI. */
 struct method {
@@ -26,6 +28,7 @@ struct method {
   X(Py_IsFinalizing, "_Py_IsFinalizing", int, (void))                                              \
   X(Py_AddPendingCall, NULL, int, (int (*)(void *), void *))                                       \
   X(PySys_GetObject, NULL, void *, (const char *))                                                 \
+  X(PyArg_ParseTuple, NULL, int, (void *, const char *, ...))                                      \
   X(Py_DecRef, NULL, void, (void *))                                                               \
   X(Py_BuildValue, NULL, void *, (const char *, ...))                                              \
   X(PyCFunction_NewEx, NULL, void *, (struct method *, void *, void *))                            \
@@ -171,6 +174,35 @@ static void *end_pauses(void *self, void *arguments) {
   return py.Py_BuildValue("");
 }
 
+void (*_Atomic python_holders_listener)(const struct holder_list *list);
+
+/* For the script: a row a call. One with a count of 0 ends the list, and its text is the keeper. */
+static void *tell_holder(void *self, void *arguments) {
+  (void)self;
+  static _Thread_local struct holder_list *list __attribute__((tls_model("initial-exec")));
+  int device = 0, at_failure = 0;
+  const char *text = NULL;
+  unsigned long long bytes = 0, count = 0;
+  if (!py.PyArg_ParseTuple(arguments, "iiyKK", &device, &at_failure, &text, &bytes, &count))
+    return NULL;
+  if (!list) list = calloc(1, sizeof *list);
+  if (list && count && list->count < HOLDERS_MAX) {
+    struct holder *row = &list->rows[list->count++];
+    *row = (struct holder){.bytes = bytes, .count = count};
+    (void)snprintf(row->where, sizeof row->where, "%s", text);
+  } else if (list && !count) {
+    list->device = device;
+    list->at_failure = at_failure;
+    list->keeper = text;
+    void *state = py.PyEval_SaveThread();
+    if (python_holders_listener) python_holders_listener(list);
+    py.PyEval_RestoreThread(state);
+    free(list);
+    list = NULL;
+  }
+  return py.Py_BuildValue("");
+}
+
 /* The script's globals, borrowed. They are kept in the interpreter's private dictionary, where the
  * program does not see them and they die with the interpreter. */
 static void *script_globals(void) {
@@ -178,8 +210,10 @@ static void *script_globals(void) {
   if (!store) return NULL;
   if (!py.PyDict_GetItemString(store, "gpushim")) {
     static struct method method = {"end_pauses", end_pauses, PY_METH_NOARGS, NULL};
+    static struct method tell = {"tell_holder", tell_holder, PY_METH_VARARGS, NULL};
     void *globals =
-        py.Py_BuildValue("{sN}", method.name, py.PyCFunction_NewEx(&method, NULL, NULL));
+        py.Py_BuildValue("{sNsN}", method.name, py.PyCFunction_NewEx(&method, NULL, NULL),
+                         tell.name, py.PyCFunction_NewEx(&tell, NULL, NULL));
     if (!globals) return NULL;
     void *none = py.PyRun_StringFlags(python_script, PY_FILE_INPUT, globals, globals, NULL);
     /* Another helper may have got there meanwhile, and be using its own. */
@@ -264,4 +298,20 @@ void python_watch_exit(void (*refused)(unsigned framework)) {
   if (!found || !running() || atomic_flag_test_and_set(&asked)) return;
   refusal_listener = refused;
   (void)py.Py_AddPendingCall(register_at_exit, NULL);
+}
+
+static atomic_bool follow_is_due;
+
+static int follow_torch(void *device) {
+  if (running()) (void)call_script("follow_torch", (uintptr_t)device);
+  py.PyErr_Clear();
+  follow_is_due = false;
+  return 0;
+}
+
+bool python_follow_torch(int device) {
+  if (!found || !running() || atomic_exchange(&follow_is_due, true)) return false;
+  if (py.Py_AddPendingCall(follow_torch, (void *)(uintptr_t)device) == 0) return true;
+  follow_is_due = false;
+  return false;
 }

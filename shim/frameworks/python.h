@@ -15,6 +15,7 @@
 #pragma once
 
 #include "shim/base/tasks.h"
+#include "shim/frameworks/holders.h"
 
 #include <stdbool.h>
 #include <stdint.h>
@@ -50,6 +51,13 @@ void python_call_in_place(const char *module, const char *function, const char *
 /* If the program ends on an error from a framework's own setting, `refused` gets that framework, on
  * the main thread and without the GIL. Any thread may call this, and it does not wait. */
 void python_watch_exit(void (*refused)(unsigned framework));
+
+/* Has the main thread call `follow_torch` of script.py between two instructions, where it holds no
+ * lock of PyTorch's. Any thread may ask, under any lock. False if it must be asked again. */
+bool python_follow_torch(int device);
+
+/* Gets what `follow_torch` finds, without the GIL. Set it before asking. */
+extern void (*_Atomic python_holders_listener)(const struct holder_list *list);
 
 /* What `prepare_torch` in script.py says of the request that is failing. */
 enum { TORCH_GIVES_UP = 1, TORCH_UNLOCKS = 2 };

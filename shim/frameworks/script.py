@@ -14,6 +14,9 @@ if TYPE_CHECKING:
     def end_pauses() -> None:
         """From python.c: undoes its pauses of the garbage collector."""
 
+    def tell_holder(device: int, at_failure: bool, text: bytes, size: int, count: int) -> None:
+        """From python.c: one row of a list of holders."""
+
 
 # As in python.h.
 SEEN_CUPY_WITHOUT_POOL = 1
@@ -43,6 +46,9 @@ busy: "set[_thread.LockType]" = set()
 closed: "list[bool]" = []
 # The settings that PyTorch last got from here.
 applied: "list[str]" = []
+# By device: the most that its tensors were seen to hold, and when a failure's were last listed.
+peaks: "dict[int, int]" = {}
+listed: "dict[int, float]" = {}
 
 
 def loaded(name: str) -> "Any":
@@ -203,6 +209,110 @@ def held_by_traceback(device: int) -> int:
                     sizes[id(item)] = item.numel() * item.element_size()
         entry = entry.tb_next
     return int(sum(sizes.values())) >> 20
+
+
+def is_users(path: str) -> bool:
+    library = loaded("os").path.dirname(loaded("os").__file__)
+    return "-packages/" not in path and not path.startswith((library + "/", "<frozen"))
+
+
+def place(path: str, line: int) -> str:
+    folder = loaded("os").getcwd() + "/"
+    short = path[len(folder) :] if path.startswith(folder) else path
+    return f"{short[-120:]}:{line}"
+
+
+def torch_holders(device: int) -> "list[tuple[str, list[int]]]":
+    """The sizes of the live tensors by the innermost line of the user's own, largest sum first."""
+    stacks: dict[tuple[str, int], list[int]] = {}
+    owns: dict[str, bool] = {}
+    for segment in loaded("torch.cuda.memory")._snapshot()["segments"]:
+        for block in segment["blocks"] if segment["device"] == device else ():
+            if block["state"] != "active_allocated":
+                continue
+            frames = [(frame["filename"], frame["line"]) for frame in block.get("frames", ())]
+            owns.update((path, is_users(path)) for path, _ in frames if path not in owns)
+            own = [frame for frame in frames if owns[frame[0]]]
+            stacks.setdefault((own or frames or [("", 0)])[0], []).append(block["size"])
+    unknown = "no Python line (backward, or the very first tensors)"
+    rows = [(place(*key) if key[0] else unknown, sizes) for key, sizes in stacks.items()]
+    return sorted(rows, key=lambda row: -sum(row[1]))
+
+
+def appending_line(path: str, name: str) -> str:
+    try:
+        with open(path, errors="replace") as source:
+            lines = source.readlines()
+    except OSError:
+        lines = getattr(loaded("linecache"), "cache", {}).get(path, (0, 0, []))[2]
+    for number, line in enumerate(lines, 1):
+        if line.lstrip().startswith((f"{name}.append(", f"{name} +=")):
+            return f", appended at {place(path, number)}"
+    return ""
+
+
+def graph_keeper() -> str:
+    """Words on the longest list, among the user's variables, of tensors that have a graph."""
+    tensor, longest, words = loaded("torch").Tensor, 3, ""
+    frames = [sys._getframe().f_back]
+    if getattr(sys, "_is_gil_enabled", lambda: True)():
+        frames = list(sys._current_frames().values())
+    for innermost in frames:
+        frame = innermost
+        while frame:
+            path = frame.f_code.co_filename
+            is_own = frame.f_globals is not globals() and is_users(path)
+            for name, value in (
+                list({**frame.f_globals, **frame.f_locals}.items()) if is_own else ()
+            ):
+                if type(value) is not list or len(value) <= longest:
+                    continue
+                count = sum(type(item) is tensor and item.grad_fn is not None for item in value)
+                if count > longest:
+                    longest = count
+                    words = f"the list `{name}`{appending_line(path, name)}, keeps {count} tensors"
+            frame = frame.f_back
+    return words and words + " and their graphs; store .item() or .detach() instead"
+
+
+def tell_holders(device: int, at_failure: bool) -> None:
+    rows = torch_holders(device)
+    total = sum(sum(sizes) for _, sizes in rows)
+    if not at_failure and total <= peaks[device]:
+        return
+    peaks[device] = max(total, peaks.get(device, 0))
+    keeper = graph_keeper() if at_failure else ""
+    for where, sizes in rows[:5]:
+        tell_holder(device, at_failure, where.encode(errors="replace"), sum(sizes), len(sizes))
+    tell_holder(device, at_failure, keeper.encode(errors="replace"), 0, 0)
+
+
+def list_at_failure(device: int) -> bool:
+    """PyTorch calls its observers with its lock released. A search for a size fails often."""
+    now = loaded("time").monotonic()
+    if device not in listed or now >= listed[device] + 30:
+        listed[device] = now
+        tell_holders(device, True)
+    return True
+
+
+def follow_torch(device: int) -> bool:
+    """On the main thread, after PyTorch's first tensor and after each new peak."""
+    if not torch_is_known():
+        return False
+    is_first = not peaks
+    peaks.setdefault(device, 0)
+    try:
+        if is_first:
+            native = loaded("torch._C")
+            native._cuda_attach_out_of_memory_observer(lambda at, *_: call("list_at_failure", at))
+            if not getattr(native, "_cuda_isHistoryEnabled", bool)():
+                record = loaded("torch.cuda.memory")._record_memory_history
+                record("state", context="state", stacks="python", max_entries=1)
+        tell_holders(device, False)
+    except KeyboardInterrupt:
+        _thread.interrupt_main()
+    return True
 
 
 def who_refused() -> int:

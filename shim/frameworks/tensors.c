@@ -3,12 +3,15 @@
 #include "shim/base/log.h"
 #include "shim/base/scope.h"
 #include "shim/frameworks/framework.h"
+#include "shim/frameworks/python.h"
+#include "shim/options/options.h"
 
 enum trust { TRUST_UNTRIED, TRUST_KEPT, TRUST_LOST };
 
 static struct books {
   _Alignas(64) _Atomic enum trust trust;
   _Atomic uint64_t reserved, reports;
+  uint64_t followed; /* the tensors' bytes when the script was last asked to look */
 } all_books[DEVICES_MAX];
 
 static bool record(struct pool *pool, const struct tensor_report *report) {
@@ -20,6 +23,15 @@ static bool record(struct pool *pool, const struct tensor_report *report) {
   return pool_tensor_bytes(pool) == report->allocated;
 }
 
+/* The first look turns PyTorch's history on. Later ones are for a trace, and slow, so a peak must
+ * be well above the last. */
+static void follow(struct books *books, int device, uint64_t allocated) {
+  if (books->followed && !*options.trace) return;
+  KEEP_ERRNO;
+  if (allocated > books->followed + books->followed / 16 && python_follow_torch(device))
+    books->followed = greater(allocated, 16 * MIB);
+}
+
 void torch_note_tensor(struct device *device, const struct tensor_report *report) {
   struct books *books = &all_books[device->card.ordinal];
   uint64_t reports = atomic_load_explicit(&books->reports, memory_order_relaxed);
@@ -27,6 +39,7 @@ void torch_note_tensor(struct device *device, const struct tensor_report *report
   if (books->trust == TRUST_UNTRIED) books->trust = torch_has_cache() ? TRUST_KEPT : TRUST_LOST;
   if (books->trust == TRUST_LOST) return;
   atomic_store_explicit(&books->reserved, report->reserved, memory_order_relaxed);
+  if (stacks_are_on()) follow(books, device->card.ordinal, report->allocated);
   if (record(device->pool, report)) return;
   books->trust = TRUST_LOST;
   pool_forget_tensors(device->pool);

@@ -1,1 +1,1 @@
-observe_sources = files('output.c', 'process.c', 'stats.c', 'trace.c', 'trace_file.c', 'watch.c')
+observe_sources = files('output.c', 'process.c', 'sites.c', 'stats.c', 'trace.c', 'trace_file.c', 'watch.c')

@@ -271,24 +271,24 @@ void trace_diagnosis(int device, const char *text, const char *const *cures, siz
   trace_flush();
 }
 
-void trace_holders(int device, bool at_failure, const struct holder *holders, size_t count) {
+void trace_holders(const struct holder_list *list) {
   KEEP_ERRNO;
   struct event event;
-  struct json *json = begin_long(&event, "holders", device);
+  struct json *json = begin_long(&event, "holders", list->device);
   if (!json) return;
-  json_string(json, "at", at_failure ? "failure" : "peak");
+  json_string(json, "at", list->at_failure ? "failure" : "peak");
   json_array(json, "holders");
-  for (size_t i = 0; i < count; i++) {
+  for (size_t i = 0; i < list->count; i++) {
     json_object(json, NULL);
-    json_string(json, "where", holders[i].where);
-    json_number(json, "bytes", holders[i].bytes);
-    json_number(json, "count", holders[i].count);
+    json_string(json, "where", list->rows[i].where);
+    json_number(json, "bytes", list->rows[i].bytes);
+    json_number(json, "count", list->rows[i].count);
     json_object_end(json);
   }
   json_array_end(json);
   submit(&event);
   free(json->buffer);
-  if (at_failure) trace_flush();
+  if (list->at_failure) trace_flush();
 }
 
 /* The buffers are never freed: a thread may be about to use one when tracing ends. */

@@ -10,6 +10,7 @@
 #pragma once
 
 #include "shim/base/counters.h"
+#include "shim/frameworks/holders.h"
 
 #include <stdatomic.h>
 #include <stdbool.h>
@@ -62,15 +63,7 @@ void trace_card(int device, uint64_t free, uint64_t others);
 /* The texts are copied. Flushed at once. */
 void trace_diagnosis(int device, const char *text, const char *const *cures, size_t count);
 
-enum { HOLDERS_MAX = 5 };
-
-/* What one line of Python or one function has allocated, and is still live. */
-struct holder {
-  char where[160];
-  uint64_t bytes, count;
-};
-
-void trace_holders(int device, bool at_failure, const struct holder *holders, size_t count);
+void trace_holders(const struct holder_list *list);
 
 /* Makes no system call when nothing is queued. */
 void trace_flush(void);

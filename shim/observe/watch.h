@@ -18,7 +18,7 @@ void watch_move(struct device *device, uint64_t start_ns, uint64_t end_ns, uint6
 /* The same two, with no call unless someone listens. */
 
 static inline bool blocks_are_watched(void) {
-  return trace_enabled() || options.log == LOG_LEVEL_DEBUG;
+  return trace_enabled() || options.log == LOG_LEVEL_DEBUG || options.stacks == STACKS_ON;
 }
 
 static inline void note_allocation(const struct device *device, enum trace_kind kind,

@@ -17,6 +17,7 @@ static const char *const modes[] = {"pool", "fit", "rescue", "off|0|false|no|non
 static const char *const frees[] = {"sync", "async", NULL};
 static const char *const fills[] = {"off|false|no|none", "zero|zeros", "poison", NULL};
 static const char *const toggles[] = {"off|0|false|no|none", "on|1|true|yes", NULL};
+static const char *const stacks[] = {"off|0|false|no|none", "on|1|true|yes", "auto", NULL};
 static const char *const levels[] = {
     "off|0|false|no|none", "error", "warn|warning", "info", "debug", NULL};
 
@@ -50,6 +51,8 @@ const struct option_row option_table[] = {
      "File to write a trace to, for gpushim report or Perfetto"},
     {"GPUSHIM_TRACE_MAX", OPTION_AMOUNT, FIELD(trace_max), NULL, "1G",
      "Size at which the trace stops"},
+    {"GPUSHIM_STACKS", OPTION_CHOICE, FIELD(stacks), stacks, "auto",
+     "Whether to record which line or function holds memory; auto does so in a trace"},
     {"GPUSHIM_DIR", OPTION_PATH, FIELD(dir), NULL, "",
      "Folder for the records that this user's processes share, instead of the runtime folder"},
 };

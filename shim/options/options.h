@@ -15,6 +15,7 @@ enum mode { MODE_POOL, MODE_FIT, MODE_RESCUE, MODE_OFF };
 enum free_mode { FREE_SYNC, FREE_ASYNC };
 enum fill { FILL_OFF, FILL_ZERO, FILL_POISON };
 enum toggle { TOGGLE_OFF, TOGGLE_ON };
+enum stacks { STACKS_OFF, STACKS_ON, STACKS_AUTO };
 
 struct options {
   enum mode mode;
@@ -31,6 +32,7 @@ struct options {
   char stats[PATH_PATTERN_MAX + 1];    /* empty for none */
   char trace[PATH_PATTERN_MAX + 1];    /* empty for none */
   struct amount trace_max;
+  enum stacks stacks;
   char dir[PATH_PATTERN_MAX + 1]; /* empty for the user's runtime folder */
 };
 
@@ -62,6 +64,10 @@ extern const size_t option_count;
 
 /* Valid after options_load, and constant from then on. */
 extern struct options options;
+
+static inline bool stacks_are_on(void) {
+  return options.stacks == STACKS_AUTO ? *options.trace != '\0' : options.stacks == STACKS_ON;
+}
 
 /* Reads the environment and configures the log. A bad value gets one warning and the default; an
  * unknown GPUSHIM_ name gets one with the nearest real name. Call once, from one thread. */

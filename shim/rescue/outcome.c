@@ -9,6 +9,7 @@
 #include "shim/frameworks/framework.h"
 #include "shim/frameworks/python.h"
 #include "shim/frameworks/tensors.h"
+#include "shim/observe/sites.h"
 #include "shim/observe/stats.h"
 #include "shim/observe/trace.h"
 #include "shim/observe/watch.h"
@@ -50,11 +51,19 @@ void outcome_sample_card(struct device *device) {
              minus(device->card.total, plus(room, totals.held + totals.forwarded)));
 }
 
+/* PyTorch's are listed by the script. Out of line, since the list takes much of the stack. */
+__attribute__((noinline)) static void list_functions(const struct device *device, bool at_failure) {
+  if (!stacks_are_on() || torch_tensor_totals(device).known) return;
+  struct holder_list list = (at_failure ? sites_now : sites_new_peak)(device->card.ordinal);
+  explain_holders(&list);
+}
+
 void publish_counters(struct device *device) {
   struct counters counters = device_counters(device);
   neighbours_publish(&device->card, &counters);
   trace_counters(device->card.ordinal, &counters);
   sample_use(device, &counters);
+  if (trace_enabled()) list_functions(device, false);
   /* In fit mode, most of what goes to the host climbs no ladder. */
   if (device->fits) watch_host_use(device);
 }
@@ -203,14 +212,15 @@ static void explain(const struct call *call, enum framework framework,
   failure.flushable = flushable(&failure);
   failure.can_fit = fit_would_make_room(call, framework, &failure);
   failure.rise = rise_on(device);
-  if (framework == FRAMEWORK_TORCH) {
-    if (!strcmp(call->function, "cuMemCreate")) failure.whole = call->whole;
+  if (framework == FRAMEWORK_TORCH && !strcmp(call->function, "cuMemCreate"))
+    failure.whole = call->whole;
+  if (torch_tensor_totals(device).known) {
     failure.in_traceback = MIB * framework_ask(&(struct requester){0}, "held_by_traceback",
                                                (uint64_t)device->card.ordinal);
   }
   describe_tensors(call, &failure);
   memcpy(failure.steps, report->steps, sizeof failure.steps);
-  explain_failure(&failure);
+  if (explain_failure(&failure)) list_functions(device, true);
 }
 
 /* A framework makes one tensor from many pages, with a call for each. Those that a thread spills in
@@ -273,5 +283,6 @@ static void report_refusal(unsigned framework) {
 }
 
 void outcome_watch_python(void) {
+  python_holders_listener = explain_holders;
   if (options.flush == TOGGLE_ON) python_watch_exit(report_refusal);
 }

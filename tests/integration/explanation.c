@@ -117,3 +117,17 @@ CASE(a_search_for_the_largest_size_is_not_a_flood, POOL, .says = "out of memory"
   AT_MOST(logged(""), 20);
   _exit(EXIT_SUCCESS);
 }
+
+__attribute__((noinline)) static void keep_three_blocks(void) {
+  CUdeviceptr block = 0;
+  for (volatile int i = 0; i < 4; i++) OK(cuMemAlloc(&block, 4 * GIB));
+  OK(cuMemFree(block));
+}
+
+CASE(stacks_name_the_function_that_holds_most, POOL, .env = {"GPUSHIM_STACKS=on"},
+     .says = "holders: 12.0 GiB in 3 from keep_three_blocks") {
+  CUdeviceptr block = 0;
+  start();
+  keep_three_blocks();
+  REFUSED(cuMemAlloc(&block, 8 * GIB), OUT_OF_MEMORY);
+}

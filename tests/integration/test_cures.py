@@ -24,6 +24,39 @@ def take(size):
 class OutOfMemoryError(Exception): pass
 """
 TOO_LARGE = "for _ in range(9): take(GIB)\n"
+# As much of PyTorch as gpushim sees: its reports of tensors, its history and its observers.
+TORCH = """\
+report = ctypes.CDLL(None)._ZN3c1027reportMemoryUsageToProfilerEPvlmmNS_6DeviceE
+report.argtypes = [ctypes.c_uint64] + [ctypes.c_int64] * 3 + [ctypes.c_uint16]
+blocks, observers, history = {}, [], []
+def tell(address, size):
+    report(address, size, len(blocks) * GIB, len(blocks) * GIB, 1)
+class Tensor:
+    address, grad_fn = None, object()
+    get_device, numel, element_size = lambda _: 0, lambda _: GIB // 4, lambda _: 4
+    def __init__(self):
+        try:
+            self.address = take(GIB)
+        except MemoryError:
+            for observer in observers: observer(0, GIB, 0, 0)
+            raise
+        frames = [{"filename": "/x/site-packages/torch/nn.py", "line": 1}]
+        frames.append({"filename": __file__, "line": sys._getframe(1).f_lineno})
+        block = {"state": "active_allocated", "size": GIB, "frames": frames if history else []}
+        blocks[self.address.value] = block
+        tell(self.address.value, GIB)
+    def __del__(self):
+        if self.address and not sys.is_finalizing():
+            del blocks[self.address.value]
+            tell(self.address.value, -GIB)
+            cuda.cuMemFree_v2(self.address)
+for name in "torch", "torch._C", "torch.cuda.memory":
+    sys.modules[name] = types.SimpleNamespace(
+        __version__="2.11.0", Tensor=Tensor, _cuda_attach_out_of_memory_observer=observers.append,
+        _record_memory_history=lambda *_, **__: history.append(1),
+        _snapshot=lambda: {"segments": [{"device": 0, "blocks": list(blocks.values())}]})
+"""
+LOSSES = "losses = []\nwhile True:\n    loss = Tensor()\n    losses.append(loss)\n"
 
 
 class Shell:
@@ -181,3 +214,41 @@ def test_the_trace_has_the_diagnosis(shell):
     assert found["cures"] == cures(text)
     assert f"device {found['device']}: {found['text']}\n" in text
     assert [row["args"]["free"] for row in events if row["name"] == "card"][-1] == 0
+
+
+def test_tensors_are_listed_by_size_without_stacks(shell):
+    text = shell.fail(TORCH + LOSSES)
+    assert "8.0 GiB in tensors, 0 B unused in its cache; most in 8 x 1.0 GiB" in text
+    assert "holders:" not in text
+
+
+@pytest.mark.parametrize("flags", [["--stacks"], ["--trace", "trace.json"]])
+def test_a_list_of_losses_is_named_by_its_lines(shell, flags):
+    text = shell.fail(TORCH + LOSSES, *flags)
+    line = (PRELUDE + TORCH).count("\n") + 3
+    assert f"holders: 7.0 GiB in 7 from job.py:{line}\n" in text
+    assert f"`losses`, appended at job.py:{line + 1}, keeps 8 tensors" in text
+    assert " ".join(flags) + " -- " in cures(text)[0]
+    if "--trace" in flags:
+        events = json.loads((shell.folder / "trace.json").read_text())
+        last = {row["args"]["at"]: row["args"] for row in events if row["name"] == "holders"}
+        top = {"where": f"job.py:{line}", "bytes": 7 << 30, "count": 7}
+        assert last["peak"]["holders"][0] == last["failure"]["holders"][0] == top
+        counters = [row["args"] for row in events if row["name"] == "framework"]
+        assert {"tensors": 8 << 30, "cache": 0} in counters
+
+
+def test_a_traceback_that_holds_tensors_is_cleared(shell):
+    cells = """\
+def cell(fails):
+    batch = [Tensor() for _ in range(5)]
+    assert not fails
+try: cell(True)
+except AssertionError as error: sys.last_traceback = error.__traceback__
+exec(os.environ.get("PASTED", ""))
+cell(False)
+"""
+    text = shell.fail(TORCH + cells)
+    assert "the traceback of an earlier error still holds 5.0 GiB of tensors" in text
+    shell.environment["PASTED"] = cures(text)[0]
+    shell.paste(f"gpushim run -- {sys.executable} job.py")
