@@ -14,6 +14,9 @@ A case in a .cu file takes these tags:
 """
 
 import re
+import shutil
+import subprocess
+import sys
 import tempfile
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -174,10 +177,18 @@ def flush(setup: Setup) -> None:
 def advice(setup: Setup) -> None:
     command = [*python_program("tests.gpu.torch_programs", ["torch"]), "outgrow"]
     output = execute(command, setup.library, {}, status=1)
-    cures = re.findall(r"or: +gpushim run .*--spill (\S+)", output)
-    if not cures:
+    spills = re.findall(r"or: +gpushim run .*--spill (\S+)", output)
+    if not spills:
         raise Failed(f"{output}the failure names no option")
-    execute(command, setup.library, {"GPUSHIM_SPILL": cures[-1]})
+    execute(command, setup.library, {"GPUSHIM_SPILL": spills[-1]})
+
+
+def cures(_setup: Setup) -> None:
+    if not shutil.which("gpushim"):
+        raise Skipped("the gpushim command is not on PATH")
+    ended = subprocess.run([sys.executable, HERE / "cures.py"], check=False)
+    if ended.returncode:
+        raise Failed("a diagnosis or its cure failed; see above")
 
 
 def mojo(built: bool, setup: Setup) -> None:
@@ -237,6 +248,7 @@ def all_cases() -> list[Case]:
             Case(f"fit:{name}", None, partial(fit, name), ALONE_BEYOND - {"alone"})
             for name in ("jax", "cupy")
         ),
+        Case("cures", None, cures, ALONE_BEYOND),
         *map(recipe_case, RECIPES),
         Case("mojo:built", None, partial(mojo, True), ALONE_BEYOND),
         Case("mojo:run", None, partial(mojo, False), ALONE_BEYOND),
