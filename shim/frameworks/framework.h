@@ -31,7 +31,8 @@ struct framework_traits {
   /* The function that frees what its own retry would miss, if one is safe during this attempt. */
   const char *(*collector)(const struct attempt *attempt);
 
-  /* What it holds unused: tensors.h knows, or else this function says, in MiB. */
+  /* What it holds unused: tensors.h knows, or else this function says, in MiB. Its argument is the
+   * request's bytes, above 8 bits for the device. */
   bool reports_tensors;
   const char *unused;
   /* Makes it strand less from now on, and says so in a clause. Null if nothing was changed. */

@@ -136,13 +136,16 @@ def cupy_is_known(_unused: int = 0) -> bool:
     return (12, 0) <= release("cupy") < (15, 0)
 
 
-def unused_in_cupy(device: int) -> int:
+def unused_in_cupy(request: int) -> int:
     """In MiB. The device is the requester's, so it has a context."""
+    asked, device = divmod(request, 256)
     cupy = loaded("cupy")
     if not cupy_is_known():
         return 0
     cupy.cuda.runtime.setDevice(device)
-    return int(current_pool(cupy).free_bytes()) >> 20
+    # From 14 on, the pool counts the block that it is asking for as free.
+    unused = int(current_pool(cupy).free_bytes()) - (asked if release("cupy") >= (14, 0) else 0)
+    return max(unused, 0) >> 20
 
 
 def empty_cupy(device: int) -> bool:

@@ -33,7 +33,9 @@ uint64_t cure_stranded(struct rescue *rescue, uint64_t room) {
   if (traits->reports_tensors)
     unused = unused_in_torch(call);
   else if (traits->unused)
-    unused = framework_ask(requester, traits->unused, (uint64_t)call->device->card.ordinal) * MIB;
+    unused = framework_ask(requester, traits->unused,
+                           call->bytes << 8 | (uint64_t)call->device->card.ordinal) *
+             MIB;
   /* The data fits the card exactly if no more has to be on the host than lies unused. */
   uint64_t on_host = plus(pool_totals(call->device->pool).spilled, minus(call->bytes, room));
   return on_host <= unused ? unused : 0;

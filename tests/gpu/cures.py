@@ -104,7 +104,9 @@ def jax_job():
     import jax.numpy as jnp
 
     take_turn().leave(ROOM)
-    arrays = [jnp.full(16 * MIB, 1, jnp.int32) for _ in range(round(1.1 * ROOM / (64 * MIB)))]
+    count = round(1.1 * ROOM / (64 * MIB))
+    # JAX waits 10 s at each refusal, so the first must end the job.
+    arrays = [jnp.full(16 * MIB, 1, jnp.int32).block_until_ready() for _ in range(count)]
     assert all(int(array.sum()) == 16 * MIB for array in arrays)
 
 

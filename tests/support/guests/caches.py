@@ -131,8 +131,10 @@ def cycles_are_collected():
 def cupy_gets_host_pages_only_if_its_arrays_fit():
     pool = fakes.cupy()
     assert pool.malloc(12 * GIB)
-    pool.free_bytes = lambda: 4 * GIB
+    sys.modules["cupy"].__version__ = "14.0.1"  # which counts the request as free
+    pool.free_bytes = lambda: (4 + 9) * GIB
     assert not pool.malloc(9 * GIB) and log().count("out of memory") == 1
+    pool.free_bytes = lambda: (4 + 6) * GIB
     assert pool.malloc(6 * GIB) and "rescued CuPy from fragmentation" in log()
 
 
