@@ -81,10 +81,10 @@ static bool make_room(struct plan *plan, const struct candidate *coming, uint64_
   struct situation *situation = &plan->situation;
   uint64_t host_room = plus(situation->host_room, coming ? bytes : 0);
   uint64_t gain = 0;
-  struct candidate *last = plan->next;
   for (int pass = 0; pass < 2; pass++) {
     gain = 0;
-    for (last = plan->next; last < plan->end && situation->room + gain < bytes; last++) {
+    for (struct candidate *last = plan->next; last < plan->end && situation->room + gain < bytes;
+         last++) {
       if (last->moves || last->rank == NEVER || gain + last->bytes > host_room ||
           !may_displace(coming, last, situation))
         continue;

@@ -36,7 +36,7 @@ void spare_events_give(struct spare_events *spare, CUevent event) {
   SCOPED_LOCK(&spare->lock);
   if (spare->count == spare->capacity) {
     size_t capacity = spare->capacity ? 2 * spare->capacity : ENOUGH;
-    CUevent *list = (CUevent *)reallocarray((void *)spare->list, capacity, sizeof(CUevent));
+    CUevent *list = (CUevent *)realloc((void *)spare->list, capacity * sizeof(CUevent));
     if (!list) {
       (void)driver_table.cuEventDestroy_v2(event);
       return;

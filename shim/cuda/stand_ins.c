@@ -25,12 +25,13 @@ bool stand_in_would_do(const struct device *device, size_t bytes,
                                (fabric_works ? HANDLE_TYPE_FABRIC : 0)));
 }
 
-CUresult stand_in_probe(const CUmemAllocationProp *properties) {
+CUresult stand_in_probe(const CUmemAllocationProp *properties, bool can_do_without) {
   if (fabric_works || !((unsigned)properties->requestedHandleTypes & HANDLE_TYPE_FABRIC))
     return CUDA_SUCCESS;
   CUmemGenericAllocationHandle handle = 0;
   CUresult result = driver_table.cuMemCreate(&handle, SLOT_BYTES, properties, 0);
   if (result == CUDA_SUCCESS) fabric_works = driver_table.cuMemRelease(handle) == CUDA_SUCCESS;
+  if (result == CUDA_ERROR_OUT_OF_MEMORY && can_do_without) return CUDA_ERROR_NOT_PERMITTED;
   return result == CUDA_ERROR_NOT_PERMITTED || result == CUDA_ERROR_NOT_SUPPORTED ? result
                                                                                   : CUDA_SUCCESS;
 }

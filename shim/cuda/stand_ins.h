@@ -11,8 +11,10 @@ bool stand_in_would_do(const struct device *device, size_t bytes,
 struct page_request stand_in_request(size_t bytes, const CUmemAllocationProp *properties);
 
 /* PyTorch learns from its first call whether there are fabric handles, so neither the limit nor the
- * host may answer that. Returns the driver's refusal of them, if that is what it would say. */
-CUresult stand_in_probe(const CUmemAllocationProp *properties);
+ * host may answer that. Returns the driver's refusal of them, if that is what it would say. A full
+ * card leaves the question open, which PyTorch takes for a yes, and would fail on for good. So a
+ * caller that `can_do_without` is then refused. */
+CUresult stand_in_probe(const CUmemAllocationProp *properties, bool can_do_without);
 
 /* For pages on the card: what the program asked for or, with `as_created`, what it gets. */
 CUmemAllocationProp stand_in_properties(CUdevice ordinal, uint32_t traits, bool as_created);

@@ -44,12 +44,15 @@ static CUresult create(struct device *device, const struct pages_call *call, boo
   return (CUresult)status;
 }
 
+static bool is_from_torch(const struct pages_call *call) {
+  return !strcmp(library_name(call->library), framework_name(FRAMEWORK_TORCH));
+}
+
 /* PyTorch creates all of a tensor's pages before it maps one, and crashes if they pass 9/8 of the
  * card, which bare they cannot. */
 static bool is_beyond_a_segment(const struct device *device, const struct pages_call *call) {
   uint64_t total = lesser(device->card.total, pool_settings(device->pool)->limit);
-  return unmapped_bytes && unmapped_bytes + call->bytes > total &&
-         !strcmp(library_name(call->library), framework_name(FRAMEWORK_TORCH));
+  return unmapped_bytes && unmapped_bytes + call->bytes > total && is_from_torch(call);
 }
 
 CUresult hook_cuMemCreate(CUmemGenericAllocationHandle *handle, size_t bytes,
@@ -58,9 +61,10 @@ CUresult hook_cuMemCreate(CUmemGenericAllocationHandle *handle, size_t bytes,
   struct device *device = is_counted ? device_at(properties->location) : NULL;
   if (!device) return driver()->cuMemCreate(handle, bytes, properties, flags);
   (void)context_current(NULL); /* the ladder asks for the card's room through a context */
-  CUresult result = stand_in_probe(properties);
-  if (result != CUDA_SUCCESS) return result;
   struct pages_call call = {handle, bytes, properties, flags, CALLING_LIBRARY()};
+  CUresult result =
+      stand_in_probe(properties, pool_may_use_host(device->pool) && is_from_torch(&call));
+  if (result != CUDA_SUCCESS) return result;
   bool may_stand_in =
       stand_in_would_do(device, bytes, properties, flags) && !is_for_communication(call.library);
   struct rescue rescue;

@@ -18,7 +18,7 @@ static size_t bytes_on_card(CUdeviceptr block, size_t bytes) {
 
 static CUdeviceptr take_of_kind(size_t bytes) {
   const char *kind = getenv("KIND");
-  if (!strcmp(kind, "plain")) return allocate(bytes);
+  if (!kind || !strcmp(kind, "plain")) return allocate(bytes);
   if (!strcmp(kind, "ordered")) return allocate_on(bytes, NULL);
   CUmemAllocationProp properties = device_pages();
   CUmemGenericAllocationHandle handle = 0;

@@ -156,6 +156,7 @@ CASE(a_spill_that_cannot_work_is_announced, POOL, .env = {SPILLING},
   CUdeviceptr block = 0;
   start();
   REFUSED(cuMemAlloc(&block, CARD + GIB), OUT_OF_MEMORY);
-  bool is_the_mode = getenv("GPUSHIM_MODE") && !strcmp(getenv("GPUSHIM_MODE"), "rescue");
+  const char *mode = getenv("GPUSHIM_MODE");
+  bool is_the_mode = mode && !strcmp(mode, "rescue");
   EQUAL(logged(is_the_mode ? "cure:    gpushim run --fit" : "no option would help"), 1);
 }

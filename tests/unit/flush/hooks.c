@@ -93,7 +93,9 @@ uint64_t device_compact(int ordinal) { return device_trim(ordinal); }
 
 /* There is no driver, and so no context to wait for. */
 struct context;
-struct context *contexts(void) { return NULL; }
+struct context *contexts(void) {
+  return NULL;
+}
 
 int backend_context_await(struct context *which, uint64_t deadline) {
   (void)which;
