@@ -97,6 +97,15 @@ def ten_gib():
     Tensor(7 * GIB).drop()
 
 
+def first_page_on_a_full_card():
+    ballast, pitch = c_uint64(), c_size_t()
+    shape = c_size_t(MIB), c_size_t(8 * GIB // MIB), 4
+    assert not driver.cuMemAllocPitch_v2(ctypes.byref(ballast), ctypes.byref(pitch), *shape)
+    take(32 * MIB)
+    assert not driver.cuMemFree_v2(ballast)
+    Tensor(GIB).drop()
+
+
 torch.allocator_start()
 try:
     globals()[sys.argv[2]]()

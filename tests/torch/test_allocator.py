@@ -84,3 +84,7 @@ def test_tensors_that_do_not_fit_still_fail(scene, kind):
 def test_tensors_spill_when_asked_to(scene, kind):
     assert scene("ten_gib", **kind).out == OUT_OF_MEMORY
     assert scene("ten_gib", GPUSHIM_SPILL="4G", **kind).out == ""
+
+
+def test_a_probe_for_fabric_handles_on_a_full_card_does_no_lasting_harm(scene):
+    assert scene("first_page_on_a_full_card", GPUSHIM_SPILL="1G", **EXPANDABLE).out == ""

@@ -109,6 +109,12 @@ SIM_API CUresult cuMemCreate(CUmemGenericAllocationHandle *handle, size_t size,
   REQUIRE(handle && is_pages(size) && flags == 0);
   TRY(check_properties(properties, &device));
   TRY(card_charge(device, size));
+  /* There is no fabric. That a full card is reported first is the worse case, and not measured. */
+  enum { HANDLE_TYPE_FABRIC = 8 };
+  if ((unsigned)properties->requestedHandleTypes & HANDLE_TYPE_FABRIC) {
+    card_refund(device, size);
+    return CUDA_ERROR_NOT_PERMITTED;
+  }
   Physical *physical = NEW(Physical);
   *physical = (Physical){.handle.start = ++serial,
                          .size = size,
