@@ -7,44 +7,6 @@ struct transfer {
   struct frame other;
 };
 
-static int map_and_grant(const struct budget *budget, const struct mapping *mapping,
-                         uint64_t handle, bool *is_mapped) {
-  const struct backend *backend = budget->backend;
-  uint64_t bytes = mapping->page->bytes;
-  int status =
-      *is_mapped ? STATUS_OK : backend->map(budget->device, mapping->address, bytes, handle);
-  *is_mapped = status == STATUS_OK;
-  if (!*is_mapped) return status;
-  return mapping->page->stand_in
-             ? backend->grant_as(budget->device, mapping->address, bytes, mapping->access)
-             : backend->grant(budget->device, mapping->address, bytes);
-}
-
-static bool tries_again(const struct budget *budget, int *tries) {
-  budget->backend->sleep(budget->device, MILLISECOND);
-  return ++*tries < RESTORE_TRIES;
-}
-
-/* Puts the page's own frame back at its address. */
-static void restore(const struct budget *budget, const struct page *page, bool other_is_mapped) {
-  int tries = 0;
-  bool is_mapped = false;
-  while (other_is_mapped &&
-         budget->backend->unmap(budget->device, page->mappings->address, page->bytes) != STATUS_OK)
-    if (!tries_again(budget, &tries)) return;
-  while (map_and_grant(budget, page->mappings, page->frame.handle, &is_mapped) != STATUS_OK)
-    if (!tries_again(budget, &tries)) return;
-}
-
-static bool remap(const struct budget *budget, const struct page *page, uint64_t handle) {
-  if (budget->backend->unmap(budget->device, page->mappings->address, page->bytes) != STATUS_OK)
-    return false;
-  bool is_mapped = false;
-  if (map_and_grant(budget, page->mappings, handle, &is_mapped) == STATUS_OK) return true;
-  restore(budget, page, is_mapped);
-  return false;
-}
-
 static void commit(struct pool *pool, struct transfer *transfer, enum place place) {
   struct page *page = transfer->page;
   struct budget *budget = &pool->budget;
@@ -85,7 +47,7 @@ static struct transfer begin_eviction(struct pool *pool, const struct candidate 
 
 static void end_eviction(struct pool *pool, struct transfer *transfer, bool copied) {
   if (copied && arena_reserve_for_move(&pool->arena) &&
-      remap(&pool->budget, transfer->page, transfer->other.handle)) {
+      page_remap(&pool->budget, transfer->page, transfer->other.handle)) {
     commit(pool, transfer, PLACE_HOST);
     drop_card_frame(pool, transfer);
   } else {
@@ -101,7 +63,7 @@ static void end_fetch(struct pool *pool, struct transfer *transfer) {
     commit(pool, transfer, PLACE_CARD);
     drop_host_frame(pool, transfer);
   } else {
-    restore(budget, transfer->page, true);
+    page_restore(budget, transfer->page, true);
     drop_card_frame(pool, transfer);
   }
 }
@@ -122,7 +84,7 @@ static void begin_fetch(struct pool *pool, const struct candidate *coming,
     return;
   }
   gauge_raise(&budget->peak_held, gauge_read(&budget->held));
-  if (!remap(budget, page, transfer.other.handle)) {
+  if (!page_remap(budget, page, transfer.other.handle)) {
     drop_card_frame(pool, &transfer);
     return;
   }
@@ -131,7 +93,7 @@ static void begin_fetch(struct pool *pool, const struct candidate *coming,
                                               page->frame.window, page->bytes) == STATUS_OK) {
     *under_way = transfer;
   } else {
-    restore(budget, page, true);
+    page_restore(budget, page, true);
     drop_card_frame(pool, &transfer);
   }
 }

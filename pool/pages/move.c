@@ -1,6 +1,46 @@
 /* Other pages take the place of one that is in use, with its contents. The device is paused. */
 #include "pool/pages/pages.h"
 
+/* A live block must not be left without its page, so putting that back is tried for long. */
+enum { RESTORE_TRIES = 10000 };
+
+static int map_and_grant(const struct budget *budget, const struct mapping *mapping,
+                         uint64_t handle, bool *is_mapped) {
+  const struct backend *backend = budget->backend;
+  uint64_t bytes = mapping->page->bytes;
+  int status =
+      *is_mapped ? STATUS_OK : backend->map(budget->device, mapping->address, bytes, handle);
+  *is_mapped = status == STATUS_OK;
+  if (!*is_mapped) return status;
+  return mapping->page->stand_in
+             ? backend->grant_as(budget->device, mapping->address, bytes, mapping->access)
+             : backend->grant(budget->device, mapping->address, bytes);
+}
+
+static bool tries_again(const struct budget *budget, int *tries) {
+  budget->backend->sleep(budget->device, MILLISECOND);
+  return ++*tries < RESTORE_TRIES;
+}
+
+void page_restore(const struct budget *budget, const struct page *page, bool other_is_mapped) {
+  int tries = 0;
+  bool is_mapped = false;
+  while (other_is_mapped &&
+         budget->backend->unmap(budget->device, page->mappings->address, page->bytes) != STATUS_OK)
+    if (!tries_again(budget, &tries)) return;
+  while (map_and_grant(budget, page->mappings, page->frame.handle, &is_mapped) != STATUS_OK)
+    if (!tries_again(budget, &tries)) return;
+}
+
+bool page_remap(const struct budget *budget, const struct page *page, uint64_t handle) {
+  if (budget->backend->unmap(budget->device, page->mappings->address, page->bytes) != STATUS_OK)
+    return false;
+  bool is_mapped = false;
+  if (map_and_grant(budget, page->mappings, handle, &is_mapped) == STATUS_OK) return true;
+  page_restore(budget, page, is_mapped);
+  return false;
+}
+
 /* Maps the new pages at their places in a page that starts at `base`, and grants them. Returns how
  * many it has mapped. */
 static size_t map_parts(const struct budget *budget, struct page *const *new,
@@ -16,28 +56,13 @@ static size_t map_parts(const struct budget *budget, struct page *const *new,
   return mapped;
 }
 
-static void pause_briefly(const struct budget *budget) {
-  budget->backend->sleep(budget->device, MILLISECOND);
-}
-
 static bool unmap_parts(const struct budget *budget, const struct span *parts, size_t count,
                         uint64_t offset) {
   int tries = 0;
   for (const struct span *part = parts; part < parts + count; part++)
     while (budget->backend->unmap(budget->device, part->address + offset, part->bytes) != STATUS_OK)
-      if (pause_briefly(budget), ++tries == RESTORE_TRIES) return false;
+      if (!tries_again(budget, &tries)) return false;
   return true;
-}
-
-static void restore(const struct budget *budget, const struct mapping *old) {
-  const struct backend *backend = budget->backend;
-  const struct page *page = old->page;
-  bool is_mapped = false;
-  for (int tries = 0; tries < RESTORE_TRIES; tries++, pause_briefly(budget)) {
-    is_mapped = is_mapped || backend->map(budget->device, old->address, page->bytes,
-                                          page->frame.handle) == STATUS_OK;
-    if (is_mapped && backend->grant(budget->device, old->address, page->bytes) == STATUS_OK) return;
-  }
 }
 
 /* The new pages are filled at a spare address, so the old one is away only for their mapping. */
@@ -55,7 +80,8 @@ static int exchange(struct pages *pages, const struct mapping *old, struct page 
   if (status == STATUS_OK) status = backend->unmap(budget->device, old->address, old->page->bytes);
   if (status != STATUS_OK) return status;
   mapped = map_parts(budget, new, parts, count, 0, &status);
-  if (status != STATUS_OK && unmap_parts(budget, parts, mapped, 0)) restore(budget, old);
+  if (status != STATUS_OK && unmap_parts(budget, parts, mapped, 0))
+    page_restore(budget, old->page, false);
   return status;
 }
 

@@ -161,10 +161,12 @@ int frame_open_window(const struct budget *budget, struct frame *frame, uint64_t
 void frames_release(struct pages *pages, uint64_t keep, uint32_t age);
 void frames_destroy(struct pages *pages);
 
-/* Splitting pages: move.c */
+/* Changing what is under a mapping: move.c */
 
-/* A live block must not be left without its page, so putting that back is tried for long. */
-enum { RESTORE_TRIES = 10000 };
+/* For a page with one mapping, in a pause. The first puts another frame at its address or, if that
+ * fails, calls the second, which puts its own back. */
+bool page_remap(const struct budget *budget, const struct page *page, uint64_t handle);
+void page_restore(const struct budget *budget, const struct page *page, bool other_is_mapped);
 
 static inline bool page_can_move(const struct page *page) {
   return !page->is_pinned && !page->mappings->next;

@@ -187,7 +187,7 @@ BUGS = [
     ),
     Bug(
         "fetch-does-not-restore-access",
-        "pool/swap.c",
+        "pool/pages/move.c",
         "? backend->grant_as(budget->device, mapping->address, bytes, mapping->access)",
         "? (mapping->page->place == PLACE_HOST"
         " ? backend->grant(budget->device, mapping->address, bytes)"
