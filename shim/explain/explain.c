@@ -77,9 +77,9 @@ bool explain_failure(const struct failure *failure) {
   return true;
 }
 
-void explain_refusal(int device, enum framework framework) {
+void explain_refusal(int device, enum framework framework, uint64_t asked) {
   SCOPED_LOCK(&lock);
-  refusal_log(device, framework);
+  refusal_log(device, framework, asked);
 }
 
 void explain_holders(const struct holder_list *list) {

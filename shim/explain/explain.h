@@ -14,8 +14,9 @@ enum { EXPLAIN_LINES_MAX = 20 };
  * it: hold no lock. */
 bool explain_failure(const struct failure *failure);
 
-/* The program has ended on an error of a framework's own, which never reached the driver. */
-void explain_refusal(int device, enum framework framework);
+/* The program has ended on an error of a framework's own, which never reached the driver.
+ * `asked` is 0 if the error names no size. */
+void explain_refusal(int device, enum framework framework, uint64_t asked);
 
 /* Logs those of a failure, and traces all. */
 void explain_holders(const struct holder_list *list);

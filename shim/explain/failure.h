@@ -16,7 +16,7 @@ enum { SIZES_SHOWN = 5 };
 struct failure {
   const char *function;  /* the driver's, such as "cuMemAlloc" */
   uint64_t asked;        /* 0 if unknown, as for a launch */
-  uint64_t shortfall;    /* how much more room it needed */
+  uint64_t shortfall;    /* the least room that it lacked; 0 only if `asked` is */
   uint8_t library;       /* that asked */
   const char *framework; /* such as "PyTorch" if that caching allocator asked, or null */
   bool over_limit;       /* GPUSHIM_LIMIT refused, not the card */

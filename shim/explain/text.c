@@ -53,7 +53,13 @@ static void add_cause(char line[LOG_LINE_MAX], const struct failure *failure,
         SIZE(failure->rise.bytes), time_text(failure->rise.ns).text);
     break;
   }
-  if (failure->shortfall) ADD("; it needs at least %s more", SIZE(failure->shortfall));
+  uint64_t within_reach = plus(failure->counters.live, minus(failure->asked, failure->shortfall));
+  if (failure->shortfall)
+    ADD("; it needs at least %s more than the %s that it can get, and may need more later",
+        SIZE(failure->shortfall), SIZE(within_reach));
+  else
+    ADD("; it needs more than the %s that it has, and the driver does not say how much",
+        SIZE(failure->counters.live));
 #undef ADD
 }
 
@@ -78,7 +84,6 @@ static void say_request(const struct failure *failure) {
   APPEND(line, "  call:    %s from %s", failure->function, library_name(failure->library));
   if (failure->framework) APPEND(line, " (%s's allocator)", failure->framework);
   APPEND(line, " in process %ld", (long)getpid());
-  if (failure->shortfall) APPEND(line, ", %s short", SIZE(failure->shortfall));
   say(line);
 
   *line = '\0';
@@ -237,22 +242,25 @@ static bool sets_fraction(const char *variable) {
   return value && strstr(value, "per_process_memory_fraction");
 }
 
-void refusal_log(int device, enum framework framework) {
+void refusal_log(int device, enum framework framework, uint64_t asked) {
   struct advice advice = {.cure = CURE_UNSET};
-  const char *text = "JAX's allocator refused: it stops at its own share of the card";
+  const char *cause = "JAX's allocator refused: it stops at its own share of the card";
   const char *call = NULL;
   if (framework == FRAMEWORK_JAX) {
     advice = advise_fit("JAX");
   } else if (framework == FRAMEWORK_TORCH) {
-    text = "PyTorch's own memory fraction refused, before the card was asked";
+    cause = "PyTorch's own memory fraction refused, before the card was asked";
     call = "torch.cuda.set_per_process_memory_fraction";
     if (sets_fraction("PYTORCH_ALLOC_CONF") || sets_fraction("PYTORCH_CUDA_ALLOC_CONF"))
       advice.before = "env -u PYTORCH_ALLOC_CONF -u PYTORCH_CUDA_ALLOC_CONF ";
   } else {
-    text = "the limit of CuPy's own pool refused, before the card was asked";
+    cause = "the limit of CuPy's own pool refused, before the card was asked";
     call = "the pool's set_limit";
     if (getenv("CUPY_GPU_MEMORY_LIMIT")) advice.before = "env -u CUPY_GPU_MEMORY_LIMIT ";
   }
+  char text[LOG_LINE_MAX] = "";
+  APPEND(text, "%s", cause);
+  if (asked) APPEND(text, "; the job asked for %s more, and may need more later", SIZE(asked));
   bool helps = advice.before || (!call && options.mode != MODE_FIT);
   log_line(LOG_LEVEL_ERROR, "out of memory on device %d: %s", device, text);
   say_cures(device, text, &(struct diagnosis){.count = helps, .cures = {advice}});

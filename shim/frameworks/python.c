@@ -264,7 +264,7 @@ unsigned python_call(const char *function, uint64_t argument, bool pause_collect
   return result;
 }
 
-static void (*refusal_listener)(unsigned framework);
+static void (*refusal_listener)(unsigned framework, uint64_t asked);
 
 static void *look_at_last_error(void *self, void *arguments) {
   (void)self;
@@ -272,11 +272,15 @@ static void *look_at_last_error(void *self, void *arguments) {
   void *globals = py.PySys_GetObject("last_value") ? script_globals() : NULL;
   /* Not through `call`, which an earlier exit handler may have closed. */
   void *function = globals ? py.PyDict_GetItemString(globals, "who_refused") : NULL;
-  unsigned framework = function ? as_number(py.PyObject_CallFunction(function, NULL)) : 0;
+  void *answer = function ? py.PyObject_CallFunction(function, NULL) : NULL;
+  unsigned framework = 0;
+  unsigned long long asked = 0;
+  if (answer) (void)py.PyArg_ParseTuple(answer, "IK", &framework, &asked);
   py.PyErr_Clear();
+  py.Py_DecRef(answer);
   if (framework) {
     void *state = py.PyEval_SaveThread();
-    refusal_listener(framework);
+    refusal_listener(framework, asked);
     py.PyEval_RestoreThread(state);
   }
   return py.Py_BuildValue("");
@@ -293,7 +297,7 @@ static int register_at_exit(void *unused) {
   return 0;
 }
 
-void python_watch_exit(void (*refused)(unsigned framework)) {
+void python_watch_exit(void (*refused)(unsigned framework, uint64_t asked)) {
   static atomic_flag asked = ATOMIC_FLAG_INIT;
   if (!found || !running() || atomic_flag_test_and_set(&asked)) return;
   refusal_listener = refused;

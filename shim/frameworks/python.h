@@ -48,9 +48,10 @@ unsigned python_call(const char *function, uint64_t argument, bool pause_collect
  * for a requester that is `from_binding`, which has the GIL or is about to wait for it anyway. */
 void python_call_in_place(const char *module, const char *function, const char *method);
 
-/* If the program ends on an error from a framework's own setting, `refused` gets that framework, on
- * the main thread and without the GIL. Any thread may call this, and it does not wait. */
-void python_watch_exit(void (*refused)(unsigned framework));
+/* If the program ends on an error from a framework's own setting, `refused` gets that framework and
+ * the bytes that the error names or 0, on the main thread and without the GIL. Any thread may call
+ * this, and it does not wait. */
+void python_watch_exit(void (*refused)(unsigned framework, uint64_t asked));
 
 /* Has the main thread call `follow_torch` of script.py between two instructions, where it holds no
  * lock of PyTorch's. Any thread may ask, under any lock. False if it must be asked again. */

@@ -318,17 +318,26 @@ def follow_torch(device: int) -> bool:
     return True
 
 
-def who_refused() -> int:
-    """The framework whose own setting raised the error that has ended the program, or 0."""
+def size_asked(text: str) -> int:
+    """From "allocate 1.50GiB" or "allocating 1,024 bytes". Each of the frameworks imports re."""
+    pattern = r"allocat(?:e|ing) (\d[\d,]*(?:\.\d+)?) ?(?:bytes|B|([KMGT])iB)"
+    found = loaded("re") and loaded("re").search(pattern, text)
+    if not found:
+        return 0
+    return int(float(found[1].replace(",", "")) * 1024 ** " KMGT".index(found[2] or " "))
+
+
+def who_refused() -> "tuple[int, int]":
+    """The framework whose own setting raised the error that ended the program, or 0; and bytes."""
     error = getattr(sys, "last_value", None)
     text = str(error)
     if type(error).__name__ == "OutOfMemoryError":
         if " allowed; " in text:
-            return FRAMEWORK_TORCH
+            return FRAMEWORK_TORCH, size_asked(text)
         if "limit set to" in text:
-            return FRAMEWORK_CUPY
+            return FRAMEWORK_CUPY, size_asked(text)
     is_jax = loaded("jax") and "RESOURCE_EXHAUSTED" in text and "out of memory" in text.lower()
-    return FRAMEWORK_JAX if is_jax else 0
+    return FRAMEWORK_JAX if is_jax else 0, size_asked(text)
 
 
 def is_running(_unused: int) -> bool:

@@ -189,8 +189,9 @@ static struct rise rise_on(const struct device *device) {
   return growth_rise(&growths[device->card.ordinal]);
 }
 
-static void explain(const struct call *call, enum framework framework,
-                    const struct ladder_report *report) {
+static void explain(const struct failed_call *failed) {
+  const struct call *call = &failed->call;
+  enum framework framework = failed->framework;
   struct device *device = call->device;
   struct failure failure = {.function = call->function,
                             .asked = call->bytes,
@@ -199,27 +200,30 @@ static void explain(const struct call *call, enum framework framework,
                             .card = device->card,
                             .counters = device_counters(device),
                             .forwarded = pool_totals(device->pool).forwarded,
-                            .free = pool_card_room(device->pool),
+                            .free = failed->free,
                             .neighbours = held_by_neighbours(&device->card),
                             .host_available = cuda_backend.host_room(device)};
+  failure.counters.live = failed->live;
   failure.can_spill =
       device->can_spill && (call->spillable || spill_would_leave_room(call, &failure));
   uint64_t under_limit =
       minus(pool_settings(device->pool)->limit, failure.counters.held + failure.forwarded);
   failure.over_limit = device->card.limit && round_up(call->bytes, SLOT_BYTES) > under_limit;
-  failure.shortfall = minus(call->bytes, lesser(failure.free, under_limit));
+  /* The driver keeps back the last of what it calls free, and then a page is missing at least. */
+  uint64_t missing = minus(call->bytes, lesser(failure.free, under_limit));
+  failure.shortfall = missing ? missing : lesser(call->bytes, SLOT_BYTES);
   pool_count_tags(device->pool, failure.live_by_library);
   failure.flushable = flushable(&failure);
   failure.can_fit = fit_would_make_room(call, framework, &failure);
   failure.rise = rise_on(device);
   if (framework == FRAMEWORK_TORCH && !strcmp(call->function, "cuMemCreate"))
-    failure.whole = call->whole;
+    failure.whole = failed->whole;
   if (torch_tensor_totals(device).known) {
     failure.in_traceback = MIB * framework_ask(&(struct requester){0}, "held_by_traceback",
                                                (uint64_t)device->card.ordinal);
   }
   describe_tensors(call, &failure);
-  memcpy(failure.steps, report->steps, sizeof failure.steps);
+  memcpy(failure.steps, failed->report.steps, sizeof failure.steps);
   if (explain_failure(&failure)) list_functions(device, true);
 }
 
@@ -263,23 +267,23 @@ void outcome_report(struct rescue *rescue, const struct ladder_report *report, C
   sample_counters(call->device);
 }
 
-void outcome_report_failure(const struct call *call, enum framework framework,
-                            const struct ladder_report *report) {
+void outcome_report_failure(const struct failed_call *failed) {
+  const struct call *call = &failed->call;
   atomic_fetch_add(&call->device->failures, 1);
   /* The program may end before the next tick, and without its exit handlers. */
   publish_counters(call->device);
   trace_failure(call->device->card.ordinal, call->function, call->bytes, call->library);
   outcome_sample_card(call->device);
-  if (log_enabled(LOG_LEVEL_ERROR) || trace_enabled()) explain(call, framework, report);
+  if (log_enabled(LOG_LEVEL_ERROR) || trace_enabled()) explain(failed);
   stats_write(STATS_OUT_OF_MEMORY);
 }
 
-static void report_refusal(unsigned framework) {
+static void report_refusal(unsigned framework, uint64_t asked) {
   if (!devices()) return;
   series_explain_overdue(true);
   for (const struct device *device = devices(); device; device = device->next)
     if (device->failures) return;
-  explain_refusal(devices()->card.ordinal, (enum framework)framework);
+  explain_refusal(devices()->card.ordinal, (enum framework)framework, asked);
 }
 
 void outcome_watch_python(void) {

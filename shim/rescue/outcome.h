@@ -22,8 +22,7 @@ void outcome_announce_wait(const struct rescue *rescue, uint64_t room);
 void outcome_report_reuse(const struct call *call);
 
 /* Counts and explains a failure. Hold no lock. */
-void outcome_report_failure(const struct call *call, enum framework framework,
-                            const struct ladder_report *report);
+void outcome_report_failure(const struct failed_call *failed);
 
 /* After the last attempt, but for a failure. Hold no lock. */
 void outcome_report(struct rescue *rescue, const struct ladder_report *report, CUresult result);

@@ -171,13 +171,18 @@ static bool start_climbing(struct rescue *rescue) {
 static void fail(struct rescue *rescue, const struct ladder_report *report) {
   const struct call *call = &rescue->call;
   enum framework framework = rescue_requester(rescue)->framework;
-  rescue->call.whole = series.asked;
+  struct failed_call failed = {*call,
+                               framework,
+                               *report,
+                               .whole = series.asked,
+                               .free = pool_card_room(call->device->pool),
+                               .live = pool_totals(call->device->pool).live};
   if (rescue->deferred || (call->cached_by_frameworks && framework_traits(framework)->shrinks)) {
-    series_await_sequel(call, framework, report);
+    series_await_sequel(&failed);
     return;
   }
   if (call->cached_by_frameworks) series_end();
-  outcome_report_failure(call, framework, report);
+  outcome_report_failure(&failed);
 }
 
 static void finish(struct rescue *rescue, CUresult result) {

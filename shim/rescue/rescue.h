@@ -18,13 +18,21 @@ struct call {
   struct device *device; /* if null, that of `stream` or else of the current context */
   CUstream stream;
   uint64_t bytes; /* 0 if only the driver knows; otherwise the limit counts them */
-  uint64_t whole; /* set at a failure: the bytes of all calls of its try */
   uint8_t library;
   bool ordered;      /* the arena serves it */
   bool from_mempool; /* the driver serves it in stream order */
   bool spillable;
   bool for_host; /* it asks for host memory, so the card is to blame only if it is nearly full */
   bool cached_by_frameworks; /* their allocators get their memory by this call */
+};
+
+/* A call that has run out of memory, as things stood then. It may be explained much later. */
+struct failed_call {
+  struct call call;
+  enum framework framework;
+  struct ladder_report report;
+  uint64_t whole; /* the bytes of all calls of its try */
+  uint64_t free, live;
 };
 
 struct rescue {

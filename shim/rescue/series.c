@@ -18,9 +18,7 @@ static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct quiet {
   const struct series *owner; /* null if the place is free */
   uint64_t due;
-  struct call call;
-  enum framework framework;
-  struct ladder_report report;
+  struct failed_call failed;
 } quiet_failures[QUIET_MAX];
 
 /* Takes out a failure that is the owner's, or else due by that time. */
@@ -42,7 +40,7 @@ void series_resume(uint64_t bytes) {
   struct quiet quiet;
   bool was_awaited = take(&series, 0, &quiet);
   if (was_awaited && is_sequel) return;
-  if (was_awaited) outcome_report_failure(&quiet.call, quiet.framework, &quiet.report);
+  if (was_awaited) outcome_report_failure(&quiet.failed);
   /* A retry that is very late is still the last. */
   if (is_sequel)
     series.waited = 0;
@@ -50,9 +48,9 @@ void series_resume(uint64_t bytes) {
     series_end();
 }
 
-void series_await_sequel(const struct call *call, enum framework framework,
-                         const struct ladder_report *report) {
-  bool shrinks = framework_traits(framework)->shrinks;
+void series_await_sequel(const struct failed_call *failed) {
+  const struct call *call = &failed->call;
+  bool shrinks = framework_traits(failed->framework)->shrinks;
   series.eventful = true;
   series.failures++;
   series.asked = series.stranded = 0;
@@ -61,8 +59,7 @@ void series_await_sequel(const struct call *call, enum framework framework,
   SCOPED_LOCK(&lock);
   for (struct quiet *quiet = quiet_failures; quiet < quiet_failures + QUIET_MAX; quiet++) {
     if (quiet->owner) continue;
-    *quiet = (struct quiet){&series, clock_now() + (shrinks ? SMALLER_DUE : RETRY_DUE), *call,
-                            framework, *report};
+    *quiet = (struct quiet){&series, clock_now() + (shrinks ? SMALLER_DUE : RETRY_DUE), *failed};
     return;
   }
 }
@@ -72,5 +69,5 @@ void series_end(void) { series = (struct series){0}; }
 void series_explain_overdue(bool all) {
   struct quiet quiet;
   while (devices() && take(NULL, all ? UINT64_MAX : clock_now(), &quiet))
-    outcome_report_failure(&quiet.call, quiet.framework, &quiet.report);
+    outcome_report_failure(&quiet.failed);
 }

@@ -7,9 +7,8 @@
 
 #include "shim/frameworks/callers.h"
 
-struct call;
 struct device;
-struct ladder_report;
+struct failed_call;
 
 struct series {
   uint64_t asked; /* bytes, in all calls of the current try */
@@ -28,8 +27,7 @@ extern _Thread_local struct series series __attribute__((tls_model("initial-exec
 void series_resume(uint64_t bytes);
 
 /* The call has failed, and the framework should ask again. */
-void series_await_sequel(const struct call *call, enum framework framework,
-                         const struct ladder_report *report);
+void series_await_sequel(const struct failed_call *failed);
 
 void series_end(void);
 

@@ -23,7 +23,7 @@ from pathlib import Path
 MIB, GIB = 1 << 20, 1 << 30
 ROOM = 4 * GIB
 DEADLINE_S = 72
-TOO_LARGE = "does not fit the card|has grown at every step"
+TOO_LARGE = "(does not fit the card|has grown at every step).*; it needs (at least|more than)"
 
 
 class Card:
@@ -150,7 +150,7 @@ JOBS = {
     "fine_tune": (fine_tune, "torch", {}, TOO_LARGE, "--fit"),
     "expandable": (fine_tune, "torch", EXPANDABLE, TOO_LARGE, "--fit"),
     "generate": (generate, "torch", {}, TOO_LARGE, "--fit"),
-    "jax": (jax_job, "jax", {}, f"{TOO_LARGE}|JAX's allocator refused", "--fit"),
+    "jax": (jax_job, "jax", {}, f"{TOO_LARGE}|JAX's allocator refused.*asked for", "--fit"),
     "cupy": (cupy_job, "cupy", {}, TOO_LARGE, "--fit"),
     "neighbour": (neighbour, "ctypes", {}, "other processes hold", "--wait"),
     "loss_list": (loss_list, "torch", {}, LOSS_LINES, None),

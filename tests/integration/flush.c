@@ -210,6 +210,8 @@ CASE(retries_in_python, POOL,
               "SCENE=the_last_try_lasts_for_all_of_a_tensors_pages",
               "SCENE=pages_not_yet_mapped_are_not_stranded",
               "SCENE=a_retry_that_never_comes_is_explained",
+              "SCENE=room_that_the_driver_keeps_back_is_a_shortfall",
+              "SCENE=a_late_explanation_has_the_shortfall_of_its_time",
               "SCENE=shrinking_requests_share_one_wait",
               "SCENE=shrinking_that_ends_badly_is_explained"}) {
   run_scene(SOURCE_FOLDER "/../support/guests/caches.py");

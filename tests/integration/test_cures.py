@@ -11,7 +11,7 @@ import pytest
 from tests.support.build import BUILD, DRIVER_FOLDER, is_sanitized
 
 PRELUDE = """\
-import atexit, ctypes, gc, os, sys, time, types
+import atexit, ctypes, gc, os, re, sys, time, types
 MIB, GIB = 1 << 20, 1 << 30
 cuda, context = ctypes.CDLL("libcuda.so.1"), ctypes.c_void_p()
 assert not cuda.cuInit(0) and not cuda.cuDevicePrimaryCtxRetain(ctypes.byref(context), 0)
@@ -180,13 +180,13 @@ def test_a_worker_names_its_launcher(shell):
         (
             {"PYTORCH_ALLOC_CONF": "per_process_memory_fraction:0.1"},
             "'PYTORCH_ALLOC_CONF' in os.environ",
-            "CUDA out of memory. 819.20 MiB allowed; Of the allocated memory",
+            "CUDA out of memory. Tried to allocate 1024.00 MiB. 819.20 MiB allowed; Of the",
             "PyTorch's own memory fraction",
         ),
         (
             {"CUPY_GPU_MEMORY_LIMIT": "10%"},
             "'CUPY_GPU_MEMORY_LIMIT' in os.environ",
-            "Out of memory allocating 8 bytes (allocated so far: 8 bytes, limit set to: 9 bytes).",
+            "Out of memory allocating 1,073,741,824 bytes (allocated so far: 8 bytes, limit set to: 9 bytes).",
             "CuPy's own pool",
         ),
         (
@@ -203,7 +203,7 @@ def test_a_frameworks_own_setting(shell, variables, refuses, message, words):
         f"sys.modules['jax'] = types\ntake(GIB)\nif {refuses}: raise OutOfMemoryError({message!r})"
     )
     text = shell.fail(job)
-    assert words in text
+    assert words in text and "asked for 1.0 GiB more" in text
     shell.paste(cures(text)[0])
 
 

@@ -212,6 +212,21 @@ def shrinking_that_ends_badly_is_explained():
     assert "9.0 GiB" in log() and "from JAX" in log()
 
 
+def room_that_the_driver_keeps_back_is_a_shortfall():
+    driver = ctypes.CDLL("libcuda.so.1")
+    assert chain()(15 * GIB)
+    driver.sim_fail(b"cuMemAlloc_v2", ctypes.c_uint64(1), True, 2)
+    assert not chain()(GIB) and "at least 2.0 MiB more than the 16.0 GiB" in log()
+
+
+def a_late_explanation_has_the_shortfall_of_its_time():
+    ask = chain(XLA)
+    assert ask(12 * GIB) and not ask(9 * GIB)
+    fakes.hooks.hook_free(12 * GIB)
+    assert ask(GIB)
+    assert "at least 5.0 GiB more than the 16.0 GiB" in log()
+
+
 os.environ["GPUSHIM_LOG_FILE"] = str(LOG)
 try:
     globals()[os.environ["SCENE"]]()

@@ -53,10 +53,11 @@ Test(explain, a_full_card) {
   char expected[2048];
   snprintf(expected, sizeof expected,
            "gpushim: out of memory on device 0: the job's data does not fit the card; "
-           "it needs at least 512.0 MiB more\n"
+           "it needs at least 512.0 MiB more than the 15.5 GiB that it can get, "
+           "and may need more later\n"
            "gpushim:   sizes:   2.0 GiB asked (2147483648 bytes); "
            "14.0 GiB live, 0 B pending, 0 B idle\n"
-           "gpushim:   call:    cuMemAlloc from PyTorch in process %d, 512.0 MiB short\n"
+           "gpushim:   call:    cuMemAlloc from PyTorch in process %d\n"
            "gpushim:   card:    Test Card, 1.5 GiB free of 16.0 GiB\n"
            "gpushim:   tried:   reuse got 0 B, release got 1.0 GiB in 3 ms, drain skipped,\n"
            "gpushim:            compact skipped, flush skipped, wait off, spill off\n"
