@@ -33,7 +33,8 @@ static struct tables tables_of(const ElfW(Dyn) * entry, uintptr_t base) {
 
 static bool defines(const struct tables *tables, uint32_t index, const char *name) {
   const ElfW(Sym) *symbol = &tables->symbols[index];
-  return symbol->st_shndx != SHN_UNDEF && ELF64_ST_TYPE(symbol->st_info) == STT_FUNC &&
+  unsigned type = ELF64_ST_TYPE(symbol->st_info);
+  return symbol->st_shndx != SHN_UNDEF && (type == STT_FUNC || type == STT_OBJECT) &&
          strcmp(tables->names + symbol->st_name, name) == 0;
 }
 

@@ -1,5 +1,6 @@
-/* Finds a function in the tables of the loaded objects. Unlike dlsym it sees every scope, waits for
- * no other thread's constructors and leaves dlerror alone, so any lock may be held. */
+/* Finds a function or variable in the tables of the loaded objects. Unlike dlsym it sees every
+ * scope, waits for no other thread's constructors and leaves dlerror alone, so any lock may be
+ * held. */
 #pragma once
 
 /* The first definition in an object that was loaded after gpushim, or null. */

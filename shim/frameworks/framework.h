@@ -25,7 +25,8 @@ struct framework_traits {
   /* Whether it will try again after this failure. Asked once for each, so this is also where it is
    * made ready for the next. If null, it tries twice. */
   bool (*will_retry)(const struct attempt *attempt);
-  bool shrinks; /* after a failure it asks for a little less, until it gets that */
+  void (*settle)(void); /* undoes that on the same thread, once the request has ended */
+  bool shrinks;         /* after a failure it asks for a little less, until it gets that */
 
   const char *empty; /* empties its cache on a device, for someone else */
   /* The function that frees what its own retry would miss, if one is safe during this attempt. */

@@ -62,9 +62,17 @@ static bool read_name(int file, uintptr_t offset, char *name, size_t size) {
   return false;
 }
 
+static bool name_at(const struct place *place, char *name, size_t size) {
+  NO_CANCEL;
+  int file = open(*place->path ? place->path : "/proc/self/exe", O_RDONLY | O_CLOEXEC);
+  if (file < 0) return false;
+  bool found = read_name(file, place->offset, name, size);
+  close(file);
+  return found;
+}
+
 void name_function(const void *return_address, char where[WHERE_SIZE]) {
   KEEP_ERRNO;
-  NO_CANCEL;
   struct place place = {.address = (uintptr_t)return_address - 1};
   if (!return_address || !dl_iterate_phdr(find_file, &place)) {
     (void)snprintf(where, WHERE_SIZE, "unknown");
@@ -72,10 +80,15 @@ void name_function(const void *return_address, char where[WHERE_SIZE]) {
   }
   const char *base = *place.path ? basename(place.path) : program_invocation_short_name;
   char name[100] = "";
-  int file = open(*place.path ? place.path : "/proc/self/exe", O_RDONLY | O_CLOEXEC);
-  if (file >= 0 && read_name(file, place.offset, name, sizeof name - 1))
+  if (name_at(&place, name, sizeof name - 1))
     (void)snprintf(where, WHERE_SIZE, "%s (%.50s)", name, base);
   else
     (void)snprintf(where, WHERE_SIZE, "%.100s+%#" PRIxPTR, base, place.offset);
-  if (file >= 0) close(file);
+}
+
+bool function_has_name(const void *function, const char *name) {
+  struct place place = {.address = (uintptr_t)function};
+  char found[129] = "";
+  return dl_iterate_phdr(find_file, &place) && name_at(&place, found, sizeof found - 1) &&
+         !strcmp(found, name);
 }

@@ -23,3 +23,7 @@ struct holder_list {
 
 /* "function (file)" from the file's symbol table, or "file+0x1a2b" without one. Reads the file. */
 void name_function(const void *return_address, char where[WHERE_SIZE]);
+
+/* Whether the symbol table has this name, of under 128 bytes, for the code there. Reads the file.
+ */
+bool function_has_name(const void *function, const char *name);

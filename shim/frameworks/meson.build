@@ -6,4 +6,4 @@ script_source = configure_file(input: 'script.c.in', output: 'script.c', configu
 tensors_sources = files('tensors.c')
 frameworks_sources = files('caching.c', 'callers.c', 'cupy.c', 'exports.c', 'framework.c', 'jax.c',
   'numba.c', 'torch.c', 'objects.c', 'python.c', 'requester.c') + script_source
-frameworks_sources += files('fit.c', 'holders.c', 'max.c')
+frameworks_sources += files('c10.c', 'fit.c', 'holders.c', 'max.c')

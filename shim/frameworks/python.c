@@ -145,11 +145,17 @@ static unsigned as_number(void *object) {
   return number > 0 ? (unsigned)number : 0;
 }
 
-/* Each of the frameworks imports gc. */
-static unsigned call_gc(const char *method) {
-  void *gc = py.PyDict_GetItemString(py.PyImport_GetModuleDict(), "gc");
-  return gc ? as_number(py.PyObject_CallMethod(gc, method, NULL)) : 0;
+unsigned python_call_native(const char *module, const char *function) {
+  void *object = running() ? py.PyDict_GetItemString(py.PyImport_GetModuleDict(), module) : NULL;
+  return object ? as_number(py.PyObject_CallMethod(object, function, NULL)) : 0;
 }
+
+bool python_call_soon(int (*function)(void *), void *argument) {
+  return found && running() && py.Py_AddPendingCall(function, argument) == 0;
+}
+
+/* Each of the frameworks imports gc. */
+static unsigned call_gc(const char *method) { return python_call_native("gc", method); }
 
 static atomic_int pauses;
 static atomic_bool collector_was_on;
@@ -314,8 +320,8 @@ static int follow_torch(void *device) {
 }
 
 bool python_follow_torch(int device) {
-  if (!found || !running() || atomic_exchange(&follow_is_due, true)) return false;
-  if (py.Py_AddPendingCall(follow_torch, (void *)(uintptr_t)device) == 0) return true;
+  if (atomic_exchange(&follow_is_due, true)) return false;
+  if (python_call_soon(follow_torch, (void *)(uintptr_t)device)) return true;
   follow_is_due = false;
   return false;
 }

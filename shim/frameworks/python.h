@@ -1,5 +1,6 @@
 /* The process's Python interpreter, 3.8 or later, found at run time. Python code runs only on
- * helpers, with thread states of their own, so the requester's exception state is never touched.
+ * helpers, with thread states of their own, or between two instructions of the main thread. So the
+ * requester's exception state is never touched.
  *
  * A requester that holds the GIL has to release it for the helpers. Any thread may then take it,
  * and the wait to get it back has no deadline. That deadlocks if the taker blocks on a lock of the
@@ -53,8 +54,15 @@ void python_call_in_place(const char *module, const char *function, const char *
  * this, and it does not wait. */
 void python_watch_exit(void (*refused)(unsigned framework, uint64_t asked));
 
-/* Has the main thread call `follow_torch` of script.py between two instructions, where it holds no
- * lock of PyTorch's. Any thread may ask, under any lock. False if it must be asked again. */
+/* Has the main thread call it between two instructions, with the GIL and no lock of PyTorch's. It
+ * returns 0. Any thread may ask, under any lock. False if it must be asked again. */
+bool python_call_soon(int (*function)(void *), void *argument);
+
+/* For such a function: calls one of a module, if that is loaded, and returns as python_call does.
+ * It must be native, or the program's signal handlers could raise in it. */
+unsigned python_call_native(const char *module, const char *function);
+
+/* python_call_soon for `follow_torch` of script.py. */
 bool python_follow_torch(int device);
 
 /* Gets what `follow_torch` finds, without the GIL. Set it before asking. */

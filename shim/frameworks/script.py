@@ -46,6 +46,8 @@ busy: "set[_thread.LockType]" = set()
 closed: "list[bool]" = []
 # The settings that PyTorch last got from here.
 applied: "list[str]" = []
+# The threads whose retry UNLOCK is on for.
+unlocked_for: "set[int]" = set()
 # By device: the most that its tensors were seen to hold, and when a failure's were last listed.
 peaks: "dict[int, int]" = {}
 listed: "dict[int, float]" = {}
@@ -73,9 +75,8 @@ def torch_settings() -> "list[str]":
     return [part for part in text.replace(" ", "").split(",") if part]
 
 
-def add_torch_setting(setting: str) -> None:
-    """Each call resets the settings that it does not name."""
-    settings = [*torch_settings(), setting]
+def set_torch_settings(*settings: str) -> None:
+    """Each call resets most of the settings that it does not name."""
     setter = getattr(loaded("torch._C"), "_accelerator_setAllocatorSettings", None)
     (setter or loaded("torch.cuda.memory")._set_allocator_settings)(",".join(settings))
     applied[:] = settings
@@ -94,15 +95,81 @@ def in_private_pool() -> bool:
     return False
 
 
-def prepare_torch(unlock: int) -> int:
-    """At its first try. Returns TORCH_ flags, and takes no lock of PyTorch's."""
+def prepare_torch(thread: int) -> int:
+    """At a first try; unlocks the retry unless `thread` is 0. Returns TORCH_ flags."""
     if not torch_is_known():
         return 0
     if in_private_pool():
         return TORCH_GIVES_UP if release("torch") < (2, 13) else 0
-    if unlock and not any(part.startswith("release_lock_on_") for part in torch_settings()):
-        add_torch_setting(UNLOCK)
+    if thread and not any(part.startswith("release_lock_on_") for part in torch_settings()):
+        set_torch_settings(*torch_settings(), UNLOCK)
+        unlocked_for.add(thread)
+    elif thread and unlocked_for:
+        unlocked_for.add(thread)
     return TORCH_UNLOCKS if UNLOCK in torch_settings() else 0
+
+
+def relock_torch(thread: int) -> bool:
+    is_last = unlocked_for == {thread}
+    unlocked_for.discard(thread)
+    if is_last:
+        others = [part for part in torch_settings() if part != UNLOCK]
+        set_torch_settings(*others, UNLOCK.replace("True", "False"))
+        set_torch_settings(*others)
+    return is_last
+
+
+def tensors_among(objects: "list[Any]", device: int) -> "list[Any]":
+    """A subclass may run the program's code."""
+    plain, parameter = loaded("torch").Tensor, loaded("torch.nn").Parameter
+    tensors = [item for item in objects if type(item) is plain or type(item) is parameter]
+    return [tensor for tensor in tensors if tensor.get_device() == device]
+
+
+def storage_sizes(tensors: "list[Any]") -> "dict[int, int]":
+    sizes = {}
+    for tensor in tensors:
+        try:
+            storage = tensor.untyped_storage()
+        except RuntimeError:  # a sparse tensor has none
+            continue
+        sizes[storage._cdata] = storage.nbytes()
+    return sizes
+
+
+def dead_bases(views: "list[Any]", garbage: "list[Any]") -> "set[int]":
+    """The ids of those that nothing else holds. A view hides its base from the collector."""
+    bases = {id(view._base): view._base for view in views if view._base is not None}
+    # `bases` and the call hold one each. From 2.10 on, so do all of its views together.
+    expected = dict.fromkeys(bases, 3 if release("torch") >= (2, 10) else 2)
+    for key in map(id, loaded("gc").get_referents(*garbage) if bases else ()):
+        if key in expected:
+            expected[key] += 1
+    return {key for key in bases if sys.getrefcount(bases[key]) <= expected[key]}
+
+
+def garbage_in_torch(device: int) -> int:
+    """In MiB: the tensors that a collection would free. They are left for the next one."""
+    if not torch_is_known():
+        return 0
+    gc = loaded("gc")
+    flags, start = gc.get_debug(), len(gc.garbage)
+    gc.set_debug(flags | gc.DEBUG_SAVEALL)
+    try:
+        gc.collect()
+    finally:
+        gc.set_debug(flags)
+    garbage = gc.garbage[start:]
+    if flags & gc.DEBUG_SAVEALL:
+        return 0
+    del gc.garbage[start:]
+    tensors = tensors_among(garbage, device)
+    if not tensors:
+        return 0
+    dead = dead_bases(tensors, garbage) | set(map(id, tensors))
+    live = [item for item in tensors_among(gc.get_objects(), device) if id(item) not in dead]
+    shared = storage_sizes(live)
+    return sum(size for key, size in storage_sizes(tensors).items() if key not in shared) >> 20
 
 
 def collect_torch(device: int) -> bool:
@@ -114,9 +181,9 @@ def expand_torch(_unused: int) -> bool:
     # These two guard against the setting by its variable, and would not see ours.
     if not torch_is_known() or loaded("vllm") or loaded("sglang") or in_private_pool():
         return False
-    if torch_settings() not in ([], [UNLOCK]):
+    if torch_settings() != ([UNLOCK] if unlocked_for else []):
         return False
-    add_torch_setting("expandable_segments:True")
+    set_torch_settings(*torch_settings(), "expandable_segments:True")
     return True
 
 

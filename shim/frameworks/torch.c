@@ -3,6 +3,7 @@
 #include "shim/frameworks/framework.h"
 #include "shim/frameworks/python.h"
 
+#include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -23,13 +24,24 @@ static bool retries(const struct requester *requester) {
   return torch_has_cache();
 }
 
-/* What prepare_torch said at the first try of this thread's request. */
+/* What prepare_torch said at the first try of this thread's request, and whether it was to unlock.
+ */
+static _Thread_local bool may_have_unlocked __attribute__((tls_model("initial-exec")));
 static _Thread_local unsigned prepared __attribute__((tls_model("initial-exec")));
 
 static bool will_retry(const struct attempt *attempt) {
   if (attempt->earlier) return false;
-  prepared = framework_ask(attempt->requester, "prepare_torch", !attempt->takes_pages);
+  may_have_unlocked |= !attempt->takes_pages;
+  prepared = framework_ask(attempt->requester, "prepare_torch",
+                           attempt->takes_pages ? 0 : (uint64_t)pthread_self());
   return !(prepared & TORCH_GIVES_UP);
+}
+
+/* PyTorch reads the setting before each cudaMalloc, so it may change during one. */
+static void settle(void) {
+  if (may_have_unlocked)
+    (void)framework_ask(&(struct requester){0}, "relock_torch", (uint64_t)pthread_self());
+  may_have_unlocked = false;
 }
 
 /* A tensor's finaliser takes the allocator's lock. That is free only around a cudaMalloc that began
@@ -49,6 +61,7 @@ const struct framework_traits torch_traits = {
     .files = (const struct known_file[]){{"libc10_cuda[.-]*", ROLE_ALLOCATOR, NULL}, {0}},
     .retries = retries,
     .will_retry = will_retry,
+    .settle = settle,
     .empty = "empty_torch",
     .collector = collector,
     .reports_tensors = true,

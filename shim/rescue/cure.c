@@ -4,6 +4,7 @@
 #include "shim/base/sizes.h"
 #include "shim/frameworks/framework.h"
 #include "shim/frameworks/tensors.h"
+#include "shim/rescue/garbage.h"
 
 #include <string.h>
 
@@ -13,6 +14,17 @@ static uint64_t held_by(struct device *device, const char *library) {
   for (int id = 1; id < LIBRARIES_MAX; id++)
     if (!strcmp(library_name((uint8_t)id), library)) return live[id];
   return 0;
+}
+
+bool torch_has_only_own_segments(void) {
+  bool any = false;
+  for (struct device *device = devices(); device; device = device->next) {
+    struct tensor_totals totals = torch_tensor_totals(device);
+    if (!totals.reports) continue;
+    if (!totals.known || totals.reserved > held_by(device, torch_traits.name)) return false;
+    any = true;
+  }
+  return any;
 }
 
 /* PyTorch has emptied its cache since it last said what it reserves, so our own count is the newer
@@ -38,11 +50,25 @@ uint64_t cure_stranded(struct rescue *rescue, uint64_t room) {
              MIB;
   /* The data fits the card exactly if no more has to be on the host than lies unused. */
   uint64_t on_host = plus(pool_totals(call->device->pool).spilled, minus(call->bytes, room));
-  return on_host <= unused ? unused : 0;
+  if (on_host > unused && requester->framework == FRAMEWORK_TORCH && call_takes_pages(call))
+    rescue->garbage = garbage_count(rescue, on_host - unused);
+  return on_host <= unused + rescue->garbage ? unused + rescue->garbage : 0;
+}
+
+static void report_garbage(const struct series *cured) {
+  static atomic_flag said = ATOMIC_FLAG_INIT;
+  log_line(atomic_flag_test_and_set(&said) ? LOG_LEVEL_INFO : LOG_LEVEL_WARN,
+           "rescued PyTorch on device %d: only reference cycles hold %s of its tensors, so host "
+           "memory stands in until they are collected",
+           cured->device->card.ordinal, size_text(cured->garbage).text);
 }
 
 void cure_finish(const struct series *cured) {
   static _Atomic unsigned said; /* FRAMEWORK_BITs */
+  if (cured->garbage) {
+    report_garbage(cured);
+    return;
+  }
   const struct framework_traits *traits = framework_traits(cured->requester.framework);
   const char *change = traits->defragment ? traits->defragment(&cured->requester) : NULL;
   unsigned bit = FRAMEWORK_BIT(cured->requester.framework);

@@ -3,6 +3,7 @@
 #include "shim/base/clock.h"
 #include "shim/base/log.h"
 #include "shim/base/scope.h"
+#include "shim/frameworks/c10.h"
 #include "shim/frameworks/framework.h"
 #include "shim/frameworks/python.h"
 #include "shim/rescue/callbacks.h"
@@ -12,30 +13,33 @@
 
 struct cache_flush {
   enum framework framework; /* FRAMEWORK_NONE stands for the reclaim callbacks */
-  const char *function;     /* of script.py */
+  const char *function;     /* of script.py, or null for c10_empty_cache */
   int device;
   uint64_t bytes;
   void (*enter)(void *);
   void *argument;
   bool pause_collector;
-  bool asked; /* the result */
+  unsigned answer; /* 0 if nothing was asked */
 };
 
 static void empty_cache(void *data) {
   struct cache_flush *flush = data;
   if (flush->enter) flush->enter(flush->argument);
-  flush->asked = flush->framework
-                     ? python_call(flush->function, (uint64_t)flush->device, flush->pause_collector)
-                     : callbacks_run(flush->device, flush->bytes);
+  if (!flush->framework)
+    flush->answer = callbacks_run(flush->device, flush->bytes);
+  else if (!flush->function)
+    flush->answer = c10_empty_cache();
+  else
+    flush->answer = python_call(flush->function, (uint64_t)flush->device, flush->pause_collector);
 }
 
 /* Returns whether the task may have freed memory. */
 static bool report(const struct task *task) {
   const struct cache_flush *flush = task->data;
   const char *name = flush->framework ? framework_name(flush->framework) : "a reclaim callback";
-  if (flush->asked) log_line(LOG_LEVEL_DEBUG, "flush: asked %s to free memory", name);
+  if (flush->answer) log_line(LOG_LEVEL_DEBUG, "flush: asked %s to free memory", name);
   if (task->state == TASK_LATE) log_line(LOG_LEVEL_INFO, "flush: %s did not finish in time", name);
-  return flush->asked || (task->state == TASK_LATE && task->progressed);
+  return flush->answer || (task->state == TASK_LATE && task->progressed);
 }
 
 static struct task task_for(struct cache_flush *flush) {
@@ -46,7 +50,8 @@ static struct task task_for(struct cache_flush *flush) {
 }
 
 static bool flush_others(const struct requester *requester, bool callbacks, int device,
-                         uint64_t bytes, void (*enter)(void *), void *argument) {
+                         uint64_t bytes, bool (*torch_needs_no_gil)(void), void (*enter)(void *),
+                         void *argument) {
   if (task_is_this_thread()) return false;
   KEEP_ERRNO;
   unsigned frameworks =
@@ -59,8 +64,11 @@ static bool flush_others(const struct requester *requester, bool callbacks, int 
   enum gil gil = python_gil(requester->from_binding);
   if (gil == GIL_RELEASABLE && !bytes) gil = GIL_KEPT;
   if (gil == GIL_NOT_HELD || gil == GIL_RELEASABLE) caches |= frameworks;
-  if (gil == GIL_KEPT && frameworks)
-    log_line(LOG_LEVEL_INFO, "flush: no framework was asked, because %s holds the GIL",
+  if (gil == GIL_KEPT && frameworks & FRAMEWORK_BIT(FRAMEWORK_TORCH) && torch_needs_no_gil &&
+      torch_needs_no_gil())
+    caches |= FRAMEWORK_BIT(FRAMEWORK_TORCH);
+  if (gil == GIL_KEPT && frameworks & ~caches)
+    log_line(LOG_LEVEL_INFO, "flush: a framework was left out, because %s holds the GIL",
              requester->library);
   /* A tensor's finaliser takes the lock that PyTorch's allocator holds while it asks. */
   bool holds_locks =
@@ -71,8 +79,9 @@ static bool flush_others(const struct requester *requester, bool callbacks, int 
   size_t count = 0;
   for (enum framework cache = 0; cache < FRAMEWORKS; cache++) {
     if (!(caches & FRAMEWORK_BIT(cache))) continue;
-    flushes[cache] = (struct cache_flush){
-        cache, framework_traits(cache)->empty, device, bytes, enter, argument, holds_locks, false};
+    const char *function = gil == GIL_KEPT ? NULL : framework_traits(cache)->empty;
+    flushes[cache] =
+        (struct cache_flush){cache, function, device, bytes, enter, argument, holds_locks, 0};
     tasks[count++] = task_for(&flushes[cache]);
   }
   python_run_tasks(gil, tasks, count);
@@ -82,8 +91,9 @@ static bool flush_others(const struct requester *requester, bool callbacks, int 
 }
 
 bool flush_caches(const struct requester *requester, int device, uint64_t bytes,
-                  void (*enter)(void *), void *argument) {
-  return flush_others(requester, callbacks_exist(), device, bytes, enter, argument);
+                  bool (*torch_needs_no_gil)(void), void (*enter)(void *), void *argument) {
+  return flush_others(requester, callbacks_exist(), device, bytes, torch_needs_no_gil, enter,
+                      argument);
 }
 
 bool flush_frameworks(int device, void (*enter)(void *), void *argument) {
@@ -91,18 +101,17 @@ bool flush_frameworks(int device, void (*enter)(void *), void *argument) {
    * it that the script's exit handler is in place. */
   const struct requester nobody = {0};
   return objects_frameworks() && framework_ask(&nobody, "is_running", 0) &&
-         flush_others(&nobody, false, device, 0, enter, argument);
+         flush_others(&nobody, false, device, 0, NULL, enter, argument);
 }
 
-bool flush_garbage(const char *collector, const struct requester *requester, int device,
-                   void (*enter)(void *), void *argument) {
+unsigned flush_garbage(const char *collector, enum framework framework, int device,
+                       void (*enter)(void *), void *argument) {
   KEEP_ERRNO;
-  if (task_is_this_thread() || python_gil(false) != GIL_NOT_HELD) return false;
-  struct cache_flush flush = {requester->framework, collector, device, .enter = enter,
-                              .argument = argument};
+  if (task_is_this_thread() || python_gil(false) != GIL_NOT_HELD) return 0;
+  struct cache_flush flush = {framework, collector, device, .enter = enter, .argument = argument};
   struct task task = task_for(&flush);
   tasks_run(&task, 1);
-  return report(&task);
+  return report(&task) && !flush.answer ? 1 : flush.answer;
 }
 
 void flush_progress(void) { task_progress(); }

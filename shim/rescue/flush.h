@@ -1,4 +1,4 @@
-/* Step 4 of the ladder: ask the program's reclaim callbacks, PyTorch, CuPy and Numba to free what
+/* Step 5 of the ladder: ask the program's reclaim callbacks, PyTorch, CuPy and Numba to free what
  * they cache. An allocator that is on the requester's stack is never called.
  *
  * The callbacks and each framework get a helper thread of their own, so one that is stuck behind a
@@ -19,6 +19,9 @@
  * `bytes` is the size of an allocation, and must be 0 for every other call: the CUDA runtime holds
  * locks around those (modules, contexts), so the requester's GIL is not released there.
  *
+ * Where the GIL is not released, PyTorch is emptied without Python if `torch_needs_no_gil`, which
+ * may be null, says that it will not want the GIL under its lock.
+ *
  * It waits for 2 s, counted anew from each flush_progress, and a minute at most. A helper that
  * missed its deadline is not waited for again, and its successors get 0.1 s until one is on time
  * or 30 s pass without a miss.
@@ -26,15 +29,16 @@
  * Call it with no lock held. Do not call it during a stream capture, which a framework's cudaFree
  * would invalidate, nor for a device on which the process has no context. */
 bool flush_caches(const struct requester *requester, int device, uint64_t bytes,
-                  void (*enter)(void *), void *argument);
+                  bool (*torch_needs_no_gil)(void), void (*enter)(void *), void *argument);
 
 /* The same for the frameworks alone, from a thread that is no requester. */
 bool flush_frameworks(int device, void (*enter)(void *), void *argument);
 
-/* The same for the requester's own framework, by the function that its `collector` named. This runs
- * the program's finalisers, so it does nothing for a requester that holds the GIL. */
-bool flush_garbage(const char *collector, const struct requester *requester, int device,
-                   void (*enter)(void *), void *argument);
+/* The same for one framework, by a function of script.py that runs the garbage collector. Returns
+ * its result, or 1 if it is late but has freed memory. This runs the program's finalisers, so it
+ * does nothing on a thread that holds the GIL. */
+unsigned flush_garbage(const char *collector, enum framework framework, int device,
+                       void (*enter)(void *), void *argument);
 
 /* For every hook that frees. It does nothing outside a helper. */
 void flush_progress(void);

@@ -5,6 +5,7 @@
 #include "shim/cuda/capture.h"
 #include "shim/frameworks/tensors.h"
 #include "shim/rescue/flush.h"
+#include "shim/rescue/garbage.h"
 #include "shim/rescue/rescue.h"
 
 #define IDLE_AFTER (150 * MILLISECOND)
@@ -34,6 +35,7 @@ void idle_flush(struct device *device) {
 void idle_drain_cache(struct device *device) {
   static struct drain { uint64_t due, interval; } drains[DEVICES_MAX];
   struct drain *drain = &drains[device->card.ordinal];
+  garbage_tick(device);
   if (pool_settings(device->pool)->spill || !pool_may_use_host(device->pool)) return;
   if (!pool_totals(device->pool).spilled) {
     drain->interval = 0;

@@ -216,8 +216,7 @@ static void explain(const struct failed_call *failed) {
   failure.flushable = flushable(&failure);
   failure.can_fit = fit_would_make_room(call, framework, &failure);
   failure.rise = rise_on(device);
-  if (framework == FRAMEWORK_TORCH && !strcmp(call->function, "cuMemCreate"))
-    failure.whole = failed->whole;
+  if (framework == FRAMEWORK_TORCH && call_takes_pages(call)) failure.whole = failed->whole;
   if (torch_tensor_totals(device).known) {
     failure.in_traceback = MIB * framework_ask(&(struct requester){0}, "held_by_traceback",
                                                (uint64_t)device->card.ordinal);
@@ -235,7 +234,7 @@ static bool continues_a_spill(const struct call *call, const struct ladder_repor
     const struct device *device;
     uint64_t ended;
   } last;
-  bool is_page = step_ran(&report->steps[STEP_SPILL]) && !strcmp(call->function, "cuMemCreate");
+  bool is_page = step_ran(&report->steps[STEP_SPILL]) && call_takes_pages(call);
   uint64_t now = clock_now();
   bool continues = is_page && last.device == call->device && now - last.ended < ns + PAGE_GAP;
   last.device = is_page ? call->device : NULL;

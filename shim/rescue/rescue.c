@@ -10,8 +10,6 @@
 #include "shim/rescue/outcome.h"
 #include "shim/rescue/stacks.h"
 
-#include <string.h>
-
 /* What a call of unknown size is taken to want from the neighbours: about one context. */
 #define UNKNOWN_WANT (512 * MIB)
 
@@ -35,7 +33,7 @@ static void engage(struct rescue *rescue) {
   rescue->engaged = true;
   rescue->climbing = rescue->has_requester = rescue->has_waiter = rescue->deferred = false;
   rescue->knows_retry = false;
-  rescue->stranded = 0;
+  rescue->stranded = rescue->garbage = 0;
   rescue->wait_left = wait_after(rescue->call.cached_by_frameworks ? series.waited : 0);
   engaged_count++;
 }
@@ -56,7 +54,7 @@ static bool is_from_cache(struct rescue *rescue) {
 
 static struct attempt attempt_of(struct rescue *rescue) {
   return (struct attempt){rescue_requester(rescue), series.failures,
-                          strcmp(rescue->call.function, "cuMemCreate") == 0};
+                          call_takes_pages(&rescue->call)};
 }
 
 static bool will_retry(struct rescue *rescue) {
@@ -65,6 +63,10 @@ static bool will_retry(struct rescue *rescue) {
   if (!is_from_cache(rescue)) return rescue->will_retry = false;
   struct attempt attempt = attempt_of(rescue);
   const struct framework_traits *traits = framework_traits(attempt.requester->framework);
+  if (traits->settle) {
+    series.eventful = true;
+    series.settle = traits->settle;
+  }
   return rescue->will_retry = traits->will_retry ? traits->will_retry(&attempt) : !attempt.earlier;
 }
 
@@ -82,13 +84,14 @@ static bool flush(void *self) {
   /* A framework's cudaFree would invalidate a capture. */
   if (!context || capture_is_running()) return false;
   const struct requester *requester = rescue_requester(rescue);
-  bool freed =
-      flush_caches(requester, ordinal, rescue->call.bytes, rescue_make_current, context->handle);
+  bool freed = flush_caches(requester, ordinal, rescue->call.bytes, torch_has_only_own_segments,
+                            rescue_make_current, context->handle);
   /* The rest is only for a call that would otherwise be the program's error. */
   if (will_retry(rescue)) return freed;
   const char *collector = collector_of(rescue);
   if (collector)
-    freed |= flush_garbage(collector, requester, ordinal, rescue_make_current, context->handle);
+    freed |= flush_garbage(collector, requester->framework, ordinal, rescue_make_current,
+                           context->handle) != 0;
   return stacks_shrink(context) || freed;
 }
 
@@ -194,6 +197,7 @@ static void finish(struct rescue *rescue, CUresult result) {
   if (result != CUDA_SUCCESS || !rescue->stranded) return;
   series.eventful = true;
   series.stranded = rescue->stranded;
+  series.garbage = rescue->garbage;
   series.device = rescue->call.device;
   series.requester = rescue->requester;
 }

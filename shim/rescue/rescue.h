@@ -13,6 +13,8 @@
 #include "shim/options/options.h"
 #include "shim/rescue/series.h"
 
+#include <string.h>
+
 struct call {
   const char *function;  /* the driver's symbol */
   struct device *device; /* if null, that of `stream` or else of the current context */
@@ -25,6 +27,10 @@ struct call {
   bool for_host; /* it asks for host memory, so the card is to blame only if it is nearly full */
   bool cached_by_frameworks; /* their allocators get their memory by this call */
 };
+
+static inline bool call_takes_pages(const struct call *call) {
+  return !strcmp(call->function, "cuMemCreate");
+}
 
 /* A call that has run out of memory, as things stood then. It may be explained much later. */
 struct failed_call {
@@ -42,6 +48,7 @@ struct rescue {
   bool climbing, has_requester, has_waiter, deferred;
   bool knows_retry, will_retry;
   uint64_t stranded;  /* what host pages may stand in for */
+  uint64_t garbage;   /* of that, tensors that are yet to be collected */
   uint64_t wait_left; /* ns */
   struct requester requester;
   struct waiter waiter;

@@ -17,6 +17,8 @@ struct series {
   uint64_t waited;      /* ns */
   uint64_t least, most; /* the bytes of the sequel that is awaited, or 0 */
   uint64_t stranded;    /* what host pages have stood in for, on `device` and for `requester` */
+  uint64_t garbage;     /* of that, tensors that are yet to be collected */
+  void (*settle)(void); /* the framework's, or null */
   struct device *device;
   struct requester requester;
 };

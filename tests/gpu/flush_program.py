@@ -1,8 +1,12 @@
 """One library's cache holds the card while another asks for it. Knows nothing about gpushim."""
 
 import contextlib
+import ctypes
 import importlib
+import subprocess
 import sys
+import tempfile
+import threading
 from collections.abc import Callable
 from typing import Any
 
@@ -12,6 +16,12 @@ cupy: Any = importlib.import_module("cupy")
 numba: Any = importlib.import_module("numba.cuda")
 
 MIB = 1 << 20
+EXTENSION = """
+int take(int (*allocate)(void *, unsigned long), int (*release)(void *), unsigned long size) {
+  void *block;
+  return allocate(&block, size) || release(block);
+}
+"""
 
 
 def with_torch(size: int) -> Any:
@@ -24,6 +34,18 @@ def with_cupy(size: int) -> Any:
 
 def with_numba(size: int) -> Any:
     return numba.device_array(size, dtype="uint8")
+
+
+def with_the_gil(size: int) -> None:
+    """As a C extension would, beside a thread such as a progress bar's."""
+    threading.Thread(target=threading.Event().wait, daemon=True).start()
+    with tempfile.TemporaryDirectory() as folder:
+        command = ["cc", "-shared", "-fPIC", "-xc", "-", "-o", f"{folder}/extension.so"]
+        subprocess.run(command, input=EXTENSION, text=True, check=True)
+        extension = ctypes.PyDLL(f"{folder}/extension.so")
+    driver = ctypes.CDLL("libcuda.so.1")
+    if extension.take(driver.cuMemAlloc_v2, driver.cuMemFree_v2, ctypes.c_ulong(size)):
+        raise MemoryError
 
 
 def empty_caches() -> None:
@@ -61,6 +83,7 @@ SCENARIOS: dict[str, Callable[[], None]] = {
     "CuPy to PyTorch": lambda: handover(with_cupy, 60, with_torch),
     # Numba postpones frees only up to a fifth of the card.
     "Numba to PyTorch": lambda: handover(with_numba, 15, with_torch),
+    "PyTorch to an extension": lambda: handover(with_torch, 60, with_the_gil),
 }
 
 

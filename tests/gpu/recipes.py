@@ -120,6 +120,12 @@ def torch_has_cycles(library: Path) -> None:
     job.passes()
 
 
+@recipe("Tensors pile up in reference cycles")
+def expandable_torch_has_cycles(library: Path) -> None:
+    job = Job(library, "tensors_in_cycles", "torch")
+    job.prints("only reference cycles hold", "PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True")
+
+
 @recipe("You want to know whether it fits a 24 GiB card")
 def torch_on_a_smaller_card(library: Path) -> None:
     Job(library, "card_has_23_gib", "torch").passes("GPUSHIM_LIMIT=23G")

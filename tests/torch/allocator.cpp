@@ -1,4 +1,5 @@
 /* PyTorch's allocator for scenes.py, with a profiler attached. */
+#include <c10/cuda/CUDAAllocatorConfig.h>
 #include <c10/cuda/CUDACachingAllocator.h>
 #include <c10/cuda/PeerToPeerAccess.h>
 #include <c10/util/ThreadLocalDebugInfo.h>
@@ -43,7 +44,19 @@ void *allocator_take(size_t bytes) {
 }
 
 void allocator_give(void *tensor) { caching::raw_delete(tensor); }
+void *PyCapsule_GetPointer(void *capsule, const char *name);
+void allocator_give_capsule(void *capsule) {
+  allocator_give(PyCapsule_GetPointer(capsule, nullptr));
+}
 void allocator_empty() { caching::emptyCache(); }
 int64_t allocator_allocated() { return caching::getDeviceStats(0).allocated_bytes[0].current; }
 int64_t allocator_profiled() { return profiler->sum; }
+void allocator_set(const char *settings) { c10::CachingAllocator::setAllocatorSettings(settings); }
+bool allocator_unlocks() { return caching::CUDAAllocatorConfig::release_lock_on_cudamalloc(); }
+
+/* An extension's own request, which does not go through PyTorch. */
+bool extension_take(size_t bytes) {
+  void *block = nullptr;
+  return cudaMalloc(&block, bytes) == cudaSuccess;
+}
 }

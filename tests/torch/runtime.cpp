@@ -46,6 +46,8 @@ const char *cudaGetErrorString(cudaError_t error) {
   return text;
 }
 
+const char *cudaGetErrorName(cudaError_t error) { return cudaGetErrorString(error); }
+
 cudaError_t cudaDriverGetVersion(int *version) { return noted(cuDriverGetVersion(version)); }
 cudaError_t cudaGetDeviceCount(int *count) { return IN_CONTEXT(cuDeviceGetCount(count)); }
 cudaError_t cudaGetDevice(int *device) { return IN_CONTEXT(cuCtxGetDevice(device)); }

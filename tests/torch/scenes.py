@@ -1,14 +1,19 @@
 """Programs on PyTorch's real allocator and a card of 8 GiB: scenes.py LIBRARY SCENE."""
 
 import ctypes
+import gc
 import os
 import random
 import sys
-from ctypes import c_char_p, c_int, c_int64, c_size_t, c_uint8, c_uint16, c_uint64, c_void_p
+import threading
+import time
+import types
+from ctypes import c_bool, c_char_p, c_int, c_int64, c_size_t, c_uint8, c_uint16, c_uint64, c_void_p
 
 MIB, GIB = 1 << 20, 1 << 30
 REPORT = "_ZN3c1027reportMemoryUsageToProfilerEPvlmmNS_6DeviceE"
 FIRST_CARD = 1
+ILLEGAL_ADDRESS = 700
 
 
 def declare(function, result, *parameters):
@@ -27,6 +32,12 @@ give = declare(torch.allocator_give, None, c_void_p)
 allocated = declare(torch.allocator_allocated, c_int64)
 profiled = declare(torch.allocator_profiled, c_int64)
 host_bytes = declare(driver.sim_host_bytes, c_size_t)
+new_capsule = declare(ctypes.pythonapi.PyCapsule_New, ctypes.py_object, *[c_void_p] * 3)
+free_capsule = ctypes.cast(torch.allocator_give_capsule, c_void_p)
+unlocks = declare(torch.allocator_unlocks, c_bool)
+take_with_the_gil = declare(
+    ctypes.PyDLL(sys.argv[1], handle=handle).extension_take, c_bool, c_size_t
+)
 
 
 class Tensor:
@@ -104,6 +115,158 @@ def first_page_on_a_full_card():
     take(32 * MIB)
     assert not driver.cuMemFree_v2(ballast)
     Tensor(GIB).drop()
+
+
+class Storage(Tensor):
+    _cdata = property(id)
+
+    def nbytes(self):
+        return self.size
+
+
+def hide(base):
+    """PyTorch holds a view's base where the collector does not look."""
+    hidden = (ctypes.py_object * 1)()
+    ctypes.cast(hidden, ctypes.POINTER(c_void_p))[0] = id(base)
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(base))
+    return hidden
+
+
+class View:
+    def __init__(self, storage, base=None):
+        self.storage, self.hidden = storage, hide(base)
+
+    @property
+    def _base(self):
+        return self.hidden[0]
+
+    def untyped_storage(self):
+        return self.storage
+
+    def get_device(self):
+        return 0
+
+
+def counted(size, mark=3):
+    """Like PyTorch's, it is freed when its last reference goes, and not by a finaliser before."""
+    storage = Storage(size, mark)
+    storage.block = new_capsule(storage.address, None, free_capsule)
+    return View(storage)
+
+
+def import_torch():
+    """As much of the package as gpushim calls."""
+    for name in "torch", "torch._C", "torch.cuda", "torch.nn":
+        sys.modules[name] = types.SimpleNamespace(
+            __version__="2.11.0",
+            Tensor=View,
+            Parameter=View,
+            is_initialized=lambda: True,
+            empty_cache=torch.allocator_empty,
+            _cuda_emptyCache=torch.allocator_empty,
+            _accelerator_setAllocatorSettings=lambda text: torch.allocator_set(text.encode()),
+        )
+
+
+def drop_in_a_cycle(tensor):
+    record = [tensor]
+    record.append(record)
+
+
+def cycles():
+    import_torch()
+    gc.disable()
+    for step in range(24):
+        drop_in_a_cycle(counted(GIB, step))
+        assert host_bytes() <= 3 * GIB
+    assert not unlocks() and not gc.garbage and not gc.get_debug()
+
+
+def cycles_on_a_worker():
+    import_torch()
+    gc.disable()
+
+    def work():
+        for step in range(9):
+            drop_in_a_cycle(counted(GIB, step))
+        while allocated() > 2 * GIB:
+            time.sleep(0.01)
+
+    worker = threading.Thread(target=work)
+    worker.start()
+    worker.join()
+
+
+def cycles_that_share_live_tensors():
+    import_torch()
+    gc.disable()
+    kept = counted(7 * GIB)
+    drop_in_a_cycle(View(kept.storage, base=kept))
+    counted(2 * GIB)
+
+
+def cycles_of_views():
+    import_torch()
+    gc.disable()
+    base = counted(7 * GIB)
+    drop_in_a_cycle([View(base.storage, base), base])
+    del base
+    counted(2 * GIB)
+
+
+def cycles_on_the_host():
+    import_torch()
+    gc.set_threshold(1 << 30)
+    for step in range(10):
+        drop_in_a_cycle(counted(GIB, step))
+    while allocated() > 8 * GIB:
+        time.sleep(0.01)
+
+
+def steps_on_the_host():
+    import_torch()
+    gc.set_threshold(1 << 30)
+    collections = []
+    gc.callbacks.append(lambda phase, _: phase == "stop" and collections.append(phase))
+    _weights = [counted(GIB) for _ in range(9)]
+    for _ in range(20):
+        counted(64 * MIB)
+        time.sleep(0.05)
+    assert len(collections) <= 2
+
+
+def retry():
+    import_torch()
+    Tensor(5 * GIB).drop()
+    Tensor(6 * GIB).drop()
+    assert not unlocks()
+    assert not take(9 * GIB) and not unlocks()
+
+
+def extension_beside_a_thread():
+    threading.Thread(target=threading.Event().wait, daemon=True).start()
+    kept = Tensor(GIB, 5)
+    Tensor(6 * GIB).drop()
+    if not take_with_the_gil(5 * GIB):
+        raise MemoryError
+    kept.check()
+
+
+def extension_beside_a_foreign_segment():
+    """PyTorch reports more than it has taken from the driver, as with a pool's own allocator."""
+    threading.Thread(target=threading.Event().wait, daemon=True).start()
+    Tensor(6 * GIB).drop()
+    report = declare(process[REPORT], None, c_void_p, c_int64, c_size_t, c_size_t, c_uint16)
+    report(512, 512, 512, 7 * GIB, FIRST_CARD)
+    assert not take_with_the_gil(5 * GIB)
+
+
+def extension_while_pytorch_throws():
+    threading.Thread(target=threading.Event().wait, daemon=True).start()
+    Tensor(6 * GIB).drop()
+    driver.sim_fail(b"cuMemFree", c_uint64(1), False, ILLEGAL_ADDRESS)
+    assert not take_with_the_gil(5 * GIB) and driver.sim_failures() == 1
+    assert not allocated(), "which needs the allocator's lock"
 
 
 torch.allocator_start()

@@ -88,3 +88,48 @@ def test_tensors_spill_when_asked_to(scene, kind):
 
 def test_a_probe_for_fabric_handles_on_a_full_card_does_no_lasting_harm(scene):
     assert scene("first_page_on_a_full_card", GPUSHIM_SPILL="1G", **EXPANDABLE).out == ""
+
+
+@both_allocators
+def test_tensors_in_cycles_are_collected(scene, kind):
+    assert scene("cycles", bare=True, **kind).out == OUT_OF_MEMORY
+    ended = scene("cycles", **kind)
+    assert ended.out == ""
+    assert "out of memory" not in ended.err
+    assert ended.err.count("only reference cycles hold 8.0 GiB") == (kind == EXPANDABLE)
+
+
+def test_cycles_are_collected_while_the_main_thread_waits(scene):
+    assert scene("cycles_on_a_worker", **EXPANDABLE).out == ""
+
+
+@both_allocators
+def test_a_view_in_a_cycle_makes_no_room(scene, kind):
+    assert scene("cycles_that_share_live_tensors", **kind).out == OUT_OF_MEMORY
+
+
+def test_but_one_with_a_base_that_nothing_else_holds_does(scene):
+    assert scene("cycles_of_views", **EXPANDABLE).out == ""
+
+
+@pytest.mark.parametrize("name", ["cycles_on_the_host", "steps_on_the_host"])
+def test_fit_collects_cycles_but_not_at_each_step(scene, name):
+    assert scene(name, GPUSHIM_MODE="fit", GPUSHIM_SPILL="4G", **EXPANDABLE).out == ""
+
+
+def test_a_retry_leaves_the_settings_as_they_were(scene):
+    assert scene("retry").out == ""
+
+
+@both_allocators
+def test_an_extension_that_keeps_the_gil_gets_the_cache(scene, kind):
+    assert scene("extension_beside_a_thread", bare=True, **kind).out == OUT_OF_MEMORY
+    assert scene("extension_beside_a_thread", **kind).out == ""
+
+
+def test_but_not_if_the_programs_own_allocator_could_be_called(scene):
+    assert "holds the GIL" in scene("extension_beside_a_foreign_segment", GPUSHIM_LOG="info").err
+
+
+def test_an_exception_while_the_cache_is_emptied_is_caught(scene):
+    assert scene("extension_while_pytorch_throws").out == ""

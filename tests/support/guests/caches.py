@@ -77,7 +77,7 @@ def fragmentation_is_cured_with_one_line():
     torch = Torch()
     torch.pin(12 * GIB, GIB)
     assert torch.malloc(6 * GIB)
-    assert torch.settings == f"{UNLOCK},{EXPAND}"
+    assert torch.settings == EXPAND
     (line,) = log().splitlines()
     assert "11.0 GiB lay stranded" in line and "expandable segments" in line
 
@@ -100,7 +100,15 @@ def a_users_setting_is_kept():
     torch = Torch()
     torch.pin(12 * GIB, GIB)
     assert torch.malloc(6 * GIB)
-    assert torch.settings == f"roundup_power2_divisions:4,{UNLOCK}" and "expandable" not in log()
+    assert torch.settings == "roundup_power2_divisions:4" and "expandable" not in log()
+
+
+def a_users_unlocking_is_kept():
+    os.environ["PYTORCH_ALLOC_CONF"] = UNLOCK
+    torch = Torch()
+    torch.settings = UNLOCK
+    torch.pin(12 * GIB, GIB)
+    assert torch.malloc(6 * GIB) and torch.settings == UNLOCK
 
 
 def an_unknown_version_keeps_its_settings():
@@ -125,7 +133,7 @@ def cycles_are_collected():
         assert torch.malloc(7 * GIB)
         fakes.hooks.hook_free(6 * GIB)
         fakes.hooks.hook_free(7 * GIB)
-    assert "out of memory" not in log() and torch.settings == UNLOCK
+    assert "out of memory" not in log() and not torch.settings
 
 
 def cupy_gets_host_pages_only_if_its_arrays_fit():
@@ -215,7 +223,7 @@ def shrinking_that_ends_badly_is_explained():
 def room_that_the_driver_keeps_back_is_a_shortfall():
     driver = ctypes.CDLL("libcuda.so.1")
     assert chain()(15 * GIB)
-    driver.sim_fail(b"cuMemAlloc_v2", ctypes.c_uint64(1), True, 2)
+    driver.sim_fail(b"cuMemAlloc", ctypes.c_uint64(1), True, 2)
     assert not chain()(GIB) and "at least 2.0 MiB more than the 16.0 GiB" in log()
 
 

@@ -32,7 +32,7 @@ static int climb(uint64_t bytes, uint64_t known_bytes) {
   if (take(bytes)) return 1;
   last_requester = requester_find();
   last_asked = options.flush == TOGGLE_ON &&
-               flush_caches(&last_requester, card_device, known_bytes, enter, &card_device);
+               flush_caches(&last_requester, card_device, known_bytes, NULL, enter, &card_device);
   return last_asked && take(bytes);
 }
 

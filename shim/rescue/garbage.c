@@ -1,0 +1,74 @@
+#include "shim/rescue/garbage.h"
+
+#include "shim/base/clock.h"
+#include "shim/cuda/capture.h"
+#include "shim/cuda/context.h"
+#include "shim/frameworks/framework.h"
+#include "shim/frameworks/python.h"
+#include "shim/frameworks/tensors.h"
+#include "shim/rescue/flush.h"
+
+#include <unistd.h>
+
+#define OVERDUE_AFTER CLOCK_SECOND
+
+static struct garbage {
+  _Atomic uint64_t counted, counted_at; /* bytes, until they are collected */
+  _Atomic uint64_t mark;                /* bytes of tensors */
+  _Atomic pid_t queued_by;              /* or 0. The child of a fork inherits the queue */
+} all_garbage[DEVICES_MAX];
+
+/* On the main thread, with the GIL. */
+static int collect(void *argument) {
+  struct device *device = argument;
+  struct garbage *garbage = &all_garbage[device->card.ordinal];
+  if (atomic_exchange(&garbage->queued_by, 0) != getpid() || capture_is_running()) return 0;
+  bool was_counted = garbage->counted;
+  uint64_t before = torch_tensor_totals(device).tensors;
+  if (was_counted || python_call_native("gc", "isenabled")) python_call_native("gc", "collect");
+  if (torch_tensor_totals(device).tensors > before - before / 8)
+    garbage->mark = greater(garbage->mark, before + before / 4);
+  else if (!garbage->mark)
+    garbage->mark = before;
+  /* PyTorch would reuse the host pages that stood in, rather than give them back. */
+  if (was_counted && !capture_is_running()) python_call_native("torch._C", "_cuda_emptyCache");
+  if (was_counted) garbage->counted = 0;
+  return 0;
+}
+
+static void collect_soon(struct device *device) {
+  struct garbage *garbage = &all_garbage[device->card.ordinal];
+  if (!atomic_exchange(&garbage->queued_by, getpid()) && !python_call_soon(collect, device))
+    garbage->queued_by = 0;
+}
+
+uint64_t garbage_count(struct rescue *rescue, uint64_t wanted) {
+  struct device *device = rescue->call.device;
+  struct garbage *garbage = &all_garbage[device->card.ordinal];
+  struct context *context = context_on(device);
+  uint64_t counted = garbage->counted;
+  if (counted >= wanted || !context || options.flush == TOGGLE_OFF) return counted;
+  counted = MIB * flush_garbage("garbage_in_torch", FRAMEWORK_TORCH, device->card.ordinal,
+                                rescue_make_current, context->handle);
+  if (!counted) return 0;
+  garbage->counted_at = clock_now();
+  garbage->counted = counted;
+  collect_soon(device);
+  return counted;
+}
+
+void garbage_tick(struct device *device) {
+  struct garbage *garbage = &all_garbage[device->card.ordinal];
+  struct context *context = context_on(device);
+  if (!context || options.flush == TOGGLE_OFF || rescue_is_under_way() || capture_is_running())
+    return;
+  if (garbage->counted && clock_now() > garbage->counted_at + OVERDUE_AFTER) {
+    if (framework_ask(&(struct requester){0}, "is_running", 0))
+      (void)flush_garbage("collect_torch", FRAMEWORK_TORCH, device->card.ordinal,
+                          rescue_make_current, context->handle);
+    garbage->counted = 0;
+  }
+  if (pool_settings(device->pool)->spill && torch_tensor_totals(device).tensors > garbage->mark &&
+      pool_totals(device->pool).spilled)
+    collect_soon(device);
+}
