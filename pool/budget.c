@@ -1,6 +1,6 @@
 #include "pool/budget.h"
 
-/* Asking costs 6 us, which is little beside taking this much. */
+/* Asking costs 6 us, which is little beside taking this much, or a small part of the room. */
 #define SAMPLE_BYTES (64 * MIB)
 
 void budget_init(struct budget *budget, const struct backend *backend, void *device,
@@ -11,7 +11,7 @@ void budget_init(struct budget *budget, const struct backend *backend, void *dev
                             .serials = settings.serial_base,
                             .spill_ceiling = settings.spill,
                             .room = settings.total,
-                            .unsampled = SAMPLE_BYTES,
+                            .unsampled = greater(SAMPLE_BYTES, settings.total),
                             .time = (uint32_t)(backend->now(device) / MILLISECOND)};
 }
 
@@ -51,8 +51,9 @@ void budget_confirm(struct budget *budget, uint64_t bytes) {
   gauge_raise(&budget->peak_held, lesser(gauge_read(&budget->held), budget->settings.total));
   atomic_fetch_add(&budget->taken, bytes);
   /* An estimate: an update that another thread overwrites is made good by the next sample. */
-  gauge_set(&budget->room, minus(gauge_read(&budget->room), bytes));
-  if (atomic_fetch_add(&budget->unsampled, bytes) + bytes >= SAMPLE_BYTES)
+  uint64_t room = minus(gauge_read(&budget->room), bytes);
+  gauge_set(&budget->room, room);
+  if (atomic_fetch_add(&budget->unsampled, bytes) + bytes >= greater(SAMPLE_BYTES, room / 256))
     (void)budget_card_room(budget);
 }
 

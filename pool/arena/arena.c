@@ -191,8 +191,7 @@ int arena_free(struct arena *arena, const struct free_request *request, uint64_t
   if (quick && quick_list_add(lane, range)) return STATUS_OK;
 
   lock_for(arena, lane);
-  if (quick) {
-    quick_list_insert(lane, range);
+  if (quick && quick_list_insert(lane, range)) {
     /* What its own eviction will need; among many blocks, each is a cache miss. */
     __builtin_prefetch(range->before);
     __builtin_prefetch(range->after);

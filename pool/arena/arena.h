@@ -28,6 +28,7 @@ struct arena {
   struct budget *budget;
   struct lane *_Atomic lazy[LAZY_LANES];
   _Alignas(CACHE_LINE) _Atomic uint64_t unsealed; /* a bit for each of those with an open seqno */
+  _Atomic bool host_has_waited;                   /* since a request last polled */
 
   _Alignas(CACHE_LINE) pthread_mutex_t lock;
   struct ranges ranges;

@@ -2,8 +2,6 @@
  * its own, and short ones share a page that is mapped ahead of them. */
 #include "pool/arena/private.h"
 
-/* As much as the driver's own mempools take at a time. */
-#define SHARED_PAGE_MAX (32 * MIB)
 /* From this size up, a block shares no new page with others. */
 #define LONG_BLOCK (2 * PAGE_BYTES_MAX)
 /* Host pages cost by their length, and go back only when they are all free. */
@@ -28,12 +26,18 @@ uint64_t longest_page(const struct arena *arena) {
                  lesser(arena->budget->settings.fits ? MOVING_PAGE : PAGE_BYTES_MAX, share));
 }
 
+/* As much as the driver's own mempools take at a time, until the zone is long beside that. */
+static uint64_t longest_shared_page(const struct arena *arena, int zone) {
+  return arena->ranges.zones[zone].mapped < 8 * PAGE_BYTES_MAX ? 32 * MIB : PAGE_BYTES_MAX;
+}
+
 /* The length of a page that is mapped with more blocks like this one in mind. */
 static uint64_t page_ahead(const struct arena *arena, int zone, uint64_t block_bytes) {
   if (block_bytes >= LONG_BLOCK) return SLOT_BYTES;
   uint64_t mapped = arena->ranges.zones[zone].mapped;
-  uint64_t wanted = lesser(greater(8 * block_bytes, mapped / 2), SHARED_PAGE_MAX);
-  if (block_bytes > SHARED_PAGE_MAX)
+  uint64_t shared = longest_shared_page(arena, zone);
+  uint64_t wanted = lesser(greater(8 * block_bytes, mapped / 2), shared);
+  if (block_bytes > shared)
     wanted = mapped >= 4 * block_bytes ? round_up(block_bytes, SLOT_BYTES) : 0;
   uint64_t most = lesser(longest_page(arena), budget_last_room(arena->budget) / AHEAD_SHARE);
   return greater(SLOT_BYTES, round_down(lesser(wanted, most), SLOT_BYTES));
@@ -113,9 +117,10 @@ int grow_on_card(struct arena *arena, const struct request *request, uint64_t by
       return budget_room(arena->budget, 0) < round_up(bytes, SLOT_BYTES) ? STATUS_FULL
                                                                          : STATUS_DECLINED;
   }
+  uint64_t shared = longest_shared_page(arena, zone);
   bool on_shared_page = pages_floor(&arena->pages, growth.start) != growth.start;
   if (bytes >= LONG_BLOCK && on_shared_page && request->effort == EFFORT_PLAIN &&
-      growth.hole->address - growth.start <= SHARED_PAGE_MAX)
+      growth.hole->address - growth.start <= shared)
     growth = (struct growth){growth.hole, growth.hole->address, round_up(bytes, SLOT_BYTES)};
   release_other_zones(arena, zone, growth.bytes);
   if (!arena_reserve(arena, GROWTH_RECORDS)) return STATUS_DECLINED;
@@ -124,7 +129,7 @@ int grow_on_card(struct arena *arena, const struct request *request, uint64_t by
       budget_room(arena->budget, headroom) < growth.bytes)
     return STATUS_FULL;
   if (growth.bytes && request->effort == EFFORT_PLAIN) {
-    uint64_t page = bytes <= SHARED_PAGE_MAX ? page_ahead(arena, zone, bytes) : 0;
+    uint64_t page = bytes <= shared ? page_ahead(arena, zone, bytes) : 0;
     growth.bytes = greater(growth.bytes, lesser(page, range_bytes(growth.hole)));
   }
   *start = growth.start;

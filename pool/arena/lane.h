@@ -31,7 +31,7 @@ struct lane {
   struct arena *arena;
 
   _Alignas(CACHE_LINE) atomic_bool lock; /* for the quick list; inside the arena's lock */
-  bool is_quick;                         /* among the arena's `quick_lanes`; under both locks */
+  atomic_bool is_quick;                  /* among the arena's `quick_lanes`; under both locks */
   unsigned quick_count;
   struct quick_bins *quick_bins; /* or null; under both locks */
   uint64_t sizes[QUICK_PLACES];  /* as requested, oldest first */
@@ -51,8 +51,10 @@ struct lane {
   uint64_t lends_until;  /* during a search, the last seqno whose memory it offers; or else 0 */
   unsigned requests;     /* that the quick list could not serve, up to a few */
   unsigned contentions;
-  const void *creator; /* the thread that opened it */
-  struct link member;  /* among the arena's `lanes` or `unused_lanes` */
+  unsigned in_vain;       /* insertions since the quick list last served a request */
+  uint64_t served_before; /* `allocations` at the last one */
+  const void *creator;    /* the thread that opened it */
+  struct link member;     /* among the arena's `lanes` or `unused_lanes` */
   struct link quick_member, lender;
 };
 

@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* How many closed lanes are looked at before a new one is made. */
+/* How many busy lanes are looked at before a new one is made. */
 enum { REUSE_LOOKS = 2 };
 
 uint64_t lane_id(const struct lane *lane) {
@@ -68,7 +68,7 @@ static int start_lane(struct arena *arena, uint64_t id, struct queue queue,
   lane->eager = !flag;
   lane->creator = thread;
   lane->stalled_from = lane->follows.count = 0;
-  lane->requests = lane->contentions = 0;
+  lane->requests = lane->contentions = lane->in_vain = 0;
   events_forget_lane(arena, lane);
   lane->id = id;
   hash_table_put(&arena->open_lanes, id, lane);

@@ -4,6 +4,8 @@
 /* A lane gets bins once it has made this many requests. Until then its queue is searched, so that a
  * short-lived stream costs little. */
 enum { REQUESTS_FOR_BINS = 4 };
+/* Lanes to poll for a request that could be served without. */
+enum { LOOKS_FOR_BETTER = 2 };
 /* A zone takes free memory from those of larger blocks once it has this part of the arena. */
 enum { OWN_SHARE = 20 };
 #define OWN_BYTES_MIN (16 * MIB)
@@ -15,9 +17,8 @@ int zone_for(uint64_t bytes) {
   return bytes < 4 * MIB ? ZONE_MEDIUM : ZONE_LARGE;
 }
 
-static bool ends_at_a_hole(const struct range *range, uint64_t bytes) {
-  return range && range_bytes(range) - bytes < GUARD_BYTES && range->after &&
-         range->after->state == RANGE_UNMAPPED;
+static bool ends_at_a_hole(const struct range *range) {
+  return range->after && range->after->state == RANGE_UNMAPPED;
 }
 
 /* A block at the end of its zone's pages needs new ones for its guard, and those would serve the
@@ -25,7 +26,7 @@ static bool ends_at_a_hole(const struct range *range, uint64_t bytes) {
 static struct range *fit_idle(struct arena *arena, int kind, uint64_t bytes) {
   const struct bins *bins = &arena->ranges.idle_bins[kind];
   struct range *range = range_of(bins_fit(bins, bytes));
-  if (!ends_at_a_hole(range, bytes) || kind != zone_for(bytes)) return range;
+  if (!range || range_bytes(range) - bytes >= GUARD_BYTES || !ends_at_a_hole(range)) return range;
   return range_of(bins_fit(bins, bytes + GUARD_BYTES));
 }
 
@@ -78,6 +79,7 @@ static int find_free(struct arena *arena, const struct request *request, unsigne
 
 /* A poll costs a hundredth of a new page. */
 static void collect(struct arena *arena, uint64_t bytes) {
+  if (arena->host_has_waited) arena->host_has_waited = false;
   if (gauge_read(&arena->unsealed)) {
     unlock(&arena->lock);
     arena_retire_idle_lanes(arena);
@@ -106,6 +108,22 @@ static int place_plain(struct arena *arena, const struct request *request, uint6
                : grow_for(arena, request, bytes, range);
 }
 
+/* Before a block cuts a range up, it looks at what events have put behind its stream. One of about
+ * a slot looks at what is pending before it takes pages that were mapped ahead. Ranges that have
+ * retired unseen would scatter the blocks, so this polls. */
+static bool may_do_better(struct arena *arena, const struct lane *lane, const struct range *range,
+                          uint64_t bytes) {
+  bool is_fresh = range->zone == ZONE_MEDIUM && range->state == RANGE_IDLE &&
+                  ends_at_a_hole(range) && lane->backlog.bins && !lane->quick_bins &&
+                  gauge_read(&arena->ranges.pending[PLACE_CARD]) >= bytes;
+  bool has_hints = lane->hints.count;
+  if (has_hints && arena->host_has_waited)
+    collect(arena, bytes);
+  else if (is_fresh)
+    collect_lanes(arena, LOOKS_FOR_BETTER);
+  return is_fresh || has_hints;
+}
+
 int place(struct arena *arena, const struct request *request, uint64_t bytes,
           struct range **range) {
   struct lane *lane = request->lane;
@@ -113,8 +131,8 @@ int place(struct arena *arena, const struct request *request, uint64_t bytes,
   if (!lane->backlog.bins && ++lane->requests >= REQUESTS_FOR_BINS) ranges_add_bins(&lane->backlog);
   int zone = zone_for(bytes);
   struct range *first = fit(arena, lane, zone, bytes);
-  /* Before a long block cuts a range up, it looks at what events have put behind its stream. */
-  if (first && range_bytes(first) > bytes && zone >= ZONE_MEDIUM && lane->hints.count) {
+  if (first && range_bytes(first) > bytes && zone >= ZONE_MEDIUM &&
+      may_do_better(arena, lane, first, bytes)) {
     int status = reuse_run(arena, request, 1U << zone, bytes, range);
     if (status != STATUS_FULL) return status;
     first = fit(arena, lane, zone, bytes);

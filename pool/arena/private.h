@@ -40,8 +40,8 @@ struct range *arena_block_before(const struct arena *arena, uint64_t address);
 
 /* quick_list.c */
 
-/* Adds a block whose key was cleared, in the place of older ones if need be. */
-void quick_list_insert(struct lane *lane, struct range *range);
+/* Adds a block whose key was cleared, in the place of older ones if need be; or declines. */
+bool quick_list_insert(struct lane *lane, struct range *range);
 void quick_list_flush(struct lane *lane);
 void quick_lists_flush(struct arena *arena);
 /* The lane's thread had to wait for the arena's lock. */
@@ -109,7 +109,8 @@ int finish_mapping(struct arena *arena, struct range *hole, uint64_t end, int st
 
 /* release.c */
 
-/* These two seal nothing. The second takes the lanes in turn, and at most `most` of them. */
+/* These two seal nothing. The second takes the lanes in turn, until `most` of them were not done.
+ * Stopping among those that are would leave scattered idle ranges for the next blocks. */
 void collect_lane(struct arena *arena, struct lane *lane);
 void collect_lanes(struct arena *arena, size_t most);
 /* `kind` is a zone, or ON_HOST. */

@@ -7,6 +7,8 @@
 
 /* The tick takes the arena's lock too, which is no reason to make bins. */
 enum { CONTENTIONS_ENOUGH = 256 };
+/* Where sizes do not recur, the list only costs time. It is then tried for a few frees in many. */
+enum { TRIAL_INSERTS = 32, TRIAL_PERIOD = 1024 };
 
 static struct range *take_at(struct lane *lane, unsigned place) {
   struct range *range = lane->quick[place];
@@ -38,7 +40,7 @@ static struct range *take_binned(struct quick_bins *quick, const struct request 
 
 uint64_t quick_list_take(const struct request *request) {
   struct lane *lane = request->lane;
-  if (request->bytes > QUICK_BLOCK_MAX) return 0;
+  if (request->bytes > QUICK_BLOCK_MAX || !lane->is_quick) return 0;
   spin_lock(&lane->lock);
   struct range *range = lane->quick_bins ? take_binned(lane->quick_bins, request) : NULL;
   for (unsigned place = lane->quick_count; !range && place-- > 0;)
@@ -81,6 +83,7 @@ static bool add(struct lane *lane, struct range *range) {
 }
 
 bool quick_list_add(struct lane *lane, struct range *range) {
+  if (!lane->is_quick) return false;
   spin_lock(&lane->lock);
   bool added = lane->is_quick && add(lane, range);
   spin_unlock(&lane->lock);
@@ -104,10 +107,21 @@ static void evict_binned(struct lane *lane) {
   arena_take_back(lane->arena, unbin(quick, OWNER(quick->ages.next, struct range, queued)));
 }
 
-void quick_list_insert(struct lane *lane, struct range *range) {
+static bool rests(struct lane *lane) {
+  uint64_t served = gauge_read(&lane->allocations);
+  lane->in_vain = served == lane->served_before ? lane->in_vain + 1 : 0;
+  lane->served_before = served;
+  return lane->in_vain % TRIAL_PERIOD >= TRIAL_INSERTS && !lane->quick_bins;
+}
+
+bool quick_list_insert(struct lane *lane, struct range *range) {
+  if (rests(lane)) {
+    quick_list_flush(lane);
+    return false;
+  }
   spin_lock(&lane->lock);
   if (!lane->is_quick) list_append(&lane->arena->quick_lanes, &lane->quick_member);
-  lane->is_quick = true;
+  atomic_store_explicit(&lane->is_quick, true, memory_order_relaxed);
   if (lane->quick_bins) settle_bins(lane);
   if (lane->quick_bins && !lane->quick_bins->count) lane->quick_bins->account = range->account;
   while (!add(lane, range)) {
@@ -117,6 +131,7 @@ void quick_list_insert(struct lane *lane, struct range *range) {
       arena_take_back(lane->arena, take_at(lane, 0));
   }
   spin_unlock(&lane->lock);
+  return true;
 }
 
 void quick_list_flush(struct lane *lane) {
@@ -125,7 +140,7 @@ void quick_list_flush(struct lane *lane) {
   if (lane->quick_bins) settle_bins(lane);
   while (lane->quick_bins && lane->quick_bins->count) evict_binned(lane);
   while (lane->quick_count) arena_take_back(lane->arena, take_at(lane, 0));
-  lane->is_quick = false;
+  atomic_store_explicit(&lane->is_quick, false, memory_order_relaxed);
   list_remove(&lane->quick_member);
   spin_unlock(&lane->lock);
 }

@@ -55,10 +55,11 @@ static void retry_leftovers(struct arena *arena) {
 
 void collect_lanes(struct arena *arena, size_t most) {
   struct link *lanes = &arena->lanes;
-  for (struct link *last = lanes->previous, *link = lanes; link != last && most; most--) {
+  for (struct link *last = lanes->previous, *link = lanes; link != last && most;) {
     list_remove(link = lanes->next);
     list_append(lanes, link);
     collect_lane(arena, OWNER(link, struct lane, member));
+    most -= lanes->previous == link;
   }
   release_host_pages(arena);
 }
@@ -137,6 +138,8 @@ static uint64_t whole_pages(const struct pages *pages, const struct bins *bins) 
 }
 
 uint64_t arena_obtainable(struct arena *arena) {
+  if (!gauge_read(&arena->bytes)) return 0;
+  arena_collect(arena);
   uint64_t bytes = 0;
   lock(&arena->lock);
   if (!gauge_read(&arena->ranges.pending[PLACE_CARD]))

@@ -29,7 +29,7 @@ bool slab_grow(struct slab *slab, size_t count) {
     slab->chunks = chunk;
     for (size_t i = (slab->chunk_bytes - SLAB_ALIGNMENT) / slab->record_bytes; i-- > 0;)
       slab_give(slab, chunk + SLAB_ALIGNMENT + i * slab->record_bytes);
-    slab->chunk_bytes = lesser(2 * slab->chunk_bytes, 256 * KIB);
+    slab->chunk_bytes = lesser(2 * slab->chunk_bytes, 64 * KIB);
   }
   return true;
 }

@@ -47,7 +47,7 @@ FLUSH = """\
   if (lane->quick_bins) settle_bins(lane);
   while (lane->quick_bins && lane->quick_bins->count) evict_binned(lane);
   while (lane->quick_count) arena_take_back(lane->arena, take_at(lane, 0));
-  lane->is_quick = false;
+  atomic_store_explicit(&lane->is_quick, false, memory_order_relaxed);
   list_remove(&lane->quick_member);
 """
 

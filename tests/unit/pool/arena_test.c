@@ -291,3 +291,22 @@ RIG_TEST(borrow, is_not_put_off_by_the_streams_own_spilled_frees) {
   (void)get(1, GIB);
   cr_assert_eq(rig->model.slept, 0);
 }
+
+RIG_TEST(arena, the_quick_list_rests_while_sizes_do_not_recur) {
+  const struct lane *lane = rig_lane(rig, 0);
+  int listed = 0;
+  for (uint64_t bytes = 1; bytes <= 500; bytes++) {
+    put(0, get(0, bytes));
+    listed += lane->is_quick;
+  }
+  cr_assert_leq(listed, 50);
+  for (int i = 0; i < 3000; i++) put(0, get(0, KIB));
+  cr_assert_geq(lane->allocations, 2000);
+}
+
+RIG_TEST(arena, a_long_zone_shares_the_longest_pages) {
+  start_with(rig_settings(80 * GIB));
+  for (int i = 0; i < 512; i++) (void)get(0, 8 * MIB);
+  cr_assert_leq(calls(CALL_PAGE_CREATE), 4 * GIB / PAGE_BYTES_MAX + 10);
+  cr_assert_leq(calls(CALL_ROOM), 16);
+}

@@ -290,6 +290,9 @@ void rig_destroy(struct rig *rig) {
   rig->outer = (struct outer_steps){0};
   rig->check_every = 1024;
   rig_free_all(rig);
+  /* After a failed seal, only a call on an eager lane's stream can make its fence. */
+  for (int stream = 0; stream < STREAMS; stream++)
+    if (rig->lanes[stream] && rig->lanes[stream]->eager) (void)lane_seal(rig->lanes[stream]);
   uint64_t all = round_down(lesser(model->card, rig->pool->budget.settings.limit), SLOT_BYTES);
   for (int stream = 0; stream >= NO_STREAM; stream--) {
     model_run(model);
