@@ -267,7 +267,7 @@ struct obtainable {
   uint64_t under_limit;
 };
 
-/* As of the last pool_collect. Gives nothing back. */
+/* Finds out what has retired, and gives nothing back. */
 struct obtainable pool_obtainable(struct pool *pool);
 /* Bytes that the card has got back, since the start. */
 uint64_t pool_returned(const struct pool *pool);
@@ -296,7 +296,8 @@ int pool_compact(struct pool *pool, uint64_t room, uint64_t deadline);
 uint64_t pool_trim_arena(struct pool *pool, uint64_t keep);
 void pool_trim_to_thresholds(struct pool *pool);
 
-/* Whether there may be something to give back once the frees retire. Cheap if there is not. */
+/* Whether there may be something to give back once the frees retire. Cheap if there is not.
+ * Ask at each wait of the program's: it is also the hint that fences may have retired. */
 bool pool_has_surplus(struct pool *pool);
 /* Collects, and gives back what is over the allowance. For when the program has waited. */
 void pool_shed(struct pool *pool);

@@ -91,19 +91,21 @@ static void enforce_allowance(struct pool *pool, uint64_t allowed) {
 
 int pool_free_cached(struct pool *pool, const struct free_request *request, uint64_t address,
                      struct block_info *info) {
-  struct free_options how = {request->stream, request->postpone, allowance_bytes(&pool->allowance),
-                             0};
+  uint64_t allowed = allowance_bytes(&pool->allowance);
+  struct free_options how = {request->stream, request->postpone, allowed, 0};
+  /* So little may stay that making way for each block would cost more than reuse could save. */
+  if (budget_is_crowded(&pool->budget)) how.keep = minus(allowed, gauge_read(&pool->cache.idle));
   int status = cache_free(&pool->cache, address, &how, info);
   if (status != STATUS_OK) return status;
   if (how.too_long) allowance_note_given(&pool->allowance, how.too_long);
   if (how.stream) return STATUS_OK;
-  if (how.postpone && cached_blocks(pool) + idle_pages(pool) > how.keep)
-    cache_collect(&pool->cache);
-  enforce_allowance(pool, how.keep);
+  if (how.postpone && cached_blocks(pool) + idle_pages(pool) > allowed) cache_collect(&pool->cache);
+  enforce_allowance(pool, allowed);
   return STATUS_OK;
 }
 
 bool pool_has_surplus(struct pool *pool) {
+  if (!pool->arena.host_has_waited) pool->arena.host_has_waited = true;
   if (gauge_read(&pool->arena.pages.spare[PLACE_HOST])) return true;
   uint64_t pages = gauge_read(&pool->arena.pages.spare[PLACE_CARD]);
   uint64_t blocks = cached_blocks(pool);

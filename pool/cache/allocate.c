@@ -3,6 +3,10 @@
 
 /* Each pending block keeps an event. */
 enum { QUEUED_MAX = 4096 };
+/* Pages that may be pinned in a row, which ends after this many frees without one. */
+enum { PINNED_MAX = 8, FREES_LATELY = 16 };
+
+#define BASE_SLACK (16 * MIB)
 
 /* Slack cannot be taken back while its block lives, so it is a small share both of what the program
  * uses and of what it could still get from the card and the limit. */
@@ -10,14 +14,15 @@ static uint64_t slack_left(const struct cache *cache, const struct request *requ
   if (request->uncacheable) return 0;
   const struct budget *budget = cache->budget;
   uint64_t room = lesser(budget_last_room(budget) + cache_idle_room(cache), budget->settings.total);
-  return minus(lesser(32 * MIB + cache->live / 24, room / 128), cache->slack);
+  return minus(lesser(BASE_SLACK + cache->live / 24, room / 128), cache->slack);
 }
 
-/* The most that a block for the request may measure. */
+/* The most that a block for the request may measure. It may outlive all others. */
 static uint64_t longest_length(const struct cache *cache, const struct request *request) {
   uint64_t natural = plain_block_bytes(request->bytes);
   uint64_t slack = slack_left(cache, request);
-  if (!is_small(natural)) return natural + lesser(natural / 2, slack);
+  if (!is_small(natural))
+    return natural + lesser(lesser(natural / 2, BASE_SLACK + natural / 24), slack);
   uint64_t rounded = small_rounded(natural);
   return rounded - natural <= slack ? rounded : natural;
 }
@@ -57,6 +62,15 @@ static struct cached *reuse(struct cache *cache, const struct request *request, 
   return block || !piles_up ? block : find_binned(&local->pending, natural, most);
 }
 
+/* The driver puts a new block into any gap, also on a page that only idle blocks keep from going
+ * back. True if so many pages have been pinned lately that the idle blocks should make way. */
+static bool note_pinning(struct cache *cache, const struct driver_page *page) {
+  if (page->live || !page->idle) return false;
+  if (cache->frees - cache->frees_at_pinning > FREES_LATELY) cache->pinned = 0;
+  cache->frees_at_pinning = cache->frees;
+  return ++cache->pinned % PINNED_MAX == 0;
+}
+
 /* The next three are called without the lock. */
 
 /* Undoes an allocation that has opened a page beyond the limit. */
@@ -78,12 +92,12 @@ static bool take_back(struct cache *cache, struct context_cache *local, uint64_t
 static int admit(struct cache *cache, struct context_cache *local, uint64_t address,
                  uint64_t length, struct driver_page **page) {
   struct budget *budget = cache->budget;
-  lock(&cache->lock);
+  spin_lock(&cache->lock);
   bool charged = !driver_page_at(&cache->pages, address);
   if (charged && !budget_charge(budget, SLOT_BYTES, 0)) {
-    unlock(&cache->lock);
+    spin_unlock(&cache->lock);
     bool undone = take_back(cache, local, address);
-    lock(&cache->lock);
+    spin_lock(&cache->lock);
     if (undone) return STATUS_FULL;
     charged = !driver_page_at(&cache->pages, address);
     if (charged) budget_overdraw(budget, SLOT_BYTES);
@@ -123,28 +137,33 @@ static int grow(struct cache *cache, const struct request *request, uint64_t len
                            .tag = request->tag,
                            .uncacheable = request->uncacheable};
   uint64_t excess = overflow(cache, request->bytes);
-  unlock(&cache->lock);
+  spin_unlock(&cache->lock);
   if (excess) (void)cache_release(cache, excess, 0);
   int status = create(cache, block, length, budget_headroom(cache->budget, request->effort));
   struct driver_page *page = NULL;
   if (status == STATUS_OK && size_class)
     status = admit(cache, local, block->address, length, &page);
   else
-    lock(&cache->lock);
+    spin_lock(&cache->lock);
   if (status == STATUS_OK) *address = block->address;
   if (status != STATUS_OK || (size_class && !page)) {
     slab_give(&cache->records, block);
     return status;
   }
   if (page) block->run = run_join(&cache->pages, page, size_class);
+  bool scatters = page && note_pinning(cache, page);
   cached_enter(cache, block);
+  if (!scatters) return STATUS_OK;
+  spin_unlock(&cache->lock);
+  (void)cache_release(cache, UINT64_MAX, 0);
+  spin_lock(&cache->lock);
   return STATUS_OK;
 }
 
 int cache_allocate(struct cache *cache, const struct request *request, uint64_t *address) {
   if (request->bytes > cache->budget->settings.total) return STATUS_FULL;
   int status = STATUS_OK;
-  lock(&cache->lock);
+  spin_lock(&cache->lock);
   uint64_t most = longest_length(cache, request);
   struct cached *block = reuse(cache, request, most);
   if (block) {
@@ -162,7 +181,7 @@ int cache_allocate(struct cache *cache, const struct request *request, uint64_t 
     if (status == STATUS_FULL && length > natural) status = grow(cache, request, natural, address);
   }
   cache->allocations += status == STATUS_OK;
-  unlock(&cache->lock);
+  spin_unlock(&cache->lock);
   return status;
 }
 
@@ -170,16 +189,16 @@ int cache_add_forwarded(struct cache *cache, struct forwarded *allocation) {
   struct driver_page *page = NULL;
   int status = admit(cache, allocation->cache, allocation->key, allocation->charged, &page);
   if (page) driver_page_count(&cache->pages, page, (uint32_t)allocation->charged, 0);
-  unlock(&cache->lock);
+  spin_unlock(&cache->lock);
   allocation->on_page = page ? (uint32_t)allocation->charged : 0;
   allocation->charged = 0;
   return status;
 }
 
 void cache_remove_forwarded(struct cache *cache, const struct forwarded *allocation) {
-  lock(&cache->lock);
+  spin_lock(&cache->lock);
   struct driver_page *page = driver_page_at(&cache->pages, allocation->key);
   driver_page_count(&cache->pages, page, -allocation->on_page, 0);
   budget_return(cache->budget, driver_page_remove(&cache->pages, page, allocation->on_page));
-  unlock(&cache->lock);
+  spin_unlock(&cache->lock);
 }

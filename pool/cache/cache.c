@@ -7,7 +7,6 @@
 
 void cache_init(struct cache *cache, struct budget *budget) {
   *cache = (struct cache){.budget = budget};
-  lock_init(&cache->lock);
   lock_init(&cache->return_lock);
   lock_init(&cache->turnstile);
   driver_pages_init(&cache->pages);
@@ -171,9 +170,9 @@ static inline struct cached *listed_block(struct cache *cache, uint64_t address)
   unsigned teardowns = 0;
   for (bool in_time = true; in_time && block && (teardowns = block->local->teardowns);) {
     const atomic_uint *word = &block->local->teardowns;
-    unlock(&cache->lock);
+    spin_unlock(&cache->lock);
     in_time = cache->budget->backend->wait_while(word, teardowns, deadline);
-    lock(&cache->lock);
+    spin_lock(&cache->lock);
     block = hash_table_get(&cache->blocks, address);
   }
   return block;
@@ -190,10 +189,10 @@ void cache_collect_context(struct cache *cache, struct context_cache *local) {
 }
 
 void cache_collect(struct cache *cache) {
-  lock(&cache->lock);
+  spin_lock(&cache->lock);
   for (struct link *link = cache->contexts.next; link != &cache->contexts; link = link->next)
     cache_collect_context(cache, OWNER(link, struct context_cache, member));
-  unlock(&cache->lock);
+  spin_unlock(&cache->lock);
 }
 
 static void describe(const struct cached *block, struct block_info *info) {
@@ -210,10 +209,10 @@ static void describe(const struct cached *block, struct block_info *info) {
 static int keep(struct cache *cache, struct cached *block, const struct free_options *how) {
   struct context_cache *local = block->local;
   move(cache, block, CACHED_LIVE, CACHED_LEAVING);
-  unlock(&cache->lock);
+  spin_unlock(&cache->lock);
   bool fenced = how->postpone && fences_record(&local->fences, 0, &block->seqno) == STATUS_OK;
   int status = fenced ? STATUS_OK : cache->budget->backend->context_wait(local->context);
-  lock(&cache->lock);
+  spin_lock(&cache->lock);
   block->freed_at = budget_time(cache->budget);
   if (status == STATUS_OK && !fenced)
     move(cache, block, CACHED_LEAVING, CACHED_IDLE);
@@ -225,9 +224,9 @@ static int keep(struct cache *cache, struct cached *block, const struct free_opt
 static int surrender(struct cache *cache, struct cached *block, void *stream) {
   struct queue queue = {block->local->context, stream};
   cached_detach(cache, block);
-  unlock(&cache->lock);
+  spin_unlock(&cache->lock);
   int status = cache->budget->backend->block_free(queue, block->address);
-  lock(&cache->lock);
+  spin_lock(&cache->lock);
   if (status == STATUS_OK)
     cached_discard(cache, block);
   else
@@ -237,7 +236,7 @@ static int surrender(struct cache *cache, struct cached *block, void *stream) {
 
 int cache_free(struct cache *cache, uint64_t address, struct free_options *how,
                struct block_info *info) {
-  lock(&cache->lock);
+  spin_lock(&cache->lock);
   struct cached *block = listed_block(cache, address);
   int status = block && block->state != CACHED_LIVE ? STATUS_INVALID : STATUS_DECLINED;
   if (block && status == STATUS_DECLINED) {
@@ -249,31 +248,31 @@ int cache_free(struct cache *cache, uint64_t address, struct free_options *how,
     if (status == STATUS_DECLINED) status = surrender(cache, block, how->stream);
     cache->frees += status == STATUS_OK;
   }
-  unlock(&cache->lock);
+  spin_unlock(&cache->lock);
   return status;
 }
 
 int cache_describe(struct cache *cache, uint64_t address, struct block_info *info) {
-  lock(&cache->lock);
+  spin_lock(&cache->lock);
   struct cached *block = listed_block(cache, address);
   int status = !block ? STATUS_DECLINED : block->state == CACHED_LIVE ? STATUS_OK : STATUS_INVALID;
   if (status == STATUS_OK) {
     if (!block->serial) block->serial = budget_new_serial(cache->budget);
     describe(block, info);
   }
-  unlock(&cache->lock);
+  spin_unlock(&cache->lock);
   return status;
 }
 
 void cache_mark_exported(struct cache *cache, uint64_t address) {
-  lock(&cache->lock);
+  spin_lock(&cache->lock);
   struct cached *block = listed_block(cache, address);
   if (block && block->state == CACHED_LIVE) block->uncacheable = true;
-  unlock(&cache->lock);
+  spin_unlock(&cache->lock);
 }
 
 void cache_count(struct cache *cache, struct totals *totals) {
-  lock(&cache->lock);
+  spin_lock(&cache->lock);
   totals->live += cache->live;
   totals->pending += gauge_read(&cache->pending);
   totals->idle += gauge_read(&cache->idle);
@@ -282,7 +281,7 @@ void cache_count(struct cache *cache, struct totals *totals) {
   totals->padding += reclaimable - gauge_read(&cache->pending) - gauge_read(&cache->idle);
   totals->allocations += cache->allocations;
   totals->frees += cache->frees;
-  unlock(&cache->lock);
+  spin_unlock(&cache->lock);
 }
 
 static bool add_to_tag(void *value, void *live) {
@@ -292,7 +291,7 @@ static bool add_to_tag(void *value, void *live) {
 }
 
 void cache_count_tags(struct cache *cache, uint64_t live[BLOCK_TAGS]) {
-  lock(&cache->lock);
+  spin_lock(&cache->lock);
   hash_table_sweep(&cache->blocks, add_to_tag, live);
-  unlock(&cache->lock);
+  spin_unlock(&cache->lock);
 }

@@ -52,7 +52,7 @@ struct cached {
 };
 
 struct cache {
-  pthread_mutex_t lock;
+  atomic_bool lock;
   /* Held, outside `lock`, while blocks go back to the driver, and to change the list of contexts.
    */
   pthread_mutex_t return_lock;
@@ -72,6 +72,7 @@ struct cache {
   gauge idle;
   gauge retired; /* bytes that have turned from pending to idle, since the start */
   uint64_t allocations, frees;
+  uint64_t pinned, frees_at_pinning; /* see note_pinning */
 };
 
 /* How a block is freed. */
@@ -124,8 +125,8 @@ void cache_count_tags(struct cache *cache, uint64_t live[BLOCK_TAGS]);
  * Returns the bytes that it took out of the cache. */
 uint64_t cache_release(struct cache *cache, uint64_t bytes, uint32_t age);
 
-/* What the card would get if all idle blocks went back. Only the second call takes the locks, and
- * so misses no block that another thread is giving back. */
+/* What the card would get if all idle blocks went back. Only the second call collects, and misses
+ * no block that another thread is giving back. */
 static inline uint64_t cache_idle_room(const struct cache *cache) {
   return gauge_read(&cache->large_idle) + gauge_read(&cache->pages.idle);
 }

@@ -10,11 +10,11 @@ void cache_lock_returns(struct cache *cache) {
   lock(&cache->turnstile);
   lock(&cache->return_lock);
   unlock(&cache->turnstile);
-  lock(&cache->lock);
+  spin_lock(&cache->lock);
 }
 
 void cache_unlock_returns(struct cache *cache) {
-  unlock(&cache->lock);
+  spin_unlock(&cache->lock);
   unlock(&cache->return_lock);
 }
 
@@ -34,9 +34,9 @@ void cache_settle(struct cache *cache, struct context_cache *local) {
 }
 
 bool cache_try_settling(struct cache *cache, struct context_cache *local) {
-  unlock(&cache->lock);
+  spin_unlock(&cache->lock);
   bool settled = cache->budget->backend->blocks_settle(local->context);
-  lock(&cache->lock);
+  spin_lock(&cache->lock);
   if (settled) cache_settle(cache, local);
   return settled;
 }
@@ -61,9 +61,9 @@ static struct cached *next_block(struct cache *cache, const struct release *rele
 static bool give_back(struct cache *cache, struct cached *block, struct release *release) {
   struct context_cache *local = block->local;
   cached_detach(cache, block);
-  unlock(&cache->lock);
+  spin_unlock(&cache->lock);
   int status = cache->budget->backend->block_return(local->context, block->address);
-  lock(&cache->lock);
+  spin_lock(&cache->lock);
   if (status != STATUS_OK) {
     cached_reattach(cache, block, CACHED_IDLE);
     return false;
@@ -107,8 +107,14 @@ uint64_t cache_release(struct cache *cache, uint64_t bytes, uint32_t age) {
 }
 
 uint64_t cache_obtainable(struct cache *cache) {
-  cache_lock_returns(cache);
+  spin_lock(&cache->lock);
+  bool is_at_rest = !gauge_read(&cache->pending);
   uint64_t bytes = cache_idle_room(cache);
+  spin_unlock(&cache->lock);
+  if (is_at_rest) return bytes;
+  cache_collect(cache);
+  cache_lock_returns(cache);
+  bytes = cache_idle_room(cache);
   cache_unlock_returns(cache);
   return bytes;
 }

@@ -19,13 +19,9 @@ def compare(library: Path, *arguments: str, status: int = 0) -> Ended:
     return run(*command, *arguments, status=status, env={**os.environ, "SIM_EAGER": "1"})
 
 
-# A stalled stream keeps pages from being split, and the threads' figure depends on their timing.
-WIDER = {"pipeline": 256, "streams": 256, "threads": 256}
-
-
 @pytest.mark.parametrize("shape", ["pipeline", "phases", "streams", "threads", "crowded", "sizes"])
 def test_the_library_needs_no_more_memory(shape: str) -> None:
-    compare(LIBRARY, f"{shape}:*", "--seed=1", "--seed=2", f"--slack={WIDER.get(shape, 64)}")
+    compare(LIBRARY, f"{shape}:*", "--seed=1", "--seed=2", "--seed=7", "--seed=8", "--seed=9")
 
 
 def test_waste_is_found_although_the_preload_hides_it() -> None:

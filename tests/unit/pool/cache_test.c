@@ -40,6 +40,14 @@ RIG_TEST(cache, slack_is_a_share_of_the_limit_the_room_and_the_live_bytes) {
   }
 }
 
+RIG_TEST(cache, a_long_block_needs_no_others_to_excuse_its_slack) {
+  start_with(rig_settings(80 * GIB));
+  (void)get(NO_STREAM, 16 * GIB);
+  leave_idle(NO_STREAM, 1, 1200 * MIB);
+  cr_assert_eq(length_of(get(NO_STREAM, GIB)), GIB);
+  cr_assert_eq(length_of(get(NO_STREAM, 1150 * MIB)), 1200 * MIB);
+}
+
 RIG_TEST(cache, a_block_stays_in_its_context) {
   uint64_t address = get(NO_STREAM, MIB);
   rig->context = 1;

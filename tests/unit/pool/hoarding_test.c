@@ -134,3 +134,11 @@ RIG_TEST(hoarding, idle_pages_move_to_the_size_class_that_grows) {
   (void)get(0, 200 * MIB);
   cr_assert_eq(rig->model.held, 200 * MIB + SLOT_BYTES, "with the guard");
 }
+
+RIG_TEST(hoarding, on_a_nearly_full_card_a_block_that_cannot_stay_goes_straight_back) {
+  rig->model.foreign = CARD - 64 * MIB;
+  for (uint64_t bytes = 256 * KIB; bytes < MIB; bytes += 8 * KIB)
+    put(NO_STREAM, get(NO_STREAM, bytes));
+  cr_assert_leq(calls(CALL_CONTEXT_WAIT) + calls(CALL_BLOCK_RETURN), calls(CALL_BLOCK_FREE) / 2);
+  cr_assert_leq(rig->model.held, SLOT_BYTES);
+}
