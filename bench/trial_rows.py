@@ -63,7 +63,7 @@ TRIALS = [
     Trial("primed", ("256 x 64 MiB from a pool primed with 20 GiB",), "ms", "tuned", cold=True),
     Trial("crowded", ("Allocate 512 MiB, launch, free and synchronise, with 1 GiB free",), "ms"),
     Trial("copy", ("The host's time for a copy of 512 MiB",), "us"),
-    Trial("sizing", ("`cudaMemGetInfo` after 200,000 small frees",), "ms", "plain"),
+    Trial("sizing", ("`cudaMemGetInfo` after 200,000 small frees", "Asking again"), "us", "plain"),
     Trial(
         "streams", ("A pair on each of 1,500 short-lived busy streams",), "ms", "tuned", cold=True
     ),

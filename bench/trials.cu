@@ -75,7 +75,9 @@ Times sizing_after_frees(Allocator &from, cudaStream_t stream) {
   Blocks blocks(200000);
   allocate_all(from, blocks, 4 * KiB, stream);
   for (void *block : blocks) from.free(block, 4 * KiB, stream);
-  return {seconds_for(free_bytes)};
+  // The first call also pays for whatever the frees have pushed out of the processor's caches.
+  double first = seconds_for(free_bytes);
+  return {first, typical([] { return seconds_for(free_bytes); })};
 }
 
 // Every stream waits for one parked kernel, so none of the frees retires meanwhile.
