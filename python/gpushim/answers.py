@@ -44,6 +44,12 @@ def _places(device: Device, peak: Peak) -> str:
     return _table("Where the memory was, by the nearest sample", cells, ["", *moments])
 
 
+def _where(text: str) -> str:
+    """A long path may wrap, but not in its end, which has the line or the offset."""
+    cut = max(text.rfind("/") + 1, len(text) - 32)
+    return f'<code>{escape(text[:cut])}<span class="end">{escape(text[cut:])}</span></code>'
+
+
 def _lines(title: str, holders: Holders | None, axis: Axis) -> str:
     if not holders:
         return ""
@@ -51,7 +57,7 @@ def _lines(title: str, holders: Holders | None, axis: Axis) -> str:
     return _table(
         f"{title} ({time_text(holders.time + axis.offset)})",
         (
-            (f"<code>{escape(where)}</code>", f"{count:,} ×", _bar(size, largest), size_text(size))
+            (_where(where), f"{count:,} ×", _bar(size, largest), size_text(size))
             for where, size, count in holders.largest
         ),
     )
@@ -109,16 +115,21 @@ def _failures(device: Device, axis: Axis) -> str:
 
 def tables(device: Device, peak: Peak, axis: Axis, length: float) -> str:
     """Each is left out if the trace has nothing for it. `length` is the process's own time."""
-    parts = (
+    holders = (
         _lines("Holders at the last failure", device.holders.get("failure"), axis),
         _lines("Holders at the peak", device.holders.get("peak"), axis),
+    )
+    parts = (
         _places(device, peak),
         _libraries(peak, axis),
         _moves(device, length),
         _ladder(device),
         _failures(device, axis),
     )
-    return f'<div class="tables">{"".join(parts)}</div>'
+    return (
+        f'<div class="tables holders">{"".join(holders)}</div>'
+        f'<div class="tables">{"".join(parts)}</div>'
+    )
 
 
 def figures(device: Device, peak: Peak) -> str:

@@ -74,5 +74,11 @@ def test_a_diagnosis_stays_text_and_its_lines_are_drawn(tmp_path):
     text = "</pre></script><img src=x>&amp;"
     page = Page(tmp_path, [diagnosed(tmp_path / "t.json", text, text)])
     assert [tag for tag, _ in page.elements if tag == "img"] == []
-    assert sum(text in shown for shown in page.texts) == 4
+    assert "".join(page.texts).count(text) == 4
     assert {"tensors", "room"} <= {*page.texts}
+
+
+def test_the_end_of_a_long_holder_is_kept_in_one_piece(tmp_path):
+    page = Page(tmp_path, [diagnosed(tmp_path / "t.json", where="<b>/" * 20 + "<i>.py:12345")])
+    assert page.texts.count("<i>.py:12345") == 2
+    assert len(page.with_class("end")) == 3
