@@ -232,12 +232,15 @@ static void *script_globals(void) {
   return py.PyDict_GetItemString(store, "gpushim");
 }
 
+/* Leaves the exception set if `call` lets one through. */
 static unsigned call_script(const char *function, uint64_t argument) {
   void *globals = script_globals();
   void *call = globals ? py.PyDict_GetItemString(globals, "call") : NULL;
+  py.PyErr_Clear();
   if (!call) return 0;
   void *result = py.PyObject_CallFunction(call, "sK", function, (unsigned long long)argument);
-  const char *complaint = result ? py.PyUnicode_AsUTF8(result) : NULL;
+  if (!result) return 0;
+  const char *complaint = py.PyUnicode_AsUTF8(result);
   if (complaint) log_line(LOG_LEVEL_INFO, "flush: %s raised %s", function, complaint);
   py.PyErr_Clear();
   return as_number(result);
@@ -264,6 +267,7 @@ unsigned python_call(const char *function, uint64_t argument, bool pause_collect
   if (!task_abandoned()) {
     if (pause_collector) collector_pause();
     result = call_script(function, argument);
+    py.PyErr_Clear();
     if (pause_collector) collector_resume();
   }
   py.PyGILState_Release(state);
@@ -314,9 +318,8 @@ static atomic_bool follow_is_due;
 
 static int follow_torch(void *device) {
   if (running()) (void)call_script("follow_torch", (uintptr_t)device);
-  py.PyErr_Clear();
   follow_is_due = false;
-  return 0;
+  return py.PyErr_Occurred() ? -1 : 0;
 }
 
 bool python_follow_torch(int device) {

@@ -55,7 +55,8 @@ void python_call_in_place(const char *module, const char *function, const char *
 void python_watch_exit(void (*refused)(unsigned framework, uint64_t asked));
 
 /* Has the main thread call it between two instructions, with the GIL and no lock of PyTorch's. It
- * returns 0. Any thread may ask, under any lock. False if it must be asked again. */
+ * returns 0, or -1 to raise. Any thread may ask, under any lock. False if it must be asked again.
+ */
 bool python_call_soon(int (*function)(void *), void *argument);
 
 /* For such a function: calls one of a module, if that is loaded, and returns as python_call does.

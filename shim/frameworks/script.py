@@ -372,22 +372,19 @@ def follow_torch(device: int) -> bool:
         return False
     is_first = not peaks
     peaks.setdefault(device, 0)
-    try:
-        if is_first:
-            native = loaded("torch._C")
-            native._cuda_attach_out_of_memory_observer(lambda at, *_: call("list_at_failure", at))
-            if not getattr(native, "_cuda_isHistoryEnabled", bool)():
-                record = loaded("torch.cuda.memory")._record_memory_history
-                record("state", context="state", stacks="python", max_entries=1)
-        tell_holders(device, False)
-    except KeyboardInterrupt:
-        _thread.interrupt_main()
+    if is_first:
+        native = loaded("torch._C")
+        native._cuda_attach_out_of_memory_observer(lambda at, *_: call("list_at_failure", at))
+        if not getattr(native, "_cuda_isHistoryEnabled", bool)():
+            record = loaded("torch.cuda.memory")._record_memory_history
+            record("state", context="state", stacks="python", max_entries=1)
+    tell_holders(device, False)
     return True
 
 
 def size_asked(text: str) -> int:
     """From "allocate 1.50GiB" or "allocating 1,024 bytes". Each of the frameworks imports re."""
-    pattern = r"allocat(?:e|ing) (\d[\d,]*(?:\.\d+)?) ?(?:bytes|B|([KMGT])iB)"
+    pattern = r"allocat(?:e|ing) (?:request for )?(\d[\d,]*(?:\.\d+)?) ?(?:bytes|B|([KMGT])iB)"
     found = loaded("re") and loaded("re").search(pattern, text)
     if not found:
         return 0
@@ -419,7 +416,10 @@ def call(name: str, argument: int) -> "int | str":
         busy.add(lock)
         try:
             return 0 if closed else int(globals()[name](argument))
-        except BaseException as error:  # noqa: BLE001 (even SystemExit must not reach the program)
+        except BaseException as error:
+            # On the main thread, this comes from one of the program's signal handlers.
+            if name == "follow_torch" and not isinstance(error, Exception):
+                raise
             return repr(error)
         finally:
             busy.discard(lock)

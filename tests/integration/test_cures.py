@@ -252,3 +252,16 @@ cell(False)
     assert "the traceback of an earlier error still holds 5.0 GiB of tensors" in text
     shell.environment["PASTED"] = cures(text)[0]
     shell.paste(f"gpushim run -- {sys.executable} job.py")
+
+
+def test_an_interrupt_while_holders_are_listed_reaches_the_program(shell):
+    job = """\
+import signal
+sys.modules["torch.cuda.memory"]._snapshot = lambda: signal.raise_signal(signal.SIGINT)
+signal.signal(signal.SIGINT, signal.default_int_handler)
+try:
+    tensors = [Tensor() for _ in range(3)]
+except KeyboardInterrupt:
+    sys.exit("interrupted")
+"""
+    assert "interrupted" in shell.fail(TORCH + job, "--stacks")
