@@ -109,7 +109,10 @@ unsigned flush_garbage(const char *collector, enum framework framework, int devi
   KEEP_ERRNO;
   if (task_is_this_thread() || python_gil(false) != GIL_NOT_HELD) return 0;
   struct cache_flush flush = {framework, collector, device, .enter = enter, .argument = argument};
+  /* The framework's slot may hold a task that waits for the requester's lock. */
+  static struct task_slot slot;
   struct task task = task_for(&flush);
+  task.slot = &slot;
   tasks_run(&task, 1);
   return report(&task) && !flush.answer ? 1 : flush.answer;
 }

@@ -13,9 +13,10 @@
 #define OVERDUE_AFTER CLOCK_SECOND
 
 static struct garbage {
-  _Atomic uint64_t counted, counted_at; /* bytes, until they are collected */
-  _Atomic uint64_t mark;                /* bytes of tensors */
-  _Atomic pid_t queued_by;              /* or 0. The child of a fork inherits the queue */
+  _Atomic uint64_t counted; /* bytes, until they are collected */
+  _Atomic uint64_t due;     /* for a helper. Each page puts it off, since PyTorch holds its lock */
+  _Atomic uint64_t mark;    /* bytes of tensors */
+  _Atomic pid_t queued_by;  /* or 0. The child of a fork inherits the queue */
 } all_garbage[DEVICES_MAX];
 
 /* On the main thread, with the GIL. */
@@ -46,12 +47,13 @@ uint64_t garbage_count(struct rescue *rescue, uint64_t wanted) {
   struct device *device = rescue->call.device;
   struct garbage *garbage = &all_garbage[device->card.ordinal];
   struct context *context = context_on(device);
+  garbage->due = clock_now() + OVERDUE_AFTER;
   uint64_t counted = garbage->counted;
   if (counted >= wanted || !context || options.flush == TOGGLE_OFF) return counted;
   counted = MIB * flush_garbage("garbage_in_torch", FRAMEWORK_TORCH, device->card.ordinal,
                                 rescue_make_current, context->handle);
   if (!counted) return 0;
-  garbage->counted_at = clock_now();
+  garbage->due = clock_now() + OVERDUE_AFTER;
   garbage->counted = counted;
   collect_soon(device);
   return counted;
@@ -62,11 +64,12 @@ void garbage_tick(struct device *device) {
   struct context *context = context_on(device);
   if (!context || options.flush == TOGGLE_OFF || rescue_is_under_way() || capture_is_running())
     return;
-  if (garbage->counted && clock_now() > garbage->counted_at + OVERDUE_AFTER) {
-    if (framework_ask(&(struct requester){0}, "is_running", 0))
-      (void)flush_garbage("collect_torch", FRAMEWORK_TORCH, device->card.ordinal,
-                          rescue_make_current, context->handle);
-    garbage->counted = 0;
+  if (garbage->counted && clock_now() > garbage->due) {
+    if (framework_ask(&(struct requester){0}, "is_running", 0) &&
+        flush_garbage("collect_torch", FRAMEWORK_TORCH, device->card.ordinal, rescue_make_current,
+                      context->handle))
+      garbage->counted = 0;
+    garbage->due = clock_now() + OVERDUE_AFTER;
   }
   if (pool_settings(device->pool)->spill && torch_tensor_totals(device).tensors > garbage->mark &&
       pool_totals(device->pool).spilled)

@@ -182,6 +182,20 @@ def cycles():
     assert not unlocks() and not gc.garbage and not gc.get_debug()
 
 
+def cycles_beside_a_stuck_flush():
+    import_torch()
+    gc.disable()
+    entered, finished = threading.Event(), threading.Event()
+    sys.modules["torch.cuda"].empty_cache = lambda: entered.set() or finished.wait()
+    try:
+        for step in range(24):
+            drop_in_a_cycle(counted(GIB, step))
+            if step == 7:
+                assert host_bytes() and entered.wait()
+    finally:
+        finished.set()
+
+
 def cycles_on_a_worker():
     import_torch()
     gc.disable()

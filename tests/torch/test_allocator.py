@@ -99,8 +99,9 @@ def test_tensors_in_cycles_are_collected(scene, kind):
     assert ended.err.count("only reference cycles hold 8.0 GiB") == (kind == EXPANDABLE)
 
 
-def test_cycles_are_collected_while_the_main_thread_waits(scene):
-    assert scene("cycles_on_a_worker", **EXPANDABLE).out == ""
+@pytest.mark.parametrize("name", ["cycles_on_a_worker", "cycles_beside_a_stuck_flush"])
+def test_cycles_are_collected_while_another_thread_waits(scene, name):
+    assert scene(name, **EXPANDABLE).out == ""
 
 
 @both_allocators
@@ -133,3 +134,8 @@ def test_but_not_if_the_programs_own_allocator_could_be_called(scene):
 
 def test_an_exception_while_the_cache_is_emptied_is_caught(scene):
     assert scene("extension_while_pytorch_throws").out == ""
+
+
+def test_cycles_are_collected_at_a_limit_too(scene):
+    ended = scene("cycles", GPUSHIM_LIMIT="4G", **EXPANDABLE)
+    assert ended.out == "" and "only reference cycles hold" in ended.err
