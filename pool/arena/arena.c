@@ -80,6 +80,7 @@ static void issue(struct arena *arena, struct request *request, struct range *ra
   range_renew(range, request->tag);
   page_table_add_block(&arena->pages.table, &range->address);
   pages_occupy(&arena->pages, range->address, range_bytes(range));
+  arena->blocks++;
   arena->taken += range_bytes(range);
   arena->live += request->bytes;
   arena->allocations++;
@@ -141,6 +142,7 @@ void arena_take_back(struct arena *arena, struct range *range) {
   page_table_remove_block(&arena->pages.table, range->address);
   pages_vacate(&arena->pages, range->address, range_bytes(range));
   if (range->account) range->account->used -= range_requested(range);
+  arena->blocks--;
   arena->taken -= range_bytes(range);
   arena->live -= range_requested(range);
   arena->longest_freed = greater(arena->longest_freed, range_requested(range));

@@ -44,7 +44,7 @@ struct arena {
   uint32_t flushes, flushed_at; /* see account_add */
   uint64_t stitching_paid_at;   /* ns; see stitch_to_save */
   uint64_t longest_freed;
-  uint64_t taken; /* the length of all blocks */
+  uint64_t blocks, taken; /* the number and length of those that are live or on a quick list */
   uint64_t live, allocations, frees;
   gauge freed; /* bytes that have turned idle or unmapped, or were freed by the driver, so far */
 

@@ -7,8 +7,9 @@
 
 /* The tick takes the arena's lock too, which is no reason to make bins. */
 enum { CONTENTIONS_ENOUGH = 256 };
-/* Where sizes do not recur, the list only costs time. It is then tried for a few frees in many. */
-enum { TRIAL_INSERTS = 32, TRIAL_PERIOD = 1024 };
+/* Where sizes do not recur, the list only costs time. It is then tried for a few frees in many.
+ * But among more blocks than the processor's cache holds, its delay lets a free prefetch. */
+enum { TRIAL_INSERTS = 32, TRIAL_PERIOD = 1024, CACHED_BLOCKS = 8192 };
 
 static struct range *take_at(struct lane *lane, unsigned place) {
   struct range *range = lane->quick[place];
@@ -111,7 +112,8 @@ static bool rests(struct lane *lane) {
   uint64_t served = gauge_read(&lane->allocations);
   lane->in_vain = served == lane->served_before ? lane->in_vain + 1 : 0;
   lane->served_before = served;
-  return lane->in_vain % TRIAL_PERIOD >= TRIAL_INSERTS && !lane->quick_bins;
+  return lane->in_vain % TRIAL_PERIOD >= TRIAL_INSERTS && !lane->quick_bins &&
+         lane->arena->blocks < CACHED_BLOCKS;
 }
 
 bool quick_list_insert(struct lane *lane, struct range *range) {

@@ -14,7 +14,7 @@ static uint64_t slack_left(const struct cache *cache, const struct request *requ
   if (request->uncacheable) return 0;
   const struct budget *budget = cache->budget;
   uint64_t room = lesser(budget_last_room(budget) + cache_idle_room(cache), budget->settings.total);
-  return minus(lesser(BASE_SLACK + cache->live / 24, room / 128), cache->slack);
+  return minus(lesser(BASE_SLACK + cache->live / 21, room / 128), cache->slack);
 }
 
 /* The most that a block for the request may measure. It may outlive all others. */

@@ -34,7 +34,7 @@ void cache_destroy(struct cache *cache) {
 /* Enters a block in the lists and sums of its state. Its page must be counted first. */
 SPECIALISED void enlist(struct cache *cache, struct cached *block, enum cached_state state) {
   struct context_cache *local = block->local;
-  block->state = state;
+  block->state = (uint8_t)state;
   if (!block->run && state != CACHED_LIVE) cache->large_freed += block->entry.bytes;
   if (state == CACHED_LIVE) {
     cache->live += block->requested;

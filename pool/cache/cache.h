@@ -46,7 +46,7 @@ struct cached {
   struct context_cache *local;
   struct run *run;   /* of a small block */
   uint32_t freed_at; /* the budget's time */
-  enum cached_state state;
+  uint8_t state;
   uint8_t tag;
   bool uncacheable; /* its free goes to the driver */
 };
