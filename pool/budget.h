@@ -44,10 +44,11 @@ static inline uint64_t budget_new_serial(struct budget *budget) {
   return atomic_fetch_add(&budget->serials, 1) + 1;
 }
 
-/* What a request that could spill must leave free on the card. */
+/* What a request that could spill must leave free on the card. Less will do where pages make way.
+ */
 static inline uint64_t budget_headroom(const struct budget *budget, enum effort effort) {
   return budget->settings.spill && effort != EFFORT_LAST
-             ? lesser(128 * MIB, budget->settings.total / 64)
+             ? lesser(budget->settings.fits ? 32 * MIB : 128 * MIB, budget->settings.total / 64)
              : 0;
 }
 

@@ -1,5 +1,5 @@
 pool_sources = files('allowance.c', 'budget.c', 'fences.c', 'ladder.c', 'ledger.c', 'mappings.c', 'moving.c', 'swap.c', 'pool.c',
-  'release.c', 'tensors.c',
+  'release.c', 'tensors.c', 'turns.c',
   'arena/accounts.c', 'arena/arena.c', 'arena/borrow.c', 'arena/compact.c', 'arena/events.c',
   'arena/growth.c', 'arena/runs.c', 'arena/lanes.c', 'arena/place.c',
   'arena/quick_list.c', 'arena/ranges.c', 'arena/release.c',

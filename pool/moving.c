@@ -59,49 +59,56 @@ static bool note_use(struct pool *pool, struct operand operand) {
   return is_needed;
 }
 
-static bool can_move(struct pool *pool, const struct page *page) {
+bool moving_can_move(struct pool *pool, const struct page *page) {
   if (!page->mappings || !page_can_move(page) || page->bytes > PAGE_BYTES_MAX) return false;
   return page->stand_in ? page->mappings->access.writers & pool->budget.settings.own_access
                         : arena_page_has_block(&pool->arena, page);
 }
 
 /* A graph goes on using the tensors that were freed during its capture. */
-static bool is_empty(struct pool *pool, const struct page *page) {
-  return page->vacated_at && pool->moving.launches >= page->vacated_at + LAUNCHES_UNTIL_EMPTY &&
+bool moving_is_empty(struct pool *pool, const struct page *page, uint64_t launches) {
+  return page->vacated_at && pool->moving.launches + 1 >= page->vacated_at + launches &&
          pool_tensor_bytes(pool) && !pool->budget.backend->has_captured() &&
          !tensors_last_in(&pool->tensors, (struct span){page->mappings->address, page->bytes})
               .bytes;
 }
 
-/* With the arena's lock. Leaves the plan in `moving`. */
-static bool plan(struct pool *pool, struct situation *situation) {
-  struct moving *moving = &pool->moving;
+uint64_t moving_room(struct pool *pool) {
   struct budget *budget = &pool->budget;
-  moving->count = 0;
+  return budget_room(budget, budget_headroom(budget, EFFORT_PLAIN) +
+                                 (budget->settings.fits ? 0 : budget_spill_headroom(budget) / 2));
+}
+
+/* With the arena's lock. Leaves the plan in `moving`, and returns its length if anything moves. */
+static size_t plan(struct pool *pool, struct situation *situation) {
+  struct moving *moving = &pool->moving;
+  const struct budget *budget = &pool->budget;
+  size_t count = 0;
   LIST_EACH (link, &pool->arena.pages.all) {
     struct page *page = OWNER(link, struct page, listed);
-    if (!can_move(pool, page)) continue;
-    if (!array_reserve(&moving->plan, moving->count, &moving->capacity, sizeof *moving->plan))
-      break;
-    moving->plan[moving->count++] = (struct candidate){.page = page,
-                                                       .history = &page->history,
-                                                       .bytes = page->bytes,
-                                                       .on_host = page->place == PLACE_HOST,
-                                                       .is_empty = is_empty(pool, page)};
+    if (page->partner || !moving_can_move(pool, page)) continue;
+    if (!array_reserve(&moving->plan, count, &moving->capacity, sizeof *moving->plan)) break;
+    moving->plan[count++] = (struct candidate){.page = page,
+                                               .history = &page->history,
+                                               .bytes = page->bytes,
+                                               .on_host = page->place == PLACE_HOST};
   }
   situation->now = moving->launches;
   /* Where host pages only stand in for a cache, the few that can move are all in use. */
   situation->only_into_room = !budget->settings.spill;
-  situation->room =
-      budget_room(budget, budget_headroom(budget, EFFORT_PLAIN) +
-                              (budget->settings.fits ? 0 : budget_spill_headroom(budget) / 2));
+  situation->room = moving_room(pool);
   situation->host_room = minus(gauge_read(&budget->spill_ceiling), gauge_read(&budget->spilled));
-  return plan_moves(moving->plan, moving->count, *situation);
+  return plan_moves(moving->plan, count, *situation) ? count : 0;
 }
 
-static bool pause_device(struct pool *pool) {
+static bool is_put_off(const struct pool *pool) {
+  return budget_now(&pool->budget) < gauge_read(&pool->moving.not_before);
+}
+
+bool moving_pause(struct pool *pool) {
   struct moving *moving = &pool->moving;
   const struct budget *budget = &pool->budget;
+  if (is_put_off(pool)) return false;
   uint64_t start = budget_now(budget);
   uint64_t patience =
       lesser(greater(gauge_read(&moving->patience), PATIENCE_MIN), budget->settings.drain_timeout);
@@ -113,28 +120,35 @@ static bool pause_device(struct pool *pool) {
   return false;
 }
 
+void moving_resume(struct pool *pool, uint64_t start, uint64_t moved) {
+  const struct budget *budget = &pool->budget;
+  uint64_t end = budget_now(budget);
+  gauge_add(&pool->moving.paused_ns, end - start);
+  budget->backend->resume(budget->device);
+  budget->backend->moved(budget->device, start, end, moved);
+}
+
 /* The plan is made again in the pause, since other threads went on until then. */
 static bool move(struct pool *pool, struct situation situation) {
   struct moving *moving = &pool->moving;
-  struct budget *budget = &pool->budget;
-  if (budget_now(budget) < gauge_read(&moving->not_before)) return false;
+  if (is_put_off(pool)) return false;
   lock(&pool->arena.lock);
-  bool is_worth_it = plan(pool, &situation);
+  size_t count = plan(pool, &situation);
   unlock(&pool->arena.lock);
-  if (!is_worth_it || !pause_device(pool)) return false;
-  uint64_t start = budget_now(budget);
+  if (!count || !moving_pause(pool)) return false;
+  uint64_t start = budget_now(&pool->budget);
   pool_collect(pool);
   (void)pool_release(pool, UINT64_MAX);
   lock(&pool->arena.lock);
   uint64_t moved = gauge_read(&moving->moved);
-  if (plan(pool, &situation)) swap_pages(pool, moving->plan, moving->count, situation.room);
+  count = plan(pool, &situation);
+  for (struct candidate *each = moving->plan; each < moving->plan + count; each++)
+    each->is_empty = each->moves && moving_is_empty(pool, each->page, LAUNCHES_UNTIL_EMPTY);
+  if (count) swap_pages(pool, moving->plan, count, situation.room);
   moved = gauge_read(&moving->moved) - moved;
-  uint64_t end = budget_now(budget);
-  gauge_add(&moving->paused_ns, end - start);
-  if (!moved) gauge_set(&moving->not_before, end + 10 * RETRY_MIN);
+  if (!moved) gauge_set(&moving->not_before, budget_now(&pool->budget) + 10 * RETRY_MIN);
   unlock(&pool->arena.lock);
-  budget->backend->resume(budget->device);
-  budget->backend->moved(budget->device, start, end, moved);
+  moving_resume(pool, start, moved);
   return moved;
 }
 
@@ -149,11 +163,31 @@ void pool_before_launch(struct pool *pool, const struct launch *launch) {
     operand.use |= launch->is_list ? USE_IN_A_LIST : 0;
     count = add_operand(operands, count, operand);
   }
-  if (launch->is_tiled) operands_classify(operands, count);
+  if (launch->is_tiled)
+    operands_find_reread(operands, count);
+  else if (!launch->is_list)
+    operands_find_sparse(operands, count, launch->threads);
   uint64_t number = pool->moving.launches += count > 0;
   for (size_t i = 0; i < count; i++) is_needed |= note_use(pool, operands[i]);
   unlock(&pool->arena.lock);
   if (is_needed) (void)move(pool, (struct situation){.launch = number});
+}
+
+static void tell_of_tensor(const struct pool *pool, struct span tensor, unsigned what) {
+  pool->budget.backend->used(pool->budget.device, 0, tensor.address, tensor.bytes, what);
+}
+
+bool pool_add_tensor(struct pool *pool, struct span tensor) {
+  if (!tensors_add(&pool->tensors, tensor)) return false;
+  if (!pool->budget.settings.fits) return true;
+  tell_of_tensor(pool, tensor, TENSOR_BEGINS);
+  if (gauge_read(&pool->budget.spilled)) turns_admit(pool, tensor);
+  return true;
+}
+
+void pool_forget_tensors(struct pool *pool) {
+  tensors_clear(&pool->tensors);
+  turns_end(pool);
 }
 
 void pool_end_tensor(struct pool *pool, uint64_t address) {
@@ -164,6 +198,7 @@ void pool_end_tensor(struct pool *pool, uint64_t address) {
   }
   lock(&pool->arena.lock);
   tensor.bytes = tensors_remove(&pool->tensors, address);
+  tell_of_tensor(pool, tensor, TENSOR_ENDS);
   PAGES_EACH (mapping, &pool->arena.pages, tensor)
     if (mapping->page->stand_in) mapping->page->vacated_at = pool->moving.launches + 1;
   unlock(&pool->arena.lock);

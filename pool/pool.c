@@ -118,17 +118,11 @@ void pool_end_forwarded(struct pool *pool, struct forwarded *allocation, bool fr
   ledger_end(&pool->ledger, allocation, freed);
 }
 
-bool pool_add_tensor(struct pool *pool, struct span tensor) {
-  return tensors_add(&pool->tensors, tensor);
-}
-
 uint64_t pool_tensor_bytes(const struct pool *pool) { return gauge_read(&pool->tensors.bytes); }
 
 void pool_visit_tensors(struct pool *pool, void (*visit)(struct span, void *), void *argument) {
   tensors_visit(&pool->tensors, visit, argument);
 }
-
-void pool_forget_tensors(struct pool *pool) { tensors_clear(&pool->tensors); }
 
 struct context_cache *pool_add_context_cache(struct pool *pool, void *context) {
   return cache_add_context(&pool->cache, context);

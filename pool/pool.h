@@ -154,7 +154,8 @@ void pool_pin(struct pool *pool, struct span span);
 
 /* The tensors that a framework cuts from its blocks and pages */
 
-/* False if it overlaps another, is not aligned as blocks are, or the host has no memory. */
+/* False if it overlaps another, is not aligned as blocks are, or the host has no memory. It may
+ * pause, so call it outside the gate. */
 bool pool_add_tensor(struct pool *pool, struct span tensor);
 void pool_end_tensor(struct pool *pool, uint64_t address);
 uint64_t pool_tensor_bytes(const struct pool *pool);
@@ -168,6 +169,7 @@ void pool_forget_tensors(struct pool *pool);
 struct launch {
   const uint64_t *words; /* of its arguments, which may be addresses */
   size_t count;
+  uint64_t threads;
   bool is_tiled; /* it may read an operand many times */
   bool is_list;  /* it takes a list of tensors */
 };

@@ -41,6 +41,23 @@ bool page_remap(const struct budget *budget, const struct page *page, uint64_t h
   return false;
 }
 
+void page_trade_frames(struct page *page, struct page *other) {
+  struct frame frame = page->frame;
+  enum place place = page->place;
+  page->frame = other->frame;
+  page->place = other->place;
+  other->frame = frame;
+  other->place = place;
+}
+
+void page_part(const struct budget *budget, struct page *page) {
+  if (!page->partner) return;
+  const struct page *on_host = page->place == PLACE_HOST ? page : page->partner;
+  if (on_host->mappings) page_restore(budget, on_host, true);
+  page->partner->partner = NULL;
+  page->partner = NULL;
+}
+
 /* Maps the new pages at their places in a page that starts at `base`, and grants them. Returns how
  * many it has mapped. */
 static size_t map_parts(const struct budget *budget, struct page *const *new,

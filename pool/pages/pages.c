@@ -41,6 +41,8 @@ struct page *pages_unlink(struct pages *pages, struct mapping *mapping) {
   *place = mapping->next;
   mapping->page = NULL;
   if (mapping != &page->first) slab_give(&pages->mapping_records, mapping);
+  page->vacated_at = 0;
+  if (page->place == PLACE_HOST) page_part(pages->budget, page);
   return page;
 }
 
@@ -90,6 +92,10 @@ static int map(struct pages *pages, uint64_t *end, struct page *page) {
 
 uint64_t page_release(struct pages *pages, struct page *page) {
   struct budget *budget = pages->budget;
+  if (page->partner) { /* which is mapped to its frame, and so keeps that */
+    page_trade_frames(page, page->partner);
+    page_part(budget, page);
+  }
   uint64_t on_card = page->place == PLACE_HOST ? 0 : page->bytes;
   list_remove(&page->listed);
   list_init(&page->listed);

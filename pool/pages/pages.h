@@ -42,7 +42,9 @@ struct page {
   struct link listed;        /* among all but those with the driver's own handles */
   struct link member;        /* among the orphans, or the program's pages */
   struct stand_in *stand_in; /* that it is a part of, or null */
+  struct page *partner;      /* that it takes turns with on one frame of the card, or null */
   uint32_t traits;
+  uint8_t clashes; /* how often it has had a tensor when its partner needed that frame */
   bool is_programs;
   bool is_pinned; /* something outside the driver's mappings refers to it */
   uint8_t tag;    /* of the program's */
@@ -167,6 +169,11 @@ void frames_destroy(struct pages *pages);
  * fails, calls the second, which puts its own back. */
 bool page_remap(const struct budget *budget, const struct page *page, uint64_t handle);
 void page_restore(const struct budget *budget, const struct page *page, bool other_is_mapped);
+
+/* Between stand-ins of one length, of which the one that gets the card's frame is mapped to it. */
+void page_trade_frames(struct page *page, struct page *other);
+/* Ends a page's turns with its partner, if it has one. The one on the host gets its own frame. */
+void page_part(const struct budget *budget, struct page *page);
 
 static inline bool page_can_move(const struct page *page) {
   return !page->is_pinned && !page->mappings->next;

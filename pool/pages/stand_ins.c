@@ -134,6 +134,7 @@ int stand_in_map(struct pages *pages, uint64_t address, uint64_t handle) {
   int status = STATUS_OK;
   for (size_t i = 0; status == STATUS_OK && i < stand_in->count; i++) {
     struct page *page = stand_in->pages[i];
+    page_part(budget, page);
     status = budget->backend->map(budget->device, end, page->bytes, page->frame.handle);
     if (status != STATUS_OK) break;
     pages_note_unmap(pages, end, page->bytes); /* another thread may be yet to report that */

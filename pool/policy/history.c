@@ -4,11 +4,11 @@
 
 /* A move out and in costs about this many passes over a page on the host. */
 enum { PASSES_FOR_A_MOVE = 3 };
-enum { PASSES_OF_A_REREAD = 8 };
+enum { PASSES_OF_A_REREAD = 8, SPARSE_SHARE = 32 };
 
 /* A product of A and B reads B once for each tile of A's rows. With few rows, as in decoding, A and
  * the result are tiny beside B. One large companion proves nothing, since it may be a workspace. */
-void operands_classify(struct operand *operands, size_t count) {
+void operands_find_reread(struct operand *operands, size_t count) {
   for (size_t i = 0; i < count; i++) {
     uint64_t least = lesser(operands[i].span.bytes / 16, 2 * MIB);
     size_t large = 0;
@@ -16,6 +16,13 @@ void operands_classify(struct operand *operands, size_t count) {
       large += other != i && operands[other].span.bytes >= least;
     if (large == 2) operands[i].use |= USE_REREADS;
   }
+}
+
+/* A kernel that went over so much, as the lookup of a few embeddings does not, would fill the card
+ * with threads. */
+void operands_find_sparse(struct operand *operands, size_t count, uint64_t threads) {
+  for (size_t i = 0; threads <= 32768 && i < count; i++)
+    if (operands[i].span.bytes > threads * 8 * KIB) operands[i].use |= USE_IS_SPARSE;
 }
 
 static void add_gap(struct history *history, uint64_t gap) {
@@ -36,6 +43,7 @@ bool history_note(struct history *history, uint64_t launch, unsigned use, uint64
   if (history->last && gap >= BURST) add_gap(history, gap);
   history->last = launch;
   if (use & USE_IN_A_LIST && gap == 1) bytes = 0;
+  if (use & USE_IS_SPARSE) bytes /= SPARSE_SHARE;
   uint64_t cost =
       use & USE_REREADS ? PASSES_OF_A_REREAD * PASS : (PASS * bytes + page_bytes / 2) / page_bytes;
   history->cost = (uint8_t)lesser(history->cost + cost, UINT8_MAX);
@@ -85,11 +93,8 @@ struct forecast history_forecast(const struct history *history, uint64_t now) {
   if (!history->gap_count || elapsed < BURST) return forecast;
   uint64_t expected = next_gap(history, &forecast.cycle);
   uint64_t longer = UINT64_MAX;
-  for (unsigned i = 0; i < history->gap_count; i++) {
-
+  for (unsigned i = 0; i < history->gap_count; i++)
     if (history->gaps[i] > elapsed) longer = lesser(longer, history->gaps[i]);
-  }
-
   if (elapsed > expected && !are_alike(elapsed, expected)) expected = longer;
   forecast.is_known = expected != UINT64_MAX;
   if (forecast.is_known) forecast.distance = minus(expected, elapsed);

@@ -40,6 +40,10 @@ enum {
   USE_REREADS = 1,
   USE_IS_FIRST = 2,  /* of this tensor */
   USE_IN_A_LIST = 4, /* among many, where the same one may be named again by the next launch */
+  USE_IS_SPARSE = 8,
+  /* No uses, but a log of them has these too. */
+  TENSOR_BEGINS = 64,
+  TENSOR_ENDS = 128,
 };
 
 struct operand {
@@ -48,7 +52,9 @@ struct operand {
 };
 
 /* Adds USE_REREADS to those operands of a tiled kernel that it reads many times. */
-void operands_classify(struct operand *operands, size_t count);
+void operands_find_reread(struct operand *operands, size_t count);
+/* Adds USE_IS_SPARSE to those of any other kernel that it only picks from. */
+void operands_find_sparse(struct operand *operands, size_t count, uint64_t threads);
 
 /* A launch uses `bytes` of a page of `page_bytes`. Returns whether it should leave the host. */
 bool history_note(struct history *history, uint64_t launch, unsigned use, uint64_t bytes,

@@ -3,14 +3,14 @@
 
 #include "pool/policy/history.h"
 
-/* A page that can move. The caller sets the first five. */
+/* A page that can move. The caller sets the first four. */
 struct candidate {
   void *page;
   struct history *history;
   uint64_t bytes;
   bool on_host;
-  bool is_empty; /* so it moves without a copy */
   bool moves;
+  bool is_empty; /* for the caller: it moves without a copy */
   struct forecast forecast;
   unsigned cost;
   uint64_t rank;

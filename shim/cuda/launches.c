@@ -96,7 +96,8 @@ static void collect_buffer(struct words *words, void **extra) {
 }
 
 /* A launch that is being captured does not run now. */
-void launch_inspect(CUfunction function, unsigned shared_bytes, void **parameters, void **extra) {
+void launch_inspect(CUfunction function, uint64_t threads, unsigned shared_bytes, void **parameters,
+                    void **extra) {
   if (!function || !devices() || capture_is_running()) return;
   KEEP_ERRNO;
   struct kernel kernel = look_up(function);
@@ -106,7 +107,8 @@ void launch_inspect(CUfunction function, unsigned shared_bytes, void **parameter
     collect(&words, parameters[i], kernel.sizes[i]);
   if (!parameters && extra) collect_buffer(&words, extra);
   bool is_tiled = (uint64_t)shared_bytes + kernel.shared_bytes > TILE_BYTES;
-  struct launch launch = {words.list, words.count, is_tiled, !is_tiled && words.bytes > LIST_BYTES};
+  struct launch launch = {words.list, words.count, threads, is_tiled,
+                          !is_tiled && words.bytes > LIST_BYTES};
   for (struct device *device = devices(); device && words.count; device = device->next)
     if (pool_follows_uses(device->pool)) pool_before_launch(device->pool, &launch);
 }

@@ -5,13 +5,14 @@
 #include "shim/rescue/rescue.h"
 
 // NOLINTBEGIN(bugprone-macro-parentheses): these arguments are names and parameter lists
-#define LAUNCH(symbol, declared, passed, given_stream, shared, extra)                              \
+#define LAUNCH(symbol, declared, passed, given_stream, threads, shared, extra)                     \
   static inline CUresult attempt_##symbol declared {                                               \
     RETURN_THROUGH_GATE(symbol, GATE_QUEUES,                                                       \
                         (given_stream) ? (given_stream) : NULL_STREAM_OF(symbol), UNWRAP passed);  \
   }                                                                                                \
   CUresult hook_##symbol declared {                                                                \
-    launch_prepare(function, shared, parameters, extra);                                           \
+    if (atomic_load_explicit(&follows_launches, memory_order_relaxed))                             \
+      launch_inspect(function, threads, shared, parameters, extra);                                \
     RETURN_ATTEMPT_WITH_RESCUE(symbol, ON_STREAM(given_stream), attempt_##symbol passed);          \
   }
 #define UNWRAP(...) __VA_ARGS__
@@ -21,13 +22,22 @@
 #define SHAPE                                                                                      \
   unsigned x, unsigned y, unsigned z, unsigned i, unsigned j, unsigned k, unsigned shared
 
+#define THREADS ((uint64_t)x * y * z * i * j * k)
+
+static uint64_t threads_of(const CUlaunchConfig *config) {
+  if (!config) return 0;
+  return (uint64_t)config->gridDimX * config->gridDimY * config->gridDimZ * config->blockDimX *
+         config->blockDimY * config->blockDimZ;
+}
+
 // clang-format off
 BOTH(cuLaunchKernel, (CUfunction function, SHAPE, CUstream stream, void **parameters, void **extra),
-     (function, x, y, z, i, j, k, shared, stream, parameters, extra), stream, shared, extra)
+     (function, x, y, z, i, j, k, shared, stream, parameters, extra), stream, THREADS, shared, extra)
 BOTH(cuLaunchCooperativeKernel, (CUfunction function, SHAPE, CUstream stream, void **parameters),
-     (function, x, y, z, i, j, k, shared, stream, parameters), stream, shared, NULL)
+     (function, x, y, z, i, j, k, shared, stream, parameters), stream, THREADS, shared, NULL)
 BOTH(cuLaunchKernelEx, (const CUlaunchConfig *config, CUfunction function, void **parameters, void **extra),
-     (config, function, parameters, extra), config ? config->hStream : NULL, config ? config->sharedMemBytes : 0, extra)
+     (config, function, parameters, extra), config ? config->hStream : NULL,
+     threads_of(config), config ? config->sharedMemBytes : 0, extra)
 // clang-format on
 
 CUresult hook_cuModuleUnload(CUmodule module) {

@@ -65,6 +65,18 @@ CASE(blocks_that_are_each_read_once_in_turn_stay_where_they_are, POOL, .env = {F
   EQUAL(sim_calls("cuMemcpyDtoDAsync"), copies);
 }
 
+CASE(a_table_that_a_few_threads_pick_from_makes_way_for_weights, POOL, .env = {FIT}, WARNS) {
+  CUdeviceptr weights[32];
+  start();
+  sim_work lookup = {.address = allocate(512 * MIB), .bytes = KIB};
+  for (size_t i = 0; i < COUNT(weights); i++) weights[i] = allocate(128 * MIB);
+  for (int round = 0; round < 10; round++) {
+    OK(cuLaunchKernel(sim_function(), 32, 1, 1, 128, 1, 1, 0, NULL, (void *[]){&lookup}, NULL));
+    for (size_t i = 0; i < COUNT(weights); i++) OK(sim_kernel(NULL, weights[i], 128 * MIB));
+  }
+  EQUAL(bytes_on_card(lookup.address, 512 * MIB), 0);
+}
+
 CASE(pages_come_back_when_there_is_room, POOL, .env = {FIT}, WARNS) {
   start();
   CUdeviceptr kept = allocate(3 * GIB);

@@ -1,7 +1,7 @@
 /* Live blocks change their pages. A driver that refuses every mapping from then on cannot be made
  * to put one back, so here it fails only once. */
 #include "tests/stress/faults/sweep.h"
-#include "tests/support/harness/movable.h"
+#include "tests/support/harness/segment.h"
 
 /* The longest on a card of this size. */
 #define PAGE (16 * MIB)
@@ -120,6 +120,33 @@ static void evict_and_fetch(void) {
   for (int pass = 0; pass < PASSES; pass++) launch_stripes(SIM_CHECK, old, 10, stream);
   if (!has_failed()) EXPECT(!has_host_page(old));
   check_and_free(old, 10, stream);
+}
+
+/* Two tensors take turns on the card, and are then needed together. */
+SCENARIO(taking_turns, POOL, (FITTING, "GPUSHIM_LIMIT=160M", "DRIVER_FAILS=once"), ONCE) {
+  const size_t bytes = 4 * SEGMENT_PAGE;
+  static struct segment segment;
+  start();
+  CUstream stream = new_stream();
+  WITHOUT_FAILURES(tensor_begin(&segment, 0, MIB); segment_map(&segment, SEGMENT_PAGE, 2 * bytes));
+  for (uint8_t turn = 0; turn < 4; turn++) {
+    size_t offset = SEGMENT_PAGE + turn % 2 * bytes;
+    sim_work work = {SIM_PAINT, segment.base + offset, bytes, .value = turn};
+    step_begin();
+    tensor_begin(&segment, offset, bytes);
+    if (!has_failed() && turn < 3) EXPECT(!sim_is_on_host(work.address));
+    shelter(true);
+    OK(sim_launch(stream, work));
+    if (turn < 2) tensor_end(&segment, offset, bytes);
+    for (int i = 0; i < 2; i++) OK(sim_kernel(stream, segment.base, MIB));
+    shelter(false);
+  }
+  shelter(true);
+  for (uint8_t i = 0; i < 2; i++)
+    OK(sim_check(stream, segment.base + SEGMENT_PAGE + i * bytes, bytes, 2 + i, 0));
+  segment_unmap(&segment, 0, SEGMENT_PAGE + 2 * bytes);
+  OK(cuMemAddressFree(segment.base, SEGMENT_PAGES * SEGMENT_PAGE));
+  shelter(false);
 }
 
 SCENARIO(swapping, POOL, IN_THE_ARENA, BOTH_CALLS) { swap(); }

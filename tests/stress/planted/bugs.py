@@ -195,6 +195,20 @@ BUGS = [
         FITTING,
     ),
     Bug(
+        "turn-is-taken-from-a-live-tensor",
+        "pool/turns.c",
+        "if (is_free && !has_better)",
+        "if (!has_better)",
+        cases("turns/"),
+    ),
+    Bug(
+        "turn-is-taken-without-a-pause",
+        "pool/turns.c",
+        "if (is_paused) share_in_pause(pool, tensor);",
+        "share_in_pause(pool, tensor);",
+        cases("turns/"),
+    ),
+    Bug(
         "quick-list-lock-dropped",
         "pool/arena/quick_list.c",
         "  spin_lock(&lane->lock);\n" + FLUSH + "  spin_unlock(&lane->lock);\n",

@@ -93,7 +93,7 @@ SIM_API CUfunction sim_function(void);
 /* These are inline so that the launch comes from the program, where a preload sees it. */
 static inline CUresult sim_launch(CUstream stream, sim_work work) {
   void *parameters[] = {&work};
-  return cuLaunchKernel(sim_function(), 1, 1, 1, 1, 1, 1, 0, stream, parameters, NULL);
+  return cuLaunchKernel(sim_function(), 1024, 1, 1, 256, 1, 1, 0, stream, parameters, NULL);
 }
 static inline CUresult sim_kernel(CUstream stream, CUdeviceptr address, size_t bytes) {
   return sim_launch(stream, (sim_work){.address = address, .bytes = bytes});

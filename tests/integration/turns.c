@@ -1,0 +1,118 @@
+/* Under GPUSHIM_MODE=fit, pages whose tensors are never live together take turns on the card. */
+#include "tests/support/harness/counters.h"
+#include "tests/support/harness/segment.h"
+
+#include <stdlib.h>
+
+/* The card holds the weights and one temporary. */
+#define TIGHT FITTING, "GPUSHIM_LIMIT=512M", "SIM_EAGER=1", "GPUSHIM_LOG_FILE=log"
+#define TENSOR (256 * MIB)
+#define FIRST TENSOR
+#define SECOND (2 * TENSOR)
+
+static struct segment segment;
+static CUstream stream;
+
+static void read_weights(void) {
+  for (int pass = 0; pass < 2; pass++) OK(sim_check(stream, segment.base, TENSOR, 1, 1));
+}
+
+static CUdeviceptr compute(size_t offset, uint8_t value) {
+  CUdeviceptr tensor = tensor_begin(&segment, offset, TENSOR);
+  OK(sim_paint(stream, tensor, TENSOR, value, value));
+  return tensor;
+}
+
+static void finish_with(size_t offset, uint8_t value) {
+  OK(sim_check(stream, segment.base + offset, TENSOR, value, value));
+  tensor_end(&segment, offset, TENSOR);
+}
+
+static void step(void) {
+  for (size_t offset = FIRST; offset <= SECOND; offset += TENSOR) {
+    EXPECT(!sim_is_on_host(compute(offset, 2)));
+    finish_with(offset, 2);
+    read_weights();
+  }
+}
+
+static void begin_turns(void) {
+  start();
+  stream = new_stream();
+  compute(0, 1);
+  step();
+}
+
+CASE(a_turn_maps_and_copies_nothing, POOL, .env = {TIGHT}) {
+  begin_turns();
+  uint64_t maps = sim_calls("cuMemMap");
+  for (int i = 0; i < 5; i++) step();
+  EQUAL(sim_calls("cuMemMap"), maps);
+  EQUAL(copies_of_pages(), 0);
+  AT_MOST(taken_from(0), 2 * TENSOR);
+}
+
+CASE(partners_that_are_needed_together_part, POOL, .env = {TIGHT}) {
+  begin_turns();
+  compute(SECOND, 3);
+  compute(FIRST, 4);
+  finish_with(SECOND, 3);
+  finish_with(FIRST, 4);
+  read_weights();
+  OK(cuCtxSynchronize());
+}
+
+CASE(a_tensor_that_was_freed_just_now_is_still_there_for_the_next_kernel, POOL, .env = {TIGHT}) {
+  begin_turns();
+  compute(SECOND, 3);
+  tensor_end(&segment, SECOND, TENSOR);
+  compute(FIRST, 4);
+  OK(sim_check(stream, segment.base + SECOND, TENSOR, 3, 3));
+  OK(cuCtxSynchronize());
+}
+
+CASE(work_that_cannot_be_waited_for_keeps_its_frame, POOL,
+     .env = {TIGHT, "GPUSHIM_DRAIN_TIMEOUT=20ms"}) {
+  begin_turns();
+  CUstream side = new_stream();
+  compute(SECOND, 3);
+  OK(cuStreamSynchronize(stream));
+  OK(sim_parked(side, 0, 0, GATE));
+  OK(sim_check(side, segment.base + SECOND, TENSOR, 3, 3));
+  tensor_end(&segment, SECOND, TENSOR);
+  read_weights();
+  EXPECT(sim_is_on_host(compute(FIRST, 4)));
+  OK(cuStreamSynchronize(stream));
+  sim_open(GATE);
+  OK(cuCtxSynchronize());
+}
+
+CASE(turns_end_when_the_tensors_do_not_add_up, POOL, .env = {TIGHT}) {
+  begin_turns();
+  segment.allocated += MIB;
+  compute(SECOND, 3);
+  compute(FIRST, 4);
+  finish_with(SECOND, 3);
+  OK(cuCtxSynchronize());
+}
+
+CASE(turns_end_when_the_card_has_room, POOL, .env = {TIGHT}) {
+  begin_turns();
+  tensor_end(&segment, 0, TENSOR);
+  segment_unmap(&segment, 0, TENSOR);
+  CUdeviceptr first = compute(FIRST, 3);
+  for (int pass = 0; pass < 4; pass++) OK(sim_check(stream, first, TENSOR, 3, 3));
+  EQUAL(counters().spilled, 0);
+}
+
+CASE(either_partner_can_be_given_back, POOL, .env = {TIGHT}, .each = {"GONE=1", "GONE=2"}) {
+  const char *gone = getenv("GONE");
+  size_t offset = gone && *gone == '1' ? FIRST : SECOND;
+  begin_turns();
+  segment_unmap(&segment, offset, TENSOR);
+  EQUAL(counters().spilled, 0);
+  EQUAL(taken_from(0), 2 * TENSOR);
+  compute(FIRST + SECOND - offset, 3);
+  finish_with(FIRST + SECOND - offset, 3);
+  OK(cuCtxSynchronize());
+}
