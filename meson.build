@@ -41,9 +41,15 @@ subdir('shim')
 # The unwinder is linked in. Loading libgcc_s would take the loader's lock inside an allocation, and
 # stand in the way of a newer one. No exception may then pass through a cleanup of ours.
 own_unwinder = ['-static-libgcc', '-lgcc_eh']
+# A warm allocation passes through a dozen files. Clang would need a linker of its own for this.
+whole_program = []
+if cc.get_id() == 'gcc' and get_option('optimization') in ['2', '3']
+  whole_program = ['-flto=auto', '--param=inline-unit-growth=200']
+endif
 libgpushim = shared_library('gpushim', library_sources,
-  c_args: cc.get_supported_arguments('-fcf-protection=none', '-fno-plt', '-fno-exceptions'),
-  link_args: ['-Wl,-Bsymbolic', '-Wl,-z,nodelete', own_unwinder],
+  c_args: [cc.get_supported_arguments('-fcf-protection=none', '-fno-plt', '-fno-exceptions'),
+    whole_program],
+  link_args: ['-Wl,-Bsymbolic', '-Wl,-z,nodelete', own_unwinder, whole_program],
   gnu_symbol_visibility: 'hidden',
   include_directories: root_include,
   dependencies: [cuda_headers, threads, libdl],

@@ -14,7 +14,8 @@ SLICE_S = 0.01
 class Calls:
     """Without a `target` speed-up, the target is the wait alone.
 
-    With `against_pool`, the baseline is the tuned pool.
+    With `against_pool`, the baseline is the tuned pool. Two processes of one program can differ by
+    more than the gate costs, so such rows take their samples from several `processes`.
     """
 
     title: str
@@ -24,8 +25,9 @@ class Calls:
     target: float | None = None
     against_pool: bool = False
     warm_up_s: float = 0.02
+    processes: int = 1
 
-    def __call__(self, bench: Bench) -> list[Result]:
+    def sample(self, bench: Bench) -> dict[str, list[float]]:
         variants = {"bare": ("bare", self.allocator), "gpushim": ("gpushim", self.allocator)}
         if bench.other_library:
             variants |= {"other": ("other", self.allocator)}
@@ -46,7 +48,14 @@ class Calls:
         for name in variants:
             one_slice(name, self.warm_up_s)
         slices = {name: partial(one_slice, name, SLICE_S) for name in variants}
-        samples = alternate(slices, rounds=60 if self.target == 1 else 12, seconds=2)
+        return alternate(slices, rounds=12, seconds=2)
+
+    def __call__(self, bench: Bench) -> list[Result]:
+        samples = self.sample(bench)
+        for _ in range(self.processes - 1):
+            bench.finish_workers()
+            for name, more in self.sample(bench).items():
+                samples[name] += more
 
         title = f"{self.title}, us"
         if self.target is None:
@@ -84,7 +93,7 @@ ROWS: dict[str, Row] = {
     ),
     "thrust:1m": Calls("Thrust sort, scan and reduce, 1M", "thrust", MIB, "plain"),
     "thrust:16m": Calls("Thrust sort, scan and reduce, 16M", "thrust", 16 * MIB, "plain"),
-    "launch": Calls("A kernel launch", "launch", KIB, "plain", 1),
-    "copy": Calls("A small copy, 1 KiB on the card", "copy", KIB, "plain", 1),
+    "launch": Calls("A kernel launch", "launch", KIB, "plain", 1, processes=6),
+    "copy": Calls("A small copy, 1 KiB on the card", "copy", KIB, "plain", 1, processes=6),
     "query": Calls("A pointer query, 15 GiB inside a block", "query", 16 * GIB, "ordered", 1),
 }

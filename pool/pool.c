@@ -148,8 +148,10 @@ void pool_close_thread(struct pool *pool, const void *thread, const void *stream
     if (lane_close(lane, false) != STATUS_OK) return;
 }
 
+bool pool_has_unsealed(const struct pool *pool) { return atomic_load(&pool->arena.unsealed); }
+
 void pool_seal(struct pool *pool, const void *stream) {
-  if (atomic_load(&pool->arena.unsealed)) arena_seal(&pool->arena, stream);
+  if (pool_has_unsealed(pool)) arena_seal(&pool->arena, stream);
 }
 
 struct account *pool_add_account(struct pool *pool, void *owner) {

@@ -216,6 +216,7 @@ int lane_close(struct lane *lane, bool drained);
 /* The thread is ending, and with it the streams that have this token in every thread. */
 void pool_close_thread(struct pool *pool, const void *thread, const void *stream);
 
+bool pool_has_unsealed(const struct pool *pool);
 /* Records the fences that later work on `stream` could hold up; all of them if it is null. */
 void pool_seal(struct pool *pool, const void *stream);
 /* The same for one lane, from a call on its stream. */

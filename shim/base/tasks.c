@@ -18,12 +18,15 @@ static _Thread_local struct task_slot *own_slot __attribute__((tls_model("initia
 
 bool task_is_this_thread(void) { return own_slot != NULL; }
 
-void task_progress(void) {
-  if (!own_slot) return;
+__attribute__((noinline)) static void extend_deadline(void) {
   SCOPED_LOCK(&lock);
   if (!own_slot->task) return;
   own_slot->task->progressed = true;
   own_slot->deadline = clock_now() + own_slot->task->timeout;
+}
+
+void task_progress(void) {
+  if (own_slot) extend_deadline();
 }
 
 bool task_abandoned(void) {

@@ -11,25 +11,15 @@
 
 /* In place of the stream of a call that has none. */
 #define NO_STREAM ((CUstream)4)
-#define LOOK_INTERVAL MILLISECOND
+#define LOOK_INTERVAL (MILLISECOND / 10)
 
-/* One for each thread that has entered. Records are reused and never freed. */
-struct passage {
-  _Alignas(2 * CACHE_LINE) _Atomic CUstream stream; /* null while the thread is outside */
-  atomic_bool taken;
-  struct passage *next;
-};
+struct gate gate;
+_Thread_local struct gate_user gate_self __attribute__((tls_model("initial-exec")));
 
 static struct passage *_Atomic passages;
-static _Alignas(CACHE_LINE) atomic_uint is_closed;
-static atomic_bool is_light, has_asked_kernel;
+static atomic_bool has_asked_kernel;
 static _Alignas(CACHE_LINE) atomic_uint unlisted; /* threads inside that could get no record */
 static atomic_uint departures;                    /* while it is closed */
-
-static _Thread_local struct {
-  struct passage *passage;
-  unsigned depth;
-} self __attribute__((tls_model("initial-exec")));
 
 static pthread_key_t thread_end;
 static bool has_thread_end;
@@ -37,22 +27,22 @@ static bool has_thread_end;
 /* A full barrier here would wait for the driver's writes to the card. Without one, the closer may
  * miss its wake-up, and so it looks again every LOOK_INTERVAL. */
 static void step_out(void) {
-  if (self.passage)
-    atomic_store_explicit(&self.passage->stream, NULL, memory_order_release);
+  if (gate_self.passage)
+    atomic_store_explicit(&gate_self.passage->stream, NULL, memory_order_release);
   else
     unlisted--;
-  if (!is_closed) return;
+  if (!gate.is_closed) return;
   departures++;
   wake_all(&departures);
 }
 
 /* The thread may have been cancelled inside. */
 static void vacate(void *passage) {
-  if (self.passage != passage) return;
+  if (gate_self.passage != passage) return;
   step_out();
-  self.passage->taken = false;
-  self.passage = NULL;
-  self.depth = 0;
+  gate_self.passage->taken = false;
+  gate_self.passage = NULL;
+  gate_self.depth = 0;
 }
 
 static void create_key(void) { has_thread_end = pthread_key_create(&thread_end, vacate) == 0; }
@@ -73,17 +63,21 @@ __attribute__((cold)) static struct passage *take_passage(void) {
 }
 
 /* A thread says that it is inside before it looks at the gate, and the closer does the reverse, so
- * one of them sees the other. Whoever closed the gate opens it again after a bounded time. */
+ * one of them sees the other, given a barrier: see order_entries. Whoever closed the gate opens it
+ * again after a bounded time. */
 static void step_in(CUstream stream) {
-  if (!self.passage) self.passage = take_passage();
+  if (!gate_self.passage) gate_self.passage = take_passage();
   while (true) {
-    if (self.passage)
-      self.passage->stream = stream;
-    else
+    if (!gate_self.passage) {
       unlisted++;
-    if (!is_closed) return;
+    } else {
+      atomic_store_explicit(&gate_self.passage->stream, stream, memory_order_release);
+      atomic_signal_fence(memory_order_seq_cst);
+      if (!gate.is_light) gate_self.passage->stream = stream;
+    }
+    if (!gate.is_closed) return;
     step_out();
-    (void)wait_while(&is_closed, true, WAIT_FOREVER);
+    (void)wait_while(&gate.is_closed, true, WAIT_FOREVER);
   }
 }
 
@@ -94,32 +88,15 @@ static void note_stall(CUstream stream) {
   if (id && stream_lane(stream, id, &device, &lane) == CUDA_SUCCESS) lane_note_stall(lane);
 }
 
-__attribute__((noinline)) static void enter_in_full(enum gate_kind kind, CUstream stream) {
+void gate_enter(enum gate_kind kind, CUstream stream) {
   bool has_stream = kind == GATE_QUEUES || kind == GATE_STALLS;
-  if (!self.depth++) step_in(has_stream ? stream : NO_STREAM);
+  if (!gate_self.depth++) step_in(has_stream ? stream : NO_STREAM);
   if (kind != GATE_RESOLVES) devices_seal(has_stream ? stream : NULL);
   if (kind == GATE_STALLS) note_stall(stream);
 }
 
-/* The same as step_in's first round, but for the barrier: see order_entries. */
-static bool step_in_lightly(CUstream stream) {
-  if (self.depth || !self.passage) return false;
-  atomic_store_explicit(&self.passage->stream, stream, memory_order_release);
-  atomic_signal_fence(memory_order_seq_cst);
-  return is_light && !is_closed;
-}
-
-void gate_enter(enum gate_kind kind, CUstream stream) {
-  if (kind == GATE_QUEUES && step_in_lightly(stream)) {
-    self.depth = 1;
-    devices_seal(stream);
-  } else {
-    enter_in_full(kind, stream);
-  }
-}
-
 void gate_leave(void) {
-  if (!--self.depth) step_out();
+  if (!--gate_self.depth) step_out();
 }
 
 static bool membarrier(int command) {
@@ -129,17 +106,17 @@ static bool membarrier(int command) {
 
 void gate_lighten(void) {
   if (!atomic_exchange(&has_asked_kernel, true))
-    is_light = membarrier(MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED);
+    gate.is_light = membarrier(MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED);
 }
 
 /* Makes the barrier that other threads have left out. After it, each of them is either seen inside,
  * or will see what this thread has seen and written. Taking a record is a barrier of its own. If a
  * sandbox has forbidden the call meanwhile, the threads go back to making theirs. */
 static bool order_entries(void) {
-  const struct passage *other = is_light ? passages : NULL;
-  while (other && (other == self.passage || !other->taken)) other = other->next;
+  const struct passage *other = gate.is_light ? passages : NULL;
+  while (other && (other == gate_self.passage || !other->taken)) other = other->next;
   if (!other || membarrier(MEMBARRIER_CMD_PRIVATE_EXPEDITED)) return true;
-  is_light = false;
+  gate.is_light = false;
   return false;
 }
 
@@ -147,7 +124,7 @@ static bool order_entries(void) {
 static bool sees_call_on(CUstream stream) {
   for (const struct passage *passage = passages; passage; passage = passage->next) {
     CUstream its = passage->stream;
-    if (its && passage != self.passage && (!stream || its == stream)) return true;
+    if (its && passage != gate_self.passage && (!stream || its == stream)) return true;
   }
   return false;
 }
@@ -158,10 +135,10 @@ bool gate_has_call_on(CUstream stream) {
 
 /* The closer counts as nested, so that its own calls pass. */
 bool gate_close(uint64_t deadline) {
-  if (self.depth) return false;
-  while (atomic_exchange(&is_closed, true))
-    if (!wait_while(&is_closed, true, deadline)) return false;
-  self.depth++;
+  if (gate_self.depth) return false;
+  while (atomic_exchange(&gate.is_closed, true))
+    if (!wait_while(&gate.is_closed, true, deadline)) return false;
+  gate_self.depth++;
   if (!order_entries()) {
     gate_open();
     return false;
@@ -176,14 +153,14 @@ bool gate_close(uint64_t deadline) {
 }
 
 void gate_open(void) {
-  self.depth--;
-  is_closed = false;
-  wake_all(&is_closed);
+  gate_self.depth--;
+  gate.is_closed = false;
+  wake_all(&gate.is_closed);
 }
 
 void gate_after_fork(void) {
   for (struct passage *passage = passages; passage; passage = passage->next)
-    if (passage != self.passage) *passage = (struct passage){.next = passage->next};
-  is_closed = unlisted = 0;
-  is_light = has_asked_kernel = false;
+    if (passage != gate_self.passage) *passage = (struct passage){.next = passage->next};
+  gate.is_closed = unlisted = 0;
+  gate.is_light = has_asked_kernel = false;
 }

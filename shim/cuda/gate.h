@@ -9,7 +9,7 @@
  * own. Calls may nest. Use it only while the library is active, with no lock held. */
 #pragma once
 
-#include "shim/driver/driver.h"
+#include "shim/cuda/device.h"
 
 #include <stdint.h>
 
@@ -22,6 +22,11 @@ enum gate_kind {
 
 void gate_enter(enum gate_kind kind, CUstream stream);
 void gate_leave(void);
+
+/* The same for GATE_QUEUES, at a launch's pace. If the first is false, call gate_enter instead. It
+ * is false unless the library is active. */
+static inline bool gate_enter_lightly(CUstream stream);
+static inline void gate_leave_lightly(void);
 
 /* Whether another thread is inside the gate, in a call on this stream. If not, one that enters now
  * finds the frees that the caller has seen unsealed. For any stream if it is null, and then a
@@ -39,3 +44,44 @@ void gate_open(void);
 void gate_lighten(void);
 
 void gate_after_fork(void);
+
+/* The rest is private to the gate, and is here so that a launch makes no call for it. */
+
+/* One for each thread that has entered. Records are reused and never freed. */
+struct passage {
+  _Alignas(2 * CACHE_LINE) _Atomic CUstream stream; /* null while the thread is outside */
+  atomic_bool taken;
+  struct passage *next;
+};
+
+extern struct gate {
+  _Alignas(CACHE_LINE) atomic_uint is_closed;
+  atomic_bool is_light;
+} gate;
+
+extern _Thread_local struct gate_user {
+  struct passage *passage;
+  unsigned depth;
+} gate_self __attribute__((tls_model("initial-exec")));
+
+static inline bool gate_enter_lightly(CUstream stream) {
+  struct passage *passage = gate_self.passage;
+  if (gate_self.depth || !passage || (stream == CU_STREAM_PER_THREAD && !has_blocking_streams))
+    return false;
+  atomic_store_explicit(&passage->stream, stream, memory_order_release);
+  atomic_signal_fence(memory_order_seq_cst);
+  bool is_clear = gate.is_light && !gate.is_closed;
+  for (const struct device *device = devices(); device; device = device->next)
+    is_clear &= !pool_has_unsealed(device->pool);
+  if (is_clear)
+    gate_self.depth = 1;
+  else
+    atomic_store_explicit(&passage->stream, NULL, memory_order_release);
+  return is_clear;
+}
+
+/* A closer gets no wake-up from this, and looks again by itself. */
+static inline void gate_leave_lightly(void) {
+  gate_self.depth = 0;
+  atomic_store_explicit(&gate_self.passage->stream, NULL, memory_order_release);
+}

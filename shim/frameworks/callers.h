@@ -92,7 +92,8 @@ caller_follow(const struct caller_cache *cache, const void *return_address, cons
  * A hit is a few loads. A miss walks the stack, but after the first 10 ms walks get 1% of the time;
  * beyond that, the answer is the library of the return address. Python code counts as the
  * interpreter, and a library loaded where an unloaded one was inherits its name. */
-static inline uint8_t library_of_caller(const void *return_address, const void *frame) {
+__attribute__((always_inline)) static inline uint8_t library_of_caller(const void *return_address,
+                                                                       const void *frame) {
   struct caller_cache *cache = caller_cache;
   if (cache) {
     const void *address = caller_follow(cache, return_address, frame);

@@ -14,7 +14,7 @@ static uint8_t fill_value(void) { return options.fill == FILL_POISON ? POISON : 
 
 /* A block that cannot be filled is not handed out. `stream` is null for a block that is not
  * stream-ordered. */
-static CUresult fill(CUdeviceptr *address, size_t bytes, struct context *context, CUstream stream) {
+APART CUresult fill(CUdeviceptr *address, size_t bytes, struct context *context, CUstream stream) {
   CUresult result = stream ? hook_cuMemsetD8Async(*address, fill_value(), bytes, stream)
                            : (CUresult)backend_fill(context, *address, bytes, fill_value());
   if (result == CUDA_SUCCESS) return result;
@@ -23,8 +23,8 @@ static CUresult fill(CUdeviceptr *address, size_t bytes, struct context *context
   return result;
 }
 
-static CUresult finish_plain(struct context *context, CUdeviceptr *address, size_t bytes,
-                             uint8_t library) {
+HOT CUresult finish_plain(struct context *context, CUdeviceptr *address, size_t bytes,
+                          uint8_t library) {
   note_allocation(context->device, TRACE_PLAIN, *address, bytes, library);
   return options.fill == FILL_OFF ? CUDA_SUCCESS : fill(address, bytes, context, NULL);
 }
@@ -36,8 +36,8 @@ static int make_plain(const void *arguments, struct forwarded *allocation) {
   return (int)result;
 }
 
-static CUresult forward_plain(struct context *context, CUdeviceptr *address, size_t bytes,
-                              uint8_t library) {
+APART CUresult forward_plain(struct context *context, CUdeviceptr *address, size_t bytes,
+                             uint8_t library) {
   struct forwarded allocation = {.bytes = bytes,
                                  .charged = plain_block_bytes(bytes),
                                  .context = context,
@@ -47,7 +47,7 @@ static CUresult forward_plain(struct context *context, CUdeviceptr *address, siz
 }
 
 /* A block that no pool knows may land on a page of idle ones, which would still count as free. */
-static CUresult allocate_unseen(CUdeviceptr *address, size_t bytes) {
+APART CUresult allocate_unseen(CUdeviceptr *address, size_t bytes) {
   CUresult result = driver()->cuMemAlloc_v2(address, bytes);
   if (result == CUDA_SUCCESS && bytes < SLOT_BYTES && shim_is_active()) (void)device_trim(-1);
   return result;
@@ -156,7 +156,7 @@ static int make_ordered(const void *arguments, struct forwarded *allocation) {
   return (int)result;
 }
 
-static CUresult forward_ordered(const struct ordered_call *call, struct device *device) {
+APART CUresult forward_ordered(const struct ordered_call *call, struct device *device) {
   struct forwarded allocation = {.bytes = call->bytes,
                                  .charged = round_up(call->bytes, BLOCK_ALIGNMENT),
                                  .tag = call->library};
@@ -165,7 +165,7 @@ static CUresult forward_ordered(const struct ordered_call *call, struct device *
 
 /* Memory that the limit does not count: a graph's, or that of a mempool which is not on a device.
  */
-static CUresult allocate_uncounted(const struct ordered_call *call) {
+APART CUresult allocate_uncounted(const struct ordered_call *call) {
   struct rescue rescue;
   rescue_begin(&rescue, (struct call){.function = "cuMemAllocAsync", .stream = call->stream});
   CUresult result = CUDA_SUCCESS;
@@ -174,8 +174,8 @@ static CUresult allocate_uncounted(const struct ordered_call *call) {
   return result;
 }
 
-static CUresult allocate_from(const struct ordered_call *call, struct mempool *mempool,
-                              struct lane *lane) {
+HOT CUresult allocate_from(const struct ordered_call *call, struct mempool *mempool,
+                           struct lane *lane) {
   struct device *device = mempool->device;
   struct request request = {.lane = lane,
                             .account = mempool->account,

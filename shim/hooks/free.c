@@ -47,7 +47,7 @@ static CUresult before_arena_free(struct device *device, CUdeviceptr address) {
                                                    : CUDA_SUCCESS;
 }
 
-static CUresult free_in_arena(struct device *device, CUdeviceptr address) {
+APART CUresult free_in_arena(struct device *device, CUdeviceptr address) {
   struct block_info block;
   CUresult result = before_arena_free(device, address);
   if (result == CUDA_SUCCESS)
@@ -61,8 +61,8 @@ static CUresult free_in_arena(struct device *device, CUdeviceptr address) {
 }
 
 /* Declines a block that no cache has. */
-static int free_in_cache(CUdeviceptr address, CUstream stream, struct device **device,
-                         struct block_info *block) {
+HOT int free_in_cache(CUdeviceptr address, CUstream stream, struct device **device,
+                      struct block_info *block) {
   struct free_request request = {.stream = stream,
                                  .postpone = !stream && options.free == FREE_ASYNC};
   if (request.postpone) devices_seal(NULL);
@@ -105,7 +105,7 @@ static CUresult free_in_arena_ordered(struct device *device, CUdeviceptr address
 }
 
 /* A free that the driver makes in stream order gets a fence too, so that it can be drained. */
-static void fence_forwarded(struct device *device, CUstream stream, uint64_t bytes) {
+APART void fence_forwarded(struct device *device, CUstream stream, uint64_t bytes) {
   uint64_t id = stream_identify(stream);
   struct lane *lane = NULL;
   if (id && stream_lane(stream, id, &device, &lane) == CUDA_SUCCESS)

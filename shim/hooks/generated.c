@@ -5,33 +5,35 @@
 #include "shim/hooks/hook.h"
 #include "shim/rescue/rescue.h"
 
-static inline void take_stream(CUstream *stream, CUstream given, const CUlaunchConfig *config) {
-  if (config) given = config->hStream;
-  if (given) *stream = given;
+static inline CUstream stream_of(CUstream given, const CUlaunchConfig *config) {
+  return config ? config->hStream : given;
+}
+
+static inline CUstream first_stream(const CUstream *streams, size_t count) {
+  while (--count && !*streams) streams++;
+  return *streams;
 }
 
 // NOLINTBEGIN(bugprone-macro-parentheses): these arguments are names and parameter lists
 // clang-format off
-#define AS_STREAM_TAKEN(type, name) \
-  take_stream(&stream, _Generic(name, CUstream: name, default: NULL), \
-              _Generic(name, const CUlaunchConfig *: name, default: NULL))
+#define AS_STREAM(type, name) \
+  stream_of(_Generic(name, CUstream: name, default: NULL), \
+            _Generic(name, const CUlaunchConfig *: name, default: NULL))
 // clang-format on
 
-/* The stream is the one among the arguments, or in the launch's configuration. */
-#define GATED(function, kind, symbol, parameters)                                                  \
-  CUresult function(NAMED(parameters)) {                                                           \
-    CUstream stream = NULL_STREAM_OF(symbol);                                                      \
-    EACH_PARAMETER(AS_STREAM_TAKEN, parameters);                                                   \
-    RETURN_THROUGH_GATE(symbol, kind, stream, NAMES(parameters));                                  \
-  }
+/* The one among the arguments, or in the launch's configuration, or else the null stream. */
+#define STREAMS(symbol, parameters)                                                                \
+  ((CUstream[]){EACH_PARAMETER(AS_STREAM, parameters), NULL_STREAM_OF(symbol)})
+#define STREAM(symbol, parameters)                                                                 \
+  first_stream(STREAMS(symbol, parameters), sizeof STREAMS(symbol, parameters) / sizeof(CUstream))
+
+#define GATED(kind, symbol, parameters)                                                            \
+  DEFINE_GATED(hook_##symbol, symbol, kind, STREAM(symbol, parameters), (NAMED(parameters)),       \
+               (NAMES(parameters)))
 
 #define GATED_AND_RESCUED(kind, symbol, parameters)                                                \
-  static inline GATED(attempt_##symbol, kind, symbol, parameters)                                  \
-      CUresult hook_##symbol(NAMED(parameters)) {                                                  \
-    CUstream stream = NULL;                                                                        \
-    EACH_PARAMETER(AS_STREAM_TAKEN, parameters);                                                   \
-    RETURN_ATTEMPT_WITH_RESCUE(symbol, ON_STREAM(stream), attempt_##symbol(NAMES(parameters)));    \
-  }
+  DEFINE_GATED_AND_RESCUED(hook_##symbol, symbol, kind, STREAM(symbol, parameters),                \
+                           (NAMED(parameters)), (NAMES(parameters)))
 
 #define RESCUED(where, symbol, parameters)                                                         \
   CUresult hook_##symbol(NAMED(parameters)) {                                                      \
@@ -40,10 +42,10 @@ static inline void take_stream(CUstream *stream, CUstream given, const CUlaunchC
 // NOLINTEND(bugprone-macro-parentheses)
 
 #define AS_LAUNCH(symbol, parameters) GATED_AND_RESCUED(GATE_QUEUES, symbol, parameters)
-#define AS_QUEUE(symbol, parameters) GATED(hook_##symbol, GATE_QUEUES, symbol, parameters)
-#define AS_STALL(symbol, parameters) GATED(hook_##symbol, GATE_STALLS, symbol, parameters)
-#define AS_QUEUE_ALL(symbol, parameters) GATED(hook_##symbol, GATE_QUEUES_ALL, symbol, parameters)
-#define AS_RESOLVE(symbol, parameters) GATED(hook_##symbol, GATE_RESOLVES, symbol, parameters)
+#define AS_QUEUE(symbol, parameters) GATED(GATE_QUEUES, symbol, parameters)
+#define AS_STALL(symbol, parameters) GATED(GATE_STALLS, symbol, parameters)
+#define AS_QUEUE_ALL(symbol, parameters) GATED(GATE_QUEUES_ALL, symbol, parameters)
+#define AS_RESOLVE(symbol, parameters) GATED(GATE_RESOLVES, symbol, parameters)
 #define AS_RESOLVE_RESCUE(symbol, parameters) GATED_AND_RESCUED(GATE_RESOLVES, symbol, parameters)
 #define AS_RESCUE(symbol, parameters) RESCUED(IN_CONTEXT, symbol, parameters)
 #define AS_DEVICE_RESCUE(symbol, parameters) RESCUED(ON_DEVICE(a1), symbol, parameters)

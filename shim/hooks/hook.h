@@ -14,6 +14,11 @@
 
 ENTRY_POINTS(AS_EXPORT, AS_NOTHING)
 
+/* Entering a function costs as much as a warm allocation does in it. So the parts of one are
+ * inlined, and what is rare is kept out of them. */
+#define HOT __attribute__((always_inline)) static inline
+#define APART __attribute__((noinline)) static
+
 /* Without a driver in the process, every call in the result fails. */
 static inline const struct driver *driver(void) {
   return shim_start() == SHIM_UNSTARTED ? &driver_absent : &driver_table;
@@ -21,15 +26,37 @@ static inline const struct driver *driver(void) {
 
 static inline bool shim_is_active(void) { return shim_start() == SHIM_ACTIVE; }
 
-/* The whole body of a hook that only passes the gate. */
-#define RETURN_THROUGH_GATE(symbol, kind, stream, ...)                                             \
-  do {                                                                                             \
-    if (!shim_is_active()) return driver()->symbol(__VA_ARGS__);                                   \
-    gate_enter(kind, stream);                                                                      \
-    CUresult result = driver_table.symbol(__VA_ARGS__);                                            \
+// NOLINTBEGIN(bugprone-macro-parentheses): these arguments are names and parameter lists
+/* Defines a function that only passes the gate. All that is rare is a tail call, so that the usual
+ * way saves no argument. */
+#define DEFINE_GATED(function, symbol, kind, queue, declared, passed)                              \
+  APART CUresult function##_in_full declared {                                                     \
+    if (!shim_is_active()) return driver()->symbol passed;                                         \
+    gate_enter(kind, queue);                                                                       \
+    CUresult result = driver_table.symbol passed;                                                  \
     gate_leave();                                                                                  \
     return result;                                                                                 \
-  } while (false)
+  }                                                                                                \
+  inline CUresult function declared {                                                              \
+    if (kind != GATE_QUEUES || !gate_enter_lightly(queue)) return function##_in_full passed;       \
+    CUresult result = driver_table.symbol passed;                                                  \
+    gate_leave_lightly();                                                                          \
+    return result;                                                                                 \
+  }
+
+/* Defines one that also climbs the ladder, outside the gate, which each attempt passes. */
+#define DEFINE_GATED_AND_RESCUED(function, symbol, kind, queue, declared, passed)                  \
+  static inline CUresult attempt_##symbol declared;                                                \
+  DEFINE_GATED(attempt_##symbol, symbol, kind, queue, declared, passed)                            \
+  APART CUresult rescue_##symbol declared {                                                        \
+    CUresult result = CUDA_ERROR_OUT_OF_MEMORY;                                                    \
+    RETURN_RESCUED(symbol, ON_STREAM(queue), attempt_##symbol passed);                             \
+  }                                                                                                \
+  inline CUresult function declared {                                                              \
+    CUresult result = attempt_##symbol passed;                                                     \
+    return result == CUDA_ERROR_OUT_OF_MEMORY ? rescue_##symbol passed : result;                   \
+  }
+// NOLINTEND(bugprone-macro-parentheses)
 
 /* The whole body of a hook that only adds the ladder. `where` has fields of struct call. */
 #define RETURN_WITH_RESCUE(symbol, where, ...)                                                     \
@@ -39,12 +66,16 @@ static inline bool shim_is_active(void) { return shim_start() == SHIM_ACTIVE; }
 #define RETURN_ATTEMPT_WITH_RESCUE(symbol, where, attempt)                                         \
   do {                                                                                             \
     CUresult result = (attempt);                                                                   \
-    if (result != CUDA_ERROR_OUT_OF_MEMORY || !shim_is_active()) return result;                    \
-    struct rescue rescue;                                                                          \
-    rescue_begin(&rescue, (struct call){.function = #symbol, where});                              \
-    while (rescue_again(&rescue, result)) result = (attempt);                                      \
-    return result;                                                                                 \
+    RETURN_RESCUED(symbol, where, attempt);                                                        \
   } while (false)
+
+/* Once `result` is that of the first attempt. */
+#define RETURN_RESCUED(symbol, where, attempt)                                                     \
+  if (result != CUDA_ERROR_OUT_OF_MEMORY || !shim_is_active()) return result;                      \
+  struct rescue rescue;                                                                            \
+  rescue_begin(&rescue, (struct call){.function = #symbol, where});                                \
+  while (rescue_again(&rescue, result)) result = (attempt);                                        \
+  return result
 
 #define ON_STREAM(handle) .stream = (handle)
 #define ON_DEVICE(ordinal) .device = device_get(ordinal)

@@ -6,16 +6,17 @@
 
 // NOLINTBEGIN(bugprone-macro-parentheses): these arguments are names and parameter lists
 #define LAUNCH(symbol, declared, passed, given_stream, threads, shared, extra)                     \
-  static inline CUresult attempt_##symbol declared {                                               \
-    RETURN_THROUGH_GATE(symbol, GATE_QUEUES,                                                       \
-                        (given_stream) ? (given_stream) : NULL_STREAM_OF(symbol), UNWRAP passed);  \
+  static inline CUresult launch_##symbol declared;                                                 \
+  DEFINE_GATED_AND_RESCUED(launch_##symbol, symbol, GATE_QUEUES,                                   \
+                           (given_stream) ? (given_stream) : NULL_STREAM_OF(symbol), declared,     \
+                           passed)                                                                 \
+  APART CUresult inspect_##symbol declared {                                                       \
+    launch_inspect(function, threads, shared, parameters, extra);                                  \
+    return launch_##symbol passed;                                                                 \
   }                                                                                                \
   CUresult hook_##symbol declared {                                                                \
-    if (atomic_load_explicit(&follows_launches, memory_order_relaxed))                             \
-      launch_inspect(function, threads, shared, parameters, extra);                                \
-    RETURN_ATTEMPT_WITH_RESCUE(symbol, ON_STREAM(given_stream), attempt_##symbol passed);          \
+    return follows_launches ? inspect_##symbol passed : launch_##symbol passed;                    \
   }
-#define UNWRAP(...) __VA_ARGS__
 #define BOTH(symbol, ...) LAUNCH(symbol, __VA_ARGS__) LAUNCH(symbol##_ptsz, __VA_ARGS__)
 // NOLINTEND(bugprone-macro-parentheses)
 
