@@ -107,11 +107,11 @@ RIG_TEST(small, a_pending_block_keeps_its_page_from_being_reported) {
 
 RIG_TEST(small, new_blocks_do_not_scatter_over_the_pages_of_idle_ones) {
   rig->check_every = 64;
-  leave_idle(NO_STREAM, 3 * 64, 680 * KIB);
-  for (int i = 0; i < 128; i++) {
-    (void)get(NO_STREAM, 4 * KIB);
+  leave_idle(NO_STREAM, 64, 1280 * KIB);
+  for (int i = 0; i < 64; i++) {
+    (void)get(NO_STREAM, 512 * KIB);
     put(NO_STREAM, get(NO_STREAM, 512));
   }
   (void)pool_release(rig->pool, UINT64_MAX);
-  cr_assert_leq(rig->model.held, 16 * MIB);
+  cr_assert_leq(rig->model.held, 48 * MIB);
 }
