@@ -270,7 +270,7 @@ struct obtainable {
   uint64_t under_limit;
 };
 
-/* Finds out what has retired, and gives nothing back. */
+/* As of the last pool_collect. Gives nothing back. */
 struct obtainable pool_obtainable(struct pool *pool);
 /* Bytes that the card has got back, since the start. */
 uint64_t pool_returned(const struct pool *pool);

@@ -139,7 +139,6 @@ static uint64_t whole_pages(const struct pages *pages, const struct bins *bins) 
 
 uint64_t arena_obtainable(struct arena *arena) {
   if (!gauge_read(&arena->bytes)) return 0;
-  arena_collect(arena);
   uint64_t bytes = 0;
   lock(&arena->lock);
   if (!gauge_read(&arena->ranges.pending[PLACE_CARD]))

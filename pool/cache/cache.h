@@ -125,8 +125,8 @@ void cache_count_tags(struct cache *cache, uint64_t live[BLOCK_TAGS]);
  * Returns the bytes that it took out of the cache. */
 uint64_t cache_release(struct cache *cache, uint64_t bytes, uint32_t age);
 
-/* What the card would get if all idle blocks went back. Only the second call collects, and misses
- * no block that another thread is giving back. */
+/* What the card would get if all idle blocks went back. Only the second call takes the locks, and
+ * so misses no block that another thread is giving back. */
 static inline uint64_t cache_idle_room(const struct cache *cache) {
   return gauge_read(&cache->large_idle) + gauge_read(&cache->pages.idle);
 }

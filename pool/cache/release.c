@@ -107,14 +107,8 @@ uint64_t cache_release(struct cache *cache, uint64_t bytes, uint32_t age) {
 }
 
 uint64_t cache_obtainable(struct cache *cache) {
-  spin_lock(&cache->lock);
-  bool is_at_rest = !gauge_read(&cache->pending);
-  uint64_t bytes = cache_idle_room(cache);
-  spin_unlock(&cache->lock);
-  if (is_at_rest) return bytes;
-  cache_collect(cache);
   cache_lock_returns(cache);
-  bytes = cache_idle_room(cache);
+  uint64_t bytes = cache_idle_room(cache);
   cache_unlock_returns(cache);
   return bytes;
 }

@@ -6,6 +6,7 @@ CUresult hook_cuMemGetInfo_v2(size_t *free_bytes, size_t *total) {
   struct context *context = shim_is_active() ? context_current(NULL) : NULL;
   if (!context) return driver()->cuMemGetInfo_v2(free_bytes, total);
   struct pool *pool = context->device->pool;
+  pool_collect(pool);
   /* Memory that goes back between the two readings would be missed, so they are made again. */
   struct obtainable obtainable = {0};
   size_t card_free = 0;
