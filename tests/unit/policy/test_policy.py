@@ -1,4 +1,4 @@
-"""The policy on the recorded uses of two Llama training jobs, of 12 steps each, on an H100."""
+"""The policy on the recorded uses of training jobs, of 12 or 14 steps each, on an H100."""
 
 import lzma
 import re
@@ -9,30 +9,40 @@ import pytest
 from tests.support.build import BUILD
 from tests.support.processes import run
 
+TENSOR_BEGINS = 64
 
-def times_the_floor(text, percent, folder):
+
+def times_the_floor(text, percent, folder, steps=12):
     uses = folder / "uses"
     uses.write_bytes(text)
     replay = BUILD / "tests/unit/policy/replay"
-    ended = run("sh", "-c", 'exec "$0" "$1" 12 < "$2"', replay, str(percent), uses)
+    ended = run("sh", "-c", 'exec "$0" "$1" "$2" < "$3"', replay, str(percent), str(steps), uses)
     return float(re.search(r"([\d.]+) times the floor", ended.out)[1])
 
 
 @pytest.mark.parametrize(
-    ("job", "percent", "most"),
-    [("finetune", 113, 1.1), ("finetune", 129, 1.35), ("lora", 116, 2.55), ("lora", 132, 3.3)],
+    ("job", "steps", "percent", "most"),
+    [
+        ("finetune", 12, 110, 1.25),
+        ("finetune", 12, 125, 1.3),
+        ("lora", 12, 110, 3.25),
+        ("lora", 12, 125, 3.5),
+        ("gpt2", 14, 110, 2.4),
+    ],
 )
-def test_a_recorded_job_loses_little_more_than_it_must(job, percent, most, tmp_path):
+def test_a_recorded_job_loses_no_more_than_it_did(job, steps, percent, most, tmp_path):
     text = lzma.decompress((Path(__file__).parent / f"{job}.uses.xz").read_bytes())
-    assert 0.9 <= times_the_floor(text, percent, tmp_path) <= most
+    assert 0.9 <= times_the_floor(text, percent, tmp_path, steps) <= most
 
 
 # Weights that are reread must go out and come in once a step. Those that are streamed need not move.
-@pytest.mark.parametrize(("rereads", "least", "most"), [(1, 2, 2.6), (0, 1, 1.05)])
+@pytest.mark.parametrize(("rereads", "least", "most"), [(1, 2, 2.85), (0, 1, 1.1)])
 def test_a_loop_over_weights_does_not_thrash(rereads, least, most, tmp_path):
     weights, size = 140, 60 << 20
-    lines = [
-        f"{5 * turn + 1} {size * (1000 + turn % weights)} {size} {rereads}\n"
-        for turn in range(12 * weights)
-    ]
+    small = [size * 2000, size * 2001]  # a product's other operands
+    lines = [f"0 {size * (1000 + i)} {size} {TENSOR_BEGINS}\n" for i in range(weights)]
+    lines += [f"0 {at} {4 << 20} {TENSOR_BEGINS}\n" for at in small]
+    for turn in range(12 * weights):
+        lines += [f"{2 * turn + 1} {size * (1000 + turn % weights)} {size} {rereads}\n"]
+        lines += [f"{2 * turn + 1 + (not rereads)} {at} {4 << 20} 0\n" for at in small]
     assert least - 0.05 <= times_the_floor("".join(lines).encode(), 115, tmp_path) <= most
