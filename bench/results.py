@@ -77,7 +77,7 @@ def number(value: float) -> str:
 def alternate(
     variants: Mapping[str, Callable[[], float]], rounds: int, seconds: float
 ) -> dict[str, list[float]]:
-    """Sample each in turn, reversing the order every round so that drift favours none."""
+    """Sample each in turn. Another goes first in every round, so that no place favours one."""
     samples: dict[str, list[float]] = {name: [] for name in variants}
     order = list(variants)
     end = time.monotonic() + seconds
@@ -86,7 +86,7 @@ def alternate(
             break
         for name in order:
             samples[name].append(variants[name]())
-        order.reverse()
+        order.append(order.pop(0))
     return samples
 
 
