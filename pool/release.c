@@ -148,6 +148,8 @@ void pool_tick(struct pool *pool) {
   bool newly_idle = atomic_exchange(&pool->retired_at_tick, retired) != retired;
   allowance_tick(&pool->allowance, now);
   release_old(pool);
+  if (budget->settings.fits && !pool->stopping)
+    frames_make_ahead(&pool->arena.pages, &pool->arena.lock);
   if (!budget_is_crowded(budget) && !gauge_read(&pool->cache.idle) && !idle_pages(pool)) return;
 
   uint64_t room = budget_card_room(budget);

@@ -7,6 +7,38 @@ struct transfer {
   struct frame other;
 };
 
+/* The frame that the last eviction has left on the card, for the next fetch. The driver clears one
+ * that it gets back, and on a full card a new one waits for that. */
+struct vacancy {
+  uint64_t handle;
+  const struct page *like; /* null if there is none */
+};
+
+static void release_vacancy(struct pool *pool, struct vacancy *vacancy) {
+  if (vacancy->like) pages_release_frame(&pool->arena.pages, vacancy->handle, vacancy->like->bytes);
+  vacancy->like = NULL;
+}
+
+static bool take_card_frame(struct pool *pool, const struct page *page, struct vacancy *vacancy,
+                            uint64_t *handle) {
+  struct budget *budget = &pool->budget;
+  if (vacancy->like && vacancy->like->bytes == page->bytes &&
+      vacancy->like->traits == page->traits) {
+    *handle = vacancy->handle;
+    vacancy->like = NULL;
+    return true;
+  }
+  release_vacancy(pool, vacancy);
+  if (!budget_charge(budget, page->bytes, 0)) return false;
+  if (budget->backend->page_create(budget->device, page->bytes, false, page->traits, handle) !=
+      STATUS_OK) {
+    budget_refund(budget, page->bytes);
+    return false;
+  }
+  gauge_raise(&budget->peak_held, gauge_read(&budget->held));
+  return true;
+}
+
 static void commit(struct pool *pool, struct transfer *transfer, enum place place) {
   struct page *page = transfer->page;
   struct budget *budget = &pool->budget;
@@ -45,11 +77,13 @@ static struct transfer begin_eviction(struct pool *pool, const struct candidate 
   return transfer;
 }
 
-static void end_eviction(struct pool *pool, struct transfer *transfer, bool copied) {
+static void end_eviction(struct pool *pool, struct transfer *transfer, bool copied,
+                         struct vacancy *vacancy) {
   if (copied && arena_reserve_for_move(&pool->arena) &&
       page_remap(&pool->budget, transfer->page, transfer->other.handle)) {
     commit(pool, transfer, PLACE_HOST);
-    drop_card_frame(pool, transfer);
+    release_vacancy(pool, vacancy);
+    *vacancy = (struct vacancy){transfer->other.handle, transfer->page};
   } else {
     drop_host_frame(pool, transfer);
   }
@@ -70,20 +104,14 @@ static void end_fetch(struct pool *pool, struct transfer *transfer) {
 
 /* Ends the one that is under way, as late as it can. */
 static void begin_fetch(struct pool *pool, const struct candidate *coming,
-                        struct transfer *under_way) {
+                        struct transfer *under_way, struct vacancy *vacancy) {
   struct page *page = coming->page;
   struct budget *budget = &pool->budget;
   const struct backend *backend = budget->backend;
   struct transfer transfer = {.page = page};
   if ((!coming->is_empty && frame_open_window(budget, &page->frame, page->bytes) != STATUS_OK) ||
-      !budget_charge(budget, page->bytes, 0))
+      !take_card_frame(pool, page, vacancy, &transfer.other.handle))
     return;
-  if (backend->page_create(budget->device, page->bytes, false, page->traits,
-                           &transfer.other.handle) != STATUS_OK) {
-    budget_refund(budget, page->bytes);
-    return;
-  }
-  gauge_raise(&budget->peak_held, gauge_read(&budget->held));
   if (!page_remap(budget, page, transfer.other.handle)) {
     drop_card_frame(pool, &transfer);
     return;
@@ -111,6 +139,7 @@ void swap_pages(struct pool *pool, const struct candidate *plan, size_t count, u
   const struct candidate *going = next_move(plan, end, false);
   struct transfer fetch = {0};
   struct transfer eviction = {0};
+  struct vacancy vacancy = {0};
   pool->arena.pages.keeps_frames = true;
   do {
     struct transfer done = eviction;
@@ -118,12 +147,13 @@ void swap_pages(struct pool *pool, const struct candidate *plan, size_t count, u
     eviction = going ? begin_eviction(pool, going) : (struct transfer){0};
     going = eviction.page ? next_move(going + 1, end, false) : NULL;
     const struct page *page = done.page;
-    if (page) end_eviction(pool, &done, copied);
+    if (page) end_eviction(pool, &done, copied, &vacancy);
     if (page && page->place == PLACE_HOST) room += page->bytes;
     for (; coming && coming->bytes <= room; coming = next_move(coming + 1, end, true)) {
       room -= coming->bytes;
-      begin_fetch(pool, coming, &fetch);
+      begin_fetch(pool, coming, &fetch, &vacancy);
     }
   } while (eviction.page);
   end_fetch(pool, &fetch);
+  release_vacancy(pool, &vacancy);
 }

@@ -1,11 +1,13 @@
 /* Host pages. Making one costs 15 times as much as filling it, so once pages move, freed ones are
- * kept for a while. Each then also has a window: a lasting second address, for copies. */
+ * kept for a while, and a few are made ahead. Each then also has a window: a lasting second
+ * address, for copies. */
 #include "pool/pages/pages.h"
 
 #include <stdlib.h>
 
 /* Kept beyond the most that was ever in use. */
 #define SPARE_MAX (256 * MIB)
+enum { MADE_AHEAD = 4 };
 
 struct spare_frame {
   struct link member;
@@ -60,6 +62,7 @@ void frames_release(struct pages *pages, uint64_t keep, uint32_t age) {
 
 int frame_take(struct pages *pages, uint64_t bytes, struct frame *frame) {
   const struct budget *budget = pages->budget;
+  gauge_set(&pages->frame_in_demand, bytes);
   for (struct link *link = pages->spare_frames.previous; link != &pages->spare_frames;
        link = link->previous) {
     struct spare_frame *spare = OWNER(link, struct spare_frame, member);
@@ -87,6 +90,21 @@ int frame_give(struct pages *pages, struct frame *frame, uint64_t bytes) {
   frames_release(
       pages, SPARE_MAX + minus(gauge_read(&budget->peak_spilled), gauge_read(&budget->spilled)), 0);
   return STATUS_OK;
+}
+
+void frames_make_ahead(struct pages *pages, pthread_mutex_t *arena_lock) {
+  struct budget *budget = pages->budget;
+  uint64_t bytes = atomic_exchange(&pages->frame_in_demand, 0);
+  for (int made = 0; made < MADE_AHEAD && gauge_read(&budget->spilled); made++) {
+    uint64_t spare = gauge_read(&pages->spare_frame_bytes);
+    struct frame frame = {0};
+    if (spare >= MADE_AHEAD * bytes || budget_spill_room(budget) < spare + bytes ||
+        budget->backend->page_create(budget->device, bytes, true, 0, &frame.handle) != STATUS_OK)
+      return;
+    lock(arena_lock);
+    (void)frame_give(pages, &frame, bytes);
+    unlock(arena_lock);
+  }
 }
 
 void frames_destroy(struct pages *pages) {

@@ -6,6 +6,7 @@
 
 #include "pool/base/hash_table.h"
 #include "pool/base/list.h"
+#include "pool/base/lock.h"
 #include "pool/budget.h"
 #include "pool/pages/page_table.h"
 #include "pool/policy/history.h"
@@ -69,6 +70,7 @@ struct pages {
 
   struct link spare_frames; /* of the host, oldest first */
   gauge spare_frame_bytes;
+  gauge frame_in_demand; /* the length of the last that was taken since the last tick, or 0 */
   bool keeps_frames;
 
   struct link programs;
@@ -158,6 +160,9 @@ uint32_t pages_age(const struct pages *pages, uint64_t address);
 
 int frame_take(struct pages *pages, uint64_t bytes, struct frame *frame);
 int frame_give(struct pages *pages, struct frame *frame, uint64_t bytes);
+/* Adds a few spare ones like the last that was taken, while some are in use. Call it without the
+ * arena's lock, which it takes only once each is made. */
+void frames_make_ahead(struct pages *pages, pthread_mutex_t *arena_lock);
 int frame_open_window(const struct budget *budget, struct frame *frame, uint64_t bytes);
 /* Gives back spare ones that are `age` ms old, down to `keep` bytes. */
 void frames_release(struct pages *pages, uint64_t keep, uint32_t age);

@@ -114,6 +114,18 @@ static void audit(void) {
   BETWEEN(sim_host_bytes(), now.spilled, now.peak_spilled + 512 * MIB);
 }
 
+CASE(host_pages_are_made_ahead_of_a_job_that_grows, POOL,
+     .env = {FITTING, "PRELOAD=", "GPUSHIM_LIMIT=1G", "GPUSHIM_LOG_FILE=log"}) {
+  start();
+  for (size_t taken = 0; taken <= LIMIT; taken += 32 * MIB)
+    movable_take(MOVABLE_MAPPED, 32 * MIB, NULL);
+  host_pass(300);
+  uint64_t creations = sim_calls("cuMemCreate");
+  for (int i = 0; i < 4; i++) movable_take(MOVABLE_MAPPED, 32 * MIB, NULL);
+  EQUAL(sim_calls("cuMemCreate"), creations);
+  EQUAL(sim_host_bytes(), counters().spilled);
+}
+
 CASE(a_program_larger_than_its_limit, POOL,
      .env = {FITTING, "PRELOAD=", "GPUSHIM_LIMIT=1G", "SIM_DEVICES=2", "GPUSHIM_LOG_FILE=log"},
      .each = {"SEED=1", "SEED=2", "SEED=3", "SEED=4", "SEED=5", "SEED=6"}) {
