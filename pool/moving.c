@@ -90,6 +90,7 @@ static size_t plan(struct pool *pool, struct situation *situation) {
     if (!array_reserve(&moving->plan, count, &moving->capacity, sizeof *moving->plan)) break;
     moving->plan[count++] = (struct candidate){.page = page,
                                                .history = &page->history,
+                                               .address = page->mappings->address,
                                                .bytes = page->bytes,
                                                .on_host = page->place == PLACE_HOST};
   }

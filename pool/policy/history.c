@@ -48,7 +48,7 @@ bool history_note(struct history *history, uint64_t launch, unsigned use, uint64
       use & USE_REREADS ? PASSES_OF_A_REREAD * PASS : (PASS * bytes + page_bytes / 2) / page_bytes;
   history->cost = (uint8_t)lesser(history->cost + cost, UINT8_MAX);
   if (!on_host) {
-    history->passed = 0;
+    history->passed = history->payments = 0;
     return false;
   }
   if (!history->passed || history->needed_by > history->since) {
@@ -56,10 +56,14 @@ bool history_note(struct history *history, uint64_t launch, unsigned use, uint64
     history->passed = 0;
   }
   history->passed += bytes;
+  /* Each payment costs a plan, so a page that stays asks ever more rarely. */
+  uint64_t price = PASSES_FOR_A_MOVE * page_bytes << lesser(history->payments, PAYMENTS_MAX - 1);
   enum need need = (is_new && !history->is_cheap) || use & USE_REREADS ? NEED_NOW
-                   : history->passed >= PASSES_FOR_A_MOVE * page_bytes ? NEED_IF_PAID
+                   : history->passed >= price                          ? NEED_IF_PAID
                                                                        : NEED_NONE;
   if (!need || (history->needed_by == launch && history->need > need)) return false;
+  if (history->needed_by != launch && history->is_cheap && history->payments < PAYMENTS_MAX)
+    history->payments++;
   history->need = (uint8_t)need;
   history->needed_by = launch;
   return true;

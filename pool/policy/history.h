@@ -5,6 +5,7 @@
 
 enum {
   GAPS = 24,
+  PAYMENTS_MAX = 3,
   BURST = 16, /* uses that are closer than this count as one */
 };
 
@@ -32,7 +33,8 @@ struct history {
   uint8_t cost;        /* of the latest burst */
   uint8_t gap_count;
   uint8_t need;
-  bool is_cheap; /* the last plan found it cheaper in place than moved in each cycle */
+  uint8_t payments; /* how often it has paid for a move and stayed, up to PAYMENTS_MAX */
+  bool is_cheap;    /* the last plan found it cheaper in place than moved in each cycle */
 };
 
 /* How a launch uses an operand. */

@@ -30,6 +30,16 @@ static uint64_t find_cycle(struct candidate *candidates, size_t count, uint64_t 
   return unknown < count ? candidates[unknown + (count - unknown) * 2 / 3].forecast.cycle : 0;
 }
 
+/* Of equally cheap pages, those with the lowest lots belong on the host. They lie evenly among the
+ * others, so the bus is busy while the card works and while the program launches. */
+static uint32_t lot_of(const struct candidate *candidate) {
+  return (uint32_t)(candidate->address / candidate->bytes) * UINT32_C(0x9e3779b9);
+}
+
+static bool has_lot(const struct candidate *candidate) {
+  return candidate->history->is_cheap && candidate->cost;
+}
+
 /* The lowest rank moves first. Pages that cost less in place than a round trip go first, and for
  * good. Of the others, that whose next use is furthest away goes. */
 static void rank(struct candidate *candidate, const struct situation *situation, uint64_t cycle) {
@@ -46,8 +56,8 @@ static void rank(struct candidate *candidate, const struct situation *situation,
   } else if (situation->launch && history->last >= situation->launch) {
     candidate->rank = NEVER;
   } else {
-    candidate->rank =
-        (lesser(candidate->cost + 2, ROUND_TRIP + 2) / 4 << 32) + UINT32_MAX - distance;
+    candidate->rank = (lesser(candidate->cost + 2, ROUND_TRIP + 2) / 4 << 32) +
+                      (has_lot(candidate) ? lot_of(candidate) : UINT32_MAX - distance);
   }
 }
 
@@ -58,8 +68,26 @@ static int compare(const void *first, const void *second) {
   return (a->rank > b->rank) - (a->rank < b->rank);
 }
 
-static bool may_displace(const struct candidate *coming, const struct candidate *going,
-                         const struct situation *situation) {
+/* The lot below which cheap pages belong on the host, if as many are to be there as now. */
+static uint64_t find_host_lots(const struct candidate *candidates, size_t count) {
+  uint64_t cheap = 0;
+  uint64_t on_host = 0;
+  for (const struct candidate *each = candidates; each < candidates + count; each++) {
+    cheap += has_lot(each);
+    on_host += has_lot(each) && each->on_host;
+  }
+  return cheap ? (on_host << 32) / cheap : 0;
+}
+
+struct plan {
+  struct situation situation;
+  struct candidate *next, *end; /* on the card, and not yet looked at */
+  uint64_t host_lots;
+};
+
+static bool may_displace(const struct plan *plan, const struct candidate *coming,
+                         const struct candidate *going) {
+  const struct situation *situation = &plan->situation;
   if (!coming) return true;
   if (situation->only_into_room) return false;
   if (!is_needed(coming, situation))
@@ -67,14 +95,11 @@ static bool may_displace(const struct candidate *coming, const struct candidate 
            going->forecast.distance > 2 * coming->forecast.distance + 4 * (uint64_t)BURST;
   if (coming->history->need == NEED_NOW) return true;
   if (!coming->history->is_cheap && going->history->last < coming->history->since) return true;
-  return going->history->is_cheap && coming->cost != COST_UNKNOWN &&
-         going->cost + 3 * PASS / 4 <= coming->cost;
+  if (!going->history->is_cheap || coming->cost == COST_UNKNOWN) return false;
+  return going->cost + 3 * PASS / 4 <= coming->cost ||
+         (coming->history->payments == PAYMENTS_MAX && going->cost <= coming->cost + 1 &&
+          lot_of(going) < plan->host_lots && lot_of(coming) >= plan->host_lots);
 }
-
-struct plan {
-  struct situation situation;
-  struct candidate *next, *end; /* on the card, and not yet looked at */
-};
 
 /* Sends pages to the host until there is room for `bytes`, or else sends none. */
 static bool make_room(struct plan *plan, const struct candidate *coming, uint64_t bytes) {
@@ -86,7 +111,7 @@ static bool make_room(struct plan *plan, const struct candidate *coming, uint64_
     for (struct candidate *last = plan->next; last < plan->end && situation->room + gain < bytes;
          last++) {
       if (last->moves || last->rank == NEVER || gain + last->bytes > host_room ||
-          !may_displace(coming, last, situation))
+          !may_displace(plan, coming, last))
         continue;
       gain += last->bytes;
       last->moves = pass;
@@ -110,7 +135,8 @@ bool plan_moves(struct candidate *candidates, size_t count, struct situation sit
     on_host += candidates[i].on_host ? candidates[i].bytes : 0;
   }
   qsort(candidates, count, sizeof *candidates, compare);
-  struct plan plan = {situation, candidates + host_count, candidates + count};
+  struct plan plan = {situation, candidates + host_count, candidates + count,
+                      find_host_lots(candidates, count)};
   if (situation.wanted) return make_room(&plan, NULL, situation.wanted);
 
   uint64_t batch = greater(BATCH_MIN, lesser(on_host / BATCH_SHARE, BATCH_MAX));

@@ -3,11 +3,11 @@
 
 #include "pool/policy/history.h"
 
-/* A page that can move. The caller sets the first four. */
+/* A page that can move. The caller sets the first five. */
 struct candidate {
   void *page;
   struct history *history;
-  uint64_t bytes;
+  uint64_t address, bytes;
   bool on_host;
   bool moves;
   bool is_empty; /* for the caller: it moves without a copy */

@@ -174,7 +174,7 @@ int main(int count, char **arguments) {
   uint64_t percent = count == 3 ? strtoull(arguments[1], NULL, 10) : 0;
   double steps = count == 3 ? strtod(arguments[2], NULL) : 0;
   if (percent > 100) read_uses();
-  if (!peak || steps <= 0) {
+  if (percent <= 100 || !peak || steps <= 0) {
     fprintf(stderr, "usage: replay PERCENT STEPS < log, with PERCENT over 100\n");
     return 2;
   }
