@@ -152,28 +152,39 @@ CUresult hook_cuPointerSetAttribute(const void *value, CUpointer_attribute attri
   return CUDA_SUCCESS;
 }
 
+/* Once for each call. A stream-ordered block would be refused in any mode. */
+static void explain_refusal(const struct pointee *pointee, atomic_flag *said, const char *function,
+                            const char *lack) {
+  bool may_move = pointee->kind == POINTS_TO_ARENA ? pointee->block.context != NULL
+                                                   : pointee->kind == POINTS_TO_STAND_IN;
+  if (may_move && pointee->device->fits && !atomic_flag_test_and_set(said))
+    log_line(LOG_LEVEL_ERROR,
+             "%s failed because GPUSHIM_MODE=fit makes this memory from movable pages, which have "
+             "no %s; use --spill instead of --fit, and allocate what you share first",
+             function, lack);
+}
+
 CUresult hook_cuIpcGetMemHandle(CUipcMemHandle *handle, CUdeviceptr address) {
+  static atomic_flag said = ATOMIC_FLAG_INIT;
   struct pointee pointee = locate(address);
   note_export(&pointee);
   CUresult result =
       finish(&pointee, driver()->cuIpcGetMemHandle(handle, to_ask(&pointee, address)));
-  /* A stream-ordered block has no such handle in any mode. */
-  static atomic_flag said = ATOMIC_FLAG_INIT;
-  if (result != CUDA_SUCCESS && handle && pointee.kind == POINTS_TO_ARENA && pointee.device->fits &&
-      pointee.block.context && !atomic_flag_test_and_set(&said))
-    log_line(LOG_LEVEL_ERROR,
-             "cuIpcGetMemHandle failed because GPUSHIM_MODE=fit makes cudaMalloc blocks from "
-             "movable pages, which have no legacy IPC handle; use --spill instead of --fit, and "
-             "allocate what you share first");
+  if (result != CUDA_SUCCESS && handle && pointee.kind == POINTS_TO_ARENA)
+    explain_refusal(&pointee, &said, "cuIpcGetMemHandle", "legacy IPC handle");
   return result;
 }
 
 CUresult hook_cuMemGetHandleForAddressRange(void *handle, CUdeviceptr address, size_t bytes,
                                             int type, unsigned long long flags) {
+  static atomic_flag said = ATOMIC_FLAG_INIT;
   struct pointee pointee = locate(address);
   note_export(&pointee);
   if (pointee.kind == POINTS_TO_STAND_IN)
     pool_pin(pointee.device->pool, (struct span){address, bytes});
-  return finish(&pointee, driver()->cuMemGetHandleForAddressRange(handle, to_ask(&pointee, address),
-                                                                  bytes, type, flags));
+  CUresult result = finish(&pointee, driver()->cuMemGetHandleForAddressRange(
+                                         handle, to_ask(&pointee, address), bytes, type, flags));
+  if (result != CUDA_SUCCESS && handle)
+    explain_refusal(&pointee, &said, "cuMemGetHandleForAddressRange", "dma-buf handle for RDMA");
+  return result;
 }

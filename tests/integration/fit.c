@@ -65,6 +65,27 @@ CASE(blocks_that_are_each_read_once_in_turn_stay_where_they_are, POOL, .env = {F
   EQUAL(sim_calls("cuMemcpyDtoDAsync"), copies);
 }
 
+CASE(weights_that_stay_on_the_host_for_long_are_spread_among_the_others, POOL, .env = {FIT},
+     WARNS) {
+  enum { LAYERS = 10, WEIGHTS = 16 };
+  const size_t bytes = 32 * MIB;
+  CUdeviceptr weights[LAYERS * WEIGHTS];
+  start();
+  for (size_t i = 0; i < COUNT(weights); i++) weights[i] = allocate(bytes);
+  uint64_t moved[3] = {0};
+  for (int round = 0; round <= 90; round++) {
+    if (round % 44 == 1) moved[round / 44] = counters().moved;
+    for (size_t i = 0; i < COUNT(weights); i++) OK(sim_kernel(NULL, weights[i], bytes));
+  }
+  AT_MOST(moved[1] - moved[0], 2 * GIB);
+  EQUAL(moved[2], moved[1]);
+  for (size_t layer = 0; layer < LAYERS; layer++) {
+    size_t on_host = 0;
+    for (size_t i = 0; i < WEIGHTS; i++) on_host += sim_is_on_host(weights[layer * WEIGHTS + i]);
+    BETWEEN(on_host, 2, 5);
+  }
+}
+
 CASE(a_table_that_a_few_threads_pick_from_makes_way_for_weights, POOL, .env = {FIT}, WARNS) {
   CUdeviceptr weights[32];
   start();
@@ -141,4 +162,16 @@ CASE(legacy_ipc_is_refused_with_one_line_that_says_why, POOL, .env = {FIT},
   for (int i = 0; i < 2; i++) REFUSED(cuIpcGetMemHandle(&handle, block), INVALID_VALUE);
   EQUAL(logged("no legacy IPC handle"), 1);
   use(block, 64 * MIB, NULL);
+}
+
+CASE(a_handle_for_rdma_is_refused_with_one_line_that_says_why, POOL, .env = {FIT},
+     .says = "no dma-buf handle for RDMA", .each = {"KIND=plain", "KIND=mapped"}) {
+  const CUmemRangeHandleType type = CU_MEM_RANGE_HANDLE_TYPE_DMA_BUF_FD;
+  int descriptor = 0;
+  start();
+  OK(cuMemGetHandleForAddressRange(&descriptor, allocate(MIB), MIB, type, 0));
+  CUdeviceptr block = take_of_kind(64 * MIB);
+  for (int i = 0; i < 2; i++)
+    REFUSED(cuMemGetHandleForAddressRange(&descriptor, block, 64 * MIB, type, 0), INVALID_VALUE);
+  EQUAL(logged("no dma-buf handle for RDMA"), 1);
 }

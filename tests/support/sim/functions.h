@@ -175,6 +175,7 @@
   FUNCTION(cuPointerGetAttribute, , 4000) \
   FUNCTION(cuPointerGetAttributes, , 7000) \
   FUNCTION(cuPointerSetAttribute, , 6000) \
+  FUNCTION(cuMemGetHandleForAddressRange, , 11070) \
   FUNCTION(cuIpcGetMemHandle, , 4010) \
   FUNCTION(cuIpcOpenMemHandle, , 4010) \
   VARIANT(cuIpcOpenMemHandle, _v2, 11000) \

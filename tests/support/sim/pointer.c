@@ -162,6 +162,18 @@ typedef struct Export {
   uint64_t magic, process, buffer_id, size;
 } Export;
 
+/* As cuda.h has it for pages that were not made for RDMA. The descriptor is a dummy. */
+SIM_API CUresult cuMemGetHandleForAddressRange(void *handle, CUdeviceptr address, size_t bytes,
+                                               CUmemRangeHandleType type,
+                                               unsigned long long flags) {
+  ENTER(cuMemGetHandleForAddressRange);
+  const Region *region = tree_containing(regions, address);
+  REQUIRE(handle && bytes && type == CU_MEM_RANGE_HANDLE_TYPE_DMA_BUF_FD && !flags);
+  REQUIRE(region && region->kind == PLAIN);
+  *(int *)handle = -1;
+  return CUDA_SUCCESS;
+}
+
 SIM_API CUresult cuIpcGetMemHandle(CUipcMemHandle *handle, CUdeviceptr address) {
   ENTER(cuIpcGetMemHandle);
   const Region *region = tree_containing(regions, address);
