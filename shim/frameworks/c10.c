@@ -53,10 +53,11 @@ _Unwind_Reason_Code c10_catch(int version, _Unwind_Action actions, _Unwind_Excep
 /* PyTorch throws if a kernel has faulted. Uncaught, that would end the program. */
 __attribute__((noinline)) static bool try_to_empty(emptier *empty, void *allocator) {
   __asm__(".cfi_personality 0x1b, c10_catch"); /* 0x1b: a 32-bit offset from here */
+  static const struct mempool_id every_pool;
   jmp_buf here;
   if (setjmp(here)) return false;
   handler = &here;
-  empty(allocator, (struct mempool_id){0, 0});
+  empty(allocator, every_pool);
   handler = NULL;
   return true;
 }

@@ -11,6 +11,8 @@
  * nothing to stderr either, except what `says` and `talks` allow. */
 #pragma once
 
+#include "pool/units.h"
+
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
@@ -63,9 +65,6 @@ void case_register(struct test_case *test);
 #define QUOTE_VALUE(macro) QUOTE(macro)
 #define HERE __FILE__ ":" QUOTE_VALUE(__LINE__)
 #define COUNT(array) (sizeof(array) / sizeof *(array)) // NOLINT(bugprone-sizeof-expression)
-#define KIB ((size_t)1 << 10)
-#define MIB ((size_t)1 << 20)
-#define GIB ((size_t)1 << 30)
 
 /* Assertions end the run at once. */
 
