@@ -22,7 +22,7 @@ from pathlib import Path
 
 MIB, GIB = 1 << 20, 1 << 30
 ROOM = 4 * GIB
-DEADLINE_S = 72
+DEADLINE_S = 100
 TOO_LARGE = "(does not fit the card|has grown at every step).*; it needs (at least|more than)"
 
 
@@ -77,18 +77,22 @@ def fine_tune():
 
 
 def generate():
+    from transformers import LlamaConfig, LlamaForCausalLM
+
+    width, rows, prompt, more = 1024, 1024, 16, 56  # the cache grows by 64 MiB a token
+    config = LlamaConfig(
+        vocab_size=1024,
+        hidden_size=width,
+        intermediate_size=width,
+        num_hidden_layers=16,
+        num_attention_heads=8,
+    )
+    model = LlamaForCausalLM(config).half().eval()
     torch = small_card_for_torch()
-
-    def tokens(count):
-        return torch.randn(64, 8, count, 128, device="cuda", dtype=torch.half)
-
-    cache = [(tokens(800), tokens(800)) for _ in range(16)]  # 4 MiB a token
-    for _ in range(8):
-        state = tokens(48)
-        for layer, past in enumerate(cache):
-            cache[layer] = keys, values = [torch.cat([part, state], 2) for part in past]
-            state = torch.nn.functional.scaled_dot_product_attention(state, keys, values)
-    assert state.isfinite().all().item()
+    torch.backends.cuda.enable_cudnn_sdp(False)  # it compiles a plan for each length
+    tokens = torch.randint(3, config.vocab_size, (rows, prompt), device="cuda")
+    tokens = model.cuda().generate(tokens, min_new_tokens=more, max_new_tokens=more, pad_token_id=0)
+    assert tokens.shape == (rows, prompt + more)
 
 
 def loss_list():
@@ -149,7 +153,7 @@ EXPANDABLE = {"PYTORCH_CUDA_ALLOC_CONF": "expandable_segments:True"}
 JOBS = {
     "fine_tune": (fine_tune, "torch", {}, TOO_LARGE, "--fit"),
     "expandable": (fine_tune, "torch", EXPANDABLE, TOO_LARGE, "--fit"),
-    "generate": (generate, "torch", {}, TOO_LARGE, "--fit"),
+    "generate": (generate, "transformers", {}, TOO_LARGE, "--fit"),
     "jax": (jax_job, "jax", {}, f"{TOO_LARGE}|JAX's allocator refused.*asked for", "--fit"),
     "cupy": (cupy_job, "cupy", {}, TOO_LARGE, "--fit"),
     "neighbour": (neighbour, "ctypes", {}, "other processes hold", "--wait"),
