@@ -13,7 +13,7 @@
 #define NO_STREAM ((CUstream)4)
 #define LOOK_INTERVAL (MILLISECOND / 10)
 
-struct gate gate;
+struct gate gate_state;
 _Thread_local struct gate_user gate_self __attribute__((tls_model("initial-exec")));
 
 static struct passage *_Atomic passages;
@@ -31,7 +31,7 @@ static void step_out(void) {
     atomic_store_explicit(&gate_self.passage->stream, NULL, memory_order_release);
   else
     unlisted--;
-  if (!gate.is_closed) return;
+  if (!gate_state.is_closed) return;
   departures++;
   wake_all(&departures);
 }
@@ -73,11 +73,11 @@ static void step_in(CUstream stream) {
     } else {
       atomic_store_explicit(&gate_self.passage->stream, stream, memory_order_release);
       atomic_signal_fence(memory_order_seq_cst);
-      if (!gate.is_light) gate_self.passage->stream = stream;
+      if (!gate_state.is_light) gate_self.passage->stream = stream;
     }
-    if (!gate.is_closed) return;
+    if (!gate_state.is_closed) return;
     step_out();
-    (void)wait_while(&gate.is_closed, true, WAIT_FOREVER);
+    (void)wait_while(&gate_state.is_closed, true, WAIT_FOREVER);
   }
 }
 
@@ -106,17 +106,17 @@ static bool membarrier(int command) {
 
 void gate_lighten(void) {
   if (!atomic_exchange(&has_asked_kernel, true))
-    gate.is_light = membarrier(MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED);
+    gate_state.is_light = membarrier(MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED);
 }
 
 /* Makes the barrier that other threads have left out. After it, each of them is either seen inside,
  * or will see what this thread has seen and written. Taking a record is a barrier of its own. If a
  * sandbox has forbidden the call meanwhile, the threads go back to making theirs. */
 static bool order_entries(void) {
-  const struct passage *other = gate.is_light ? passages : NULL;
+  const struct passage *other = gate_state.is_light ? passages : NULL;
   while (other && (other == gate_self.passage || !other->taken)) other = other->next;
   if (!other || membarrier(MEMBARRIER_CMD_PRIVATE_EXPEDITED)) return true;
-  gate.is_light = false;
+  gate_state.is_light = false;
   return false;
 }
 
@@ -136,8 +136,8 @@ bool gate_has_call_on(CUstream stream) {
 /* The closer counts as nested, so that its own calls pass. */
 bool gate_close(uint64_t deadline) {
   if (gate_self.depth) return false;
-  while (atomic_exchange(&gate.is_closed, true))
-    if (!wait_while(&gate.is_closed, true, deadline)) return false;
+  while (atomic_exchange(&gate_state.is_closed, true))
+    if (!wait_while(&gate_state.is_closed, true, deadline)) return false;
   gate_self.depth++;
   if (!order_entries()) {
     gate_open();
@@ -154,13 +154,13 @@ bool gate_close(uint64_t deadline) {
 
 void gate_open(void) {
   gate_self.depth--;
-  gate.is_closed = false;
-  wake_all(&gate.is_closed);
+  gate_state.is_closed = false;
+  wake_all(&gate_state.is_closed);
 }
 
 void gate_after_fork(void) {
   for (struct passage *passage = passages; passage; passage = passage->next)
     if (passage != gate_self.passage) *passage = (struct passage){.next = passage->next};
-  gate.is_closed = unlisted = 0;
-  gate.is_light = has_asked_kernel = false;
+  gate_state.is_closed = unlisted = 0;
+  gate_state.is_light = has_asked_kernel = false;
 }

@@ -57,7 +57,7 @@ struct passage {
 extern struct gate {
   _Alignas(CACHE_LINE) atomic_uint is_closed;
   atomic_bool is_light;
-} gate;
+} gate_state;
 
 extern _Thread_local struct gate_user {
   struct passage *passage;
@@ -70,7 +70,7 @@ static inline bool gate_enter_lightly(CUstream stream) {
     return false;
   atomic_store_explicit(&passage->stream, stream, memory_order_release);
   atomic_signal_fence(memory_order_seq_cst);
-  bool is_clear = gate.is_light && !gate.is_closed;
+  bool is_clear = gate_state.is_light && !gate_state.is_closed;
   for (const struct device *device = devices(); device; device = device->next)
     is_clear &= !pool_has_unsealed(device->pool);
   if (is_clear)
