@@ -94,7 +94,7 @@ static bool may_displace(const struct plan *plan, const struct candidate *coming
     return going->history->is_cheap ||
            going->forecast.distance > 2 * coming->forecast.distance + 4 * (uint64_t)BURST;
   if (coming->history->need == NEED_NOW) return true;
-  if (!coming->history->is_cheap && going->history->last < coming->history->since) return true;
+  if (going->history->last < coming->history->since) return true;
   if (!going->history->is_cheap || coming->cost == COST_UNKNOWN) return false;
   return going->cost + 3 * PASS / 4 <= coming->cost ||
          (coming->history->payments == PAYMENTS_MAX && going->cost <= coming->cost + 1 &&

@@ -1,4 +1,4 @@
-"""The policy on the recorded uses of training jobs, of 12 or 14 steps each, on an H100."""
+"""The policy on the recorded uses of training jobs on an H100."""
 
 import lzma
 import re
@@ -10,6 +10,10 @@ from tests.support.build import BUILD
 from tests.support.processes import run
 
 TENSOR_BEGINS = 64
+
+
+def recorded(job):
+    return lzma.decompress((Path(__file__).parent / f"{job}.uses.xz").read_bytes())
 
 
 def times_the_floor(text, percent, folder, steps=12):
@@ -31,8 +35,13 @@ def times_the_floor(text, percent, folder, steps=12):
     ],
 )
 def test_a_recorded_job_loses_no_more_than_it_did(job, steps, percent, most, tmp_path):
-    text = lzma.decompress((Path(__file__).parent / f"{job}.uses.xz").read_bytes())
-    assert 0.9 <= times_the_floor(text, percent, tmp_path, steps) <= most
+    assert 0.9 <= times_the_floor(recorded(job), percent, tmp_path, steps) <= most
+
+
+# Only its fourth step is too large. That sends the optimiser's state to the host.
+@pytest.mark.parametrize("percent", [110, 115, 125])
+def test_pages_come_back_after_a_peak(percent, tmp_path):
+    assert times_the_floor(recorded("peak"), percent, tmp_path, steps=20) <= 0.07
 
 
 # Weights that are reread must go out and come in once a step. Those that are streamed need not move.
