@@ -46,13 +46,13 @@ whole_program = []
 if cc.get_id() == 'gcc' and get_option('optimization') in ['2', '3']
   whole_program = ['-flto=auto', '--param=inline-unit-growth=200']
 endif
+library_arguments = cc.get_supported_arguments('-fcf-protection=none', '-fno-plt', '-fno-exceptions')
+library_settings = {'gnu_symbol_visibility': 'hidden', 'include_directories': root_include,
+  'dependencies': [cuda_headers, threads, libdl]}
 libgpushim = shared_library('gpushim', library_sources,
-  c_args: [cc.get_supported_arguments('-fcf-protection=none', '-fno-plt', '-fno-exceptions'),
-    whole_program],
+  c_args: [library_arguments, whole_program],
   link_args: ['-Wl,-Bsymbolic', '-Wl,-z,nodelete', own_unwinder, whole_program],
-  gnu_symbol_visibility: 'hidden',
-  include_directories: root_include,
-  dependencies: [cuda_headers, threads, libdl],
+  kwargs: library_settings,
   install: true)
 
 subdir('cli')

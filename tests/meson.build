@@ -12,6 +12,22 @@ if not criterion.found()
   subdir_done()
 endif
 
+# The library's code, for tests that link some of it. They replace or wrap its functions, which
+# link-time optimisation would defeat without a word.
+if whole_program == []
+  compiled = libgpushim
+else
+  compiled = static_library('compiled', library_sources, c_args: library_arguments,
+    kwargs: library_settings)
+endif
+library_objects = compiled.extract_all_objects(recursive: true)
+# What needs no driver.
+parts_dep = declare_dependency(
+  link_with: static_library('parts',
+    objects: compiled.extract_objects(pool_sources, shim_base, neighbours_sources)),
+  include_directories: root_include,
+  dependencies: [threads, libdl])
+
 subdir('support/harness')
 subdir('unit/sim')
 subdir('unit/pool')

@@ -6,7 +6,7 @@ foreach name : ['malloc', 'calloc', 'realloc', 'aligned_alloc', 'atexit', 'pthre
 endforeach
 
 staged_library = shared_library('gpushim-staged', 'host.c',
-  objects: libgpushim.extract_all_objects(recursive: true),
+  objects: library_objects,
   link_args: ['-Wl,-Bsymbolic-functions', wrapped, own_unwinder],
   gnu_symbol_visibility: 'hidden',
   include_directories: root_include,

@@ -1,7 +1,6 @@
 flush_hooks = shared_library('flush-hooks', 'hooks.c', frameworks_sources,
   '../../../shim/hooks/api.c', '../../../shim/rescue/callbacks.c', '../../../shim/rescue/flush.c',
-  shim_base, include_directories: root_include, dependencies: [threads, libdl],
-  gnu_symbol_visibility: 'hidden')
+  dependencies: parts_dep, gnu_symbol_visibility: 'hidden')
 flush_relays = {}
 foreach name : ['cudart', 'c10_cuda']
   flush_relays += {name: shared_library(name, 'relay.c', include_directories: root_include,

@@ -1,3 +1,1 @@
-executable('limits-tests', 'limits_test.c', shim_base, '../../../shim/neighbours/record.c',
-  include_directories: root_include,
-  dependencies: [criterion, threads, libdl])
+executable('limits-tests', 'limits_test.c', dependencies: [parts_dep, criterion])

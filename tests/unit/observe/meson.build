@@ -1,10 +1,9 @@
-observe_under_test = static_library('observe-under-test', explain_sources, shim_base,
-  pool_sources,
+observe_under_test = static_library('observe-under-test', explain_sources,
   '../../../shim/observe/output.c', '../../../shim/observe/process.c',
   '../../../shim/observe/stats.c', '../../../shim/observe/trace.c',
   '../../../shim/observe/trace_file.c', include_directories: root_include)
 observe_dependency = declare_dependency(sources: 'stand_ins.c', link_with: observe_under_test,
-  include_directories: root_include, dependencies: [threads, libdl])
+  dependencies: parts_dep)
 
 nvml_stand_in = shared_library('nvidia-ml', 'nvml_stand_in.c', soversion: '1')
 

@@ -1,1 +1,1 @@
-executable('replay', 'replay.c', pool_sources, include_directories: root_include, dependencies: threads)
+executable('replay', 'replay.c', dependencies: parts_dep)

@@ -1,10 +1,9 @@
 # The model can make the pool's host allocations fail too.
 pool_rig = declare_dependency(
   link_whole: static_library('pool-rig', 'check.c', 'check_arena.c', 'model.c', 'model_blocks.c',
-    'model_pages.c', 'model_work.c', 'rig.c', pool_sources, include_directories: root_include),
+    'model_pages.c', 'model_work.c', 'rig.c', include_directories: root_include),
   link_args: '-Wl,--wrap=calloc,--wrap=realloc,--wrap=aligned_alloc',
-  include_directories: root_include,
-  dependencies: threads)
+  dependencies: parts_dep)
 
 pool_tests = executable('pool-tests', 'arena_test.c', 'cache_test.c', 'capacity_test.c',
   'failure_test.c', 'fixture.c', 'hoarding_test.c', 'ladder_test.c', 'oracle_test.c', 'parts_test.c',
