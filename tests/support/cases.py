@@ -21,6 +21,7 @@ WAYS = {
     "rescue": ["GPUSHIM_MODE=rescue"],
     "off": ["GPUSHIM_MODE=off"],
 }
+BARE = 1
 INHERITED = re.compile(r"PATH|\w+SAN_OPTIONS|FAULT_\w+|TEST_JOINER")
 EXIT_SKIPPED = 77
 # Under the default GPUSHIM_DRAIN_TIMEOUT, so that a needless wait fails.
@@ -54,9 +55,12 @@ class CaseFile(pytest.File):
                     yield from self.runs_of(program, case)
 
     def runs_of(self, program, case):
+        ways = int(case["ways"][0])
+        if is_sanitized() and ways > BARE:  # a bare run gives a sanitizer nothing of ours to see
+            ways &= ~BARE
         for variant in [[setting] for setting in case["each"]] or [[]]:
             for bit, way in enumerate(WAYS):
-                if int(case["ways"][0]) >> bit & 1:
+                if ways >> bit & 1:
                     label = ascii(" ".join([way, *variant]))[1:-1]
                     settings = [f"CASE_WAY={1 << bit}", *WAYS[way], *case["env"], *variant]
                     name = f"{case['name'][0]}[{label}]"

@@ -29,6 +29,16 @@ def tests_in(program):
     return tests
 
 
+@cache
+def run_together(program, names):
+    """Each test gets a process from Criterion, whose own start takes longer than most of them."""
+    with tempfile.TemporaryDirectory(prefix="gpushim-unit-") as folder:
+        # A test may load stand-ins that were built beside its program.
+        own = {"XDG_RUNTIME_DIR": folder, "LD_LIBRARY_PATH": str(program.parent)}
+        command = [program, "--filter", f"@({'|'.join(names)})", "--jobs=1", "--tap=-"]
+        return run(*command, status=None, env=os.environ | own)
+
+
 class CriterionFile(pytest.File):
     def collect(self):
         for program in (path for path, sources in programs().items() if self.path in sources):
@@ -43,11 +53,13 @@ class CriterionTest(ProgramTest):
         self.program = program
 
     def runtest(self):
-        with tempfile.TemporaryDirectory(prefix="gpushim-unit-") as folder:
-            # A test may load stand-ins that were built beside its program.
-            own = {"XDG_RUNTIME_DIR": folder, "LD_LIBRARY_PATH": str(self.program.parent)}
-            ended = run(self.program, "--filter", self.name, "--tap=-", env=os.environ | own)
-        verdict = re.search(rf"^ok .*{self.name.replace('/', '::')}\b(.*)", ended.out, re.MULTILINE)
-        ended.require(verdict, "Criterion did not run it")
-        if "SKIP" in verdict[1]:
-            pytest.skip(verdict[1])
+        names = tuple(item.name for item in self.session.items if item.parent is self.parent)
+        ended = run_together(self.program, names)
+        lines = rf"^(ok|not ok) - {self.name.replace('/', '::')}\b(.*)(\n .*)*"
+        verdict = re.search(lines, ended.out, re.MULTILINE)
+        ended.require(verdict, f"Criterion did not run it\n{ended.err}")
+        ended.require(verdict[1] == "ok", f"{verdict[0]}\n{ended.err}")
+        # A bad status that no test owns up to fails them all.
+        ended.require(not ended.status or "\nnot ok" in ended.out, f"a bad status\n{ended.err}")
+        if "SKIP" in verdict[2]:
+            pytest.skip(verdict[2])

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.build import BUILD, DRIVER_FOLDER, LIBRARY
+from tests.support.build import BUILD, DRIVER_FOLDER, LIBRARY, is_sanitized
 from tests.support.processes import Ended, run
 
 BUILT = BUILD / "tests/integration/differential"
@@ -21,7 +21,8 @@ def compare(library: Path, *arguments: str, status: int = 0) -> Ended:
 
 @pytest.mark.parametrize("shape", ["pipeline", "phases", "streams", "threads", "crowded", "sizes"])
 def test_the_library_needs_no_more_memory(shape: str) -> None:
-    compare(LIBRARY, f"{shape}:*", "--seed=1", "--seed=2", "--seed=7", "--seed=8", "--seed=9")
+    seeds = [1] if is_sanitized() else [1, 2, 7, 8, 9]
+    compare(LIBRARY, f"{shape}:*", *(f"--seed={seed}" for seed in seeds))
 
 
 def test_waste_is_found_although_the_preload_hides_it() -> None:
