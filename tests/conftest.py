@@ -64,6 +64,7 @@ class Outcomes:
 
     def write(self, report):
         name = re.sub(r"(\.c::\w+)\[.*", r"\1", report.nodeid)
+        name = re.sub(r"@\w+_test$", "", name)  # the group that xdist ran it in
         with open(self.path, "a") as file:
             print(report.outcome, name, file=file)
 

@@ -51,6 +51,7 @@ class CriterionTest(ProgramTest):
     def __init__(self, *, program, **keywords):
         super().__init__(**keywords)
         self.program = program
+        self.add_marker(pytest.mark.xdist_group(self.path.stem))
 
     def runtest(self):
         names = tuple(item.name for item in self.session.items if item.parent is self.parent)

@@ -164,19 +164,20 @@ void rig_use(struct rig *rig, int stream, uint64_t address) {
 /* Without a stream, the program vouches for the block's own work only. */
 static int free_from_arena(struct rig *rig, int stream, const struct block *block,
                            struct block_info *info) {
-  struct stream *user = stream == NO_STREAM ? NULL : &rig->model.streams[stream];
-  if (!user && block->stream != NO_STREAM) {
+  bool has_stream = stream != NO_STREAM;
+  if (!has_stream && block->stream != NO_STREAM) {
     struct stream *last = &rig->model.streams[block->stream];
     if (rig->model.parked) stream_finish(last);
     if (block->used) (void)stream_run(last, block->position);
   }
   /* The pages may go during the call, so the model must hear of the free first. */
-  struct lane *lane = user ? rig->lanes[stream] : NULL;
-  if (!user) model_vacate(&rig->model, block->address, block->bytes, NULL);
+  struct lane *lane = has_stream ? rig->lanes[stream] : NULL;
+  if (!has_stream) model_vacate(&rig->model, block->address, block->bytes, NULL);
   int status = pool_free(rig->pool, &(struct free_request){.thread = rig->thread, .lane = lane},
                          block->address, info);
-  if (user && status == STATUS_OK) model_vacate(&rig->model, block->address, block->bytes, user);
-  require(user || status == STATUS_OK, "a free without a stream cannot fail");
+  if (has_stream && status == STATUS_OK)
+    model_vacate(&rig->model, block->address, block->bytes, &rig->model.streams[stream]);
+  require(has_stream || status == STATUS_OK, "a free without a stream cannot fail");
   return status;
 }
 
