@@ -34,7 +34,7 @@ def pytest_configure(config):
     # Criterion lets findings pass unless they end the process.
     os.environ.setdefault("UBSAN_OPTIONS", "halt_on_error=1:print_stacktrace=1")
     for tool in "ASAN", "TSAN":
-        os.environ.setdefault(f"{tool}_OPTIONS", "halt_on_error=1:abort_on_error=1")
+        os.environ.setdefault(f"{tool}_OPTIONS", "halt_on_error=1:abort_on_error=1:handle_sigill=1")
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     if config.option.outcomes and not hasattr(config, "workerinput"):
         config.pluginmanager.register(Outcomes(config.option.outcomes))
