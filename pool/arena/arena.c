@@ -295,7 +295,7 @@ void arena_count(struct arena *arena, struct totals *totals) {
 void arena_count_tags(struct arena *arena, uint64_t live[BLOCK_TAGS]) {
   lock(&arena->lock);
   for (struct range *range = NULL; (range = next_block(arena, range));)
-    live[range->tag] += range_requested(range);
+    live[range_tag(range)] += range_requested(range);
   pages_count_tags(&arena->pages, live);
   unlock(&arena->lock);
 }

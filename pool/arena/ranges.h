@@ -80,6 +80,10 @@ static inline struct range *range_of(struct bin_entry *entry) {
 static inline uint64_t range_requested(const struct range *range) {
   return gauge_read(&range->requested);
 }
+/* GCC reads an atomic plainly where it is a subscript. */
+static inline uint8_t range_tag(const struct range *range) {
+  return atomic_load_explicit(&range->tag, memory_order_relaxed);
+}
 static inline int range_kind(const struct range *range) {
   return range->on_host ? ON_HOST : range->zone;
 }
