@@ -5,45 +5,55 @@
 
 #include <inttypes.h>
 
-/* Each direction has a stream, so that the two overlap. The device is paused, so no other thread
- * comes here. */
-static CUresult enter(void *device, enum direction direction, struct context_scope *scope,
-                      CUstream *stream) {
-  struct context *context = context_on(device);
-  CUresult result =
-      context ? context_enter(context, SCOPE_CURRENT, scope) : CUDA_ERROR_INVALID_CONTEXT;
-  if (result != CUDA_SUCCESS) return result;
+/* One in each direction. The device is paused, so no other thread comes here, but others may create
+ * and destroy contexts: a copy must be awaited in the one that it was queued in. */
+static struct copy {
+  struct context *context;
+  uint64_t id;
+  CUstream stream;
+} copies[2];
+
+/* Each direction has a stream, so that the two overlap. */
+static CUresult find_stream(struct context *context, enum direction direction, CUstream *stream) {
+  CUresult result = CUDA_SUCCESS;
   CUstream created = NULL;
   if (direction == TO_HOST && !context->eviction_stream &&
       (result = driver_table.cuStreamCreate(&created, CU_STREAM_NON_BLOCKING)) == CUDA_SUCCESS)
     context->eviction_stream = created;
   *stream = direction == TO_HOST ? context->eviction_stream : context->stream;
-  if (result != CUDA_SUCCESS) context_leave(scope);
   return result;
 }
 
 int moves_copy_begin(void *device, enum direction direction, uint64_t to, uint64_t from,
                      uint64_t bytes) {
+  struct context *context = context_on(device);
   struct context_scope scope;
-  CUstream stream = NULL;
-  CUresult result = enter(device, direction, &scope, &stream);
+  CUresult result =
+      context ? context_enter(context, SCOPE_CURRENT, &scope) : CUDA_ERROR_INVALID_CONTEXT;
   if (result != CUDA_SUCCESS) return (int)result;
-  result = driver_table.cuMemcpyDtoDAsync_v2(to, from, bytes, stream);
+  CUstream stream = NULL;
+  result = find_stream(context, direction, &stream);
+  if (result == CUDA_SUCCESS) result = driver_table.cuMemcpyDtoDAsync_v2(to, from, bytes, stream);
+  if (result == CUDA_SUCCESS) copies[direction] = (struct copy){context, context->id, stream};
   context_leave(&scope);
   return (int)result;
 }
 
+/* A copy whose context has gone counts as failed. */
+static CUresult await(const struct copy *copy) {
+  struct context_scope scope;
+  CUresult result = context_enter(copy->context, SCOPE_CURRENT, &scope);
+  if (result != CUDA_SUCCESS) return result;
+  result = copy->context->id == copy->id ? driver_table.cuStreamSynchronize(copy->stream)
+                                         : CUDA_ERROR_CONTEXT_IS_DESTROYED;
+  context_leave(&scope);
+  return result;
+}
+
 /* Whatever happens, the copy must be over before its pages go, so a failure gets a second try. */
 int moves_copy_end(void *device, enum direction direction) {
-  CUresult result = CUDA_ERROR_UNKNOWN;
-  for (int tries = 0; tries < 2 && result != CUDA_SUCCESS; tries++) {
-    struct context_scope scope;
-    CUstream stream = NULL;
-    if ((result = enter(device, direction, &scope, &stream)) != CUDA_SUCCESS) continue;
-    result = driver_table.cuStreamSynchronize(stream);
-    context_leave(&scope);
-  }
-  return (int)result;
+  (void)device;
+  return await(&copies[direction]) == CUDA_SUCCESS ? STATUS_OK : (int)await(&copies[direction]);
 }
 
 int moves_copy(void *device, uint64_t to, uint64_t from, uint64_t bytes) {

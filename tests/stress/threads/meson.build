@@ -3,7 +3,7 @@
 races = executable('races', 'actors.c', 'moves.c', 'race.c', 'races.c',
   '../../support/harness/program.c', dependencies: [runner_dep, sim_dep])
 
-executable('gate-races', 'gate.c', 'race.c', '../../support/harness/program.c',
+executable('gate-races', 'copies.c', 'gate.c', 'race.c', '../../support/harness/program.c',
   objects: library_objects,
   link_args: own_unwinder,
   dependencies: [runner_dep, sim_dep])
