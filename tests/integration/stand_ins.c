@@ -1,5 +1,6 @@
 /* Memory that the program creates and maps itself can spill, and still looks like the card's. */
 #include "tests/support/harness/counters.h"
+#include "tests/support/harness/movable.h"
 #include "tests/support/harness/program.h"
 
 #define SMALL_CARD .env = {"GPUSHIM_LIMIT=256M", "GPUSHIM_SPILL=1G"}
@@ -82,4 +83,52 @@ CASE(by_default_the_handle_is_the_drivers_own, POOLING) {
   (void)map_new(20 * MIB, &handle);
   OK(cuMemGetAllocationPropertiesFromHandle(&properties, handle));
   EQUAL(sim_calls("cuMemGetAllocationPropertiesFromHandle"), 1);
+}
+
+typedef CUmemGenericAllocationHandle Handle;
+CUresult multicast_bind_memory(Handle, size_t, Handle, size_t, size_t,
+                               unsigned long long) __asm__("cuMulticastBindMem");
+CUresult multicast_bind_memory_v2(Handle, CUdevice, size_t, Handle, size_t, size_t,
+                                  unsigned long long) __asm__("cuMulticastBindMem_v2");
+CUresult endpoint_bind_memory(cuuint32_t, CUdevice, cuuint64_t, Handle, cuuint64_t, cuuint64_t,
+                              unsigned long long) __asm__("cuLogicalEndpointBindMem");
+
+static CUresult share(Handle handle) {
+  int descriptor = -1;
+  if (setting_is("BY", "multicast")) return multicast_bind_memory(1, 0, handle, 0, 2 * MIB, 0);
+  if (setting_is("BY", "v2")) return multicast_bind_memory_v2(1, 0, 0, handle, 0, 2 * MIB, 0);
+  if (setting_is("BY", "endpoint")) return endpoint_bind_memory(1, 0, 0, handle, 0, 2 * MIB, 0);
+  return cuMemExportToShareableHandle(&descriptor, handle, CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR,
+                                      0);
+}
+
+#define SHARING                                                                                    \
+  .env = {FITTING, "GPUSHIM_LIMIT=256M", "SIM_DRIVER_VERSION=13050"},                              \
+  .each = {"BY=export", "BY=multicast", "BY=v2", "BY=endpoint"}
+
+CASE(a_shared_page_stays_on_the_card, POOL, SHARING, WARNS) {
+  Handle handle = 0;
+  start();
+  CUdeviceptr shared = map_new(20 * MIB, &handle);
+  OK(share(handle));
+  CUdeviceptr block = allocate(512 * MIB);
+  for (int pass = 0; pass < 8; pass++) OK(sim_kernel(NULL, block, 512 * MIB));
+  EXPECT(!sim_is_on_host(shared));
+}
+
+CASE(memory_that_was_cut_into_pages_is_not_shared, POOL, SHARING, .says = "cut it into pages") {
+  Handle handle = 0;
+  start();
+  (void)map_new(192 * MIB, &handle);
+  REFUSED(share(handle), NOT_SUPPORTED);
+}
+
+CASE(a_fabric_handle_is_refused_as_the_driver_would, BARE | POOL, SMALL_CARD) {
+  enum { HANDLE_TYPE_FABRIC = 8 };
+  Handle handle = 0;
+  CUmemAllocationProp properties = device_pages();
+  properties.requestedHandleTypes = (CUmemAllocationHandleType)HANDLE_TYPE_FABRIC;
+  start();
+  REFUSED(cuMemCreate(&handle, 20 * MIB, &properties, 0), NOT_PERMITTED);
+  EQUAL(sim_count_objects().handles, 0);
 }

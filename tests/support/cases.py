@@ -10,7 +10,7 @@ from functools import cache
 
 import pytest
 
-from tests.support.build import BUILD, DRIVER_FOLDER, LIBRARY, is_sanitized, programs
+from tests.support.build import BUILD, DRIVER_FOLDER, LIBRARY, is_sanitized, option, programs
 from tests.support.processes import ProgramTest, run
 
 # In the order of their bits in case.h.
@@ -26,7 +26,7 @@ INHERITED = re.compile(r"PATH|\w+SAN_OPTIONS|FAULT_\w+|TEST_JOINER")
 EXIT_SKIPPED = 77
 # Under the default GPUSHIM_DRAIN_TIMEOUT, so that a needless wait fails.
 DEADLINE_S = 28
-SANITIZED_DEADLINE_S = 150
+INSTRUMENTED_DEADLINE_S = 150
 SLOW_DEADLINE_S = 900
 
 
@@ -72,7 +72,7 @@ class Run(ProgramTest):
     def __init__(self, *, program, case, way, settings, **keywords):
         super().__init__(**keywords)
         self.program, self.case, self.way, self.settings = program, case, way, settings
-        usual = SANITIZED_DEADLINE_S if is_sanitized() else DEADLINE_S
+        usual = INSTRUMENTED_DEADLINE_S if is_sanitized() or option("b_coverage") else DEADLINE_S
         self.add_marker(pytest.mark.timeout(SLOW_DEADLINE_S if case["slow"] == ["1"] else usual))
 
     def environment(self, folder):

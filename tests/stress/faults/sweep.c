@@ -120,6 +120,7 @@ void sweep(void (*scenario)(void)) {
   unsigned faults = 0;
   for (; kind < kinds + COUNT(kinds); kind++) {
     if (kind->code && kind->from_then_on && setting_is("DRIVER_FAILS", "once")) continue;
+    if (!kind->code && getenv("FAULT_SPARE_HOST")) continue; /* coverage counters need memory */
     uint64_t stride = kind->code && is_sanitized() ? SANITIZED_STRIDE : 1;
     for (uint64_t nth = 1 + (uint64_t)(kind - kinds) * 7 % stride;; nth += stride, runs++) {
       int status = status_of_run(scenario, nth);

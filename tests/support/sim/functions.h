@@ -157,7 +157,10 @@
   FUNCTION(cuMemGetMemPool, , 13000) \
   FUNCTION(cuMulticastBindAddr, , 12010) \
   VARIANT(cuMulticastBindAddr, _v2, 13010) \
+  FUNCTION(cuMulticastBindMem, , 12010) \
+  VARIANT(cuMulticastBindMem, _v2, 13010) \
   FUNCTION(cuMulticastUnbind, , 12010) \
+  FUNCTION(cuLogicalEndpointBindMem, , 13030) \
   FUNCTION(cuLogicalEndpointBindAddr, , 13030) \
   FUNCTION(cuLogicalEndpointUnbind, , 13030) \
   FUNCTION(cuMemAddressReserve, , 10020) \

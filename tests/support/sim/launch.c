@@ -86,9 +86,9 @@ SIM_API CUresult cuLaunchKernel(CUfunction function, unsigned grid_x, unsigned g
                                 void **parameters, void **extra) {
   ENTER(cuLaunchKernel);
   (void)shared_bytes;
-  REQUIRE(!extra);
+  REQUIRE(!extra || (!parameters && *extra == CU_LAUNCH_PARAM_BUFFER_POINTER));
   return launch(function, grid_x && grid_y && grid_z && block_x && block_y && block_z, stream,
-                parameters);
+                extra ? extra + 1 : parameters);
 }
 
 SIM_API CUresult cuLaunchCooperativeKernel(CUfunction function, unsigned grid_x, unsigned grid_y,

@@ -252,6 +252,39 @@ SIM_API CUresult cuMemExportToShareableHandle(void *shared, CUmemGenericAllocati
   return CUDA_SUCCESS;
 }
 
+/* Binds by handle are only checked; bindings.c keeps those by address. */
+static CUresult check_bind(CUmemGenericAllocationHandle handle, uint64_t end) {
+  const Physical *physical = retained(handle);
+  REQUIRE(physical && physical->device != HOST && end <= physical->size);
+  return CUDA_SUCCESS;
+}
+
+SIM_API CUresult cuMulticastBindMem(CUmemGenericAllocationHandle object, size_t offset,
+                                    CUmemGenericAllocationHandle handle, size_t start, size_t bytes,
+                                    unsigned long long flags) {
+  ENTER(cuMulticastBindMem);
+  REQUIRE(object && offset % PAGE == 0 && !flags);
+  return check_bind(handle, start + bytes);
+}
+
+SIM_API CUresult cuMulticastBindMem_v2(CUmemGenericAllocationHandle object, CUdevice device,
+                                       size_t offset, CUmemGenericAllocationHandle handle,
+                                       size_t start, size_t bytes, unsigned long long flags) {
+  ENTER(cuMulticastBindMem);
+  TRY(check_device(device));
+  REQUIRE(object && offset % PAGE == 0 && !flags);
+  return check_bind(handle, start + bytes);
+}
+
+SIM_API CUresult cuLogicalEndpointBindMem(cuuint32_t endpoint, CUdevice device, cuuint64_t offset,
+                                          CUmemGenericAllocationHandle handle, cuuint64_t start,
+                                          cuuint64_t bytes, unsigned long long flags) {
+  ENTER(cuLogicalEndpointBindMem);
+  TRY(check_device(device));
+  REQUIRE(endpoint && offset % PAGE == 0 && !flags);
+  return check_bind(handle, start + bytes);
+}
+
 CUmemAllocationHandleType mapping_handle_types(const Region *region) {
   return region->physical->properties.requestedHandleTypes;
 }
