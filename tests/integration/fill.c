@@ -1,4 +1,5 @@
 /* GPUSHIM_FILL. */
+#include "tests/support/harness/counters.h"
 #include "tests/support/harness/program.h"
 
 static void expect_filled_blocks(uint8_t value) {
@@ -61,4 +62,14 @@ CASE(a_fill_keeps_a_capture_valid, POOL, .env = {"GPUSHIM_FILL=zero"}) {
 CASE(nothing_is_written_by_default, ALWAYS, BOTH_STORES) {
   start();
   expect_bytes(take(MIB, NULL), MIB, SIM_DIRTY, NULL);
+}
+
+CASE(a_block_that_cannot_be_filled_is_not_handed_out, POOLING, .env = {"GPUSHIM_FILL=zero"},
+     BOTH_STORES) {
+  CUdeviceptr block = 0;
+  start();
+  sim_fail("cuMemsetD8Async", 1, false, CUDA_ERROR_UNKNOWN);
+  REFUSED(try_take(&block, 4 * MIB, new_stream()), UNKNOWN);
+  EQUAL(block, 0);
+  EQUAL(counters().live, 0);
 }

@@ -132,3 +132,16 @@ CASE(a_fabric_handle_is_refused_as_the_driver_would, BARE | POOL, SMALL_CARD) {
   REFUSED(cuMemCreate(&handle, 20 * MIB, &properties, 0), NOT_PERMITTED);
   EQUAL(sim_count_objects().handles, 0);
 }
+
+CASE(a_mapping_that_fails_halfway_is_undone, POOL, .env = {FITTING}) {
+  const size_t bytes = 192 * MIB;
+  Handle handle = 0;
+  CUdeviceptr address = 0;
+  CUmemAllocationProp properties = device_pages();
+  start();
+  OK(cuMemCreate(&handle, bytes, &properties, 0));
+  OK(cuMemAddressReserve(&address, bytes, 0, 0, 0));
+  sim_fail("cuMemMap", 2, false, CUDA_ERROR_UNKNOWN);
+  REFUSED(cuMemMap(address, bytes, 0, handle, 0), UNKNOWN);
+  OK(cuMemMap(address, bytes, 0, handle, 0));
+}

@@ -297,3 +297,14 @@ CASE(a_free_on_the_legacy_stream_orders_blocking_streams, ALWAYS,
   in_thread(overwrite, &next);
   EQUAL(sim_pending(reader), 0);
 }
+
+CASE(a_stream_whose_frees_get_no_fence_is_drained_at_its_end, POOL) {
+  start();
+  CUstream stream = new_stream();
+  CUdeviceptr block = allocate_on(4 * MIB, stream);
+  OK(sim_kernel(stream, block, 4 * MIB));
+  sim_fail("cuEventRecord", 1, true, CUDA_ERROR_UNKNOWN);
+  OK(cuMemFreeAsync(block, stream));
+  OK(cuStreamDestroy(stream));
+  EQUAL(sim_pending_all(), 0);
+}

@@ -212,3 +212,28 @@ RIG_TEST(ledger, an_entry_without_host_memory_goes_uncounted) {
   hold(FORWARDED_BLOCK, 1, NULL);
   cr_assert_eq(rig->pool->budget.held, 0);
 }
+
+RIG_TEST(pages, a_page_without_host_memory_goes_uncounted) {
+  rig->model.broken = 1U << CALL_HOST_ALLOCATION;
+  hold(FORWARDED_PAGE, 1, NULL);
+  cr_assert_eq(rig->pool->budget.held, 0);
+}
+
+/* The sanitizers find a record that is left behind. */
+RIG_TEST(pool, is_made_whole_or_not_at_all_and_takes_its_stand_ins_along) {
+  struct pool *pool = NULL;
+  uint64_t refusals = 0;
+  for (;; refusals++) {
+    rig->model.fail_from = rig->model.attempts + refusals;
+    rig->model.fail_to = UINT64_MAX;
+    if ((pool = pool_create(&model_backend, rig->pool->budget.device, rig_settings(CARD)))) break;
+  }
+  model_stop_failing(&rig->model);
+  cr_assert_geq(refusals, 2);
+  uint64_t handle = 0;
+  uint64_t own = 0;
+  cr_assert_eq(pool_create_stand_in(pool, &(struct page_request){.bytes = 2 * MIB}, &handle), 0);
+  cr_assert_eq(pool_export_stand_in(pool, handle, &own), STATUS_OK);
+  pool_destroy(pool);
+  cr_assert_eq(model_backend.page_release(rig->pool->budget.device, own), STATUS_OK);
+}
