@@ -6,7 +6,8 @@
 #include <string.h>
 #include <unistd.h>
 
-/* A sanitized process takes many times longer to start and to end, so it samples the calls. */
+/* A sanitized process takes many times longer to start and to end, so it samples the calls,
+ * apart from single failures of the host. */
 enum { EXIT_UNHARMED = 10, RUN_DEADLINE_S = 30, SANITIZED_STRIDE = 29, MOST_FAULTS_SHOWN = 3 };
 
 static const struct kind {
@@ -121,7 +122,7 @@ void sweep(void (*scenario)(void)) {
   for (; kind < kinds + COUNT(kinds); kind++) {
     if (kind->code && kind->from_then_on && setting_is("DRIVER_FAILS", "once")) continue;
     if (!kind->code && getenv("FAULT_SPARE_HOST")) continue; /* coverage counters need memory */
-    uint64_t stride = kind->code && is_sanitized() ? SANITIZED_STRIDE : 1;
+    uint64_t stride = (kind->code || kind->from_then_on) && is_sanitized() ? SANITIZED_STRIDE : 1;
     for (uint64_t nth = 1 + (uint64_t)(kind - kinds) * 7 % stride;; nth += stride, runs++) {
       int status = status_of_run(scenario, nth);
       if (status == EXIT_UNHARMED) break;
