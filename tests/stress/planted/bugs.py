@@ -181,8 +181,8 @@ BUGS = [
     Bug(
         "eviction-does-not-copy",
         "shim/cuda/moves.c",
-        "  result = driver_table.cuMemcpyDtoDAsync_v2(",
-        "  if (direction != TO_HOST) result = driver_table.cuMemcpyDtoDAsync_v2(",
+        ") result = driver_table.cuMemcpyDtoDAsync_v2(",
+        " && direction != TO_HOST) result = driver_table.cuMemcpyDtoDAsync_v2(",
         FITTING,
     ),
     Bug(
