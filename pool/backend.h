@@ -61,7 +61,8 @@ struct backend {
    * the deadline, or declines. In between, `copy` returns once it is done. */
   int (*pause)(void *device, uint64_t deadline);
   int (*copy)(void *device, uint64_t to, uint64_t from, uint64_t bytes);
-  /* The same in two halves. One copy in each direction can be under way. */
+  /* The same in two halves. One copy in each direction can be under way. End only one that has
+   * begun. */
   int (*copy_begin)(void *device, enum direction direction, uint64_t to, uint64_t from,
                     uint64_t bytes);
   int (*copy_end)(void *device, enum direction direction);

@@ -5,6 +5,7 @@
 struct transfer {
   struct page *page; /* null if none is under way */
   struct frame other;
+  bool is_copied; /* an empty page is not */
 };
 
 /* The frame that the last eviction has left on the card, for the next fetch. The driver clears one
@@ -63,10 +64,15 @@ static void drop_host_frame(struct pool *pool, struct transfer *transfer) {
   transfer->page = NULL;
 }
 
+static bool has_arrived(const struct budget *budget, const struct transfer *transfer,
+                        enum direction direction) {
+  return !transfer->is_copied || budget->backend->copy_end(budget->device, direction) == STATUS_OK;
+}
+
 static struct transfer begin_eviction(struct pool *pool, const struct candidate *going) {
   struct page *page = going->page;
   const struct budget *budget = &pool->budget;
-  struct transfer transfer = {.page = page};
+  struct transfer transfer = {.page = page, .is_copied = !going->is_empty};
   if (frame_take(&pool->arena.pages, page->bytes, &transfer.other) != STATUS_OK)
     return (struct transfer){0};
   if (going->is_empty) return transfer;
@@ -92,8 +98,7 @@ static void end_eviction(struct pool *pool, struct transfer *transfer, bool copi
 static void end_fetch(struct pool *pool, struct transfer *transfer) {
   const struct budget *budget = &pool->budget;
   if (!transfer->page) return;
-  if (budget->backend->copy_end(budget->device, TO_CARD) == STATUS_OK &&
-      arena_reserve_for_move(&pool->arena)) {
+  if (has_arrived(budget, transfer, TO_CARD) && arena_reserve_for_move(&pool->arena)) {
     commit(pool, transfer, PLACE_CARD);
     drop_host_frame(pool, transfer);
   } else {
@@ -108,7 +113,7 @@ static void begin_fetch(struct pool *pool, const struct candidate *coming,
   struct page *page = coming->page;
   struct budget *budget = &pool->budget;
   const struct backend *backend = budget->backend;
-  struct transfer transfer = {.page = page};
+  struct transfer transfer = {.page = page, .is_copied = !coming->is_empty};
   if ((!coming->is_empty && frame_open_window(budget, &page->frame, page->bytes) != STATUS_OK) ||
       !take_card_frame(pool, page, vacancy, &transfer.other.handle))
     return;
@@ -143,7 +148,7 @@ void swap_pages(struct pool *pool, const struct candidate *plan, size_t count, u
   pool->arena.pages.keeps_frames = true;
   do {
     struct transfer done = eviction;
-    bool copied = done.page && budget->backend->copy_end(budget->device, TO_HOST) == STATUS_OK;
+    bool copied = done.page && has_arrived(budget, &done, TO_HOST);
     eviction = going ? begin_eviction(pool, going) : (struct transfer){0};
     going = eviction.page ? next_move(going + 1, end, false) : NULL;
     const struct page *page = done.page;

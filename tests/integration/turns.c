@@ -116,3 +116,20 @@ CASE(either_partner_can_be_given_back, POOL, .env = {TIGHT}, .each = {"GONE=1", 
   finish_with(FIRST + SECOND - offset, 3);
   OK(cuCtxSynchronize());
 }
+
+/* Too short for turns, so the pages of a hole make way. Nothing has been copied before. */
+CASE(a_hole_goes_to_the_host_without_a_copy, POOL, .env = {TIGHT}) {
+  const size_t bytes = 3 * SEGMENT_PAGE;
+  start();
+  stream = new_stream();
+  compute(0, 1);
+  compute(FIRST, 2);
+  finish_with(FIRST, 2);
+  for (int i = 0; i < 20; i++) read_weights();
+  CUdeviceptr tensor = tensor_begin(&segment, SECOND, bytes);
+  OK(sim_paint(stream, tensor, bytes, 3, 3));
+  EXPECT(!sim_is_on_host(tensor));
+  AT_MOST(copies_of_pages(), bytes / SEGMENT_PAGE);
+  read_weights();
+  OK(cuCtxSynchronize());
+}
