@@ -12,6 +12,9 @@ enum { OPERANDS_MAX = 256 };
 /* Extensions pass kernels the address of a temporary that was freed just before. */
 enum { LAUNCHES_UNTIL_EMPTY = 32 };
 
+/* Of pages that take turns on a frame of the card. */
+enum partners { PARTNERS_STAY, PARTNERS_MAY_GO };
+
 bool pool_follows_uses(const struct pool *pool) {
   return pool->budget.settings.fits || gauge_read(&pool->budget.peak_spilled);
 }
@@ -80,13 +83,13 @@ uint64_t moving_room(struct pool *pool) {
 }
 
 /* With the arena's lock. Leaves the plan in `moving`, and returns its length if anything moves. */
-static size_t plan(struct pool *pool, struct situation *situation) {
+static size_t plan(struct pool *pool, struct situation *situation, enum partners partners) {
   struct moving *moving = &pool->moving;
   const struct budget *budget = &pool->budget;
   size_t count = 0;
   LIST_EACH (link, &pool->arena.pages.all) {
     struct page *page = OWNER(link, struct page, listed);
-    if (page->partner || !moving_can_move(pool, page)) continue;
+    if ((page->partner && partners == PARTNERS_STAY) || !moving_can_move(pool, page)) continue;
     if (!array_reserve(&moving->plan, count, &moving->capacity, sizeof *moving->plan)) break;
     moving->plan[count++] = (struct candidate){.page = page,
                                                .history = &page->history,
@@ -130,11 +133,11 @@ void moving_resume(struct pool *pool, uint64_t start, uint64_t moved) {
 }
 
 /* The plan is made again in the pause, since other threads went on until then. */
-static bool move(struct pool *pool, struct situation situation) {
+static bool move(struct pool *pool, struct situation situation, enum partners partners) {
   struct moving *moving = &pool->moving;
   if (is_put_off(pool)) return false;
   lock(&pool->arena.lock);
-  size_t count = plan(pool, &situation);
+  size_t count = plan(pool, &situation, partners);
   unlock(&pool->arena.lock);
   if (!count || !moving_pause(pool)) return false;
   uint64_t start = budget_now(&pool->budget);
@@ -142,9 +145,11 @@ static bool move(struct pool *pool, struct situation situation) {
   (void)pool_release(pool, UINT64_MAX);
   lock(&pool->arena.lock);
   uint64_t moved = gauge_read(&moving->moved);
-  count = plan(pool, &situation);
-  for (struct candidate *each = moving->plan; each < moving->plan + count; each++)
+  count = plan(pool, &situation, partners);
+  for (struct candidate *each = moving->plan; each < moving->plan + count; each++) {
+    if (each->moves) page_part(&pool->budget, each->page);
     each->is_empty = each->moves && moving_is_empty(pool, each->page, LAUNCHES_UNTIL_EMPTY);
+  }
   if (count) swap_pages(pool, moving->plan, count, situation.room);
   moved = gauge_read(&moving->moved) - moved;
   if (!moved) gauge_set(&moving->not_before, budget_now(&pool->budget) + 10 * RETRY_MIN);
@@ -171,7 +176,7 @@ void pool_before_launch(struct pool *pool, const struct launch *launch) {
   uint64_t number = pool->moving.launches += count > 0;
   for (size_t i = 0; i < count; i++) is_needed |= note_use(pool, operands[i]);
   unlock(&pool->arena.lock);
-  if (is_needed) (void)move(pool, (struct situation){.launch = number});
+  if (is_needed) (void)move(pool, (struct situation){.launch = number}, PARTNERS_STAY);
 }
 
 static void tell_of_tensor(const struct pool *pool, struct span tensor, unsigned what) {
@@ -206,7 +211,8 @@ void pool_end_tensor(struct pool *pool, uint64_t address) {
 }
 
 bool pool_evict(struct pool *pool, uint64_t room) {
-  return move(pool, (struct situation){.wanted = room});
+  struct situation situation = {.wanted = room};
+  return move(pool, situation, PARTNERS_STAY) || move(pool, situation, PARTNERS_MAY_GO);
 }
 
 void pool_fetch(struct pool *pool, uint64_t handle) {
@@ -217,7 +223,7 @@ void pool_fetch(struct pool *pool, uint64_t handle) {
                                 page->bytes, true);
   uint64_t number = pool->moving.launches;
   unlock(&pool->arena.lock);
-  if (is_needed) (void)move(pool, (struct situation){.launch = number});
+  if (is_needed) (void)move(pool, (struct situation){.launch = number}, PARTNERS_STAY);
 }
 
 enum effort pool_first_effort(const struct pool *pool) {

@@ -133,3 +133,17 @@ CASE(a_hole_goes_to_the_host_without_a_copy, POOL, .env = {TIGHT}) {
   read_weights();
   OK(cuCtxSynchronize());
 }
+
+CASE(partners_make_way_for_a_call_that_cannot_use_the_host, POOL, .env = {TIGHT}) {
+  CUdeviceptr pitched = 0;
+  size_t pitch = 0;
+  begin_turns();
+  compute(SECOND, 3);
+  OK(cuMemAllocPitch(&pitched, &pitch, MIB, 384, 4));
+  AT_MOST(taken_from(0), 2 * TENSOR);
+  compute(FIRST, 4);
+  finish_with(SECOND, 3);
+  finish_with(FIRST, 4);
+  read_weights();
+  OK(cuCtxSynchronize());
+}
