@@ -68,12 +68,14 @@ bool moving_can_move(struct pool *pool, const struct page *page) {
                         : arena_page_has_block(&pool->arena, page);
 }
 
-/* A graph goes on using the tensors that were freed during its capture. */
+/* A graph goes on using the tensors that were freed during its capture. Another thread may forget
+ * all tensors meanwhile, so their sum is read last. */
 bool moving_is_empty(struct pool *pool, const struct page *page, uint64_t launches) {
   return page->vacated_at && pool->moving.launches + 1 >= page->vacated_at + launches &&
-         pool_tensor_bytes(pool) && !pool->budget.backend->has_captured() &&
+         !pool->budget.backend->has_captured() &&
          !tensors_last_in(&pool->tensors, (struct span){page->mappings->address, page->bytes})
-              .bytes;
+              .bytes &&
+         pool_tensor_bytes(pool);
 }
 
 uint64_t moving_room(struct pool *pool) {

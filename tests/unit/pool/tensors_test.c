@@ -88,3 +88,21 @@ Test(tensors, agree_with_a_plain_search) {
     }
   }
 }
+
+static struct pool forgetful;
+
+/* Stands for another thread, which needs only the tensors' lock for this. */
+static bool forget_meanwhile(void) {
+  tensors_clear(&forgetful.tensors);
+  return false;
+}
+
+Test(tensors, that_are_forgotten_during_a_move_leave_no_page_empty) {
+  const struct backend backend = {.has_captured = forget_meanwhile};
+  struct mapping mapping = {.address = BASE};
+  struct page page = {.bytes = SLOT_BYTES, .mappings = &mapping, .vacated_at = 1};
+  forgetful.budget.backend = &backend;
+  tensors_init(&forgetful.tensors);
+  cr_assert(tensors_add(&forgetful.tensors, (struct span){BASE, MIB}));
+  cr_assert_not(moving_is_empty(&forgetful, &page, 0));
+}
