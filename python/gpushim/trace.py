@@ -244,6 +244,8 @@ def _add_event(trace: Trace, event: Any) -> bool:
         _add_holders(trace, time, args)
     elif name == "end":
         trace.end = _text(args["reason"])
+    elif name == "start" and args["format"] == FORMAT:
+        raise TraceError(f"{trace.path} holds several traces; name each process's own file instead")
     trace.last_time = max(trace.last_time, time)
     return phase == "X" or name in ("rescue", "failure")
 

@@ -1,3 +1,4 @@
+import json
 import subprocess
 import sys
 
@@ -23,8 +24,10 @@ def test_the_module_writes_the_default_page(tmp_path):
         (SAMPLE.with_name("stats-v1.json").read_bytes(), "holds statistics"),
         (SAMPLE.read_bytes()[:150], "first event is damaged"),
         (SAMPLE.read_bytes().replace(b'"version":1', b'"version":2'), "version 2"),
+        (SAMPLE.read_bytes() * 2, "several traces"),
+        (json.dumps(json.loads(SAMPLE.read_bytes()) * 2).encode(), "several traces"),
     ],
-    ids=["missing", "empty", "picture", "foreign", "statistics", "cut", "newer"],
+    ids=["missing", "empty", "picture", "foreign", "statistics", "cut", "newer", "cat", "merged"],
 )
 def test_another_kind_of_file_is_refused_by_name(tmp_path, capsys, content, cause):
     path, page = tmp_path / "other", tmp_path / "page.html"
