@@ -137,8 +137,9 @@ def figures(device: Device, peak: Peak) -> str:
     shown = {"peak live": size_text(peak.live)}
     if device.framework.rows:
         shown["peak tensors"] = size_text(device.framework.columns()["tensors"].max())
-    shown["peak on the card"] = size_text(samples["peak_held"].max(initial=0))
-    shown["peak in host memory"] = size_text(samples["peak_spilled"].max(initial=0))
+    if device.samples.rows:
+        shown["peak on the card"] = size_text(samples["peak_held"].max())
+        shown["peak in host memory"] = size_text(samples["peak_spilled"].max())
     if device.card.rows and device.total:
         others = device.card.columns()["others"].max()
         shown["least room beside others"] = size_text(max(0, device.total - others))

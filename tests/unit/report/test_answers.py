@@ -56,6 +56,12 @@ def test_an_old_trace_claims_nothing_that_it_did_not_record():
     assert not re.search("Out of memory|ensors|others|Holders|Moved", page)
 
 
+def test_a_trace_that_ends_before_its_first_sample_gives_no_sampled_peak(tmp_path):
+    writer = Writer()
+    writer.block(1, GIB)
+    assert "peak live 1.0 GiB allocations 1 " in words(writer.save(tmp_path / "t.json"))
+
+
 def test_a_much_later_sample_does_not_stand_for_the_peak(tmp_path):
     writer = Writer()
     writer.event(0, "framework", "C", tensors=3 * GIB, cache=0)
