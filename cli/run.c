@@ -50,8 +50,10 @@ static const struct option_row *find_flag(const char *argument, size_t length) {
   size_t dashes = strspn(argument, "-");
   char *name = format(OPTION_PREFIX "%.*s", (int)(length - dashes), argument + dashes);
   for (char *dash = name; (dash = strchr(dash, '-'));) *dash = '_';
-  say("\"%.*s\" is not a flag of run; did you mean %s?", (int)length, argument,
-      flag_of(option_nearest((struct substring){name, strlen(name)})).text);
+  struct flag_text nearest = flag_of(option_nearest((struct substring){name, strlen(name)}));
+  /* --fit has no row, so a slip in it comes nearest to --fill. */
+  say("\"%.*s\" is not a flag of run; did you mean %s%s?", (int)length, argument,
+      strcmp(nearest.text, "--fill") == 0 ? FIT_FLAG " or " : "", nearest.text);
   free(name);
   return NULL;
 }

@@ -75,6 +75,8 @@ class Flags(CommandTest):
             (["--mode", "a\nb\x1b"], r'"a\nb\x1b"'),
             (["--trace", "%z"], '--trace "%z" is not valid'),
             (["--limt", "8G"], '"--limt" is not a flag of run; did you mean --limit?'),
+            (["-fit"], "did you mean --fit or --fill?"),
+            (["--fti"], "did you mean --fit or --fill?"),
             (["--timeout=1s"], "did you mean --drain-timeout?"),
             (["-"], '"-" is not a flag'),
             (["--stats"], "--stats needs a value"),
