@@ -32,6 +32,7 @@ void print_run_flags(void) {
     if (*row->default_value) printf(" (default: %s)", row->default_value);
     putchar('\n');
   }
+  puts("\n--stacks with no value means --stacks on.");
 }
 
 static int print_help(void) {

@@ -64,6 +64,17 @@ class Flags(CommandTest):
             self.assertIn("GPUSHIM_MODE=fit", out.splitlines())
             self.assertNotIn("the mode is off", err)
 
+    def test_stacks_needs_no_value(self):
+        for flags, value in [
+            (["--stacks"], "on"),
+            (["--stacks", "--"], "on"),
+            (["--stacks", "--fit"], "on"),
+            (["--stacks", "off"], "off"),
+            (["--stacks=auto", "--"], "auto"),
+        ]:
+            out, _ = self.gpushim("run", *flags, "env")
+            self.assertIn(f"GPUSHIM_STACKS={value}", out.splitlines())
+
     def test_a_bad_flag_or_value_runs_nothing(self):
         for flags, message in [
             (["--fit", "--mode", "pool"], 'cannot go with --mode "pool"'),
