@@ -6,6 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
+#include <sys/resource.h>
 
 /* PyTorch ignores blanks between a setting's words. */
 static bool has_expandable_segments(const char *settings) {
@@ -51,9 +52,28 @@ static void check_cupy(const char *flag) {
   advice("CuPy refuses before gpushim is asked. Unset it, and use --limit instead.");
 }
 
+/* As with a card that it cannot help, fit that does nothing is a problem. */
+static void check_host_memory(const char *flag) {
+  enum finding kind = options.mode == MODE_FIT ? FINDING_PROBLEM : FINDING_NOTE;
+  if (options.mode == MODE_RESCUE) {
+    finding(kind, "options", "GPUSHIM_MODE=rescue defeats %s", flag);
+    advice("Unset it: nothing spills in that mode.");
+  }
+  if (!options.spill.value && !options.spill.is_auto) {
+    finding(kind, "options", "GPUSHIM_SPILL allows no host memory, which defeats %s", flag);
+    advice("Unset it, or give it a size.");
+  }
+  struct rlimit addresses;
+  if (getrlimit(RLIMIT_AS, &addresses) == 0 && addresses.rlim_cur != RLIM_INFINITY) {
+    finding(kind, "options", "ulimit -v defeats %s", flag);
+    advice("Run ulimit -v unlimited, or ask whoever set the limit to lift it.");
+  }
+}
+
 void check_conflicts(void) {
   if (options.mode == MODE_OFF || (options.mode != MODE_FIT && !options.spill.value)) return;
   const char *flag = options.mode == MODE_FIT ? "--fit" : "--spill";
+  check_host_memory(flag);
   check_torch(flag);
   check_jax(flag);
   check_cupy(flag);

@@ -100,11 +100,14 @@ static bool refuses(CUdevice device, CUdevice_attribute attribute) {
   return driver.cuDeviceGetAttribute(&value, attribute, device) == CUDA_SUCCESS && !value;
 }
 
+static bool driver_is_before(int wanted) {
+  int version = 0;
+  return driver.cuDriverGetVersion(&version) == CUDA_SUCCESS && version < wanted;
+}
+
 /* Host pages are older than their attribute. */
 static bool lacks_host_pages(CUdevice device) {
-  int version = 0;
-  return refuses(device, (CUdevice_attribute)ATTRIBUTE_HOST_PAGES) ||
-         (driver.cuDriverGetVersion(&version) == CUDA_SUCCESS && version < 12020);
+  return refuses(device, (CUdevice_attribute)ATTRIBUTE_HOST_PAGES) || driver_is_before(12020);
 }
 
 /* That is a problem only for a user who has asked for it. */
@@ -113,8 +116,13 @@ static void check_fit(CUdevice device, int ordinal) {
   if (supports(device, CU_DEVICE_ATTRIBUTE_INTEGRATED))
     cause = "its memory is the host's already";
   else if (!supports(device, CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED) ||
+           !supports(device, CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED) ||
            lacks_host_pages(device))
     cause = "the driver cannot map host memory in place of the card's";
+  if (!cause && driver_is_before(12050))
+    finding(FINDING_NOTE, "devices",
+            "%d: --fit only spills, which is slower: moving pages needs a driver for CUDA 12.5",
+            ordinal);
   if (!cause) return;
   bool is_wanted = options.mode == MODE_FIT;
   finding(is_wanted ? FINDING_PROBLEM : FINDING_NOTE, "devices", "%d: --fit cannot help, as %s",

@@ -1,3 +1,4 @@
+import resource
 import shutil
 import subprocess
 import sys
@@ -42,6 +43,31 @@ class Doctor(CommandTest):
         self.assertRegex(out, r"problem +devices +1: --fit cannot help, as its memory")
         self.assertRegex(out, r"problem +devices +2: --fit cannot help, as the driver")
         self.assertNotIn("cannot help", self.doctor(0, GPUSHIM_MODE="fit"))
+
+    def test_a_card_without_pools_cannot_fit(self):
+        self.assertIn("--fit cannot help", self.doctor(1, GPUSHIM_MODE="fit", SIM_NO_POOLS="0"))
+
+    def test_a_driver_that_cannot_move_pages(self):
+        self.assertIn("--fit only spills", self.doctor(0, SIM_DRIVER_VERSION="12040"))
+        self.assertNotIn("--fit", self.doctor(0, SIM_DRIVER_VERSION="12050"))
+
+    def test_an_option_that_defeats_another(self):
+        out = self.doctor(1, GPUSHIM_MODE="fit", GPUSHIM_SPILL="0")
+        self.assertRegex(out, "problem +options +GPUSHIM_SPILL .* defeats --fit")
+        out = self.doctor(0, GPUSHIM_MODE="rescue", GPUSHIM_SPILL="8G")
+        self.assertRegex(out, "note +options +GPUSHIM_MODE=rescue defeats --spill")
+
+    def test_a_limit_on_addresses(self):
+        def limit():
+            resource.setrlimit(resource.RLIMIT_AS, (1 << 60, 1 << 60))
+
+        for option, status, line in [
+            ({"GPUSHIM_MODE": "fit"}, 1, "problem +options +ulimit -v defeats --fit"),
+            ({"GPUSHIM_SPILL": "8G"}, 0, "note +options +ulimit -v defeats --spill"),
+        ]:
+            variables = {"LD_LIBRARY_PATH": DRIVER_FOLDER, **option}
+            out, _ = self.gpushim("doctor", status=status, env=variables, preexec_fn=limit)
+            self.assertRegex(out, line)
 
     def test_a_framework_setting_that_defeats_an_option(self):
         fit, spill = {"GPUSHIM_MODE": "fit"}, {"GPUSHIM_SPILL": "8G"}
