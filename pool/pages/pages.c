@@ -92,10 +92,9 @@ static int map(struct pages *pages, uint64_t *end, struct page *page) {
 
 uint64_t page_release(struct pages *pages, struct page *page) {
   struct budget *budget = pages->budget;
-  if (page->partner) { /* which is mapped to its frame, and so keeps that */
-    page_trade_frames(page, page->partner);
-    page_part(budget, page);
-  }
+  /* A partner is mapped to the page's frame, and keeps it unless others may still refer to it. */
+  if (page->partner && !page->is_pinned) page_trade_frames(page, page->partner);
+  page_part(budget, page);
   uint64_t on_card = page->place == PLACE_HOST ? 0 : page->bytes;
   list_remove(&page->listed);
   list_init(&page->listed);

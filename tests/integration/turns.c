@@ -147,3 +147,22 @@ CASE(partners_make_way_for_a_call_that_cannot_use_the_host, POOL, .env = {TIGHT}
   read_weights();
   OK(cuCtxSynchronize());
 }
+
+CUresult multicast_bind_memory(CUmemGenericAllocationHandle, size_t, CUmemGenericAllocationHandle,
+                               size_t, size_t, unsigned long long) __asm__("cuMulticastBindMem");
+
+/* Whoever imported the page still uses its frame. */
+CASE(a_partner_does_not_inherit_a_frame_that_was_shared, POOL,
+     .env = {TIGHT, "SIM_DRIVER_VERSION=13050"}) {
+  begin_turns();
+  compute(SECOND, 3);
+  for (size_t i = 0; i < TENSOR / SEGMENT_PAGE; i++)
+    OK(multicast_bind_memory(1, 0, segment.pages[SECOND / SEGMENT_PAGE + i], 0, 2 * MIB, 0));
+  finish_with(SECOND, 3);
+  segment_unmap(&segment, SECOND, TENSOR);
+  for (size_t at = 0; at < TENSOR; at += SEGMENT_PAGE)
+    EXPECT(sim_is_on_host(segment.base + FIRST + at));
+  compute(FIRST, 4);
+  finish_with(FIRST, 4);
+  OK(cuCtxSynchronize());
+}
