@@ -86,8 +86,6 @@ CASE(by_default_the_handle_is_the_drivers_own, POOLING) {
 }
 
 typedef CUmemGenericAllocationHandle Handle;
-CUresult multicast_bind_memory(Handle, size_t, Handle, size_t, size_t,
-                               unsigned long long) __asm__("cuMulticastBindMem");
 CUresult multicast_bind_memory_v2(Handle, CUdevice, size_t, Handle, size_t, size_t,
                                   unsigned long long) __asm__("cuMulticastBindMem_v2");
 CUresult endpoint_bind_memory(cuuint32_t, CUdevice, cuuint64_t, Handle, cuuint64_t, cuuint64_t,

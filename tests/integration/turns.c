@@ -148,9 +148,6 @@ CASE(partners_make_way_for_a_call_that_cannot_use_the_host, POOL, .env = {TIGHT}
   OK(cuCtxSynchronize());
 }
 
-CUresult multicast_bind_memory(CUmemGenericAllocationHandle, size_t, CUmemGenericAllocationHandle,
-                               size_t, size_t, unsigned long long) __asm__("cuMulticastBindMem");
-
 /* Whoever imported the page still uses its frame. */
 CASE(a_partner_does_not_inherit_a_frame_that_was_shared, POOL,
      .env = {TIGHT, "SIM_DRIVER_VERSION=13050"}) {

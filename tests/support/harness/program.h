@@ -81,3 +81,5 @@ CUresult green_destroy(void *) __asm__("cuGreenCtxDestroy");
 CUresult green_as_context(CUcontext *, void *) __asm__("cuCtxFromGreenCtx");
 CUresult capture_to_graph(CUstream, CUgraph, const CUgraphNode *, const void *, size_t,
                           CUstreamCaptureMode) __asm__("cuStreamBeginCaptureToGraph");
+CUresult multicast_bind_memory(CUmemGenericAllocationHandle, size_t, CUmemGenericAllocationHandle,
+                               size_t, size_t, unsigned long long) __asm__("cuMulticastBindMem");
