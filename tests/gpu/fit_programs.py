@@ -47,11 +47,11 @@ def jax(card: int) -> None:
     run(import_module("jax.numpy"), module.jit(advance), card)
 
 
-def moved() -> int:
+def moved(card: int = 0) -> int:
     """The field of that name in gpushim_counters."""
     fields = (ctypes.c_uint64 * (MOVED_FIELD + 1))()
     size = ctypes.c_size_t(ctypes.sizeof(fields))
-    assert ctypes.CDLL(None).gpushim_v1_read_counters(0, fields, size)
+    assert ctypes.CDLL(None).gpushim_v1_read_counters(card, fields, size)
     return int(fields[MOVED_FIELD])
 
 

@@ -210,6 +210,18 @@ def fit(framework: str, setup: Setup) -> None:
         raise Failed(f"{refusal.result()}without the mode, it failed for another reason")
 
 
+def fit_ranks(setup: Setup) -> None:
+    """One rank for each card, with tensors that are 125% of its limit."""
+    command = python_program("torch.distributed.run", ["torch"])
+    command += ["--standalone", "--nproc-per-node=gpu", "-m", "tests.gpu.rank_program"]
+    bare = execute(command, None, {})
+    losses, peak = re.findall(r"^(losses .*)\npeak (\d+)$", bare, re.MULTILINE)[0]
+    variables = {"GPUSHIM_MODE": "fit", "GPUSHIM_LIMIT": str(int(peak) * 4 // 5)}
+    output = execute([*command, "moves"], setup.library, variables)
+    if losses not in output.splitlines():
+        raise Failed(f"{output}bare, it had {losses}")
+
+
 def recipe_case(recipe: Recipe) -> Case:
     def run(setup: Setup) -> None:
         assert setup.library
@@ -248,6 +260,7 @@ def all_cases() -> list[Case]:
             Case(f"fit:{name}", None, partial(fit, name), ALONE_BEYOND - {"alone"})
             for name in ("jax", "cupy")
         ),
+        Case("fit:ranks", None, fit_ranks, ALONE_BEYOND - {"alone"}),
         Case("cures", None, cures, ALONE_BEYOND),
         *map(recipe_case, RECIPES),
         Case("mojo:built", None, partial(mojo, True), ALONE_BEYOND),
