@@ -42,6 +42,7 @@ bool history_note(struct history *history, uint64_t launch, unsigned use, uint64
   bool is_new = !history->last || (use & USE_IS_FIRST && 2 * bytes >= page_bytes);
   if (history->last && gap >= BURST) add_gap(history, gap);
   history->last = launch;
+  if (is_new) history->renewed = launch;
   if (use & USE_IN_A_LIST && gap == 1) bytes = 0;
   if (use & USE_IS_SPARSE) bytes /= SPARSE_SHARE;
   uint64_t cost =
@@ -96,6 +97,7 @@ struct forecast history_forecast(const struct history *history, uint64_t now) {
   struct forecast forecast = {.distance = elapsed};
   if (!history->gap_count || elapsed < BURST) return forecast;
   uint64_t expected = next_gap(history, &forecast.cycle);
+  forecast.is_lasting = forecast.cycle && history->last - history->renewed >= forecast.cycle;
   uint64_t longer = UINT64_MAX;
   for (unsigned i = 0; i < history->gap_count; i++)
     if (history->gaps[i] > elapsed) longer = lesser(longer, history->gaps[i]);

@@ -24,6 +24,7 @@ enum need {
 
 struct history {
   uint64_t last;       /* launch; 0 if there was none */
+  uint64_t renewed;    /* the launch that last gave it new data */
   uint64_t since;      /* the first launch that `passed` counts */
   uint64_t passed;     /* bytes that kernels have gone over on the host */
   uint64_t needed_by;  /* the launch that `need` is of */
@@ -66,6 +67,7 @@ struct forecast {
   uint64_t distance; /* to the next use */
   uint64_t cycle;    /* after which its uses repeat, or 0 */
   bool is_known;     /* otherwise the distance is only the time since the last use */
+  bool is_lasting;   /* it has kept its data for a whole cycle, as weights do */
 };
 
 struct forecast history_forecast(const struct history *history, uint64_t now);

@@ -20,7 +20,7 @@ static int compare_cycles(const void *first, const void *second) {
   return (a > b) - (a < b);
 }
 
-/* The job's step. Temporaries have shorter cycles of their own, so it is among the longest. */
+/* Temporaries have shorter cycles of their own, so the job's is among the longest. */
 static uint64_t find_cycle(struct candidate *candidates, size_t count, uint64_t now) {
   for (size_t i = 0; i < count; i++)
     candidates[i].forecast = history_forecast(candidates[i].history, now);
@@ -28,6 +28,24 @@ static uint64_t find_cycle(struct candidate *candidates, size_t count, uint64_t 
   size_t unknown = 0;
   while (unknown < count && !candidates[unknown].forecast.cycle) unknown++;
   return unknown < count ? candidates[unknown + (count - unknown) * 2 / 3].forecast.cycle : 0;
+}
+
+/* How many of the job's steps are in the cycle. A cache that is copied as it grows returns to its
+ * place only after several, but nearly all lasting data is used in each. The candidates are in the
+ * order of their cycles. */
+static unsigned count_steps(const struct candidate *candidates, size_t count, uint64_t cycle) {
+  uint64_t lasting = 0;
+  uint64_t rarer = 0;
+  for (size_t i = 0; i < count; i++)
+    lasting += candidates[i].forecast.is_lasting ? candidates[i].bytes : 0;
+  for (const struct candidate *each = candidates + count; each > candidates;) {
+    each--;
+    if (!each->forecast.is_lasting) continue;
+    uint64_t step = each->forecast.cycle;
+    rarer += each->bytes;
+    if (rarer >= lasting / 16) return (unsigned)greater((cycle + step / 8) / step, 1);
+  }
+  return 1;
 }
 
 /* Of equally cheap pages, those with the lowest lots belong on the host. They lie evenly among the
@@ -42,10 +60,12 @@ static bool has_lot(const struct candidate *candidate) {
 
 /* The lowest rank moves first. Pages that cost less in place than a round trip go first, and for
  * good. Of the others, that whose next use is furthest away goes. */
-static void rank(struct candidate *candidate, const struct situation *situation, uint64_t cycle) {
+static void rank(struct candidate *candidate, const struct situation *situation, uint64_t cycle,
+                 unsigned steps) {
   struct history *history = candidate->history;
   uint64_t distance = lesser(candidate->forecast.distance, UINT32_MAX);
   candidate->cost = history_cost(history, situation->now, cycle);
+  if (candidate->cost != COST_UNKNOWN) candidate->cost /= steps;
   candidate->moves = false;
   history->is_cheap = candidate->cost < ROUND_TRIP;
   if (candidate->on_host && is_needed(candidate, situation)) {
@@ -129,8 +149,9 @@ bool plan_moves(struct candidate *candidates, size_t count, struct situation sit
   size_t host_count = 0;
   if (!count) return false;
   uint64_t cycle = find_cycle(candidates, count, situation.now);
+  unsigned steps = count_steps(candidates, count, cycle);
   for (size_t i = 0; i < count; i++) {
-    rank(&candidates[i], &situation, cycle);
+    rank(&candidates[i], &situation, cycle, steps);
     host_count += candidates[i].on_host;
     on_host += candidates[i].on_host ? candidates[i].bytes : 0;
   }

@@ -1,4 +1,4 @@
-"""The policy on the recorded uses of training jobs on an H100."""
+"""The policy on the recorded uses of jobs on an H100."""
 
 import lzma
 import re
@@ -32,10 +32,18 @@ def times_the_floor(text, percent, folder, steps=12):
         ("lora", 12, 110, 3.25),
         ("lora", 12, 125, 3.5),
         ("gpt2", 14, 110, 2.4),
+        ("resnet", 12, 115, 3.75),
     ],
 )
 def test_a_recorded_job_loses_no_more_than_it_did(job, steps, percent, most, tmp_path):
     assert 0.9 <= times_the_floor(recorded(job), percent, tmp_path, steps) <= most
+
+
+# Each token copies the cache of keys and values into the holes that earlier copies left, so its
+# pages repeat only every nine tokens. The holes add 0.9 GiB to what does not fit.
+@pytest.mark.parametrize(("percent", "most"), [(110, 2.6), (115, 2.2), (140, 2.5)])
+def test_weights_stay_on_the_host_beside_a_growing_cache(percent, most, tmp_path):
+    assert 0.9 <= times_the_floor(recorded("cache"), percent, tmp_path, steps=48) <= most
 
 
 # Only its fourth step is too large. That sends the optimiser's state to the host.
