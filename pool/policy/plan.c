@@ -31,8 +31,8 @@ static uint64_t find_cycle(struct candidate *candidates, size_t count, uint64_t 
 }
 
 /* How many of the job's steps are in the cycle. A cache that is copied as it grows returns to its
- * place only after several, but nearly all lasting data is used in each. The candidates are in the
- * order of their cycles. */
+ * place only after several, but lasting data is used in each, save for a rare sixteenth at most.
+ * The candidates are in the order of their cycles. */
 static unsigned count_steps(const struct candidate *candidates, size_t count, uint64_t cycle) {
   uint64_t lasting = 0;
   uint64_t rarer = 0;
