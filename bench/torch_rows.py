@@ -30,6 +30,7 @@ ASYNC = "cudaMallocAsync"
 SIDES = {
     "torch:peak": [(ASYNC, "bare"), (ASYNC, "gpushim")],
     **{f"torch:{a}": [(a, "bare"), (a, "gpushim")] for a in ("default", ASYNC, "uncached")},
+    "torch:stacks": [("default", "gpushim"), ("default", "stacks")],
     **{f"torch:traced_{a}": [(a, "gpushim"), (a, "traced")] for a in ("default", ASYNC)},
     "torch:spill": [("default", "unlimited")],
 }
@@ -39,6 +40,8 @@ def trainer(bench: Bench, allocator: str, side: str, limit: int = 0) -> Worker:
     command = python_program("bench.torch_server", ["torch"])
     command += ["64", "deterministic"] if side in ("unlimited", "limited") else ["16"]
     variables = dict(TORCH_ALLOCATORS[allocator])
+    if side == "stacks":
+        variables["GPUSHIM_STACKS"] = "on"
     if side == "traced":
         variables["GPUSHIM_STATS"] = str(bench.scratch / f"{allocator}.stats")
         variables["GPUSHIM_TRACE"] = str(bench.scratch / f"{allocator}.trace")
@@ -96,25 +99,29 @@ def step(allocator: str, target: float, bench: Bench) -> list[Result]:
     return [speed_up(f"PyTorch step, {allocator} allocator, ms", samples, "bare", target)]
 
 
+def option_cost(work: str, samples: dict[str, list[float]]) -> Result:
+    cost = ratio(samples["with"], samples["without"])
+    without = number(Figure.of(samples["without"]).median)
+    outcome = f"{cost.median - 1:+.1%} ±{cost.doubt:.1%} on {without} without"
+    cells = figures({"gpushim": samples["with"]})
+    return Result(work, cells, outcome, "under +2%", cost.at_most(1.02), cost.median)
+
+
+def stacks(bench: Bench) -> list[Result]:
+    quiet, recording = trainers(bench, "torch:stacks")
+    samples = time_steps(bench, {"without": quiet, "with": recording})
+    return [option_cost("PyTorch step with stacks, default allocator, ms", samples)]
+
+
 def traced(allocator: str, bench: Bench) -> list[Result]:
     quiet, tracing = trainers(bench, f"torch:traced_{allocator}")
-    samples = time_steps(bench, {"quiet": quiet, "tracing": tracing})
+    samples = time_steps(bench, {"without": quiet, "with": tracing})
     tracing.finish()
     for kind in ("stats", "trace"):
         if not any(path.stat().st_size for path in bench.scratch.glob(f"{allocator}*.{kind}*")):
             raise Failed(f"{tracing.logged()}GPUSHIM_{kind.upper()} wrote no file")
-    cost = ratio(samples["tracing"], samples["quiet"])
-    without = number(Figure.of(samples["quiet"]).median)
-    return [
-        Result(
-            f"PyTorch step with statistics and a trace, {allocator} allocator, ms",
-            figures({"gpushim": samples["tracing"]}),
-            f"{cost.median - 1:+.1%} ±{cost.doubt:.1%} on {without} without",
-            "under +2%",
-            cost.at_most(1.02),
-            cost.median,
-        )
-    ]
+    work = f"PyTorch step with statistics and a trace, {allocator} allocator, ms"
+    return [option_cost(work, samples)]
 
 
 def spill(bench: Bench) -> list[Result]:
@@ -145,6 +152,7 @@ ROWS: dict[str, Row] = {
     "torch:default": partial(step, "default", 1),
     f"torch:{ASYNC}": partial(step, ASYNC, 1),
     "torch:uncached": partial(step, "uncached", 2),
+    "torch:stacks": stacks,
     "torch:traced_default": partial(traced, "default"),
     f"torch:traced_{ASYNC}": partial(traced, ASYNC),
     "torch:spill": spill,

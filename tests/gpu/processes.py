@@ -55,8 +55,10 @@ def card_name() -> str | None:
 def checked_library(path: Path) -> Path:
     """The loader only warns of a library that it cannot preload, and the run would be bare."""
     library = path.resolve()
-    if not (library.is_file() and "libgpushim" in library.name):
-        sys.exit(f"{library} is not a built libgpushim")
+    if not library.is_file():
+        sys.exit(f"there is no file '{library}'")
+    if "libgpushim" not in library.name:
+        sys.exit(f"the name of '{library}' must hold 'libgpushim'")
     if re.search(r"[\s:]", str(library)):
         sys.exit(f"LD_PRELOAD cannot name '{library}', which holds a space or a colon")
     return library
