@@ -5,6 +5,8 @@
 #include "shim/frameworks/python.h"
 #include "shim/options/options.h"
 
+#include <string.h>
+
 #define ASK_TIMEOUT (CLOCK_SECOND / 4)
 #define ASK_BACKOFF_TIMEOUT (CLOCK_SECOND / 10)
 
@@ -19,6 +21,12 @@ const struct framework_traits *framework_traits(enum framework framework) {
 }
 
 const char *framework_name(enum framework framework) { return framework_traits(framework)->name; }
+
+enum framework framework_of_library(uint8_t id) {
+  for (enum framework framework = FRAMEWORK_NONE + 1; framework < FRAMEWORKS; framework++)
+    if (!strcmp(library_name(id), framework_name(framework))) return framework;
+  return FRAMEWORK_NONE;
+}
 
 struct question {
   const char *function;

@@ -29,12 +29,18 @@ struct framework_traits {
   bool shrinks;         /* after a failure it asks for a little less, until it gets that */
 
   const char *empty; /* empties its cache on a device, for someone else */
+  /* The same on all devices, without Python; false if it could not. */
+  bool (*empty_without_gil)(void);
+  void (*empty_on_main_thread)(void); /* for a function of python_call_soon */
+  bool asks_under_lock;               /* which freeing one of its tensors takes too */
+  /* Its first cuMemCreate is a probe for fabric handles, and it creates all of a tensor's pages
+   * before it maps one into a segment of fixed length. */
+  bool builds_segments;
   /* The function that frees what its own retry would miss, if one is safe during this attempt. */
   const char *(*collector)(const struct attempt *attempt);
 
-  /* What it holds unused: tensors.h knows, or else this function says, in MiB. Its argument is the
-   * request's bytes, above 8 bits for the device. */
-  bool reports_tensors;
+  /* What it holds unused: framework_tensors knows, or else this function says, in MiB. Its argument
+   * is the request's bytes, above 8 bits for the device. */
   const char *unused;
   /* Makes it strand less from now on, and says so in a clause. Null if nothing was changed. */
   const char *(*defragment)(const struct requester *requester);
@@ -47,8 +53,19 @@ extern const struct framework_traits torch_traits, cupy_traits, numba_traits, ja
 /* All null for FRAMEWORK_NONE. */
 const struct framework_traits *framework_traits(enum framework framework);
 
-/* Whether the environment leaves PyTorch with its own caching allocator. */
-bool torch_has_cache(void);
+/* The framework that the library with this id is a part of. */
+enum framework framework_of_library(uint8_t id);
+
+/* What the framework that reports each of its tensors has on a device. */
+struct tensor_totals {
+  enum framework framework; /* FRAMEWORK_NONE if no tensors are known: then only `reports` is set */
+  uint64_t tensors;
+  uint64_t reserved; /* at the last report: emptying the cache makes none */
+  uint64_t reports;
+};
+
+struct device;
+struct tensor_totals framework_tensors(const struct device *device);
 
 /* Numba's allocator is Python code, so its native stack is that of any user of a binding. */
 void numba_recognise(struct requester *requester);

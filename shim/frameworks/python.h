@@ -69,9 +69,6 @@ bool python_follow_torch(int device);
 /* Gets what `follow_torch` finds, without the GIL. Set it before asking. */
 extern void (*_Atomic python_holders_listener)(const struct holder_list *list);
 
-/* What `prepare_torch` in script.py says of the request that is failing. */
-enum { TORCH_GIVES_UP = 1, TORCH_UNLOCKS = 2 };
-
 /* What `inspect` in script.py finds out about a thread. */
 enum { SEEN_CUPY_WITHOUT_POOL = 1, SEEN_NUMBA = 2, SEEN_NUMBA_ALLOCATOR = 4 };
 

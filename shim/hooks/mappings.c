@@ -2,13 +2,12 @@
  * These calls pass the gate, so that no page moves between the driver's answer and our record. */
 #include "shim/cuda/context.h"
 #include "shim/cuda/stand_ins.h"
+#include "shim/frameworks/framework.h"
 #include "shim/hooks/forward.h"
 #include "shim/hooks/hook.h"
 #include "shim/hooks/max.h"
 #include "shim/rescue/flush.h"
 #include "shim/rescue/rescue.h"
-
-#include <string.h>
 
 /* What this thread has created since it last mapped or released anything. */
 static _Thread_local uint64_t unmapped_bytes __attribute__((tls_model("initial-exec")));
@@ -44,15 +43,15 @@ static CUresult create(struct device *device, const struct pages_call *call, boo
   return (CUresult)status;
 }
 
-static bool is_from_torch(const struct pages_call *call) {
-  return !strcmp(library_name(call->library), framework_name(FRAMEWORK_TORCH));
+static bool builds_segments(const struct pages_call *call) {
+  return framework_traits(framework_of_library(call->library))->builds_segments;
 }
 
 /* PyTorch creates all of a tensor's pages before it maps one, and crashes if they pass 9/8 of the
  * card, which bare they cannot. */
 static bool is_beyond_a_segment(const struct device *device, const struct pages_call *call) {
   uint64_t total = lesser(device->card.total, pool_settings(device->pool)->limit);
-  return unmapped_bytes && unmapped_bytes + call->bytes > total && is_from_torch(call);
+  return unmapped_bytes && unmapped_bytes + call->bytes > total && builds_segments(call);
 }
 
 CUresult hook_cuMemCreate(CUmemGenericAllocationHandle *handle, size_t bytes,
@@ -63,7 +62,7 @@ CUresult hook_cuMemCreate(CUmemGenericAllocationHandle *handle, size_t bytes,
   (void)context_current(NULL); /* the ladder asks for the card's room through a context */
   struct pages_call call = {handle, bytes, properties, flags, CALLING_LIBRARY()};
   CUresult result =
-      stand_in_probe(properties, pool_may_use_host(device->pool) && is_from_torch(&call));
+      stand_in_probe(properties, pool_may_use_host(device->pool) && builds_segments(&call));
   if (result != CUDA_SUCCESS) return result;
   bool may_stand_in =
       stand_in_would_do(device, bytes, properties, flags) && !is_for_communication(call.library);

@@ -3,25 +3,22 @@
 #include "shim/base/log.h"
 #include "shim/base/sizes.h"
 #include "shim/frameworks/framework.h"
-#include "shim/frameworks/tensors.h"
 #include "shim/rescue/garbage.h"
 
-#include <string.h>
-
-static uint64_t held_by(struct device *device, const char *library) {
+static uint64_t held_by(struct device *device, enum framework framework) {
   uint64_t live[BLOCK_TAGS] = {0};
   pool_count_tags(device->pool, live);
   for (int id = 1; id < LIBRARIES_MAX; id++)
-    if (!strcmp(library_name((uint8_t)id), library)) return live[id];
+    if (framework_of_library((uint8_t)id) == framework) return live[id];
   return 0;
 }
 
-bool torch_has_only_own_segments(void) {
+bool cache_has_only_own_segments(void) {
   bool any = false;
   for (struct device *device = devices(); device; device = device->next) {
-    struct tensor_totals totals = torch_tensor_totals(device);
+    struct tensor_totals totals = framework_tensors(device);
     if (!totals.reports) continue;
-    if (!totals.known || totals.reserved > held_by(device, torch_traits.name)) return false;
+    if (!totals.framework || totals.reserved > held_by(device, totals.framework)) return false;
     any = true;
   }
   return any;
@@ -29,11 +26,11 @@ bool torch_has_only_own_segments(void) {
 
 /* PyTorch has emptied its cache since it last said what it reserves, so our own count is the newer
  * one. That includes the pages which it has already created for this tensor. */
-static uint64_t unused_in_torch(const struct call *call) {
-  struct tensor_totals totals = torch_tensor_totals(call->device);
+static uint64_t unused_beside_tensors(const struct call *call) {
+  struct tensor_totals totals = framework_tensors(call->device);
   uint64_t created = minus(series.asked, call->bytes);
-  uint64_t held = minus(held_by(call->device, torch_traits.name), created);
-  return totals.known ? minus(lesser(held, totals.reserved), totals.tensors) : 0;
+  uint64_t held = minus(held_by(call->device, totals.framework), created);
+  return minus(lesser(held, totals.reserved), totals.tensors);
 }
 
 uint64_t cure_stranded(struct rescue *rescue, uint64_t room) {
@@ -41,16 +38,17 @@ uint64_t cure_stranded(struct rescue *rescue, uint64_t room) {
   const struct requester *requester = rescue_requester(rescue);
   const struct framework_traits *traits = framework_traits(requester->framework);
   if (!requester->retries) return 0;
+  bool has_tensors = framework_tensors(call->device).framework == requester->framework;
   uint64_t unused = 0;
-  if (traits->reports_tensors)
-    unused = unused_in_torch(call);
+  if (has_tensors)
+    unused = unused_beside_tensors(call);
   else if (traits->unused)
     unused = framework_ask(requester, traits->unused,
                            call->bytes << 8 | (uint64_t)call->device->card.ordinal) *
              MIB;
   /* The data fits the card exactly if no more has to be on the host than lies unused. */
   uint64_t on_host = plus(pool_totals(call->device->pool).spilled, minus(call->bytes, room));
-  if (on_host > unused && requester->framework == FRAMEWORK_TORCH && call_takes_pages(call))
+  if (on_host > unused && has_tensors && call_takes_pages(call))
     rescue->garbage = garbage_count(rescue, on_host - unused);
   return on_host <= unused + rescue->garbage ? unused + rescue->garbage : 0;
 }

@@ -8,7 +8,7 @@
  * pool may have an allocator of the program's, which PyTorch calls under its lock and which may
  * want the GIL. Also false from emptying its cache until its next tensor, when there is nothing to
  * empty. */
-bool torch_has_only_own_segments(void);
+bool cache_has_only_own_segments(void);
 
 /* outer_steps.stranded, for the framework's last try. */
 uint64_t cure_stranded(struct rescue *rescue, uint64_t room);

@@ -3,7 +3,6 @@
 #include "shim/base/clock.h"
 #include "shim/base/log.h"
 #include "shim/base/scope.h"
-#include "shim/frameworks/c10.h"
 #include "shim/frameworks/framework.h"
 #include "shim/frameworks/python.h"
 #include "shim/rescue/callbacks.h"
@@ -13,7 +12,7 @@
 
 struct cache_flush {
   enum framework framework; /* FRAMEWORK_NONE stands for the reclaim callbacks */
-  const char *function;     /* of script.py, or null for c10_empty_cache */
+  const char *function;     /* of script.py, or null for empty_without_gil */
   int device;
   uint64_t bytes;
   void (*enter)(void *);
@@ -28,7 +27,7 @@ static void empty_cache(void *data) {
   if (!flush->framework)
     flush->answer = callbacks_run(flush->device, flush->bytes);
   else if (!flush->function)
-    flush->answer = c10_empty_cache();
+    flush->answer = framework_traits(flush->framework)->empty_without_gil();
   else
     flush->answer = python_call(flush->function, (uint64_t)flush->device, flush->pause_collector);
 }
@@ -50,7 +49,7 @@ static struct task task_for(struct cache_flush *flush) {
 }
 
 static bool flush_others(const struct requester *requester, bool callbacks, int device,
-                         uint64_t bytes, bool (*torch_needs_no_gil)(void), void (*enter)(void *),
+                         uint64_t bytes, bool (*needs_no_gil)(void), void (*enter)(void *),
                          void *argument) {
   if (task_is_this_thread()) return false;
   KEEP_ERRNO;
@@ -64,15 +63,16 @@ static bool flush_others(const struct requester *requester, bool callbacks, int 
   enum gil gil = python_gil(requester->from_binding);
   if (gil == GIL_RELEASABLE && !bytes) gil = GIL_KEPT;
   if (gil == GIL_NOT_HELD || gil == GIL_RELEASABLE) caches |= frameworks;
-  if (gil == GIL_KEPT && frameworks & FRAMEWORK_BIT(FRAMEWORK_TORCH) && torch_needs_no_gil &&
-      torch_needs_no_gil())
-    caches |= FRAMEWORK_BIT(FRAMEWORK_TORCH);
+  bool holds_locks = gil == GIL_RELEASABLE;
+  for (enum framework cache = 0; cache < FRAMEWORKS; cache++) {
+    const struct framework_traits *traits = framework_traits(cache);
+    if (gil == GIL_KEPT && traits->empty_without_gil && needs_no_gil && needs_no_gil())
+      caches |= frameworks & FRAMEWORK_BIT(cache);
+    holds_locks |= traits->asks_under_lock && requester->allocators & FRAMEWORK_BIT(cache);
+  }
   if (gil == GIL_KEPT && frameworks & ~caches)
     log_line(LOG_LEVEL_INFO, "flush: a framework was left out, because %s holds the GIL",
              requester->library);
-  /* A tensor's finaliser takes the lock that PyTorch's allocator holds while it asks. */
-  bool holds_locks =
-      gil == GIL_RELEASABLE || requester->allocators & FRAMEWORK_BIT(FRAMEWORK_TORCH);
 
   struct cache_flush flushes[FRAMEWORKS];
   struct task tasks[FRAMEWORKS];
@@ -91,9 +91,8 @@ static bool flush_others(const struct requester *requester, bool callbacks, int 
 }
 
 bool flush_caches(const struct requester *requester, int device, uint64_t bytes,
-                  bool (*torch_needs_no_gil)(void), void (*enter)(void *), void *argument) {
-  return flush_others(requester, callbacks_exist(), device, bytes, torch_needs_no_gil, enter,
-                      argument);
+                  bool (*needs_no_gil)(void), void (*enter)(void *), void *argument) {
+  return flush_others(requester, callbacks_exist(), device, bytes, needs_no_gil, enter, argument);
 }
 
 bool flush_frameworks(int device, void (*enter)(void *), void *argument) {

@@ -19,7 +19,7 @@
  * `bytes` is the size of an allocation, and must be 0 for every other call: the CUDA runtime holds
  * locks around those (modules, contexts), so the requester's GIL is not released there.
  *
- * Where the GIL is not released, PyTorch is emptied without Python if `torch_needs_no_gil`, which
+ * Where the GIL is not released, PyTorch is emptied without Python if `needs_no_gil`, which
  * may be null, says that it will not want the GIL under its lock.
  *
  * It waits for 2 s, counted anew from each flush_progress, and a minute at most. A helper that
@@ -29,7 +29,7 @@
  * Call it with no lock held. Do not call it during a stream capture, which a framework's cudaFree
  * would invalidate, nor for a device on which the process has no context. */
 bool flush_caches(const struct requester *requester, int device, uint64_t bytes,
-                  bool (*torch_needs_no_gil)(void), void (*enter)(void *), void *argument);
+                  bool (*needs_no_gil)(void), void (*enter)(void *), void *argument);
 
 /* The same for the frameworks alone, from a thread that is no requester. */
 bool flush_frameworks(int device, void (*enter)(void *), void *argument);

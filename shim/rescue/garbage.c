@@ -5,7 +5,6 @@
 #include "shim/cuda/context.h"
 #include "shim/frameworks/framework.h"
 #include "shim/frameworks/python.h"
-#include "shim/frameworks/tensors.h"
 #include "shim/rescue/flush.h"
 
 #include <unistd.h>
@@ -25,14 +24,15 @@ static int collect(void *argument) {
   struct garbage *garbage = &all_garbage[device->card.ordinal];
   if (atomic_exchange(&garbage->queued_by, 0) != getpid() || capture_is_running()) return 0;
   bool was_counted = garbage->counted;
-  uint64_t before = torch_tensor_totals(device).tensors;
+  uint64_t before = framework_tensors(device).tensors;
   if (was_counted || python_call_native("gc", "isenabled")) python_call_native("gc", "collect");
-  if (torch_tensor_totals(device).tensors > before - before / 8)
+  if (framework_tensors(device).tensors > before - before / 8)
     garbage->mark = greater(garbage->mark, before + before / 4);
   else if (!garbage->mark)
     garbage->mark = before;
   /* PyTorch would reuse the host pages that stood in, rather than give them back. */
-  if (was_counted && !capture_is_running()) python_call_native("torch._C", "_cuda_emptyCache");
+  void (*empty)(void) = framework_traits(framework_tensors(device).framework)->empty_on_main_thread;
+  if (was_counted && empty && !capture_is_running()) empty();
   if (was_counted) garbage->counted = 0;
   return 0;
 }
@@ -50,8 +50,8 @@ uint64_t garbage_count(struct rescue *rescue, uint64_t wanted) {
   garbage->due = clock_now() + OVERDUE_AFTER;
   uint64_t counted = garbage->counted;
   if (counted >= wanted || !context || options.flush == TOGGLE_OFF) return counted;
-  counted = MIB * flush_garbage("garbage_in_torch", FRAMEWORK_TORCH, device->card.ordinal,
-                                rescue_make_current, context->handle);
+  counted = MIB * flush_garbage("garbage_in_torch", framework_tensors(device).framework,
+                                device->card.ordinal, rescue_make_current, context->handle);
   if (!counted) return 0;
   garbage->due = clock_now() + OVERDUE_AFTER;
   garbage->counted = counted;
@@ -66,12 +66,12 @@ void garbage_tick(struct device *device) {
     return;
   if (garbage->counted && clock_now() > garbage->due) {
     if (framework_ask(&(struct requester){0}, "is_running", 0) &&
-        flush_garbage("collect_torch", FRAMEWORK_TORCH, device->card.ordinal, rescue_make_current,
-                      context->handle))
+        flush_garbage("collect_torch", framework_tensors(device).framework, device->card.ordinal,
+                      rescue_make_current, context->handle))
       garbage->counted = 0;
     garbage->due = clock_now() + OVERDUE_AFTER;
   }
-  if (pool_settings(device->pool)->spill && torch_tensor_totals(device).tensors > garbage->mark &&
+  if (pool_settings(device->pool)->spill && framework_tensors(device).tensors > garbage->mark &&
       pool_totals(device->pool).spilled)
     collect_soon(device);
 }

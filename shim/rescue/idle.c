@@ -3,7 +3,7 @@
 #include "shim/base/clock.h"
 #include "shim/cuda/backend.h"
 #include "shim/cuda/capture.h"
-#include "shim/frameworks/tensors.h"
+#include "shim/frameworks/framework.h"
 #include "shim/rescue/flush.h"
 #include "shim/rescue/garbage.h"
 #include "shim/rescue/rescue.h"
@@ -19,7 +19,7 @@ static struct watch {
 
 void idle_flush(struct device *device) {
   struct watch *watch = &watches[device->card.ordinal];
-  uint64_t activity = torch_tensor_totals(device).reports + pool_totals(device->pool).allocations;
+  uint64_t activity = framework_tensors(device).reports + pool_totals(device->pool).allocations;
   uint64_t now = clock_now();
   if (activity != watch->activity || rescue_is_under_way())
     *watch = (struct watch){activity, now + IDLE_AFTER};

@@ -8,7 +8,6 @@
 #include "shim/explain/explain.h"
 #include "shim/frameworks/framework.h"
 #include "shim/frameworks/python.h"
-#include "shim/frameworks/tensors.h"
 #include "shim/observe/sites.h"
 #include "shim/observe/stats.h"
 #include "shim/observe/trace.h"
@@ -29,16 +28,18 @@ static pthread_mutex_t growth_lock = PTHREAD_MUTEX_INITIALIZER;
 static struct growth growths[DEVICES_MAX];
 
 /* PyTorch does not report emptying its cache, so our own count may be the newer one. */
-static uint64_t torch_cache(struct tensor_totals torch, uint64_t live) {
-  return minus(lesser(torch.reserved, live), torch.tensors);
+static uint64_t cache_beside(struct tensor_totals reported, uint64_t live) {
+  return minus(lesser(reported.reserved, live), reported.tensors);
 }
 
 static void sample_use(struct device *device, const struct counters *counters) {
   int ordinal = device->card.ordinal;
-  struct tensor_totals torch = torch_tensor_totals(device);
-  if (torch.known) trace_framework(ordinal, torch.tensors, torch_cache(torch, counters->live));
+  struct tensor_totals reported = framework_tensors(device);
+  if (reported.framework)
+    trace_framework(ordinal, reported.tensors, cache_beside(reported, counters->live));
   SCOPED_LOCK(&growth_lock);
-  growth_sample(&growths[ordinal], torch.known ? torch.tensors : counters->live, clock_now());
+  growth_sample(&growths[ordinal], reported.framework ? reported.tensors : counters->live,
+                clock_now());
 }
 
 void outcome_sample_card(struct device *device) {
@@ -53,7 +54,7 @@ void outcome_sample_card(struct device *device) {
 
 /* PyTorch's are listed by the script. Out of line, since the list takes much of the stack. */
 __attribute__((noinline)) static void list_functions(const struct device *device, bool at_failure) {
-  if (!stacks_are_on() || torch_tensor_totals(device).known) return;
+  if (!stacks_are_on() || framework_tensors(device).framework) return;
   struct holder_list list = (at_failure ? sites_now : sites_new_peak)(device->card.ordinal);
   explain_holders(&list);
 }
@@ -121,10 +122,8 @@ static uint64_t held_by_neighbours(const struct card *card) {
 static uint64_t flushable(const struct failure *failure) {
   uint64_t bytes = 0;
   for (int id = 1; id < LIBRARIES_MAX; id++) {
-    const char *name = library_name((uint8_t)id);
-    if (failure->framework && !strcmp(name, failure->framework)) continue;
-    if (!strcmp(name, framework_name(FRAMEWORK_TORCH)) ||
-        !strcmp(name, framework_name(FRAMEWORK_CUPY)))
+    const struct framework_traits *traits = framework_traits(framework_of_library((uint8_t)id));
+    if (traits->retries && traits->name != failure->framework)
       bytes += failure->live_by_library[id];
   }
   return bytes;
@@ -157,13 +156,14 @@ static int by_total(const void *first, const void *second) {
 }
 
 static void describe_tensors(const struct call *call, struct failure *failure) {
-  struct tensor_totals torch = torch_tensor_totals(call->device);
-  if (!torch.known) return;
+  struct tensor_totals reported = framework_tensors(call->device);
+  if (!reported.framework) return;
   uint64_t live = 0;
   for (int id = 1; id < LIBRARIES_MAX; id++)
-    if (!strcmp(library_name((uint8_t)id), torch_traits.name)) live = failure->live_by_library[id];
-  failure->tensors = torch.tensors;
-  failure->cache = torch_cache(torch, minus(live, minus(failure->whole, call->bytes)));
+    if (framework_of_library((uint8_t)id) == reported.framework)
+      live = failure->live_by_library[id];
+  failure->tensors = reported.tensors;
+  failure->cache = cache_beside(reported, minus(live, minus(failure->whole, call->bytes)));
   struct tensor_size *sizes = calloc(SIZE_SLOTS, sizeof *sizes);
   if (!sizes) return;
   pool_visit_tensors(call->device->pool, count_tensor, sizes);
@@ -216,8 +216,9 @@ static void explain(const struct failed_call *failed) {
   failure.flushable = flushable(&failure);
   failure.can_fit = fit_would_make_room(call, framework, &failure);
   failure.rise = rise_on(device);
-  if (framework == FRAMEWORK_TORCH && call_takes_pages(call)) failure.whole = failed->whole;
-  if (torch_tensor_totals(device).known) {
+  if (framework_traits(framework)->builds_segments && call_takes_pages(call))
+    failure.whole = failed->whole;
+  if (framework_tensors(device).framework) {
     failure.in_traceback = MIB * framework_ask(&(struct requester){0}, "held_by_traceback",
                                                (uint64_t)device->card.ordinal);
   }

@@ -84,7 +84,7 @@ static bool flush(void *self) {
   /* A framework's cudaFree would invalidate a capture. */
   if (!context || capture_is_running()) return false;
   const struct requester *requester = rescue_requester(rescue);
-  bool freed = flush_caches(requester, ordinal, rescue->call.bytes, torch_has_only_own_segments,
+  bool freed = flush_caches(requester, ordinal, rescue->call.bytes, cache_has_only_own_segments,
                             rescue_make_current, context->handle);
   /* The rest is only for a call that would otherwise be the program's error. */
   if (will_retry(rescue)) return freed;

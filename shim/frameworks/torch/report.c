@@ -1,8 +1,7 @@
 /* c10::reportMemoryUsageToProfiler, which PyTorch calls for every tensor under its allocator's
  * lock. The real one feeds its profiler, and is called whatever state the library is in. */
 #include "shim/frameworks/exports.h"
-#include "shim/frameworks/tensors.h"
-#include "shim/start.h"
+#include "shim/frameworks/torch/tensors.h"
 
 #include <string.h>
 
@@ -30,8 +29,7 @@ static reporter *real_reporter(void) {
 
 void hook_report_memory(void *address, int64_t bytes, size_t allocated, size_t reserved,
                         struct c10_device where) {
-  struct device *device =
-      where.type == C10_CUDA && shim_state == SHIM_ACTIVE ? device_find(where.index) : NULL;
+  struct device *device = where.type == C10_CUDA ? device_find(where.index) : NULL;
   if (device)
     torch_note_tensor(device,
                       &(struct tensor_report){(uintptr_t)address, bytes, allocated, reserved});

@@ -1,7 +1,10 @@
 /* PyTorch. Its allocator asks under its lock, empties its cache after a failure, and tries once
  * more without letting go of the lock in between. */
+#include "shim/frameworks/torch/torch.h"
+
 #include "shim/frameworks/framework.h"
 #include "shim/frameworks/python.h"
+#include "shim/frameworks/torch/c10.h"
 
 #include <pthread.h>
 #include <stdlib.h>
@@ -56,6 +59,8 @@ static const char *defragment(const struct requester *requester) {
                                                      : NULL;
 }
 
+static void empty_on_main_thread(void) { (void)python_call_native("torch._C", "_cuda_emptyCache"); }
+
 const struct framework_traits torch_traits = {
     .name = "PyTorch",
     .files = (const struct known_file[]){{"libc10_cuda[.-]*", ROLE_ALLOCATOR, NULL}, {0}},
@@ -63,8 +68,11 @@ const struct framework_traits torch_traits = {
     .will_retry = will_retry,
     .settle = settle,
     .empty = "empty_torch",
+    .empty_without_gil = c10_empty_cache,
+    .empty_on_main_thread = empty_on_main_thread,
+    .asks_under_lock = true,
+    .builds_segments = true,
     .collector = collector,
-    .reports_tensors = true,
     .defragment = defragment,
     .for_fit = (const struct setting[]){{"PYTORCH_ALLOC_CONF", "expandable_segments:True"},
                                         {"PYTORCH_CUDA_ALLOC_CONF", NULL},

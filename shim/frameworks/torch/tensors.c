@@ -1,9 +1,10 @@
-#include "shim/frameworks/tensors.h"
+#include "shim/frameworks/torch/tensors.h"
 
 #include "shim/base/log.h"
 #include "shim/base/scope.h"
 #include "shim/frameworks/framework.h"
 #include "shim/frameworks/python.h"
+#include "shim/frameworks/torch/torch.h"
 #include "shim/options/options.h"
 
 enum trust { TRUST_UNTRIED, TRUST_KEPT, TRUST_LOST };
@@ -47,9 +48,9 @@ void torch_note_tensor(struct device *device, const struct tensor_report *report
            device->card.ordinal);
 }
 
-struct tensor_totals torch_tensor_totals(const struct device *device) {
+struct tensor_totals framework_tensors(const struct device *device) {
   const struct books *books = &all_books[device->card.ordinal];
   if (books->trust != TRUST_KEPT) return (struct tensor_totals){.reports = books->reports};
-  return (struct tensor_totals){true, pool_tensor_bytes(device->pool), books->reserved,
+  return (struct tensor_totals){FRAMEWORK_TORCH, pool_tensor_bytes(device->pool), books->reserved,
                                 books->reports};
 }

@@ -12,12 +12,3 @@ struct tensor_report {
 
 /* Under PyTorch's lock for that device. */
 void torch_note_tensor(struct device *device, const struct tensor_report *report);
-
-struct tensor_totals {
-  bool known;
-  uint64_t tensors;
-  uint64_t reserved; /* at the last report: emptying the cache makes none */
-  uint64_t reports;
-};
-
-struct tensor_totals torch_tensor_totals(const struct device *device);

@@ -1,4 +1,4 @@
-#include "shim/frameworks/c10.h"
+#include "shim/frameworks/torch/c10.h"
 
 #include "shim/frameworks/exports.h"
 #include "shim/frameworks/holders.h"
