@@ -5,7 +5,7 @@
 #pragma once
 
 #include "pool/base/bins.h"
-#include "pool/fences.h"
+#include "pool/core/fences.h"
 #include "pool/pages/pages.h"
 
 /* Blocks of like size share a zone, so that small survivors pin few pages. */

@@ -8,9 +8,9 @@
 #include "pool/base/hash_table.h"
 #include "pool/base/slab.h"
 
-#include "pool/budget.h"
 #include "pool/cache/small.h"
-#include "pool/fences.h"
+#include "pool/core/budget.h"
+#include "pool/core/fences.h"
 
 /* The part of the cache that belongs to one context. */
 struct context_cache {

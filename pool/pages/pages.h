@@ -7,9 +7,9 @@
 #include "pool/base/hash_table.h"
 #include "pool/base/list.h"
 #include "pool/base/lock.h"
-#include "pool/budget.h"
+#include "pool/core/budget.h"
 #include "pool/pages/page_table.h"
-#include "pool/policy/history.h"
+#include "pool/paging/history.h"
 
 #define PAGE_BYTES_MAX (64 * MIB)
 /* Of memory that is cut up so that it can move. */

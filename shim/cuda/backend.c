@@ -4,9 +4,9 @@
 #include "shim/base/host_memory.h"
 #include "shim/cuda/capture.h"
 #include "shim/cuda/gate.h"
-#include "shim/cuda/launches.h"
-#include "shim/cuda/moves.h"
-#include "shim/cuda/pause.h"
+#include "shim/cuda/paging/launches.h"
+#include "shim/cuda/paging/moves.h"
+#include "shim/cuda/paging/pause.h"
 #include "shim/cuda/stand_ins.h"
 #include "shim/cuda/stream.h"
 

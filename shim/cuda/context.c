@@ -1,7 +1,7 @@
 #include "shim/cuda/context.h"
 
 #include "shim/cuda/capture.h"
-#include "shim/cuda/launches.h"
+#include "shim/cuda/paging/launches.h"
 #include "shim/options/options.h"
 
 #include <stdlib.h>

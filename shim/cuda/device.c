@@ -4,8 +4,8 @@
 #include "shim/base/host_memory.h"
 #include "shim/base/sizes.h"
 #include "shim/cuda/backend.h"
-#include "shim/cuda/launches.h"
 #include "shim/cuda/mempool.h"
+#include "shim/cuda/paging/launches.h"
 #include "shim/options/options.h"
 
 #include <pthread.h>

@@ -1,5 +1,5 @@
 /* Kernel launches, which pass the gate and can run out of memory for their stacks or their code. */
-#include "shim/cuda/launches.h"
+#include "shim/cuda/paging/launches.h"
 #include "shim/driver/parameters.h"
 #include "shim/hooks/hook.h"
 #include "shim/rescue/rescue.h"

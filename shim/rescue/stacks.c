@@ -2,7 +2,7 @@
 
 #include "shim/base/clock.h"
 #include "shim/cuda/capture.h"
-#include "shim/cuda/pause.h"
+#include "shim/cuda/paging/pause.h"
 
 #define REST_TIMEOUT (50 * MILLISECOND)
 

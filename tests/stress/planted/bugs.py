@@ -61,7 +61,7 @@ BUGS = [
     ),
     Bug(
         "fence-off-by-one",
-        "pool/fences.h",
+        "pool/core/fences.h",
         "return seqno <= atomic_load(&fences->retired);",
         "return seqno <= atomic_load(&fences->retired) + 1;",
         SIMULATION,
@@ -89,14 +89,14 @@ BUGS = [
     ),
     Bug(
         "move-does-not-copy",
-        "shim/cuda/moves.c",
+        "shim/cuda/paging/moves.c",
         "driver_table.cuMemcpyDtoDAsync_v2(to, from, bytes, stream);",
         "CUDA_SUCCESS;",
         cases("compact/"),
     ),
     Bug(
         "move-does-not-pause",
-        "shim/cuda/pause.c",
+        "shim/cuda/paging/pause.c",
         "if (context->id) status = backend_context_await(context, deadline);",
         "(void)deadline;",
         cases("compact/"),
@@ -124,7 +124,7 @@ BUGS = [
     ),
     Bug(
         "drain-has-no-deadline",
-        "pool/ladder.c",
+        "pool/front/ladder.c",
         "bool expired = !ladder->drain_left;",
         "bool expired = false;",
         cases("ladder/"),
@@ -180,7 +180,7 @@ BUGS = [
     ),
     Bug(
         "eviction-does-not-copy",
-        "shim/cuda/moves.c",
+        "shim/cuda/paging/moves.c",
         ") result = driver_table.cuMemcpyDtoDAsync_v2(",
         " && direction != TO_HOST) result = driver_table.cuMemcpyDtoDAsync_v2(",
         FITTING,
@@ -196,14 +196,14 @@ BUGS = [
     ),
     Bug(
         "turn-is-taken-from-a-live-tensor",
-        "pool/turns.c",
+        "pool/paging/turns.c",
         "if (is_free && !has_better)",
         "if (!has_better)",
         cases("turns/"),
     ),
     Bug(
         "turn-is-taken-without-a-pause",
-        "pool/turns.c",
+        "pool/paging/turns.c",
         "if (is_paused) share_in_pause(pool, tensor);",
         "share_in_pause(pool, tensor);",
         cases("turns/"),

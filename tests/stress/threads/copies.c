@@ -1,7 +1,7 @@
 /* Another thread may create or destroy a context while a page is being copied. These cases do so
  * between the two halves of a copy, which they reach as gate.c reaches the gate. */
 #include "shim/cuda/device.h"
-#include "shim/cuda/moves.h"
+#include "shim/cuda/paging/moves.h"
 #include "tests/support/harness/program.h"
 
 #define EACH_WAY .each = {"TO=card", "TO=host"}

@@ -7,7 +7,7 @@
  * its `use` lines. PERCENT is the job's peak of tensors over the card, and STEPS how many it has.
  */
 #include "pool/base/array.h"
-#include "pool/private.h"
+#include "pool/front/private.h"
 
 #include <stdio.h>
 

@@ -1,7 +1,7 @@
 /* The pool's invariants, recounted from its records. No other thread may use the pool meanwhile. */
 #pragma once
 
-#include "pool/private.h"
+#include "pool/front/private.h"
 
 /* Each returns the first rule that is broken, or null. */
 const char *check_bins(const struct bins *bins, size_t *entries);

@@ -2,7 +2,7 @@
  * figures are compared with the model's after every call. A broken rule aborts. */
 #pragma once
 
-#include "pool/private.h"
+#include "pool/front/private.h"
 #include "tests/unit/pool/model.h"
 
 #define SECOND (1000 * MILLISECOND)

@@ -1,5 +1,5 @@
 /* The record of a framework's tensors. */
-#include "pool/tensors.h"
+#include "pool/paging/tensors.h"
 #include "tests/unit/pool/fixture.h"
 
 #define LEAF (UINT64_C(1) << LEAF_BITS)

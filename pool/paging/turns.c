@@ -4,7 +4,7 @@
  * Both partners are mapped to the card's frame, so a turn costs a pause and no call. The one that
  * waits counts as on the host, and keeps a frame there for when both are needed at once. */
 #include "pool/base/array.h"
-#include "pool/private.h"
+#include "pool/front/private.h"
 
 #include <stdlib.h>
 

@@ -1,5 +1,5 @@
 /* The pool's interface to the memory that the program creates and maps itself. */
-#include "pool/private.h"
+#include "pool/front/private.h"
 
 static struct pages *enter(struct pool *pool) {
   lock(&pool->arena.lock);

@@ -1,4 +1,4 @@
-#include "pool/fences.h"
+#include "pool/core/fences.h"
 
 #include <stdlib.h>
 

@@ -1,6 +1,6 @@
 /* Follows which pages the launches name, and pauses the device to move them. */
 #include "pool/base/array.h"
-#include "pool/private.h"
+#include "pool/front/private.h"
 
 /* A wait for the device that was in vain doubles the next one, and puts it off. */
 #define PATIENCE_MIN (1000 * MILLISECOND)

@@ -1,4 +1,4 @@
-#include "shim/cuda/pause.h"
+#include "shim/cuda/paging/pause.h"
 
 #include "shim/base/scope.h"
 #include "shim/cuda/backend.h"

@@ -1,4 +1,4 @@
-#include "pool/allowance.h"
+#include "pool/core/allowance.h"
 
 void allowance_init(struct allowance *allowance, struct budget *budget) {
   *allowance = (struct allowance){.budget = budget,

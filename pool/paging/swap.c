@@ -1,6 +1,6 @@
 /* Carries a plan out, while the device is paused. A copy in each direction can be under way at
  * once. Whatever fails, the page stays where it was. */
-#include "pool/private.h"
+#include "pool/front/private.h"
 
 struct transfer {
   struct page *page; /* null if none is under way */

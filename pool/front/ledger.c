@@ -1,4 +1,4 @@
-#include "pool/ledger.h"
+#include "pool/front/ledger.h"
 
 void ledger_init(struct ledger *ledger, struct cache *cache) {
   *ledger = (struct ledger){.cache = cache};

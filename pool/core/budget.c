@@ -1,4 +1,4 @@
-#include "pool/budget.h"
+#include "pool/core/budget.h"
 
 /* Asking costs 6 us, which is little beside taking this much, or a small part of the room. */
 #define SAMPLE_BYTES (64 * MIB)

@@ -1,4 +1,4 @@
-#include "pool/policy/plan.h"
+#include "pool/paging/plan.h"
 
 #include <stdlib.h>
 

@@ -1,4 +1,4 @@
-#include "pool/private.h"
+#include "pool/front/private.h"
 
 /* The driver needs a little more than was asked, for page tables and rounding. */
 #define MARGIN (32 * MIB)

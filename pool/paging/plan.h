@@ -1,7 +1,7 @@
 /* Which pages come to the card, and which make way for them. */
 #pragma once
 
-#include "pool/policy/history.h"
+#include "pool/paging/history.h"
 
 /* A page that can move. The caller sets the first five. */
 struct candidate {

@@ -1,5 +1,5 @@
 /* How much of the pool's memory may stay idle, and for how long. */
-#include "pool/private.h"
+#include "pool/front/private.h"
 
 /* On a nearly full card, even memory that a threshold asks for goes until this much is free. */
 #define LAST_ROOM (256 * MIB)

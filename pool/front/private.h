@@ -1,12 +1,12 @@
 /* The parts of a pool, for the files that bring them together. */
 #pragma once
 
-#include "pool/allowance.h"
 #include "pool/arena/arena.h"
 #include "pool/cache/cache.h"
-#include "pool/ledger.h"
-#include "pool/policy/plan.h"
-#include "pool/tensors.h"
+#include "pool/core/allowance.h"
+#include "pool/front/ledger.h"
+#include "pool/paging/plan.h"
+#include "pool/paging/tensors.h"
 
 /* Under the arena's lock, but for the gauges. */
 struct moving {

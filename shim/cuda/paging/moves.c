@@ -1,4 +1,4 @@
-#include "shim/cuda/moves.h"
+#include "shim/cuda/paging/moves.h"
 
 #include "shim/base/log.h"
 #include "shim/cuda/context.h"

@@ -1,4 +1,4 @@
-#include "pool/policy/history.h"
+#include "pool/paging/history.h"
 
 #include <string.h>
 

@@ -1,5 +1,5 @@
 /* The pool's interface, on the part that has the answer. */
-#include "pool/private.h"
+#include "pool/front/private.h"
 
 #include <stdlib.h>
 

@@ -7,7 +7,7 @@
 #pragma once
 
 #include "pool/base/lock.h"
-#include "pool/budget.h"
+#include "pool/core/budget.h"
 
 struct allowance {
   struct budget *budget;

@@ -1,4 +1,4 @@
-#include "pool/tensors.h"
+#include "pool/paging/tensors.h"
 
 struct tensor {
   struct link member;

@@ -1,4 +1,4 @@
-#include "shim/cuda/launches.h"
+#include "shim/cuda/paging/launches.h"
 
 #include "shim/base/scope.h"
 #include "shim/cuda/capture.h"
