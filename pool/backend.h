@@ -26,12 +26,34 @@ struct queue {
   void *stream;
 };
 
-/* A bit for each device that may only read a mapping, and for each that may write too. */
+/* A bit for each device that may only read a mapping, for each that may write too, and for each
+ * whose access has been taken away. */
 struct access {
-  uint64_t readers, writers;
+  uint64_t readers, writers, barred;
 };
 
-enum direction { TO_CARD, TO_HOST };
+/* The mover's own streams. */
+enum channel { TO_CARD, TO_HOST, INSPECTIONS, CHANNELS };
+
+enum { PIECES_MAX = 8192, RANGES_MAX = 64, TARGETS_MAX = 128, HASHED_MAX = 32, HASH_PARTS = 128 };
+
+struct digest {
+  uint64_t low, high;
+};
+
+/* One round of the two kernels, in host memory that the card can read and write.
+ *
+ * The search looks at each aligned 8 bytes of the pieces. A word that lies in one of the ranges
+ * sets `holds` for its piece, and `is_named` for each target that it lies in too. Neither is ever
+ * cleared. The hash leaves HASH_PARTS digests for each hashed span, which are to be added up, half
+ * by half. It is keyed anew in each process. All spans start and end on multiples of 8, and hashed
+ * ones on multiples of 2 MiB. Either list may be empty. */
+struct inspection {
+  uint32_t piece_count, range_count, target_count, hashed_count;
+  struct span pieces[PIECES_MAX], ranges[RANGES_MAX], targets[TARGETS_MAX], hashed[HASHED_MAX];
+  uint8_t holds[PIECES_MAX], is_named[TARGETS_MAX];
+  struct digest parts[HASHED_MAX][HASH_PARTS];
+};
 
 struct backend {
   int (*block_create)(void *context, uint64_t bytes, uint64_t *address);
@@ -58,20 +80,40 @@ struct backend {
   int (*grant_as)(void *device, uint64_t address, uint64_t bytes, struct access access);
 
   /* Waits until no work is queued, and holds all other work back until `resume`. STATUS_BUSY at
-   * the deadline, or declines. In between, `copy` returns once it is done. */
+   * the deadline, or declines. */
   int (*pause)(void *device, uint64_t deadline);
-  int (*copy)(void *device, uint64_t to, uint64_t from, uint64_t bytes);
-  /* The same in two halves. One copy in each direction can be under way. End only one that has
-   * begun. */
-  int (*copy_begin)(void *device, enum direction direction, uint64_t to, uint64_t from,
-                    uint64_t bytes);
-  int (*copy_end)(void *device, enum direction direction);
   void (*resume)(void *device);
-  /* Whether the process has ever captured a graph. */
-  bool (*has_captured)(void);
-  /* For whoever listens: a launch names these bytes; and a pause has moved this many. */
-  void (*used)(void *device, uint64_t launch, uint64_t address, uint64_t bytes, unsigned use);
+
+  /* Starts the thread that calls pool_move, unless it runs. */
+  int (*mover_start)(void *device);
+  /* The queue lasts until its context is closed. */
+  int (*channel_open)(void *device, enum channel channel, struct queue *queue);
+  /* Queues a copy between any two of pages and buffers. */
+  int (*copy)(struct queue channel, uint64_t to, uint64_t from, uint64_t bytes);
+  /* Waits for all that is queued on it. */
+  int (*channel_wait)(struct queue channel);
+  /* Ordinary host memory that copies reach at the bus's speed, and whose contents outlast every
+   * context. It takes a multiple of 2 MiB. Releasing it may wait for the device. */
+  int (*buffer_create)(void *device, uint64_t bytes, uint64_t *address);
+  void (*buffer_release)(void *device, uint64_t address, uint64_t bytes);
+  /* The record for that channel's rounds, which lasts as long as it does; or null if there can be
+   * none. `inspect` queues a round, and the record is the card's until that has retired. */
+  struct inspection *(*inspection)(struct queue channel);
+  int (*inspect)(struct queue channel);
+
+  /* The device's time between two points of a stream, which the calling thread is in a call on.
+   * Unless reading gives STATUS_BUSY, it ends the timer, as a failure to stop and closing the
+   * context do. */
+  int (*timer_start)(struct queue queue, void **timer);
+  int (*timer_stop)(struct queue queue, void *timer);
+  int (*timer_read)(struct queue queue, void *timer, uint64_t *ns);
+
+  /* For whoever listens, with no lock held: the card has waited for pages, of which this many bytes
+   * have moved since the last report; pages can move from now on; and a page could not be put at
+   * its address, because the backend failed to do `what`. */
   void (*moved)(void *device, uint64_t start, uint64_t end, uint64_t bytes);
+  void (*paging_began)(void *device);
+  void (*paging_failed)(void *device, const char *what, int status);
 
   int (*event_create)(struct queue queue, void **event);
   void (*event_destroy)(struct queue queue, void *event);

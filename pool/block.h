@@ -4,6 +4,12 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+struct span {
+  uint64_t address, bytes;
+};
+
+static inline uint64_t span_end(struct span span) { return span.address + span.bytes; }
+
 /* Each block carries a tag below this, by which the caller can tell who asked for it. */
 enum { BLOCK_TAGS = 64 };
 

@@ -1,4 +1,5 @@
-/* The pool: everything that gpushim keeps for one card. This is its whole interface.
+/* The pool: everything that gpushim keeps for one card. This is the core of its interface;
+ * mappings.h and paging.h have the rest.
  *
  * Memory is handed out again only once its fence has retired, or to a stream that is ordered behind
  * that fence, and is given back only once the fence has retired. Every call is thread-safe. Those
@@ -16,10 +17,6 @@ struct context_cache; /* one context's part of the block cache */
 struct lane;          /* one stream's part of the arena */
 struct account;       /* what one of the program's mempools uses of the arena */
 
-struct span {
-  uint64_t address, bytes;
-};
-
 struct pool_settings {
   uint64_t total;         /* the card */
   uint64_t limit;         /* or UINT64_MAX */
@@ -28,6 +25,8 @@ struct pool_settings {
   uint64_t drain_timeout; /* ns */
   uint64_t serial_base;   /* the serials of blocks start above it */
   uint64_t own_access;    /* this device's bit in a struct access */
+  uint64_t card_rate;     /* bytes that a kernel can read in a ms */
+  bool unmaps;            /* with `fits`: a page that is not needed may go away */
   bool fits;              /* all long blocks come from pages, which can move from the start */
   bool stands_in; /* without `spill`, host pages may stand in for a cache: see outer_steps */
 };
@@ -38,6 +37,9 @@ struct pool *pool_create(const struct backend *backend, void *device,
 /* Frees the host's memory only, for the tests' leak checks. */
 void pool_destroy(struct pool *pool);
 const struct pool_settings *pool_settings(const struct pool *pool);
+
+/* Whether host memory is allowed, or has ever been. */
+bool pool_may_use_host(const struct pool *pool);
 
 /* Blocks */
 
@@ -112,50 +114,9 @@ int pool_forward(struct pool *pool, struct forwarded *allocation, driver_allocat
 struct forwarded *pool_take_forwarded(struct pool *pool, enum forwarded_kind kind, uint64_t key);
 void pool_end_forwarded(struct pool *pool, struct forwarded *allocation, bool freed);
 
-/* A page counts until it is both released and unmapped. The first three follow the driver's call;
- * the last one makes it, or declines a handle that the pool does not know. */
-void pool_note_map(struct pool *pool, uint64_t address, uint64_t handle);
-void pool_note_unmap(struct pool *pool, uint64_t address, uint64_t bytes);
-void pool_note_retain(struct pool *pool, uint64_t address);
-int pool_release_page(struct pool *pool, uint64_t handle);
-
-/* Stand-ins: handles of ours for such pages, which can then be on the host. pool_note_unmap and
- * pool_release_page take them too. Each call declines any other handle or address. */
-
-struct page_request {
-  uint64_t bytes;
-  uint32_t traits; /* for the backend's page_create */
-  enum effort effort;
-  uint8_t tag;
-  bool is_pinned;
-};
-
-struct stand_in_info {
-  uint64_t bytes;
-  uint32_t traits;
-};
-
-/* Whether host memory is allowed, or has ever been. */
-bool pool_may_use_host(const struct pool *pool);
-/* One attempt. */
-int pool_create_stand_in(struct pool *pool, const struct page_request *request, uint64_t *handle);
-int pool_describe_stand_in(struct pool *pool, uint64_t handle, struct stand_in_info *info);
-/* Pins it, and gives the driver's handle. STATUS_FULL if it is on the host, and STATUS_INVALID if
- * it has many pages. */
-int pool_export_stand_in(struct pool *pool, uint64_t handle, uint64_t *own);
-int pool_map_stand_in(struct pool *pool, uint64_t address, uint64_t handle);
-int pool_retain_stand_in(struct pool *pool, uint64_t address, uint64_t *handle);
-/* The whole mapping of the stand-in at an address. */
-bool pool_stand_in_around(struct pool *pool, uint64_t address, struct span *whole);
-/* The program has set what these devices may do with the pages of a span. */
-void pool_note_access(struct pool *pool, struct span span, uint64_t devices, struct access access);
-/* The pages that the span touches never move. */
-void pool_pin(struct pool *pool, struct span span);
-
 /* The tensors that a framework cuts from its blocks and pages */
 
-/* False if it overlaps another, is not aligned as blocks are, or the host has no memory. It may
- * pause, so call it outside the gate. */
+/* False if it overlaps another, is not aligned as blocks are, or the host has no memory. */
 bool pool_add_tensor(struct pool *pool, struct span tensor);
 void pool_end_tensor(struct pool *pool, uint64_t address);
 uint64_t pool_tensor_bytes(const struct pool *pool);
@@ -163,24 +124,6 @@ uint64_t pool_tensor_bytes(const struct pool *pool);
 void pool_visit_tensors(struct pool *pool, void (*visit)(struct span, void *), void *argument);
 /* The framework's word is not to be trusted after all. Add no more. */
 void pool_forget_tensors(struct pool *pool);
-
-/* Moving pages between the card and the host. Call these outside the gate: they may pause. */
-
-struct launch {
-  const uint64_t *words; /* of its arguments, which may be addresses */
-  size_t count;
-  uint64_t threads;
-  bool is_tiled; /* it may read an operand many times */
-  bool is_list;  /* it takes a list of tensors */
-};
-
-bool pool_follows_uses(const struct pool *pool);
-/* Notes which pages the kernel uses, and brings to the card those that are worth it. */
-void pool_before_launch(struct pool *pool, const struct launch *launch);
-/* Tries to bring a stand-in's page to the card. */
-void pool_fetch(struct pool *pool, uint64_t handle);
-/* The effort for a request's first attempt: while the ladder keeps ending in a spill, that. */
-enum effort pool_first_effort(const struct pool *pool);
 
 /* Contexts */
 
@@ -259,6 +202,9 @@ struct totals {
   uint64_t held, peak_held, spilled, peak_spilled;
   uint64_t allocations, frees;
   uint64_t moved, paused_ns;
+  uint64_t stalled_ns;            /* for which streams stood idle while their calls waited for pages */
+  uint64_t host_bytes, peak_host; /* all that is taken of the host, spare and copied pages too */
+  uint64_t peak_need;             /* the most that was live or holding data at once, on either side */
 };
 
 struct totals pool_totals(struct pool *pool);
