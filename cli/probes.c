@@ -4,7 +4,7 @@
 #include "shim/base/nvml.h"
 #include "shim/base/sizes.h"
 #include "shim/base/symbols.h"
-#include "shim/driver/entry_points.h"
+#include "shim/driver/host_locations.h"
 #include "shim/options/options.h"
 
 #include <cuda.h>
@@ -49,7 +49,11 @@ static bool load_driver(void) {
 #define X(name) is_whole &= dlsym_into(&driver.name, handle, #name);
   FUNCTIONS(X)
 #undef X
-  if (is_whole) return true;
+  struct driver_addresses found;
+  if (is_whole && driver_find(&found)) {
+    driver_adopt(&found);
+    return true;
+  }
   finding(FINDING_PROBLEM, "driver", DRIVER_NAME " lacks basic functions");
   advice("Look for a stray copy of it on LD_LIBRARY_PATH.");
   return false;
@@ -94,30 +98,18 @@ static bool supports(CUdevice device, CUdevice_attribute attribute) {
   return driver.cuDeviceGetAttribute(&value, attribute, device) == CUDA_SUCCESS && value;
 }
 
-/* False if the driver does not know the attribute. */
-static bool refuses(CUdevice device, CUdevice_attribute attribute) {
-  int value = 0;
-  return driver.cuDeviceGetAttribute(&value, attribute, device) == CUDA_SUCCESS && !value;
-}
-
 static bool driver_is_before(int wanted) {
   int version = 0;
   return driver.cuDriverGetVersion(&version) == CUDA_SUCCESS && version < wanted;
 }
 
-/* Host pages are older than their attribute. */
-static bool lacks_host_pages(CUdevice device) {
-  return refuses(device, (CUdevice_attribute)ATTRIBUTE_HOST_PAGES) || driver_is_before(12020);
-}
-
 /* That is a problem only for a user who has asked for it. */
-static void check_fit(CUdevice device, int ordinal) {
+static void check_fit(CUdevice device, int ordinal, bool has_host_pages) {
   const char *cause = NULL;
   if (supports(device, CU_DEVICE_ATTRIBUTE_INTEGRATED))
     cause = "its memory is the host's already";
   else if (!supports(device, CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED) ||
-           !supports(device, CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED) ||
-           lacks_host_pages(device))
+           !supports(device, CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED) || !has_host_pages)
     cause = "the driver cannot map host memory in place of the card's";
   if (!cause && driver_is_before(12050))
     finding(FINDING_NOTE, "devices",
@@ -128,6 +120,19 @@ static void check_fit(CUdevice device, int ordinal) {
   finding(is_wanted ? FINDING_PROBLEM : FINDING_NOTE, "devices", "%d: --fit cannot help, as %s",
           ordinal, cause);
   if (is_wanted) advice("Unset GPUSHIM_MODE and make the job smaller, or use another card.");
+}
+
+/* By making one, since the driver offers them even where it cannot. */
+static bool check_host_pages(CUdevice device, int ordinal) {
+  if (!host_pages_are_offered(device)) {
+    finding(FINDING_NOTE, "devices", "%d has no host pages: no spilling", ordinal);
+    return false;
+  }
+  if (!host_pages_are_refused(device)) return true;
+  finding(options.spill.value ? FINDING_PROBLEM : FINDING_NOTE, "devices",
+          "%d: " HOST_PAGES_REFUSED ": no spilling", ordinal);
+  advice("To allow them, " HOST_PAGES_CURE ".");
+  return false;
 }
 
 static void check_device(int ordinal) {
@@ -143,19 +148,20 @@ static void check_device(int ordinal) {
     return;
   }
   finding(FINDING_OK, "devices", "%d: %s, %s", ordinal, name, size_text(total).text);
+  bool has_host_pages = false;
   if (!supports(device, CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED))
     finding(FINDING_NOTE, "devices",
             "%d has no virtual memory management: no spilling, and the driver serves "
             "cudaMallocAsync",
             ordinal);
-  else if (refuses(device, (CUdevice_attribute)ATTRIBUTE_HOST_PAGES))
-    finding(FINDING_NOTE, "devices", "%d has no host pages: no spilling", ordinal);
+  else
+    has_host_pages = check_host_pages(device, ordinal);
   if (supports(device, CU_DEVICE_ATTRIBUTE_INTEGRATED)) {
     finding(FINDING_NOTE, "devices", "%d is integrated, and shares the host's memory: no spilling",
             ordinal);
     advice("The host's own allocations take from it too, and GPUSHIM_LIMIT does not count them.");
   }
-  check_fit(device, ordinal);
+  check_fit(device, ordinal, has_host_pages);
 }
 
 /* A container has the kernel's name, but not the variable; a custom kernel may have any name. */

@@ -2,6 +2,8 @@
 
 /* Asking costs 6 us, which is little beside taking this much, or a small part of the room. */
 #define SAMPLE_BYTES (64 * MIB)
+/* Enough for the workspaces that libraries such as cuBLAS take at their start. */
+#define LIBRARY_BYTES (256 * MIB)
 
 void budget_init(struct budget *budget, const struct backend *backend, void *device,
                  struct pool_settings settings) {
@@ -24,13 +26,30 @@ uint64_t budget_card_room(struct budget *budget) {
   return room;
 }
 
-static uint64_t ceiling(const struct budget *budget) {
-  return minus(budget->settings.limit, gauge_read(&budget->forwarded));
+/* The part of a card's headroom that a limit leaves too. Under `fits` it needs none, since pages
+ * make way for all that it counts. */
+static uint64_t under_limit(const struct budget *budget, uint64_t headroom) {
+  uint64_t limit = budget->settings.limit;
+  uint64_t most = greater(limit / 32, lesser(LIBRARY_BYTES, limit / 8));
+  return budget->settings.fits ? 0 : lesser(headroom, most);
+}
+
+/* Only calls that it counts can meet the limit, so a job that spills nothing may have all of it. */
+static uint64_t ceiling(const struct budget *budget, uint64_t headroom) {
+  uint64_t kept = gauge_read(&budget->spilled) ? under_limit(budget, headroom) : 0;
+  return minus(budget->settings.limit, gauge_read(&budget->forwarded) + kept);
 }
 
 uint64_t budget_room(struct budget *budget, uint64_t headroom) {
   return lesser(minus(budget_card_room(budget), headroom),
-                minus(ceiling(budget), gauge_read(&budget->held)));
+                minus(ceiling(budget, headroom), gauge_read(&budget->held)));
+}
+
+uint64_t budget_room_when_spilling(struct budget *budget) {
+  uint64_t headroom = budget_spill_headroom(budget);
+  return lesser(
+      budget_room(budget, headroom),
+      minus(ceiling(budget, 0), gauge_read(&budget->held) + under_limit(budget, headroom)));
 }
 
 uint64_t budget_spill_room(struct budget *budget) {
@@ -42,7 +61,7 @@ bool budget_charge(struct budget *budget, uint64_t bytes, uint64_t headroom) {
   if (headroom && budget_card_room(budget) < plus(bytes, headroom)) return false;
   uint64_t held = gauge_read(&budget->held);
   do {
-    if (bytes > minus(ceiling(budget), held)) return false;
+    if (bytes > minus(ceiling(budget, headroom), held)) return false;
   } while (!atomic_compare_exchange_weak(&budget->held, &held, held + bytes));
   return true;
 }

@@ -52,7 +52,7 @@ static inline uint64_t budget_headroom(const struct budget *budget, enum effort 
              : 0;
 }
 
-/* What one that does spill leaves to launches and modules, which cannot. */
+/* What one that does spill leaves to calls that cannot, such as launches and a library's start. */
 static inline uint64_t budget_spill_headroom(const struct budget *budget) {
   return budget->settings.fits ? budget_headroom(budget, EFFORT_PLAIN)
                                : lesser(512 * MIB, budget->settings.total / 32);
@@ -60,8 +60,11 @@ static inline uint64_t budget_spill_headroom(const struct budget *budget) {
 
 /* Asks the driver for the card's free bytes. */
 uint64_t budget_card_room(struct budget *budget);
-/* What the card and the limit allow now, with `headroom` bytes of the card left free. */
+/* What the card and the limit allow now, with `headroom` bytes of the card left free. Once
+ * anything has spilled, the limit leaves headroom too. */
 uint64_t budget_room(struct budget *budget, uint64_t headroom);
+/* What they allow a request that is about to spill the rest. */
+uint64_t budget_room_when_spilling(struct budget *budget);
 /* What the spill budget and the host allow now. */
 uint64_t budget_spill_room(struct budget *budget);
 
@@ -76,7 +79,7 @@ static inline bool budget_is_crowded(const struct budget *budget) {
   return gauge_read(&budget->room) < budget->settings.total / 50;
 }
 
-/* False if the bytes would pass the limit, or leave less than a non-zero `headroom` on the card. */
+/* False if the bytes would pass the limit, or leave less than a non-zero `headroom`. */
 bool budget_charge(struct budget *budget, uint64_t bytes, uint64_t headroom);
 /* For a page that the driver has given beyond the limit, and has not taken back yet. */
 static inline void budget_overdraw(struct budget *budget, uint64_t bytes) {

@@ -160,7 +160,7 @@ int grow_onto_host(struct arena *arena, const struct lane *lane, uint64_t bytes,
   while (zone < ZONES && !plan_growth(arena, lane, REACH_HOST, zone, bytes, &growth)) zone++;
   if (zone >= ZONES || !arena_reserve(arena, GROWTH_RECORDS)) return STATUS_FULL;
   uint64_t host_room = round_down(budget_spill_room(budget), SLOT_BYTES);
-  uint64_t on_card = round_down(budget_room(budget, budget_spill_headroom(budget)), SLOT_BYTES);
+  uint64_t on_card = round_down(budget_room_when_spilling(budget), SLOT_BYTES);
   /* Better a card without headroom than a failure. */
   uint64_t on_host = lesser(minus(growth.bytes, on_card), host_room);
   if (growth.bytes - on_host > budget_room(budget, 0)) return STATUS_FULL;

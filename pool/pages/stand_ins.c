@@ -68,7 +68,7 @@ static bool divide(struct budget *budget, const struct page_request *request, ui
   *on_host = 0;
   if (request->effort != EFFORT_SPILL)
     return (!headroom && !budget->settings.fits) || bytes <= budget_room(budget, headroom);
-  uint64_t room = budget_room(budget, budget_spill_headroom(budget));
+  uint64_t room = budget_room_when_spilling(budget);
   uint64_t excess = round_up(minus(bytes, room), SLOT_BYTES);
   *on_host = excess && bytes <= PAGE_BYTES_MAX ? bytes : excess;
   uint64_t host_room = *on_host ? round_down(budget_spill_room(budget), SLOT_BYTES) : 0;

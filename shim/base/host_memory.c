@@ -8,6 +8,10 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
+
+/* v1 writes the absence of a limit as a number above this. */
+#define NO_LIMIT (UINT64_C(1) << 62)
 
 /* The two versions of cgroups differ only in their names. */
 struct hierarchy {
@@ -47,6 +51,7 @@ struct buffers {
   struct lines lines; /* of any other file */
   char group[HOST_LINE_MAX + 1];
   char folder[PATH_MAX];
+  struct host_memory found;
 };
 
 static bool open_lines(struct lines *lines, const char *folder, const char *name) {
@@ -162,7 +167,7 @@ static uint64_t room_in_group(struct lines *lines, const char *folder,
     if (read_number(lines, folder, hierarchy->limits[i].file, hierarchy->limits[i].key, &number))
       limit = lesser(limit, number);
   }
-  if (limit == UINT64_MAX) return limit;
+  if (limit >= NO_LIMIT) return UINT64_MAX;
   uint64_t used = 0;
   read_number(lines, folder, hierarchy->usage, "", &used);
   for (size_t i = 0; i < 2; i++) {
@@ -173,51 +178,91 @@ static uint64_t room_in_group(struct lines *lines, const char *folder,
   return minus(limit, used);
 }
 
-static uint64_t room_up_to_mount(struct buffers *buffers, const char *root, const char *point,
-                                 const char *below, const struct hierarchy *hierarchy) {
+/* Only if the group in `buffers->folder` has a limit. */
+static void add_group(struct buffers *buffers, const struct hierarchy *hierarchy) {
+  uint64_t room = room_in_group(&buffers->lines, buffers->folder, hierarchy);
+  struct stat status;
+  if (room == UINT64_MAX || stat(buffers->folder, &status) != 0) return;
+  struct host_memory *found = &buffers->found;
+  if (found->cgroup_count == CGROUPS_MAX)
+    room = lesser(room, found->cgroups[--found->cgroup_count].room);
+  found->cgroups[found->cgroup_count++] = (struct cgroup){status.st_ino, room};
+}
+
+static void add_up_to_mount(struct buffers *buffers, const char *root, const char *point,
+                            const char *below, const struct hierarchy *hierarchy) {
   char *folder = buffers->folder;
-  uint64_t room = UINT64_MAX;
-  if (snprintf(folder, PATH_MAX, "%s%s%s", root, point, below) >= PATH_MAX) return room;
+  if (strcmp(below, "/") == 0) below = "";
+  if (snprintf(folder, PATH_MAX, "%s%s%s", root, point, below) >= PATH_MAX) return;
   char *groups = folder + strlen(root) + strlen(point);
   for (;;) {
-    room = lesser(room, room_in_group(&buffers->lines, folder, hierarchy));
+    add_group(buffers, hierarchy);
     char *slash = strrchr(groups, '/');
-    if (!slash) return room;
+    if (!slash) return;
     *slash = '\0';
   }
 }
 
-static uint64_t room_in_hierarchy(struct buffers *buffers, const char *root,
-                                  const struct hierarchy *hierarchy) {
+static void add_hierarchy(struct buffers *buffers, const char *root,
+                          const struct hierarchy *hierarchy) {
   char *group = buffers->group;
   struct lines *mounts = &buffers->mounts;
-  uint64_t room = UINT64_MAX;
   if (!find_group(&buffers->lines, root, hierarchy, group) ||
       !open_lines(mounts, root, "proc/self/mountinfo"))
-    return room;
+    return;
   for (char *line; (line = next_line(mounts));) {
     const char *point = NULL;
     const char *below = below_mount(line, hierarchy, group, &point);
-    if (below) room = lesser(room, room_up_to_mount(buffers, root, point, below, hierarchy));
+    if (below) add_up_to_mount(buffers, root, point, below, hierarchy);
   }
   fclose(mounts->file);
-  return room;
 }
 
-uint64_t host_memory_available_under(const char *root) {
+struct host_memory host_memory_read_under(const char *root) {
   KEEP_ERRNO;
   NO_CANCEL;
   struct buffers *buffers = malloc(sizeof *buffers);
-  if (!buffers) return 0;
+  if (!buffers) return (struct host_memory){0};
   uint64_t kib = 0;
   /* Kernels before 3.14 have no MemAvailable. */
   if (!read_number(&buffers->lines, root, "proc/meminfo", "MemAvailable:", &kib))
     read_number(&buffers->lines, root, "proc/meminfo", "MemFree:", &kib);
-  uint64_t room = lesser(kib, UINT64_MAX / 1024) * 1024;
+  buffers->found = (struct host_memory){.available = lesser(kib, UINT64_MAX / 1024) * 1024};
   for (size_t i = 0; i < sizeof hierarchies / sizeof *hierarchies; i++)
-    room = lesser(room, room_in_hierarchy(buffers, root, &hierarchies[i]));
+    add_hierarchy(buffers, root, &hierarchies[i]);
+  struct host_memory found = buffers->found;
   free(buffers);
-  return room;
+  return found;
 }
 
-uint64_t host_memory_available(void) { return host_memory_available_under(""); }
+struct host_memory host_memory_read(void) {
+  return host_memory_read_under("");
+}
+
+/* A list is such as "0-3,8". */
+static uint64_t parse_nodes(char *list) {
+  uint64_t nodes = 0;
+  for (char *item; (item = strsep(&list, ","));) {
+    char *end = NULL;
+    uint64_t first = strtoull(item, &end, 10);
+    if (end == item) continue;
+    uint64_t last = *end == '-' ? strtoull(end + 1, NULL, 10) : first;
+    for (uint64_t node = first; node <= lesser(last, 63); node++) nodes |= UINT64_C(1) << node;
+  }
+  return nodes;
+}
+
+uint64_t host_nodes_under(const char *root) {
+  static const char key[] = "Mems_allowed_list:";
+  KEEP_ERRNO;
+  NO_CANCEL;
+  uint64_t nodes = 0;
+  struct lines *lines = malloc(sizeof *lines);
+  if (lines && open_lines(lines, root, "proc/self/status")) {
+    for (char *text; !nodes && (text = next_line(lines));)
+      if (strncmp(text, key, strlen(key)) == 0) nodes = parse_nodes(text + strlen(key));
+    fclose(lines->file);
+  }
+  free(lines);
+  return nodes;
+}

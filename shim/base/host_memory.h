@@ -1,17 +1,33 @@
-/* How much more host memory the process can take before it is ended or throttled. */
+/* What the kernel says of the host's memory: how much more the process can take before it is ended
+ * or throttled, and from which NUMA nodes. Each call reads several files, and keeps errno. */
 #pragma once
 
+#include <stddef.h>
 #include <stdint.h>
 
 /* The most that is read of any one file, and the longest line, in bytes. */
 enum { HOST_FILE_MAX = 4 << 20, HOST_LINE_MAX = 4096 };
+enum { CGROUPS_MAX = 8 };
 
-/* The least of MemAvailable and the room under each enclosing cgroup limit, v1 or v2. File cache
- * that the kernel can drop counts as room; swap does not. Zero if /proc/meminfo cannot be read,
- * or malloc fails.
- *
- * Reads several files at each call. Keeps errno. */
-uint64_t host_memory_available(void);
+/* The driver asks for the process's nodes by a system call that Docker denies by default. */
+#define HOST_PAGES_REFUSED "the driver refuses to make host pages"
+#define HOST_PAGES_CURE "let the job call get_mempolicy, as `docker run --cap-add SYS_NICE` does"
+
+/* File cache that the kernel can drop counts as room; swap does not. */
+struct host_memory {
+  uint64_t available; /* MemAvailable; 0 if /proc/meminfo cannot be read, or malloc fails */
+  size_t cgroup_count;
+  /* Those around the process that have a limit, v1 or v2. The last stands for any further ones. */
+  struct cgroup {
+    uint64_t id; /* its folder's inode, which is the same in every container */
+    uint64_t room;
+  } cgroups[CGROUPS_MAX];
+};
+
+struct host_memory host_memory_read(void);
 
 /* The same, with /proc and the cgroup mounts looked for below `root`. */
-uint64_t host_memory_available_under(const char *root);
+struct host_memory host_memory_read_under(const char *root);
+
+/* A bit for each of the first 64 nodes that the process may take memory from; 0 if unknown. */
+uint64_t host_nodes_under(const char *root);

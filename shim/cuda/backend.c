@@ -1,26 +1,22 @@
 #include "shim/cuda/backend.h"
 
 #include "shim/base/clock.h"
-#include "shim/base/host_memory.h"
 #include "shim/cuda/capture.h"
 #include "shim/cuda/gate.h"
+#include "shim/cuda/host_pages.h"
 #include "shim/cuda/launches.h"
 #include "shim/cuda/moves.h"
 #include "shim/cuda/pause.h"
 #include "shim/cuda/stand_ins.h"
 #include "shim/cuda/stream.h"
+#include "shim/neighbours/host_room.h"
 
 _Static_assert((int)STATUS_INVALID == (int)CUDA_ERROR_INVALID_VALUE &&
                    (int)STATUS_FULL == (int)CUDA_ERROR_OUT_OF_MEMORY,
                "the pool's codes are the driver's");
 
-/* From CUDA 12.2, and so not in the oldest headers. */
-enum { LOCATION_HOST_NUMA = 3, ATTRIBUTE_HOST_NUMA_ID = 134 };
-
 /* An idle stream or context answers well within this. */
 #define PROMPTLY (2 * MILLISECOND)
-/* Of what the host has left, this much is never taken for pages. */
-#define HOST_RESERVE (512 * MIB)
 
 /* Blocks. The first three run in the program's own call, in its own capture mode. */
 
@@ -117,28 +113,23 @@ static void unreserve(void *device, uint64_t base, uint64_t bytes) {
   (void)driver_table.cuMemAddressFree(base, bytes);
 }
 
-static CUmemLocation nearest_host_node(CUdevice ordinal) {
-  int node = 0;
-  (void)driver_table.cuDeviceGetAttribute(&node, (CUdevice_attribute)ATTRIBUTE_HOST_NUMA_ID,
-                                          ordinal);
-  return (CUmemLocation){(CUmemLocationType)LOCATION_HOST_NUMA, node < 0 ? 0 : node};
-}
-
 static int page_create(void *token, uint64_t bytes, bool on_host, uint32_t traits, uint64_t *page) {
   CUdevice ordinal = ((const struct device *)token)->card.ordinal;
-  CUmemAllocationProp properties = stand_in_properties(ordinal, on_host ? 0 : traits, true);
-  if (on_host) properties.location = nearest_host_node(ordinal);
-  if (on_host) follows_launches = true;
+  if (on_host) {
+    follows_launches = true;
+    return host_page_create(ordinal, bytes, page) ? STATUS_OK : STATUS_FULL;
+  }
+  CUmemAllocationProp properties = stand_in_properties(ordinal, traits, true);
   CUmemGenericAllocationHandle handle = 0;
   CUresult result = driver_table.cuMemCreate(&handle, bytes, &properties, 0);
   *page = handle;
-  /* A driver without host pages has no room on the host. */
-  return on_host && result != CUDA_SUCCESS ? STATUS_FULL : (int)result;
+  return (int)result;
 }
 
 static int page_release(void *device, uint64_t page) {
   (void)device;
-  return (int)driver_table.cuMemRelease(page);
+  int status = host_page_release(page);
+  return status == STATUS_DECLINED ? (int)driver_table.cuMemRelease(page) : status;
 }
 
 static int map(void *device, uint64_t address, uint64_t bytes, uint64_t page) {
@@ -308,8 +299,7 @@ static bool room(void *device, uint64_t *bytes) {
 }
 
 static uint64_t host_room(void *device) {
-  return minus(host_memory_available(),
-               greater(HOST_RESERVE, ((const struct device *)device)->host_reserve));
+  return host_room_now(((const struct device *)device)->host_reserve).left;
 }
 
 static void trim(void *token) {

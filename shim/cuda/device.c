@@ -1,11 +1,11 @@
 #include "shim/cuda/device.h"
 
 #include "shim/base/clock.h"
-#include "shim/base/host_memory.h"
 #include "shim/base/sizes.h"
 #include "shim/cuda/backend.h"
 #include "shim/cuda/launches.h"
 #include "shim/cuda/mempool.h"
+#include "shim/driver/host_locations.h"
 #include "shim/options/options.h"
 
 #include <pthread.h>
@@ -49,14 +49,28 @@ static bool arena_can_work(CUdevice ordinal) {
          granularity && SLOT_BYTES % granularity == 0;
 }
 
-/* An integrated GPU's host pages are the memory that has just run out. */
-static bool has_host_pages(CUdevice ordinal) {
-  bool answer = false;
-  if (ask(ordinal, CU_DEVICE_ATTRIBUTE_INTEGRATED, &answer) && answer) return false;
-  if (ask(ordinal, (CUdevice_attribute)ATTRIBUTE_HOST_PAGES, &answer)) return answer;
-  /* Host pages are older than their attribute. */
-  int version = 0;
-  return driver_table.cuDriverGetVersion(&version) != CUDA_SUCCESS || version >= 12020;
+bool device_refuses_host_pages(struct device *device) {
+  CUdevice ordinal = device->card.ordinal;
+  if (device->host_probe == PROBE_NOT_MADE)
+    device->host_probe = host_pages_are_offered(ordinal) && host_pages_are_refused(ordinal)
+                             ? PROBE_REFUSED
+                             : PROBE_PASSED;
+  return device->host_probe == PROBE_REFUSED;
+}
+
+/* Null if the card can spill. A process that has not asked for host memory makes no real page. */
+static const char *obstacle_to_spilling(struct device *device, bool is_wanted) {
+  CUdevice ordinal = device->card.ordinal;
+  bool is_integrated = false;
+  if (options.mode == MODE_RESCUE) return "nothing spills with GPUSHIM_MODE=rescue";
+  if (!device->has_arena)
+    return "it needs virtual memory management, stream-ordered pools and no `ulimit -v`";
+  if (ask(ordinal, CU_DEVICE_ATTRIBUTE_INTEGRATED, &is_integrated) && is_integrated)
+    return "an integrated GPU's memory is the host's already";
+  if (!host_pages_are_offered(ordinal)) return "its driver has no host pages";
+  if (is_wanted && device_refuses_host_pages(device))
+    return HOST_PAGES_REFUSED "; to allow them, " HOST_PAGES_CURE;
+  return NULL;
 }
 
 static bool describe_card(CUdevice ordinal, struct card *card) {
@@ -86,26 +100,21 @@ static struct device *create(CUdevice ordinal) {
   /* Without stream-ordered frees, a cached block could not go back while kernels run. */
   device->caches = (options.mode == MODE_POOL || options.mode == MODE_FIT) && has_mempools;
   device->has_arena = device->caches && has_pages && arena_can_work(ordinal);
-  device->can_spill = device->has_arena && has_host_pages(ordinal);
+  bool wants_host = options.mode == MODE_FIT || options.spill.value;
+  const char *obstacle = obstacle_to_spilling(device, wants_host);
+  device->can_spill = !obstacle;
   uint64_t spill = device->can_spill ? amount_bytes(options.spill, card.total) : 0;
   bool fits = options.mode == MODE_FIT && device->can_spill && (spill || options.spill.is_auto);
   if (fits && options.spill.is_auto) {
-    uint64_t available = host_memory_available();
-    device->host_reserve = available / 5;
-    spill = available - device->host_reserve;
+    device->host_reserve = RESERVE_FIFTH;
+    spill = host_room_now(RESERVE_FIFTH).most;
   }
   device->fits = fits;
   if (fits) follows_launches = true;
-  if (options.mode == MODE_FIT && !device->can_spill)
-    log_line(LOG_LEVEL_WARN,
-             "GPUSHIM_MODE=fit cannot help on device %d: it needs a discrete GPU with virtual "
-             "memory management and host pages, and no `ulimit -v`",
-             ordinal);
-  else if (options.spill.value && !device->can_spill)
-    log_line(LOG_LEVEL_WARN,
-             "GPUSHIM_SPILL is ignored on device %d: it needs GPUSHIM_MODE=pool or fit, "
-             "a discrete GPU with virtual memory management and host pages, and no `ulimit -v`",
-             ordinal);
+  if (wants_host && obstacle)
+    log_line(LOG_LEVEL_WARN, "%s on device %d: %s",
+             options.mode == MODE_FIT ? "GPUSHIM_MODE=fit cannot help" : "GPUSHIM_SPILL is ignored",
+             ordinal, obstacle);
   /* Buffer ids are unique in the process, and far above the driver's. */
   device->pool =
       pool_create(&cuda_backend, device,
@@ -196,6 +205,7 @@ bool device_describe(int ordinal, struct card *card, struct counters *counters) 
 }
 
 uint64_t device_trim(int ordinal) {
+  host_locations_trim();
   uint64_t released = 0;
   for (struct device *device = devices(); device; device = device->next) {
     if (ordinal >= 0 && ordinal != device->card.ordinal) continue;

@@ -4,6 +4,7 @@
 #include "pool/pool.h"
 #include "shim/cuda/cards.h"
 #include "shim/driver/driver.h"
+#include "shim/neighbours/host_room.h"
 
 struct mempool;
 
@@ -19,7 +20,8 @@ struct device {
   _Atomic uint64_t peers;                  /* a bit for each device that may use the arena */
   _Atomic uint64_t plain_peers;            /* and for each that may use plain blocks */
   _Atomic bool shed_owed;                  /* a wait has ended just before some of the fences did */
-  uint64_t host_reserve;                   /* bytes that host pages leave free */
+  enum host_reserve host_reserve;
+  _Atomic enum host_probe { PROBE_NOT_MADE, PROBE_PASSED, PROBE_REFUSED } host_probe;
   _Atomic uint64_t spilled_when_warned;
   gauge rescues, failures, waited_ns;
 };
@@ -70,6 +72,9 @@ static inline void devices_seal(CUstream stream) {
   for (struct device *device = devices(); device; device = device->next)
     pool_seal(device->pool, stream);
 }
+
+/* Whether the driver offers host pages, but makes none. The first call tries to make one. */
+bool device_refuses_host_pages(struct device *device);
 
 /* GPUSHIM_LIMIT on a card of this size, or UINT64_MAX. */
 uint64_t device_limit(uint64_t total);

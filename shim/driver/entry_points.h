@@ -11,7 +11,7 @@
 enum { OLDEST_DRIVER = 12000 };
 
 /* Values that the oldest headers lack. */
-enum { LOCATION_LOCALITY_DOMAIN = 6, ATTRIBUTE_HOST_PAGES = 141 };
+enum { LOCATION_LOCALITY_DOMAIN = 6 };
 
 /* cuda.h renames these to later versions, and the old ones are still in use. */
 #undef cuCtxDestroy

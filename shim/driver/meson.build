@@ -1,1 +1,1 @@
-driver_sources = files('driver.c')
+driver_sources = files('driver.c', 'host_locations.c')

@@ -25,24 +25,40 @@ static size_t find_own_row(const struct nvml_processes *processes, uint32_t pid,
   return row;
 }
 
+/* The live bytes are those at the failure, and the rest may have been read after frees. */
+uint64_t counted_on_card(const struct failure *failure) {
+  uint64_t live = 0;
+  for (size_t id = 0; id < LIBRARIES_MAX; id++) live = plus(live, failure->live_by_library[id]);
+  return greater(plus(failure->counters.held, failure->forwarded),
+                 minus(greater(live, failure->counters.live), failure->counters.spilled));
+}
+
 struct holders find_holders(const struct failure *failure, const struct nvml_processes *processes,
                             uint32_t pid) {
   uint64_t used = minus(failure->card.total, failure->free);
-  uint64_t known = plus(failure->counters.held, failure->forwarded);
+  uint64_t known = counted_on_card(failure);
   /* About the most that a context and the kernels of large libraries take. */
-  uint64_t context = lesser(2 * GIB, failure->card.total / 8);
+  uint64_t context = failure->lacks_context ? 0 : lesser(2 * GIB, failure->card.total / 8);
+  bool is_listed = known || !failure->lacks_context;
 
-  struct holders holders = {.ours = known, .own_row = find_own_row(processes, pid, known, context)};
+  struct holders holders = {.ours = known,
+                            .own_row = is_listed ? find_own_row(processes, pid, known, context)
+                                                 : SIZE_MAX};
   uint64_t listed = 0;
+  uint64_t largest = 0; /* of the rows that could be ours */
   for (size_t i = 0; i < processes->count; i++) {
+    uint64_t bytes = processes->list[i].bytes;
     if (i == holders.own_row)
-      holders.ours = processes->list[i].bytes;
+      holders.ours = bytes;
     else
-      listed = plus(listed, processes->list[i].bytes);
+      listed = plus(listed, bytes);
+    if (holders.own_row == SIZE_MAX && bytes >= known) largest = greater(largest, bytes);
   }
   holders.others = minus(used, holders.ours);
-  uint64_t certain = greater(failure->neighbours, holders.own_row == SIZE_MAX ? 0 : listed);
-  holders.doubt = lesser(context, minus(holders.others, certain));
+  uint64_t certain = lesser(greater(failure->neighbours, listed - largest), holders.others);
+  holders.doubt = lesser(context, holders.others - certain);
+  bool knows_ours = holders.own_row != SIZE_MAX || failure->lacks_context;
+  holders.proven = knows_ours ? holders.others - holders.doubt : certain;
   return holders;
 }
 
@@ -117,15 +133,28 @@ struct advice advise_fit(const char *framework) {
                          is_in_the_way ? "env -u XLA_PYTHON_CLIENT_ALLOCATOR " : NULL};
 }
 
+/* By more than page tables and rounding explain, or than a call of unknown size is likely to need.
+ */
+static bool card_has_room(const struct failure *failure) {
+  return !failure->over_limit &&
+         minus(failure->free, failure->asked) >= failure->card.total / (failure->asked ? 16 : 8);
+}
+
 static enum cause find_cause(const struct failure *failure, const struct holders *holders,
                              const struct options *in_force, enum cure cheapest) {
   uint64_t total = failure->card.total;
+  if (card_has_room(failure)) return CAUSE_UNKNOWN;
   if (cheapest == CURE_DRAIN_TIMEOUT) return CAUSE_PENDING;
   if (cheapest == CURE_FLUSH) return CAUSE_OTHER_CACHE;
   if (failure->in_traceback >= greater(failure->shortfall, total / 64)) return CAUSE_TRACEBACK;
   if (failure->over_limit) return CAUSE_LIMIT;
-  if (holders->others - holders->doubt >= total / 16 && holders->others >= failure->shortfall)
-    return CAUSE_NEIGHBOUR;
+  bool is_crowded =
+      holders->others - holders->doubt >= total / 16 && holders->others >= failure->shortfall;
+  if (is_crowded && failure->free_is_guessed) return CAUSE_NO_CONTEXT;
+  if (is_crowded) return holders->proven >= total / 16 ? CAUSE_NEIGHBOUR : CAUSE_UNKNOWN_HOLDER;
+  bool wants_host =
+      in_force->mode == MODE_FIT || in_force->spill.value || step_ran(&failure->steps[STEP_SPILL]);
+  if (wants_host && failure->host_refused) return CAUSE_HOST_REFUSED;
   if (failure->rise.bytes >= greater(failure->counters.live / 64, 1)) return CAUSE_GROWTH;
   uint64_t ceiling = amount_bytes(in_force->spill, total);
   bool is_used_up = plus(failure->counters.spilled, failure->asked) > ceiling;
@@ -137,6 +166,7 @@ struct diagnosis diagnose(const struct failure *failure, const struct holders *h
   struct advice cheapest = advise(failure, holders, in_force);
   struct diagnosis found = {.cause = find_cause(failure, holders, in_force, cheapest.cure),
                             .cures = {cheapest}};
+  if (found.cause == CAUSE_UNKNOWN && failure->asked) return found;
   if (cheapest.cure < CURE_FIT) found.count++;
 
   struct advice fit = advise_fit(failure->framework);

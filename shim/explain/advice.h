@@ -14,7 +14,9 @@ struct holders {
   uint64_t ours;   /* what gpushim knows of, or more if NVML says so */
   uint64_t others; /* the rest */
   uint64_t doubt;  /* of `others`, how much may be our own context and code */
-  size_t own_row;  /* in NVML's list, or SIZE_MAX */
+  uint64_t
+      proven; /* and how much is known to be other processes'. The rest may be our graphs, say */
+  size_t own_row; /* in NVML's list, or SIZE_MAX */
 };
 
 enum cure {
@@ -44,6 +46,10 @@ enum cause {
   CAUSE_NEIGHBOUR,
   CAUSE_TRACEBACK,
   CAUSE_GROWTH,
+  CAUSE_HOST_REFUSED,
+  CAUSE_NO_CONTEXT,     /* and so no figures */
+  CAUSE_UNKNOWN_HOLDER, /* other processes, or this one unseen */
+  CAUSE_UNKNOWN,        /* the card has room */
 };
 
 enum { CURES_MAX = 3 };
@@ -53,6 +59,9 @@ struct diagnosis {
   size_t count;
   struct advice cures[CURES_MAX]; /* fastest first; if there are none, the first says why */
 };
+
+/* What the process has on the card by gpushim's own count. */
+uint64_t counted_on_card(const struct failure *failure);
 
 /* `processes` may be empty, and its ids need not be those that `pid` is one of. */
 struct holders find_holders(const struct failure *failure, const struct nvml_processes *processes,

@@ -57,12 +57,11 @@ void job_find(struct job *job) {
   *job = (struct job){0};
   char words[COMMAND_MAX + 1];
   size_t length = process_command(getpid(), words, sizeof words);
-  uint64_t rank = 0;
   bool is_kernel = mentions(words, length, "ipykernel");
   if (is_kernel || getenv("TORCHELASTIC_RUN_ID") ||
       mentions(words, length, "--multiprocessing-fork"))
     length = process_command(getppid(), words, sizeof words);
-  else if (process_rank(&rank))
+  else if (process_is_one_of_several())
     job->note = "this is one rank's command: put your launcher, such as srun or mpirun, before it";
   if (is_kernel) job->note = "options are read at the start: stop the notebook's server first";
   for (size_t at = 0; at < length; at += strlen(words + at) + 1) {

@@ -10,6 +10,7 @@
 
 #include <inttypes.h>
 #include <string.h>
+#include <unistd.h>
 
 /* NVML is slow at its best, so a miss does not shorten the next wait. */
 #define NVML_TIMEOUT (3 * CLOCK_SECOND)
@@ -21,7 +22,8 @@ static struct {
   struct repeats repeats;
   uint64_t unexplained;     /* since the last explanation */
   struct failure last;      /* valid if there are any */
-  uint64_t explained_bytes; /* asked in the last explanation */
+  struct failure explained; /* the last that was, and NVML's list at that time */
+  struct nvml_processes processes;
 } state;
 
 static const struct nvml_processes no_processes;
@@ -45,7 +47,8 @@ static bool deserves_explanation(const struct failure *failure) {
 /* Holds the lock. */
 static void explain(const struct failure *failure, const struct nvml_processes *processes) {
   explanation_log(failure, processes);
-  state.explained_bytes = failure->asked;
+  state.explained = *failure;
+  state.processes = *processes;
   if (state.unexplained)
     log_line(LOG_LEVEL_ERROR, "  earlier: %" PRIu64 " more failed since the last explanation",
              state.unexplained);
@@ -55,6 +58,8 @@ static void explain(const struct failure *failure, const struct nvml_processes *
 struct nvml_query {
   uint8_t uuid[16];
   struct nvml_processes processes;
+  bool wants_free, has_free;
+  uint64_t free;
 };
 
 /* On a helper: the failing thread may have a dlerror pending, or be awaited by a constructor that
@@ -62,18 +67,25 @@ struct nvml_query {
 static void list_processes(void *data) {
   struct nvml_query *query = data;
   nvml_processes(query->uuid, &query->processes);
+  query->has_free = query->wants_free && nvml_memory(query->uuid, &query->free, &(uint64_t){0});
 }
 
 bool explain_failure(const struct failure *failure) {
   if (!(log_enabled(LOG_LEVEL_ERROR) || trace_enabled()) || !deserves_explanation(failure))
     return false;
   static struct task_slot slot;
-  struct nvml_query query = {0};
+  struct nvml_query query = {.wants_free = failure->free_is_guessed};
   memcpy(query.uuid, failure->card.uuid, sizeof query.uuid);
   tasks_run(&(struct task){&slot, list_processes, &query, sizeof query, .timeout = NVML_TIMEOUT},
             1);
   SCOPED_LOCK(&lock);
-  explain(failure, &query.processes);
+  static struct failure completed; /* the failing thread's stack may be short */
+  completed = *failure;
+  if (query.has_free) {
+    completed.free = query.free;
+    completed.free_is_guessed = false;
+  }
+  explain(&completed, &query.processes);
   return true;
 }
 
@@ -94,13 +106,31 @@ void explain_holders(const struct holder_list *list) {
   if (list->keeper && *list->keeper) log_line(LOG_LEVEL_ERROR, "  kept by: %s", list->keeper);
 }
 
+static uint64_t uncounted_on_card(const struct failure *failure) {
+  return minus(failure->card.total, plus(failure->free, counted_on_card(failure)));
+}
+
+/* What NVML says now is no longer what held the card at the last failure. Its list from the last
+ * explanation still serves, if only the bytes that gpushim counts had changed in between. */
+static void update_processes(void) {
+  const struct failure *before = &state.explained, *last = &state.last;
+  uint64_t then = uncounted_on_card(before), now = uncounted_on_card(last);
+  struct holders holders = find_holders(before, &state.processes, (uint32_t)getpid());
+  if (holders.own_row == SIZE_MAX || before->card.ordinal != last->card.ordinal ||
+      greater(then, now) - lesser(then, now) > last->card.total / 64)
+    state.processes.count = 0;
+  else
+    state.processes.list[holders.own_row] = (struct nvml_process){
+        (uint32_t)getpid(), holders.ours - counted_on_card(before) + counted_on_card(last)};
+}
+
 void explain_finish(void) {
   SCOPED_LOCK(&lock);
-  if (state.unexplained && state.last.asked != state.explained_bytes) {
+  if (state.unexplained && state.last.asked != state.explained.asked) {
     state.unexplained--;
     log_line(LOG_LEVEL_ERROR, "the last failure before this process ended:");
-    /* What NVML says now is no longer what held the card then. */
-    explain(&state.last, &no_processes);
+    update_processes();
+    explain(&state.last, &state.processes);
   }
 }
 

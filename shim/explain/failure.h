@@ -22,6 +22,9 @@ struct failure {
   bool over_limit;       /* GPUSHIM_LIMIT refused, not the card */
   bool can_spill;        /* host pages could make room for this call, were GPUSHIM_SPILL set */
   bool can_fit;          /* fit mode could make room for it, given host memory */
+  bool host_refused;     /* the driver offers host pages, but makes none */
+  bool lacks_context;    /* so the driver cannot say what is free */
+  bool free_is_guessed;  /* nor has NVML: `free` is the most that is likely */
   uint64_t whole;        /* all pages asked so far for one tensor, if this is one of them */
 
   struct card card;

@@ -1,6 +1,7 @@
 #include "shim/explain/text.h"
 
 #include "pool/pool.h"
+#include "shim/base/host_memory.h"
 #include "shim/base/log.h"
 #include "shim/base/sizes.h"
 #include "shim/base/text.h"
@@ -42,8 +43,25 @@ static void add_cause(char line[LOG_LINE_MAX], const struct failure *failure,
         SIZE(amount_bytes(options.spill, failure->card.total)));
     break;
   case CAUSE_NEIGHBOUR:
-    ADD("other processes hold %s of the card's %s", SIZE(holders->others),
+    ADD("other processes hold %s of the card's %s",
+        SIZE(holders->own_row == SIZE_MAX ? holders->proven : holders->others),
         SIZE(failure->card.total));
+    break;
+  case CAUSE_UNKNOWN_HOLDER:
+    ADD("gpushim cannot tell who holds %s of the card's %s: other processes, or this one in memory "
+        "that gpushim does not count",
+        SIZE(holders->others), SIZE(failure->card.total));
+    break;
+  case CAUSE_NO_CONTEXT:
+    ADD("other processes have most likely left no room; without a context or NVML, gpushim cannot "
+        "see how much they hold");
+    break;
+  case CAUSE_UNKNOWN:
+    ADD("the driver refused although %s is free, and gpushim does not know why",
+        SIZE(failure->free));
+    return;
+  case CAUSE_HOST_REFUSED:
+    ADD("the card is full, and " HOST_PAGES_REFUSED);
     break;
   case CAUSE_TRACEBACK:
     ADD("the traceback of an earlier error still holds %s of tensors", SIZE(failure->in_traceback));
@@ -53,6 +71,7 @@ static void add_cause(char line[LOG_LINE_MAX], const struct failure *failure,
         SIZE(failure->rise.bytes), time_text(failure->rise.ns).text);
     break;
   }
+  if (failure->lacks_context) return;
   uint64_t within_reach = plus(failure->counters.live, minus(failure->asked, failure->shortfall));
   if (failure->shortfall)
     ADD("; it needs at least %s more than the %s that it can get, and may need more later",
@@ -87,7 +106,8 @@ static void say_request(const struct failure *failure) {
   say(line);
 
   *line = '\0';
-  APPEND(line, "  card:    %s, %s free of %s", failure->card.name, SIZE(failure->free),
+  APPEND(line, "  card:    %s, %s free of %s", failure->card.name,
+         failure->free_is_guessed ? "an unknown amount" : SIZE(failure->free),
          SIZE(failure->card.total));
   if (failure->card.limit)
     APPEND(line, "; the limit of %s %s", SIZE(failure->card.limit),
@@ -123,6 +143,8 @@ static void say_ours(const struct failure *failure, const struct holders *holder
   memcpy(live, failure->live_by_library, sizeof live);
   char line[LOG_LINE_MAX] = "";
   APPEND(line, "  ours:    %s", SIZE(holders->ours));
+  if (failure->counters.spilled)
+    APPEND(line, " on the card and %s on the host", SIZE(failure->counters.spilled));
   uint64_t rest = 0;
   for (size_t shown = 0; shown < LIBRARIES_MAX; shown++) {
     uint8_t largest = 0;
@@ -145,7 +167,9 @@ static void say_others(const struct holders *holders, const struct nvml_processe
   APPEND(line, "  others:  %s in other processes", SIZE(holders->others));
   if (holders->doubt)
     APPEND(line, "%s",
-           holders->own_row == SIZE_MAX ? " and the driver (contexts, code)" : " and the driver");
+           holders->own_row == SIZE_MAX
+               ? ", or in this one's contexts, code, graphs and managed memory"
+               : " and the driver");
   size_t shown = 0;
   for (size_t i = 0; i < processes->count; i++) {
     const struct nvml_process *process = &processes->list[i];
@@ -227,11 +251,20 @@ void explanation_log(const struct failure *failure, const struct nvml_processes 
   say_steps(failure);
   say_ours(failure, &holders);
   say_tensors(failure);
-  say_others(&holders, processes);
+  if (!failure->free_is_guessed) say_others(&holders, processes);
   say_cures(failure->card.ordinal, text, &diagnosis);
-  if (!diagnosis.count && diagnosis.cause != CAUSE_TRACEBACK)
+  bool has_cure = diagnosis.count || diagnosis.cause == CAUSE_TRACEBACK;
+  if (diagnosis.cause == CAUSE_UNKNOWN) {
+    if (!has_cure)
+      say("  cure:    no option is known to help; look for a cap on a memory pool, `ulimit -v`, or "
+          "a very large module or kernel stack");
+  } else if (failure->host_refused) {
+    log_line(LOG_LEVEL_ERROR, "  %s    " HOST_PAGES_CURE, has_cure ? "or:  " : "cure:");
+    say("           (" HOST_PAGES_REFUSED ", which --fit and --spill need)");
+  } else if (!has_cure) {
     log_line(LOG_LEVEL_ERROR, "  cure:    no option would help (%s); make the job smaller",
              reasons[diagnosis.cures[0].cure]);
+  }
   if (diagnosis.cause == CAUSE_GROWTH)
     say("  note:    if it never stops growing, more room only delays this; --stacks names the "
         "line");

@@ -32,7 +32,7 @@ static struct neighbour *entry_for(struct listing *listing, const struct record_
 }
 
 static void add(void *listing, const struct record_key *key, const struct record *record) {
-  struct neighbour *entry = entry_for(listing, key, record);
+  struct neighbour *entry = key->kind == RECORD_HOST ? NULL : entry_for(listing, key, record);
   if (!entry) return;
   if (key->kind == RECORD_USE) entry->counters = record->counters;
   if (key->kind != RECORD_WAIT) return;

@@ -88,6 +88,7 @@ void neighbours_finish(void) {
     folder_remove(shared_folder(), &publication->key);
     forget(publication);
   }
+  host_room_finish();
   is_finished = true;
 }
 

@@ -12,8 +12,10 @@ _Static_assert(sizeof(struct record) == 320, "a new layout needs a new RECORD_VE
 #define HEX "%016" PRIx64
 
 static const char magic[8] = "gpushim";
-static const char *const endings[] = {
-    [RECORD_USE] = ".use", [RECORD_WAIT] = ".wait", [RECORD_SEEN] = ".seen"};
+static const char *const endings[] = {[RECORD_USE] = ".use",
+                                      [RECORD_WAIT] = ".wait",
+                                      [RECORD_HOST] = ".host",
+                                      [RECORD_SEEN] = ".seen"};
 
 struct record_name record_name(const struct record_key *key) {
   uint64_t uuid[2];

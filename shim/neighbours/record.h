@@ -4,6 +4,7 @@
 #pragma once
 
 #include "shim/base/counters.h"
+#include "shim/base/host_memory.h"
 
 #include <stddef.h>
 
@@ -16,7 +17,13 @@ enum { RECORD_VERSION = 2 };
 enum record_kind {
   RECORD_USE,  /* a process's counters for a card */
   RECORD_WAIT, /* a waiting thread */
+  RECORD_HOST, /* the host memory that a process has taken; of no card */
   RECORD_SEEN, /* a process has used CUDA; only in the summary's folder */
+};
+
+struct host_share {
+  uint64_t pages, buffers;       /* bytes of each enum host_kind */
+  uint64_t cgroups[CGROUPS_MAX]; /* the ids of the process's, then zeros */
 };
 
 struct record_key {
@@ -34,7 +41,10 @@ struct record {
   int32_t pid;
   int32_t ordinal;
   char command[32];
-  char card_name[96];
+  union {
+    char card_name[96];
+    struct host_share host; /* in a RECORD_HOST */
+  };
   uint64_t total;
   uint64_t limit;
   struct counters counters;

@@ -46,6 +46,7 @@ void neighbours_after_fork(void) {
   KEEP_ERRNO;
   pthread_mutex_init(&neighbours_lock, NULL);
   identity = 0;
+  host_room_after_fork();
   publish_after_fork();
   queue_after_fork();
 }

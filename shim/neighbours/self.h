@@ -16,6 +16,8 @@ const char *scan_others(struct scan *scan);
 void self_describe(enum record_kind kind, const struct card *card, struct record_key *key,
                    struct record *record);
 
-/* The parts of neighbours_after_fork. */
+/* The parts of neighbours_finish and neighbours_after_fork. */
+void host_room_finish(void);
+void host_room_after_fork(void);
 void publish_after_fork(void);
 void queue_after_fork(void);

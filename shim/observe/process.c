@@ -109,18 +109,39 @@ struct run process_run(const char *variable) {
   return run;
 }
 
+/* Inner launchers first: torchrun may itself run under srun. */
+static const char *const rank_names[] = {"RANK",     "OMPI_COMM_WORLD_RANK", "PMIX_RANK",
+                                         "PMI_RANK", "SLURM_PROCID",         NULL};
+/* A batch script has SLURM_NTASKS too, but only srun sets the step's. */
+static const char *const size_names[] = {"WORLD_SIZE", "OMPI_COMM_WORLD_SIZE", "PMI_SIZE",
+                                         "SLURM_STEP_NUM_TASKS", NULL};
+
+static bool read_count(const char *name, uint64_t *count) {
+  const char *value = getenv(name);
+  size_t digits = value ? strspn(value, "0123456789") : 0;
+  if (!digits || digits > 9 || (value[digits] && value[digits] != ' ')) return false;
+  *count = strtoull(value, NULL, 10);
+  return true;
+}
+
 bool process_rank(uint64_t *rank) {
-  /* Inner launchers first: torchrun may itself run under srun. */
-  static const char *const names[] = {"RANK", "OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PMI_RANK",
-                                      "SLURM_PROCID"};
-  for (size_t i = 0; i < sizeof names / sizeof *names; i++) {
-    const char *value = getenv(names[i]);
-    size_t digits = value ? strspn(value, "0123456789") : 0;
-    if (!digits || digits > 9 || (value[digits] && value[digits] != ' ')) continue;
-    *rank = strtoull(value, NULL, 10);
-    return true;
+  for (const char *const *name = rank_names; *name; name++)
+    if (read_count(*name, rank)) return true;
+  return false;
+}
+
+static bool was_given_at_least(const char *const *names, uint64_t least) {
+  for (uint64_t count = 0; *names; names++) {
+    char entry[64];
+    if (!read_count(*names, &count) || count < least) continue;
+    (void)snprintf(entry, sizeof entry, "%s=%s", *names, getenv(*names));
+    if (started_with(getpid(), entry)) return true;
   }
   return false;
+}
+
+bool process_is_one_of_several(void) {
+  return was_given_at_least(rank_names, was_given_at_least(size_names, 2) ? 0 : 1);
 }
 
 void process_describe(struct json *json) {

@@ -28,6 +28,10 @@ struct run process_run(const char *variable);
 /* As torchrun, MPI or Slurm set it. */
 bool process_rank(uint64_t *rank);
 
+/* Whether a launcher started the process as one of several ranks. Variables that it has set itself
+ * do not count: importing MPI sets some, and so do frameworks that run alone. */
+bool process_is_one_of_several(void);
+
 /* The arguments, each with its terminator, cut at size - 1 bytes. Returns their length. */
 size_t process_command(pid_t pid, char *text, size_t size);
 

@@ -43,7 +43,7 @@ static void sample_use(struct device *device, const struct counters *counters) {
 }
 
 void outcome_sample_card(struct device *device) {
-  if (!trace_enabled()) return;
+  if (!trace_enabled() || !context_on(device)) return;
   CUstreamCaptureMode mode = capture_relax();
   uint64_t room = pool_card_room(device->pool);
   capture_restore(mode);
@@ -87,10 +87,12 @@ static struct size_text of_size(uint64_t bytes) {
 void outcome_announce_wait(const struct rescue *rescue, uint64_t room) {
   static atomic_flag said = ATOMIC_FLAG_INIT;
   if (atomic_flag_test_and_set(&said)) return;
+  bool knows_room = context_on(rescue->call.device);
   log_line(LOG_LEVEL_WARN,
-           "waiting up to %s for other processes to free memory on device %d: %s%s, with %s free",
+           "waiting up to %s for other processes to free memory on device %d: %s%s, with %s%s",
            time_text(options.wait).text, rescue->call.device->card.ordinal, rescue->call.function,
-           of_size(rescue->call.bytes).text, size_text(room).text);
+           of_size(rescue->call.bytes).text, knows_room ? size_text(room).text : "no context yet",
+           knows_room ? " free" : "");
 }
 
 static void report_rescue(const struct call *call, const char *how, uint64_t ns, bool is_cure) {
@@ -176,7 +178,8 @@ static void describe_tensors(const struct call *call, struct failure *failure) {
  * mode, what the card can do has not been looked into. */
 static bool fit_would_make_room(const struct call *call, enum framework framework,
                                 const struct failure *failure) {
-  if (options.mode != MODE_RESCUE && !call->device->can_spill) return false;
+  if (failure->host_refused || (options.mode != MODE_RESCUE && !call->device->can_spill))
+    return false;
   if (failure->can_spill || framework == FRAMEWORK_JAX) return true;
   if (options.mode == MODE_RESCUE && (call->cached_by_frameworks || call->from_mempool))
     return true;
@@ -204,8 +207,11 @@ static void explain(const struct failed_call *failed) {
                             .neighbours = held_by_neighbours(&device->card),
                             .host_available = cuda_backend.host_room(device)};
   failure.counters.live = failed->live;
-  failure.can_spill =
-      device->can_spill && (call->spillable || spill_would_leave_room(call, &failure));
+  failure.free_is_guessed = failure.lacks_context = !context_on(device);
+  if (failure.free_is_guessed) failure.free = lesser(failure.free, call->bytes);
+  failure.host_refused = device_refuses_host_pages(device);
+  failure.can_spill = device->can_spill && !failure.host_refused &&
+                      (call->spillable || spill_would_leave_room(call, &failure));
   uint64_t under_limit =
       minus(pool_settings(device->pool)->limit, failure.counters.held + failure.forwarded);
   failure.over_limit = device->card.limit && round_up(call->bytes, SLOT_BYTES) > under_limit;

@@ -91,10 +91,70 @@ CASE(a_drain_that_is_too_short_is_raised, POOL | RESCUE,
   output_of(0, HELPER_COMMAND("allocate_behind_slow_frees"));
 }
 
-CASE(no_option_is_named_if_none_would_help, POOL, .says = "no option would help") {
+CASE(no_option_is_named_if_none_would_help, POOL, .says = "no option is known to help") {
   CUmodule module = NULL;
   start();
   REFUSED(cuModuleLoadData(&module, SIM_IMAGE "17G"), OUT_OF_MEMORY);
+}
+
+CASE(a_refusal_on_a_card_with_room_is_not_blamed_on_the_job, POOL, .says = "does not know why") {
+  start();
+  CUmemoryPool capped = new_pool(CU_MEM_HANDLE_TYPE_NONE, GIB);
+  REFUSED(cuMemAllocFromPoolAsync(&(CUdeviceptr){0}, 2 * GIB, capped, NULL), OUT_OF_MEMORY);
+  EQUAL(logged("gpushim run"), 0);
+}
+
+CASE(make_a_context, HELPER) { start(); }
+
+CASE(no_room_for_a_context_is_cured_by_waiting, POOL | RESCUE,
+     .env = {SHARED_CARD, "SIM_CONTEXT_MEMORY=512M"}, .talks = true) {
+  struct peer holder = peer_start(WITHOUT_GPUSHIM);
+  peer_take(holder, CARD - 600 * MIB);
+  const char *text = explanation_of("make_a_context");
+  HOLDS(text, "device 0: other processes have most likely left no room");
+  HOLDS(text, "an unknown amount free of 16.0 GiB");
+  follow_advice(text, "GPUSHIM_WAIT");
+  pid_t job = fork();
+  if (!job) exec_helper("make_a_context");
+  EVENTUALLY(logged("cuDevicePrimaryCtxRetain, with no context yet"));
+  peer_end(holder);
+  EQUAL(wait_for(job), 0);
+}
+
+CASE(memory_that_is_not_counted_is_not_called_a_neighbours, POOL, .says = "cannot tell who holds") {
+  CUmodule module = NULL;
+  start();
+  OK(cuModuleLoadData(&module, SIM_IMAGE "12G"));
+  REFUSED(cuMemAlloc(&(CUdeviceptr){0}, 8 * GIB), OUT_OF_MEMORY);
+}
+
+CASE(a_neighbour_with_a_record_is_named, POOL, .env = {SHARED_CARD}, .talks = true) {
+  peer_take(peer_start(NULL), 12 * GIB);
+  EVENTUALLY(strstr(explanation_of("grow_to_half_the_card"), "other processes hold 12.0 GiB"));
+}
+
+CASE(ours_includes_what_is_on_the_host, POOL, .env = {"GPUSHIM_SPILL=1G"}, .talks = true) {
+  start();
+  allocate(CARD + GIB);
+  REFUSED(cuMemAlloc(&(CUdeviceptr){0}, GIB), OUT_OF_MEMORY);
+  EQUAL(logged("ours:    16.0 GiB on the card and 1.0 GiB on the host; live in cases 17.0 GiB"), 1);
+}
+
+#define RANK_NOTE "one rank's command"
+
+CASE(a_process_that_runs_alone_is_no_rank, POOL, .talks = true, .env = {"SLURM_NTASKS=4"},
+     .each = {"RANK=0", "SLURM_PROCID=0", "PMIX_RANK=0", "WORLD_SIZE=1"}) {
+  setenv("OMPI_COMM_WORLD_RANK", "1", 1);
+  start();
+  REFUSED(cuMemAlloc(&(CUdeviceptr){0}, CARD + GIB), OUT_OF_MEMORY);
+  EQUAL(logged("cure:"), 1);
+  EQUAL(logged(RANK_NOTE), 0);
+}
+
+CASE(the_first_of_several_is_a_rank, POOL, .says = RANK_NOTE, .env = {"SLURM_PROCID=0"},
+     .each = {"SLURM_STEP_NUM_TASKS=2", "WORLD_SIZE=2", "PMIX_RANK=1"}) {
+  start();
+  REFUSED(cuMemAlloc(&(CUdeviceptr){0}, CARD + GIB), OUT_OF_MEMORY);
 }
 
 CASE(fill_the_card_and_load_a_module, HELPER) {

@@ -68,6 +68,16 @@ CASE(a_spilling_job_can_still_launch_and_load, POOL, .env = {SPILLING}, WARNS, B
   OK(sim_launch(NULL, (sim_work){.stack_bytes = 1024 + 128}));
 }
 
+CASE(a_limit_leaves_room_for_calls_that_cannot_spill, POOL, .env = {SPILLING, "GPUSHIM_LIMIT=2G"},
+     .talks = true, BOTH_STORES) {
+  CUdeviceptr block = 0;
+  start();
+  take(GIB, NULL);
+  take(2 * GIB, NULL);
+  for (int i = 0; i < 32; i++) take(16 * MIB, NULL);
+  OK(cuMemAllocPitch(&block, &(size_t){0}, MIB, 64, 4));
+}
+
 CASE(device_pages_are_preferred_again, POOLING, .env = {SPILLING}, WARNS, BOTH_STORES) {
   start();
   CUdeviceptr most = take(CARD - GIB, NULL);

@@ -24,7 +24,7 @@ CASE(only_the_excess_of_a_long_allocation_goes_to_the_host, POOLING, SMALL_CARD,
   CUmemGenericAllocationHandle handle = 0;
   start();
   CUdeviceptr address = map_new(bytes, &handle);
-  EQUAL(sim_host_bytes(), 128 * MIB);
+  EQUAL(sim_host_bytes(), 128 * MIB + 256 * MIB / 8); /* with the limit's headroom */
   OK(sim_paint(NULL, address, bytes, 7, 1));
   expect_bytes(address, bytes, 7, NULL);
   OK(cuMemRelease(handle));

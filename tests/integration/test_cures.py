@@ -131,7 +131,7 @@ def test_a_neighbour_is_waited_for(shell):
     try:
         holder.stdout.readline()
         text = shell.fail("take(4 * GIB)")
-        assert "other processes hold 6.0 GiB of the card's 8.0 GiB" in text
+        assert "cannot tell who holds 6.0 GiB of the card's 8.0 GiB: other processes" in text
         job = shell.start("sh", "-c", cures(text)[0])
         assert b"waiting up to" in job.stderr.readline()
     finally:

@@ -44,6 +44,15 @@ class Doctor(CommandTest):
         self.assertRegex(out, r"problem +devices +2: --fit cannot help, as the driver")
         self.assertNotIn("cannot help", self.doctor(0, GPUSHIM_MODE="fit"))
 
+    def test_host_pages_that_are_offered_but_refused(self):
+        docker = {"SIM_NO_MEMPOLICY": "1", "SIM_DRIVER_VERSION": "12080"}
+        out = self.doctor(0, **docker)
+        self.assertRegex(out, r"note +devices +0: the driver refuses to make host pages")
+        self.assertIn("--cap-add SYS_NICE", out)
+        self.assertRegex(self.doctor(1, GPUSHIM_SPILL="1G", **docker), r"problem .* refuses")
+        self.assertIn("--fit cannot help", self.doctor(1, GPUSHIM_MODE="fit", **docker))
+        self.assertNotIn("refuses", self.doctor(0, SIM_NO_MEMPOLICY="1"))
+
     def test_a_card_without_pools_cannot_fit(self):
         self.assertIn("--fit cannot help", self.doctor(1, GPUSHIM_MODE="fit", SIM_NO_POOLS="0"))
 

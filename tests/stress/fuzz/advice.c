@@ -43,7 +43,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
   struct holders holders = find_holders(&failure, &processes, 2);
   struct advice advice = advise(&failure, &holders, &in_force);
   bool is_none = advice.cure == CURE_NONE_CANNOT_SPILL || advice.cure == CURE_NONE_HOST_FULL;
-  if (holders.doubt > holders.others) abort();
+  if (holders.doubt > holders.others || holders.proven > holders.others) abort();
   if (is_none ? *advice.setting != '\0' : !is_accepted(advice.setting)) abort();
   return 0;
 }

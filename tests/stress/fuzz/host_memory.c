@@ -19,7 +19,8 @@ static const char *const names[] = {"proc",
                                     "cg/memory.max",
                                     "cg/memory.current",
                                     "cg/memory.stat",
-                                    "proc/meminfo"};
+                                    "proc/meminfo",
+                                    "proc/self/status"};
 static const size_t name_count = sizeof names / sizeof *names;
 static char root[] = "/tmp/gpushim-fuzz-XXXXXX";
 
@@ -47,6 +48,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     data += length + (end != NULL);
     size -= length + (end != NULL);
   }
-  host_memory_available_under(root);
+  if (host_memory_read_under(root).cgroup_count > CGROUPS_MAX) abort();
+  (void)host_nodes_under(root);
   return 0;
 }

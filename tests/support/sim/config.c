@@ -68,6 +68,8 @@ void configure(void) {
   config.version = (int)number("SIM_DRIVER_VERSION", 13000, 11000, 99999);
   config.card_bytes = number("SIM_MEMORY", 80 * gib, PAGE, 1024 * gib);
   config.host_bytes = number("SIM_HOST_MEMORY", 256 * gib, 0, UINT64_MAX);
+  config.host_nodes = (int)number("SIM_HOST_NODES", 1, 1, MAX_NODES);
+  config.no_mempolicy = number("SIM_NO_MEMPOLICY", 0, 0, 1);
   config.context_bytes = number("SIM_CONTEXT_MEMORY", 0, 0, UINT64_MAX);
   config.eager = number("SIM_EAGER", 0, 0, 1);
   config.lenient = number("SIM_LENIENT", 0, 0, 1);

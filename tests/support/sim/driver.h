@@ -16,6 +16,7 @@
 #define MIB ((uint64_t)1 << 20)
 #define PAGE (2 * MIB)
 #define POOL_CHUNK (32 * MIB)
+enum { MAX_NODES = 8 };
 enum { MAX_DEVICES = 8, MAX_FORKS = 32, MAX_CONTEXT_DEPTH = 64, BLOCK_ALIGNMENT = 512, HOST = -1 };
 enum { LOCALITY_DOMAINS = 2 };
 /* Values that the CUDA 12.0 headers lack. */
@@ -94,10 +95,10 @@ void register_handle(Node **registry, Node *node);
 /* config.c */
 
 typedef struct Config {
-  int version, device_count;
+  int version, device_count, host_nodes;
   uint64_t card_bytes, host_bytes, context_bytes;
   const char *shared_path;
-  bool eager, lenient;
+  bool eager, lenient, no_mempolicy;
 } Config;
 extern Config config;
 void configure(void);

@@ -13,6 +13,10 @@
  *   SIM_NO_VMM=0,2          cards without virtual memory management
  *   SIM_NO_POOLS=1          cards without stream-ordered pools
  *   SIM_NO_HOST_PAGES=1     cards without host pages
+ *   SIM_HOST_NODES=N        NUMA nodes, 1 to 8, which share SIM_HOST_MEMORY equally; the cards are
+ *                           nearest to node 0 (1)
+ *   SIM_NO_MEMPOLICY=1      pages on a named node are offered but refused, as in a container that
+ *                           denies get_mempolicy. CUDA 13.0 has pages on no named node too
  *   SIM_INTEGRATED=0        cards that say that they are integrated
  *   CUDA_VISIBLE_DEVICES    card numbers, in the order in which the process sees them
  *   SIM_SHARED=PATH         processes that name the same file share the cards' capacity; the

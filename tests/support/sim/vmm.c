@@ -26,8 +26,9 @@ CUresult locate(const CUmemLocation *location, int *device) {
     *device = location->id & 0xff;
     return check_device(*device);
   }
-  REQUIRE(config.version >= 12020 &&
-          (type == LOCATION_HOST || (type == LOCATION_HOST_NUMA && location->id == 0)));
+  bool is_node =
+      type == LOCATION_HOST_NUMA && location->id >= 0 && location->id < config.host_nodes;
+  REQUIRE(config.version >= 12020 && (type == LOCATION_HOST || is_node));
   *device = HOST;
   return CUDA_SUCCESS;
 }
@@ -51,10 +52,17 @@ CUresult apply_grants(const CUmemAccessDesc *grants, size_t count, uint32_t *rea
 static CUresult check_properties(const CUmemAllocationProp *properties, int *device) {
   REQUIRE(properties && properties->type == CU_MEM_ALLOCATION_TYPE_PINNED);
   TRY(locate(&properties->location, device));
+  REQUIRE((int)properties->location.type != LOCATION_HOST || config.version >= 13000);
   bool supported = *device != HOST && devices[*device].has_vmm;
   for (int i = 0; *device == HOST && i < config.device_count; i++)
     supported |= devices[i].has_host_pages;
   return supported ? CUDA_SUCCESS : CUDA_ERROR_NOT_SUPPORTED;
+}
+
+/* The bytes on the node that the location names, or null. */
+static uint64_t *node_of(const CUmemLocation *location) {
+  static uint64_t used[MAX_NODES];
+  return (int)location->type == LOCATION_HOST_NUMA ? &used[location->id] : NULL;
 }
 
 static bool is_pages(uint64_t size) { return size && size % PAGE == 0; }
@@ -108,6 +116,10 @@ SIM_API CUresult cuMemCreate(CUmemGenericAllocationHandle *handle, size_t size,
   int device = HOST;
   REQUIRE(handle && is_pages(size) && flags == 0);
   TRY(check_properties(properties, &device));
+  uint64_t *node = node_of(&properties->location);
+  REQUIRE(!node || !config.no_mempolicy);
+  if (node && size > config.host_bytes / (uint64_t)config.host_nodes - *node)
+    return CUDA_ERROR_OUT_OF_MEMORY;
   TRY(card_charge(device, size));
   /* There is no fabric. That a full card is reported first is the worse case, and not measured. */
   enum { HANDLE_TYPE_FABRIC = 8 };
@@ -115,6 +127,7 @@ SIM_API CUresult cuMemCreate(CUmemGenericAllocationHandle *handle, size_t size,
     card_refund(device, size);
     return CUDA_ERROR_NOT_PERMITTED;
   }
+  if (node) *node += size;
   Physical *physical = NEW(Physical);
   *physical = (Physical){.handle.start = ++serial,
                          .size = size,
@@ -136,6 +149,8 @@ static Physical *retained(CUmemGenericAllocationHandle handle) {
 static void destroy_if_unused(Physical *physical) {
   if (physical->retains || physical->mappings) return;
   card_refund(physical->device, physical->size);
+  uint64_t *node = node_of(&physical->properties.location);
+  if (node) *node -= physical->size;
   memory_release(physical->memory);
   tree_remove(&physicals, &physical->handle);
   free(physical);

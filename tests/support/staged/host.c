@@ -1,6 +1,8 @@
 /* The linker sends the library's calls of each NAME here, as __wrap_NAME. */
 #include "tests/support/staged/host.h"
 
+#include "shim/base/host_memory.h"
+
 #include <errno.h>
 #include <linux/futex.h>
 #include <pthread.h>
@@ -62,7 +64,9 @@ WRAP(int, pthread_key_create, (pthread_key_t * key, void (*destructor)(void *)))
   return refused() ? EAGAIN : __real_pthread_key_create(key, destructor);
 }
 
-WRAP(uint64_t, host_memory_available, (void)) { return UINT64_C(64) << 30; }
+WRAP(struct host_memory, host_memory_read, (void)) {
+  return (struct host_memory){.available = UINT64_C(64) << 30};
+}
 
 static _Atomic uint64_t now = 1000 * SECOND;
 static void (*on_sleep)(void);

@@ -74,6 +74,6 @@ Test(limits, host_files) {
   char root[] = "/tmp/gpushim-limits-XXXXXX";
   cr_assert(mkdtemp(root) && chdir(root) == 0 && mkdir("proc", 0700) == 0);
   cr_assert(symlink("/dev/zero", "proc/meminfo") == 0);
-  cr_assert_eq(host_memory_available_under(root), 0);
+  cr_assert_eq(host_memory_read_under(root).available, 0);
   cr_assert(unlink("proc/meminfo") == 0 && rmdir("proc") == 0 && rmdir(root) == 0);
 }

@@ -1,4 +1,5 @@
 #include "shim/base/host_memory.h"
+#include "shim/base/text.h"
 #include "tests/unit/neighbours/fixture.h"
 
 #include <criterion/criterion.h>
@@ -15,7 +16,12 @@ static void start(void) {
   put("proc/meminfo", "MemTotal: 9000 kB\nMemFree:  100 kB\nMemAvailable:    1000 kB\n");
 }
 
-static uint64_t available(void) { return host_memory_available_under(base); }
+static uint64_t available(void) {
+  struct host_memory host = host_memory_read_under(base);
+  uint64_t least = host.available;
+  for (size_t i = 0; i < host.cgroup_count; i++) least = lesser(least, host.cgroups[i].room);
+  return least;
+}
 
 TestSuite(host_memory, .init = start, .fini = fixture_stop);
 
@@ -93,9 +99,28 @@ Test(host_memory, a_v1_limit_above_the_mount_counts) {
   cr_expect_eq(available(), 4200);
 }
 
+Test(host_memory, the_tightest_of_very_many_limits_counts) {
+  char group[64] = "cg";
+  put("proc/self/cgroup", "0::/a/a/a/a/a/a/a/a/a/a/a/a\n");
+  put("proc/self/mountinfo", V2_MOUNT);
+  for (int depth = 1; depth <= 12; depth++) {
+    char file[96];
+    APPEND(group, "/a");
+    (void)snprintf(file, sizeof file, "%s/memory.max", group);
+    put(file, depth == 3 ? "700\n" : "900\n");
+  }
+  cr_expect_eq(available(), 700);
+}
+
+Test(host_memory, the_nodes_are_those_that_the_process_may_use) {
+  cr_expect_eq(host_nodes_under(base), 0);
+  put("proc/self/status", "Mems_allowed:\t0f\nMems_allowed_list:\t1-2,5,62-4000000000,70\n");
+  cr_expect_eq(host_nodes_under(base), UINT64_C(0xc000000000000026));
+}
+
 Test(host_memory, this_machine_has_some_and_errno_is_kept) {
   errno = EDOM;
-  uint64_t bytes = host_memory_available();
+  uint64_t bytes = host_memory_read_under("").available;
   cr_expect_eq(errno, EDOM);
   cr_expect_gt(bytes, 0);
 }

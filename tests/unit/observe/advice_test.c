@@ -124,3 +124,19 @@ Test(holders, in_a_container_our_row_is_found_by_its_size) {
   cr_expect_eq(holders.others, 9 * GIB);
   cr_expect_eq(holders.doubt, 0);
 }
+
+Test(holders, a_row_that_may_be_ours_proves_nothing) {
+  struct failure failure = crowded_card();
+  processes = (struct nvml_processes){2, {{900, 14 * GIB}, {901, GIB / 2}}};
+  struct holders holders = find_holders(&failure, &processes, PID);
+  cr_expect_eq(holders.proven, GIB / 2);
+  cr_expect_eq(diagnose(&failure, &holders, &in_force).cause, CAUSE_UNKNOWN_HOLDER);
+}
+
+Test(holders, what_was_freed_after_the_failure_was_ours) {
+  struct failure failure = full_card();
+  failure.counters.held = GIB;
+  struct holders holders = find_holders(&failure, &processes, PID);
+  cr_expect_eq(holders.ours, 14 * GIB);
+  cr_expect_eq(diagnose(&failure, &holders, &in_force).cause, CAUSE_TOO_LARGE);
+}

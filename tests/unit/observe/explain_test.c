@@ -62,7 +62,8 @@ Test(explain, a_full_card) {
            "gpushim:   tried:   reuse got 0 B, release got 1.0 GiB in 3 ms, drain skipped,\n"
            "gpushim:            compact skipped, flush skipped, wait off, spill off\n"
            "gpushim:   ours:    14.0 GiB; live in PyTorch 13.0 GiB, libcublas 1.0 GiB\n"
-           "gpushim:   others:  512.0 MiB in other processes and the driver (contexts, code)\n"
+           "gpushim:   others:  512.0 MiB in other processes, or in this one's contexts, code, "
+           "graphs and managed memory\n"
            "gpushim:   cure:    gpushim run --spill 16G -- ",
            getpid());
   expect_once(expected);
@@ -84,7 +85,8 @@ Test(explain, neighbours_are_derived_when_nvml_fails) {
   struct failure failure = crowded_card();
   failure.card.uuid[0] = 0xab;
   explain_failure(&failure);
-  expect_once("9.5 GiB in other processes and the driver (contexts, code)\n");
+  expect_once(
+      "9.5 GiB in other processes, or in this one's contexts, code, graphs and managed memory\n");
   expect_once("cure:    gpushim run --wait 10m -- ");
   cr_expect_null(dlerror());
 }
@@ -105,7 +107,7 @@ Test(explain, the_programs_dlerror_is_kept) {
 Test(explain, a_stuck_nvml_is_left_behind, .timeout = 30) {
   setenv("TEST_NVML", "stuck", 1);
   explain_a_known_card();
-  expect_once("in other processes and the driver");
+  expect_once("cannot tell who holds");
 }
 
 __attribute__((visibility("default"))) void *joined_by_a_constructor(void *unused);
@@ -133,7 +135,7 @@ static bool a_helper_runs(void) {
 Test(explain, a_busy_loader_is_left_behind_and_nvml_does_not_start_late, .timeout = 30) {
   setenv("TEST_NVML", "forbidden", 1);
   cr_assert(dlopen(getenv("TEST_JOINER"), RTLD_NOW));
-  expect_once("in other processes and the driver");
+  expect_once("cannot tell who holds");
   while (a_helper_runs()) clock_sleep(CLOCK_SECOND / 100);
 }
 
@@ -152,7 +154,7 @@ Test(explain, without_a_thread_there_is_no_list) {
   cr_assert(pthread_setattr_default_np(&impossible) == 0);
   explain_a_known_card();
   cr_assert(pthread_setattr_default_np(&usual) == 0);
-  expect_once("in other processes and the driver");
+  expect_once("cannot tell who holds");
 }
 
 Test(explain, the_longest_is_short_and_names_one_cure) {
@@ -203,6 +205,44 @@ Test(explain, a_last_failure_that_was_only_counted_is_explained_at_exit) {
   explain_finish();
   explain_finish();
   expect_once("3.0 GiB asked");
+}
+
+Test(explain, without_a_context_nvml_says_what_is_free) {
+  struct failure failure = {.function = "cuCtxCreate",
+                            .card = {.uuid = {0xab}, .total = 80 * GIB + 2 * MIB},
+                            .lacks_context = true,
+                            .free_is_guessed = true};
+  explain_failure(&failure);
+  expect_once("other processes hold 70.0 GiB of the card's 80.0 GiB\n");
+  expect_once("10.0 GiB free of 80.0 GiB");
+  expect_once("cure:    gpushim run --wait");
+}
+
+/* NVML gives us 6 GiB, of which gpushim counts 1, and the others 9.5. */
+static void fail_twice_and_exit(uint64_t live, uint64_t free_bytes) {
+  struct failure failure = {.function = "cuMemAlloc",
+                            .asked = 2 * GIB,
+                            .card = {.uuid = {0xab}, .total = 16 * GIB},
+                            .counters = {.live = GIB, .held = GIB},
+                            .free = GIB / 2};
+  explain_failure(&failure);
+  failure.asked = 3 * GIB;
+  failure.counters.live = failure.counters.held = live;
+  failure.free = free_bytes;
+  explain_failure(&failure);
+  explain_finish();
+}
+
+Test(explain, at_exit_our_uncounted_memory_is_still_ours) {
+  fail_twice_and_exit(GIB / 2, GIB);
+  expect_once("ours:    5.5 GiB");
+  cr_expect_eq(count("other processes hold 9.5 GiB"), 2, "%s", logged());
+}
+
+Test(explain, at_exit_an_outdated_list_is_not_used) {
+  fail_twice_and_exit(GIB, 2 * GIB);
+  expect_once("other processes hold");
+  expect_once("cannot tell who holds 13.0 GiB");
 }
 
 Test(explain, a_child_does_not_explain_its_parents_failures) {

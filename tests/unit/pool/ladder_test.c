@@ -191,8 +191,9 @@ RIG_TEST(ladder, spills_only_the_excess_and_gives_it_back_at_the_free) {
   start_with_outer_steps(2 * GIB, 2 * GIB);
   (void)leave_pending(0, GIB);
   uint64_t address = get(NO_STREAM, 3 * GIB);
-  cr_assert_eq(rig->model.spilled, GIB);
-  cr_assert_eq(rig->ladder.report.steps[STEP_SPILL].recovered, GIB);
+  uint64_t excess = GIB + budget_spill_headroom(&rig->pool->budget);
+  cr_assert_eq(rig->model.spilled, excess);
+  cr_assert_eq(rig->ladder.report.steps[STEP_SPILL].recovered, excess);
   cr_assert_eq(rig_allocate(rig, 0, GIB + 1), 0);
   put(NO_STREAM, address);
   cr_assert_eq(rig->model.spilled, 0);
