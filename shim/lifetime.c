@@ -4,6 +4,7 @@
 #include "shim/base/wait.h"
 #include "shim/cuda/capture.h"
 #include "shim/cuda/gate.h"
+#include "shim/cuda/paging/mover.h"
 #include "shim/explain/explain.h"
 #include "shim/frameworks/objects.h"
 #include "shim/neighbours/neighbours.h"
@@ -87,6 +88,7 @@ static void at_exit(void) {
   thread_must_finish = interrupted && has_thread;
   exiting = true;
   for (struct device *device = devices(); device; device = device->next) pool_stop(device->pool);
+  movers_exit();
   if (interrupted) {
     (void)wait_while(&thread_must_finish, true, clock_now() + HANDOVER_TIMEOUT);
   } else {

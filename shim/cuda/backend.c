@@ -1,12 +1,14 @@
 #include "shim/cuda/backend.h"
 
 #include "shim/base/clock.h"
+#include "shim/base/log.h"
 #include "shim/cuda/capture.h"
 #include "shim/cuda/gate.h"
 #include "shim/cuda/host_pages.h"
-#include "shim/cuda/paging/launches.h"
-#include "shim/cuda/paging/moves.h"
+#include "shim/cuda/paging/buffers.h"
+#include "shim/cuda/paging/mover.h"
 #include "shim/cuda/paging/pause.h"
+#include "shim/cuda/paging/work.h"
 #include "shim/cuda/stand_ins.h"
 #include "shim/cuda/stream.h"
 #include "shim/neighbours/host_room.h"
@@ -115,10 +117,7 @@ static void unreserve(void *device, uint64_t base, uint64_t bytes) {
 
 static int page_create(void *token, uint64_t bytes, bool on_host, uint32_t traits, uint64_t *page) {
   CUdevice ordinal = ((const struct device *)token)->card.ordinal;
-  if (on_host) {
-    follows_launches = true;
-    return host_page_create(ordinal, bytes, page) ? STATUS_OK : STATUS_FULL;
-  }
+  if (on_host) return host_page_create(ordinal, bytes, page) ? STATUS_OK : STATUS_FULL;
   CUmemAllocationProp properties = stand_in_properties(ordinal, traits, true);
   CUmemGenericAllocationHandle handle = 0;
   CUresult result = driver_table.cuMemCreate(&handle, bytes, &properties, 0);
@@ -137,14 +136,24 @@ static int map(void *device, uint64_t address, uint64_t bytes, uint64_t page) {
   return (int)driver_table.cuMemMap(address, bytes, 0, page, 0);
 }
 
+static int grant_as(void *device, uint64_t address, uint64_t bytes, struct access access) {
+  (void)device;
+  CUmemAccessDesc list[DEVICES_MAX];
+  size_t count = 0;
+  for (uint64_t bits = access.readers | access.writers | access.barred; bits; bits &= bits - 1) {
+    int ordinal = __builtin_ctzll(bits);
+    CUmemAccess_flags flags = CU_MEM_ACCESS_FLAGS_PROT_NONE;
+    if (access.readers >> ordinal & 1) flags = CU_MEM_ACCESS_FLAGS_PROT_READ;
+    if (access.writers >> ordinal & 1) flags = CU_MEM_ACCESS_FLAGS_PROT_READWRITE;
+    list[count++] = (CUmemAccessDesc){{CU_MEM_LOCATION_TYPE_DEVICE, ordinal}, flags};
+  }
+  return count ? (int)driver_table.cuMemSetAccess(address, bytes, list, count) : STATUS_OK;
+}
+
 static int grant(void *token, uint64_t address, uint64_t bytes) {
   const struct device *device = token;
-  CUmemAccessDesc access[DEVICES_MAX];
-  size_t count = 0;
-  for (uint64_t bits = device->peers | UINT64_C(1) << device->card.ordinal; bits; bits &= bits - 1)
-    access[count++] = (CUmemAccessDesc){{CU_MEM_LOCATION_TYPE_DEVICE, __builtin_ctzll(bits)},
-                                        CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
-  return (int)driver_table.cuMemSetAccess(address, bytes, access, count);
+  struct access access = {.writers = device->peers | UINT64_C(1) << device->card.ordinal};
+  return grant_as(token, address, bytes, access);
 }
 
 static int unmap(void *device, uint64_t address, uint64_t bytes) {
@@ -283,6 +292,20 @@ static void moved(void *device, uint64_t start, uint64_t end, uint64_t bytes) {
   device_listener.moved(device, start, end, bytes);
 }
 
+static void paging_began(void *device) {
+  (void)device;
+  work_follow();
+}
+
+static void paging_failed(void *device, const char *what, int status) {
+  static atomic_bool has_failed;
+  log_line(atomic_exchange(&has_failed, true) ? LOG_LEVEL_INFO : LOG_LEVEL_ERROR,
+           "could not %s on device %d (%sCUDA error %d), so the call that needs the page fails; no "
+           "data was lost",
+           what, ((const struct device *)device)->card.ordinal,
+           status == STATUS_FULL ? "out of memory, " : "", status);
+}
+
 /* The card and the clock */
 
 static bool room(void *device, uint64_t *bytes) {
@@ -315,11 +338,6 @@ static uint64_t now(void *device) {
   return clock_now();
 }
 
-static void sleep_for(void *device, uint64_t ns) {
-  (void)device;
-  clock_sleep(ns);
-}
-
 const struct backend cuda_backend = {
     .block_create = block_create,
     .block_free = block_free,
@@ -335,15 +353,23 @@ const struct backend cuda_backend = {
     .map = map,
     .grant = grant,
     .unmap = unmap,
-    .grant_as = moves_grant_as,
+    .grant_as = grant_as,
     .pause = begin_pause,
-    .copy = moves_copy,
-    .copy_begin = moves_copy_begin,
-    .copy_end = moves_copy_end,
-    .used = moves_log_use,
-    .moved = moved,
-    .has_captured = capture_has_happened,
     .resume = end_pause,
+    .mover_start = mover_start,
+    .channel_open = channel_open,
+    .copy = channel_copy,
+    .channel_wait = channel_wait,
+    .buffer_create = buffer_create,
+    .buffer_release = buffer_release,
+    .inspection = channel_inspection,
+    .inspect = channel_inspect,
+    .timer_start = timer_start,
+    .timer_stop = timer_stop,
+    .timer_read = timer_read,
+    .moved = moved,
+    .paging_began = paging_began,
+    .paging_failed = paging_failed,
     .event_create = event_create,
     .event_destroy = event_destroy,
     .event_record = event_record,
@@ -356,7 +382,7 @@ const struct backend cuda_backend = {
     .host_room = host_room,
     .trim = trim,
     .now = now,
-    .sleep = sleep_for,
-    .wait_while = wait_while,
+    .sleep = movers_sleep,
+    .wait_while = movers_wait_while,
     .wake = wake_all,
 };

@@ -1,7 +1,8 @@
 #include "shim/cuda/context.h"
 
 #include "shim/cuda/capture.h"
-#include "shim/cuda/paging/launches.h"
+#include "shim/cuda/paging/mover.h"
+#include "shim/cuda/paging/work.h"
 #include "shim/options/options.h"
 
 #include <stdlib.h>
@@ -49,6 +50,7 @@ static struct context *vacant_record(struct device *device) {
   context->device = device;
   context->teardown_lock = (pthread_rwlock_t)PTHREAD_RWLOCK_INITIALIZER;
   pthread_mutex_init(&context->events.lock, NULL);
+  pthread_mutex_init(&context->timers.lock, NULL);
   context->vacant = true;
   context->next = contexts();
   context_list = context;
@@ -61,9 +63,10 @@ static struct context *create(CUcontext handle, uint64_t id, struct device *devi
   struct context *context = context_find(handle);
   if (!context && (context = vacant_record(device))) {
     if (driver_table.cuStreamCreate(&context->stream, CU_STREAM_NON_BLOCKING) == CUDA_SUCCESS) {
-      context->eviction_stream = NULL;
       spare_events_forget(&context->events);
       spare_events_refill(&context->events);
+      timers_prepare(&context->timers, device->fits);
+      channels_prepare(context);
       context->vacant = false;
       context->primary = primary;
       context->handle = handle;
@@ -121,7 +124,9 @@ static struct context *discover(CUcontext handle, uint64_t id, bool *green, bool
 }
 
 static void stop_own_calls(struct context *context) {
+  struct device *suspended = movers_suspend();
   pthread_rwlock_wrlock(&context->teardown_lock);
+  context->suspended = suspended;
   context_cache_begin_teardown(context->cache);
 }
 
@@ -242,15 +247,17 @@ void context_begin_teardown(struct context *context) {
 }
 
 void context_end_teardown(struct context *context, bool gone) {
+  struct device *suspended = context->suspended;
   gone = gone && atomic_exchange(&context->id, 0);
   pthread_rwlock_unlock(&context->teardown_lock);
   if (gone) {
     capture_forget_context(context);
-    launches_forget_kernels();
+    work_forget_kernels();
     for (struct device *device = devices(); device; device = device->next)
       pool_close_context(device->pool, context);
   }
   context_cache_end_teardown(context->cache);
+  movers_resume(suspended);
   if (!gone) return;
   /* The driver's mempools give their spare memory back at this point too. */
   pool_trim_to_thresholds(context->device->pool);

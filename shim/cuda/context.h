@@ -5,6 +5,8 @@
 
 #include "shim/cuda/events.h"
 #include "shim/cuda/mempool.h"
+#include "shim/cuda/paging/channels.h"
+#include "shim/cuda/paging/timers.h"
 
 #include <pthread.h>
 
@@ -14,14 +16,16 @@ struct context {
   struct device *device;
   struct context *next;
   CUstream stream; /* ours, and idle but for a moment: blocks go back and are filled on it */
-  CUstream eviction_stream; /* ours too, and made for the first one */
   _Atomic bool primary;
   bool vacant;
   atomic_uint waiters; /* threads in a context-wide call of ours; see capture.h */
   /* Read-locked by our own calls in the context, and write-locked while it may be destroyed. */
   pthread_rwlock_t teardown_lock;
+  struct device *suspended; /* under that write lock: what movers_suspend gave */
   struct context_cache *cache;
   struct spare_events events;
+  struct channels channels;
+  struct timers timers;
 };
 
 /* The first of a list that can be walked without a lock. It includes those that are gone. */

@@ -2,4 +2,8 @@ cuda_sources = files('backend.c', 'capture.c', 'context.c', 'device.c', 'events.
   'host_pages.c', 'mempool.c', 'stand_ins.c', 'stream.c')
 cuda_sources += files('paging/launches.c')
 
-cuda_sources += files('paging/moves.c', 'paging/pause.c')
+kernels_text = import('fs').read('paging/kernels.ptx').replace('\n', '\\n')
+cuda_sources += [configure_file(input: 'paging/kernels.c.in', output: 'kernels.c',
+  configuration: {'TEXT': kernels_text})]
+cuda_sources += files('paging/buffers.c', 'paging/channels.c', 'paging/inspector.c',
+  'paging/mover.c', 'paging/pause.c', 'paging/timers.c')

@@ -19,6 +19,7 @@ enum { LOCATION_LOCALITY_DOMAIN = 6 };
 #undef cuDevicePrimaryCtxRelease
 #undef cuDevicePrimaryCtxReset
 #undef cuEventDestroy
+#undef cuEventElapsedTime
 #undef cuGetProcAddress
 #undef cuGetProcAddress_v2
 #undef cuGraphAddNode
@@ -348,6 +349,10 @@ enum { LOCATION_LOCALITY_DOMAIN = 6 };
   ROW(cuThreadExchangeStreamCaptureMode, (CUstreamCaptureMode *)) \
   ROW(cuEventCreate, (CUevent *, unsigned)) \
   ROW(cuEventQuery, (CUevent)) \
+  ROW(cuEventElapsedTime, (float *, CUevent, CUevent)) \
+  ROW(cuCtxGetStreamPriorityRange, (int *, int *)) \
+  ROW(cuMemHostUnregister, (void *)) \
+  ROW(cuMemHostGetDevicePointer_v2, (CUdeviceptr *, void *, unsigned)) \
   ROW(cuMemAddressReserve, (CUdeviceptr *, size_t, size_t, CUdeviceptr, unsigned long long)) \
   ROW(cuMemAddressFree, (CUdeviceptr, size_t)) \
   ROW(cuFuncGetParamInfo, (CUfunction, size_t, size_t *, size_t *)) \

@@ -79,7 +79,8 @@ def compile_step(source: Path, program: Program, architectures: list[str]) -> St
     else:
         # Without device code the host compiler is enough, and several times faster.
         flags += ["-x", "c++"]
-    headers = sorted({*HERE.glob("*.h"), *source.parent.glob("*.h")})
+    from_library = (ROOT / name for name in re.findall(r'"(shim/[\w/.]+)', text))
+    headers = sorted({*HERE.glob("*.h"), *source.parent.glob("*.h"), *from_library})
     digest = digest_of(*flags, text, *(header.read_text() for header in headers))
     variant = f"-{program.name}" if extra or program.search_flags else ""
     output = f"{source.parent.name}-{source.stem}{variant}.o"

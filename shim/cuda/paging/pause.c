@@ -1,13 +1,9 @@
 #include "shim/cuda/paging/pause.h"
 
-#include "shim/base/scope.h"
 #include "shim/cuda/backend.h"
 #include "shim/cuda/capture.h"
 #include "shim/cuda/gate.h"
-
-#include <dirent.h>
-#include <link.h>
-#include <string.h>
+#include "shim/cuda/paging/work.h"
 
 /* What was queued while the earlier work ran is given this long; other threads stand still. */
 #define CLOSED_WAIT (50 * MILLISECOND)
@@ -16,37 +12,6 @@
 enum { BACKOFF = 4 };
 
 static _Atomic uint64_t impatient_until;
-
-static int find_outside_submitter(struct dl_phdr_info *object, size_t size, void *has_cufile) {
-  static const char *const names[] = {"/libnvoptix.", "/libnvcuvid.", "/libnvidia-encode.",
-                                      "/libnvidia-opticalflow."};
-  (void)size;
-  *(bool *)has_cufile |= strstr(object->dlpi_name, "/libcufile") != NULL;
-  for (size_t i = 0; i < sizeof names / sizeof *names; i++)
-    if (strstr(object->dlpi_name, names[i])) return 1;
-  return 0;
-}
-
-/* PyTorch loads cuFile whether or not it is used. Without its device, it makes ordinary copies. */
-static bool has_opened_cufile(void) {
-  static const char device[] = "/dev/nvidia-fs";
-  KEEP_ERRNO;
-  NO_CANCEL;
-  DIR *descriptors = access("/dev/nvidia-fs0", F_OK) == 0 ? opendir("/proc/self/fd") : NULL;
-  bool found = false;
-  char target[sizeof device - 1];
-  for (const struct dirent *entry; descriptors && !found && (entry = readdir(descriptors));)
-    found = readlinkat(dirfd(descriptors), entry->d_name, target, sizeof target) == sizeof target &&
-            !memcmp(target, device, sizeof target);
-  if (descriptors) closedir(descriptors);
-  return found;
-}
-
-static bool work_can_pass_unseen(void) {
-  bool has_cufile = false;
-  return dl_iterate_phdr(find_outside_submitter, &has_cufile) ||
-         (has_cufile && has_opened_cufile());
-}
 
 static int await_contexts(uint64_t deadline) {
   int status = STATUS_OK;

@@ -124,6 +124,19 @@ static CUresult allocate_plain(CUdeviceptr *address, uint64_t size) {
   return CUDA_SUCCESS;
 }
 
+CUresult variable_find(Context *context, CUdeviceptr *address) {
+  Context *root = context->root;
+  if (!root->variable) {
+    uint64_t start = 0;
+    TRY(take_small(root->device, SIM_VARIABLE_BYTES, &start));
+    memory_fill(block_new(PLAIN, start, SIM_VARIABLE_BYTES, root)->memory, 0, SIM_VARIABLE_BYTES,
+                0);
+    root->variable = start;
+  }
+  *address = root->variable;
+  return CUDA_SUCCESS;
+}
+
 SIM_API CUresult cuMemAlloc_v2(CUdeviceptr *address, size_t size) {
   ENTER(cuMemAlloc);
   return allocate_plain(address, size);
@@ -188,14 +201,6 @@ SIM_API CUresult cuMemHostAlloc(void **pointer, size_t size, unsigned flags) {
   return allocate_on_host(PINNED, pointer, size);
 }
 
-/* Any host memory works in copies here, so there is nothing to note. */
-SIM_API CUresult cuMemHostRegister_v2(void *pointer, size_t size, unsigned flags) {
-  ENTER(cuMemHostRegister);
-  Context *context = NULL;
-  REQUIRE(pointer && size && !(flags & CU_MEMHOSTREGISTER_DEVICEMAP));
-  return context_usable(NULL, &context);
-}
-
 SIM_API CUresult cuMemHostGetDevicePointer_v2(CUdeviceptr *address, void *pointer, unsigned flags) {
   ENTER(cuMemHostGetDevicePointer);
   const Region *region = tree_containing(regions, (uintptr_t)pointer);
@@ -248,7 +253,7 @@ SIM_API CUresult cuMemFreeHost(void *pointer) {
   ENTER(cuMemFreeHost);
   if (!pointer) return CUDA_SUCCESS;
   Region *region = tree_at(regions, (uintptr_t)pointer);
-  REQUIRE(region && region->kind == PINNED);
+  REQUIRE(region && region->kind == PINNED && !region->is_registered);
   return block_free_waiting(region);
 }
 

@@ -182,7 +182,7 @@ SIM_API CUresult cuModuleGetFunction(CUfunction *function, CUmodule module, cons
   REQUIRE(function && name);
   if (!tree_at(modules, (uintptr_t)module) && !tree_at(libraries, (uintptr_t)module))
     return CUDA_ERROR_INVALID_HANDLE;
-  *function = sim_function();
+  *function = inspector_named(name) ? inspector_named(name) : sim_function();
   return CUDA_SUCCESS;
 }
 
@@ -210,23 +210,30 @@ SIM_API CUresult cuKernelGetFunction(CUfunction *function, CUkernel kernel) {
   return CUDA_SUCCESS;
 }
 
-/* No image has a variable, and every attribute of the one kernel is 0. */
+static CUresult get_global(CUdeviceptr *address, size_t *bytes, bool is_loaded, const char *name) {
+  REQUIRE((address || bytes) && name);
+  if (!is_loaded) return CUDA_ERROR_INVALID_HANDLE;
+  if (strcmp(name, SIM_VARIABLE) != 0) return CUDA_ERROR_NOT_FOUND;
+  Context *context = NULL;
+  TRY(context_usable(NULL, &context));
+  if (address) TRY(variable_find(context, address));
+  if (bytes) *bytes = SIM_VARIABLE_BYTES;
+  return CUDA_SUCCESS;
+}
 
-// NOLINTBEGIN(readability-non-const-parameter): the signatures are the driver's
 SIM_API CUresult cuModuleGetGlobal_v2(CUdeviceptr *address, size_t *bytes, CUmodule module,
                                       const char *name) {
   ENTER(cuModuleGetGlobal);
-  REQUIRE((address || bytes) && name);
-  return tree_at(modules, (uintptr_t)module) ? CUDA_ERROR_NOT_FOUND : CUDA_ERROR_INVALID_HANDLE;
+  return get_global(address, bytes, tree_at(modules, (uintptr_t)module), name);
 }
 
 SIM_API CUresult cuLibraryGetGlobal(CUdeviceptr *address, size_t *bytes, CUlibrary library,
                                     const char *name) {
   ENTER(cuLibraryGetGlobal);
-  REQUIRE((address || bytes) && name);
-  return tree_at(libraries, (uintptr_t)library) ? CUDA_ERROR_NOT_FOUND : CUDA_ERROR_INVALID_HANDLE;
+  return get_global(address, bytes, tree_at(libraries, (uintptr_t)library), name);
 }
-// NOLINTEND(readability-non-const-parameter)
+
+/* Every attribute of the one kernel is 0. */
 
 static CUresult check_function(const void *function) {
   return function == sim_function() ? CUDA_SUCCESS : CUDA_ERROR_INVALID_HANDLE;

@@ -117,3 +117,14 @@ bool memory_holds(const Memory *memory, uint64_t offset, uint64_t bytes, uint8_t
   }
   return true;
 }
+
+Stretch memory_stretch(const Memory *memory, uint64_t offset, uint64_t bytes) {
+  Extent piece = piece_at(memory, offset, bytes);
+  return (Stretch){piece.range.size, piece.pattern, piece.data};
+}
+
+uint64_t memory_word(const Memory *memory, uint64_t offset) {
+  uint64_t word = 0;
+  memory_copy(&(Memory){.host = (uint8_t *)&word}, 0, memory, offset, sizeof word);
+  return word;
+}

@@ -89,6 +89,7 @@ static void activate(Context *context, uint64_t charged) {
   context->charged = charged;
   context->fault = CUDA_SUCCESS;
   context->peers = 0;
+  context->variable = 0;
   memset(context->limits, 0, sizeof context->limits);
   context->limits[CU_LIMIT_STACK_SIZE] = DEFAULT_STACK;
   context->limits[CU_LIMIT_MALLOC_HEAP_SIZE] = 8 * MIB;

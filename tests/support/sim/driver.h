@@ -173,6 +173,15 @@ void memory_fill(Memory *memory, uint64_t offset, uint64_t bytes, uint32_t patte
 void memory_copy(Memory *to, uint64_t to_offset, const Memory *from, uint64_t from_offset,
                  uint64_t bytes);
 bool memory_holds(const Memory *memory, uint64_t offset, uint64_t bytes, uint8_t value);
+/* Either `data`, or a repeated pattern, lowest byte first. */
+typedef struct Stretch {
+  uint64_t bytes;
+  uint32_t pattern;
+  const uint8_t *data;
+} Stretch;
+/* The longest one at `offset`, of at most `bytes`. */
+Stretch memory_stretch(const Memory *memory, uint64_t offset, uint64_t bytes);
+uint64_t memory_word(const Memory *memory, uint64_t offset);
 
 /* region.c: the address map, and which pending work uses what */
 
@@ -199,6 +208,7 @@ typedef struct Region {
   RegionKind kind;
   int device;
   bool on_host, sync_memops;
+  bool is_registered;        /* PINNED, but the program's own memory */
   uint32_t readers, writers; /* of a mapping, a bit for each device */
   size_t references;
   uint64_t buffer_id;
@@ -248,6 +258,7 @@ typedef enum CommandKind {
   KERNEL,
   FILL,
   COPY,
+  INSPECT,
   HOST_CALL,
   WAIT_VALUE,
   MARKER,
@@ -266,6 +277,7 @@ typedef struct Command {
   CUstreamCallback callback;
   CUstream stream;
   void *argument;
+  struct Round *round; /* INSPECT */
 } Command;
 
 struct Operation {
@@ -275,14 +287,15 @@ struct Operation {
   Uses target, source;
   Region *freed;
   uint64_t deadline_ns;
-  bool started; /* HOST_CALL */
+  bool started;        /* HOST_CALL */
+  struct Stamp *stamp; /* MARKER: gets the time at which it retires */
   Operation *next, *next_held;
 };
 
 /* Outlives its stream, and is recycled with its counts intact, so that marks never dangle. */
 struct Queue {
   Context *context;
-  bool blocking, orphaned;
+  bool blocking, orphaned, urgent;
   uint64_t issued, retired, last_deadline_ns;
   size_t work;
   size_t copiers; /* threads that are blocked in a pageable copy on it */
@@ -297,6 +310,8 @@ void marks_merge(Marks *marks, const Marks *more);
 /* Adds the end of every queue of the context and its green contexts, or of its blocking ones. */
 void marks_add_context(Marks *marks, const Context *context, bool only_blocking);
 bool marks_passed(Marks *marks);
+/* The same for a query, after which the urgent queues run up to them. */
+bool marks_poll(Marks *marks);
 /* Waits, running ordinary work, and frees the marks. */
 void marks_finish(Marks *marks);
 Queue *queue_new(Context *context, bool blocking);
@@ -310,6 +325,7 @@ bool ordered_behind(const Operation *later, const Operation *earlier);
 /* Retires whatever retires by itself. */
 void queues_settle(void);
 void queues_tick(void);
+uint64_t now_ns(void);
 
 /* execute.c: what operations do */
 
@@ -332,6 +348,7 @@ struct CUctx_st {
   Marks barrier;
   size_t limits[CU_LIMIT_MAX];
   uint64_t charged;
+  CUdeviceptr variable; /* in `root`; 0 until it is asked for */
   LIST_HEAD(, Owned) owned;
 };
 
@@ -378,14 +395,33 @@ void streams_leave_thread(uint32_t thread);
 
 /* event.c */
 
+/* Shared by an event and the marker of its last record. */
+typedef struct Stamp {
+  size_t references;
+  uint64_t ns;
+} Stamp;
+void stamp_release(Stamp *stamp);
+
 CUresult context_wait_event(Context *context, CUevent event);
 
 /* launch.c */
 
 /* Queues the command or, on a capturing stream, records it. */
 CUresult submit(Stream *stream, const Command *command);
+/* Finds the range of a kernel that has not yet, and makes it a fault if that cannot be used. */
+void kernel_resolve(Operation *operation);
 bool is_pageable(CUdeviceptr address);
 extern size_t all_copiers; /* threads that are blocked in a pageable copy */
+
+/* inspect.c: gpushim's search and hash */
+
+/* NULL for any other name. */
+CUfunction inspector_named(const char *name);
+bool is_inspector(CUfunction function);
+CUresult inspector_submit(Stream *stream, CUfunction function, const unsigned grid[2],
+                          unsigned threads, const void *parameters);
+/* Frees the round too, and only that in a faulted context. */
+void inspector_run(struct Round *round, bool is_faulted);
 
 /* capture.c and graph.c */
 
@@ -433,6 +469,7 @@ void block_free_on(Stream *stream, Region *region);
 void block_free_retired(Region *region);
 Region *block_new(RegionKind kind, uint64_t address, uint64_t size, Context *context);
 void block_free(void *block);
+CUresult variable_find(Context *context, CUdeviceptr *address);
 CUresult block_free_waiting(Region *region);
 /* What every synchronising call gives back. */
 void release_at_synchronize(void);

@@ -11,9 +11,15 @@ typedef struct CUevent_st {
   Marks marks;
   uint64_t capture_id; /* not 0 if last recorded in a capture, at `clock` */
   Clock *clock;
+  bool is_timing;
+  Stamp *stamp; /* of a timing event that has been recorded on a stream */
 } Event;
 
 static Node *events;
+
+void stamp_release(Stamp *stamp) {
+  if (stamp && !--stamp->references) free(stamp);
+}
 
 static void event_destroy(void *object) {
   static Event *quarantine[QUARANTINE];
@@ -23,6 +29,7 @@ static void event_destroy(void *object) {
   LIST_REMOVE(&event->owned, link);
   free(event->marks.items);
   free(event->clock);
+  stamp_release(event->stamp);
   free(quarantine[next]);
   quarantine[next] = event;
   next = (next + 1) % QUARANTINE;
@@ -44,6 +51,7 @@ SIM_API CUresult cuEventCreate(CUevent *event, unsigned flags) {
   REQUIRE(event && flags < 2 * CU_EVENT_INTERPROCESS);
   *event = NEW(Event);
   (*event)->context = context;
+  (*event)->is_timing = !(flags & CU_EVENT_DISABLE_TIMING);
   register_handle(&events, &(*event)->handle);
   context_own(context, &(*event)->owned, *event, event_destroy);
   objects.events++;
@@ -63,7 +71,19 @@ static CUresult clear_for(CUevent event, const Context *context) {
   if (event->context->root != context->root) return CUDA_ERROR_INVALID_HANDLE;
   event->marks.count = 0;
   event->capture_id = 0;
+  stamp_release(event->stamp);
+  event->stamp = NULL;
   return CUDA_SUCCESS;
+}
+
+static Stamp *stamp_on(const Stream *stream) {
+  Stamp *stamp = NEW(Stamp);
+  stamp->references = 2;
+  Operation *marker =
+      queue_append(stream->queue, &(Command){.kind = MARKER}, stream_dependencies(stream));
+  marker->stamp = stamp;
+  queue_start(marker);
+  return stamp;
 }
 
 SIM_API CUresult cuEventRecord(CUevent event, CUstream stream) {
@@ -78,7 +98,10 @@ SIM_API CUresult cuEventRecord(CUevent event, CUstream stream) {
     *event->clock = stream->capture->clocks[stream->fork];
     event->capture_id = stream->capture->id;
   } else {
-    stream_wait(stream, &event->marks);
+    if (event->is_timing)
+      event->stamp = stamp_on(stream);
+    else
+      stream_wait(stream, &event->marks);
     marks_add(&event->marks, (Mark){stream->queue, stream->queue->issued});
   }
   return CUDA_SUCCESS;
@@ -95,7 +118,22 @@ static CUresult check_observable(CUevent event) {
 SIM_API CUresult cuEventQuery(CUevent event) {
   ENTER(cuEventQuery);
   TRY(check_observable(event));
-  return marks_passed(&event->marks) ? CUDA_SUCCESS : CUDA_ERROR_NOT_READY;
+  return marks_poll(&event->marks) ? CUDA_SUCCESS : CUDA_ERROR_NOT_READY;
+}
+
+SIM_API CUresult cuEventElapsedTime(float *ms, CUevent start, CUevent end) {
+  ENTER(cuEventElapsedTime);
+  REQUIRE(ms);
+  TRY(check_observable(start));
+  TRY(check_observable(end));
+  if (!start->stamp || !end->stamp) return CUDA_ERROR_INVALID_HANDLE;
+  if (!marks_poll(&end->marks) || !marks_poll(&start->marks)) return CUDA_ERROR_NOT_READY;
+  *ms = (float)(int64_t)(end->stamp->ns - start->stamp->ns) / 1e6F;
+  return CUDA_SUCCESS;
+}
+
+SIM_API CUresult cuEventElapsedTime_v2(float *ms, CUevent start, CUevent end) {
+  return cuEventElapsedTime(ms, start, end);
 }
 
 SIM_API CUresult cuEventSynchronize(CUevent event) {

@@ -30,6 +30,11 @@ static void copy(const Uses *target, const Uses *source) {
 static CUresult run_kernel(const sim_work *work, const Uses *target) {
   if (work->action == SIM_FAULT) return CUDA_ERROR_ILLEGAL_ADDRESS;
   if (work->action == SIM_PAINT) fill(target, work->value * 0x01010101U);
+  if (work->action == SIM_STORE) {
+    CUdeviceptr pointer = work->pointer;
+    memory_copy(target->items->region->memory, target->items->offset,
+                &(Memory){.host = (uint8_t *)&pointer}, 0, sizeof pointer);
+  }
   for (size_t i = 0; work->action == SIM_CHECK && i < target->count; i++) {
     const Use *use = &target->items[i];
     if (memory_holds(use->region->memory, use->offset, use->bytes, work->value)) continue;
@@ -44,7 +49,11 @@ void execute(Operation *operation) {
   const Command *command = &operation->command;
   Context *root = operation->mark.queue->context->root;
   if (command->kind == FREE) block_free_retired(operation->freed);
+  if (command->kind == INSPECT) inspector_run(command->round, root->fault);
+  if (operation->stamp) operation->stamp->ns = now_ns();
+  stamp_release(operation->stamp);
   if (root->fault) return;
+  if (command->kind == KERNEL && command->work.hops) kernel_resolve(operation);
   if (command->kind == KERNEL) root->fault = run_kernel(&command->work, &operation->target);
   if (command->kind == FILL) fill(&operation->target, command->pattern);
   if (command->kind == COPY) copy(&operation->target, &operation->source);

@@ -44,6 +44,7 @@
   VARIANT(cuCtxSynchronize, _v2, 13000) \
   FUNCTION(cuCtxSetLimit, , 3010) \
   FUNCTION(cuCtxGetLimit, , 3010) \
+  FUNCTION(cuCtxGetStreamPriorityRange, , 5050) \
   FUNCTION(cuCtxEnablePeerAccess, , 4000) \
   FUNCTION(cuCtxDisablePeerAccess, , 4000) \
   FUNCTION(cuCtxRecordEvent, , 12050) \
@@ -110,6 +111,8 @@
   VARIANT(cuEventRecord, _ptsz, 7000) \
   FUNCTION(cuEventQuery, , 2000) \
   FUNCTION(cuEventSynchronize, , 2000) \
+  FUNCTION(cuEventElapsedTime, , 2000) \
+  VARIANT(cuEventElapsedTime, _v2, 12080) \
   FUNCTION(cuGraphCreate, , 10000) \
   FUNCTION(cuGraphDestroy, , 10000) \
   FUNCTION(cuGraphInstantiate, , 10000) \
@@ -135,6 +138,7 @@
   FUNCTION(cuMemHostAlloc, , 2020) \
   FUNCTION(cuMemHostGetDevicePointer, _v2, 3020) \
   FUNCTION(cuMemHostRegister, _v2, 6050) \
+  FUNCTION(cuMemHostUnregister, , 4000) \
   FUNCTION(cuMemFreeHost, , 2000) \
   FUNCTION(cuMemAllocAsync, , 11020) \
   VARIANT(cuMemAllocAsync, _ptsz, 11020) \

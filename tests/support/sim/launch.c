@@ -20,17 +20,41 @@ static CUresult check_ranges(const Command *command) {
   return CUDA_SUCCESS;
 }
 
+static bool load_pointers(sim_work *work, const Context *context) {
+  for (; work->hops; work->hops--) {
+    if (!range_is_usable(work->address, sizeof work->address, context, false)) return false;
+    const Region *region = tree_containing(regions, work->address);
+    work->address = memory_word(region->memory, work->address - region->range.start);
+  }
+  return true;
+}
+
+void kernel_resolve(Operation *operation) {
+  sim_work *work = &operation->command.work;
+  const Context *context = operation->mark.queue->context;
+  bool writes = work->action == SIM_PAINT || work->action == SIM_STORE;
+  if (!load_pointers(work, context) ||
+      !range_is_usable(work->address, work->bytes, context, writes)) {
+    MISUSE("illegal address: device %d cannot use %zu bytes at %#llx", context->device, work->bytes,
+           work->address);
+    work->action = SIM_FAULT;
+    work->bytes = work->hops = 0;
+  }
+  operation->target = uses_of_range(operation, work->address, work->bytes);
+}
+
 static CUresult submit_kernel(Stream *stream, Command command) {
   sim_work *work = &command.work;
+  REQUIRE(work->action != SIM_STORE || work->bytes == sizeof work->pointer);
   TRY(context_grow_stack(stream->context, work->stack_bytes));
-  if (!range_is_usable(work->address, work->bytes, stream->context, work->action == SIM_PAINT)) {
-    MISUSE("illegal address: device %d cannot use %zu bytes at %#llx", stream->context->device,
-           work->bytes, work->address);
-    work->action = SIM_FAULT;
-    work->bytes = 0;
+  if (work->address - SIM_IN_VARIABLE < SIM_VARIABLE_BYTES) {
+    CUdeviceptr variable = 0;
+    TRY(variable_find(stream->context, &variable));
+    work->address += variable - SIM_IN_VARIABLE;
   }
   Operation *operation = queue_append(stream->queue, &command, stream_dependencies(stream));
-  operation->target = uses_of_range(operation, work->address, work->bytes);
+  if (!work->hops || (operation == stream->queue->first && marks_passed(&operation->after)))
+    kernel_resolve(operation);
   queue_start(operation);
   return CUDA_SUCCESS;
 }
@@ -86,6 +110,11 @@ SIM_API CUresult cuLaunchKernel(CUfunction function, unsigned grid_x, unsigned g
                                 void **parameters, void **extra) {
   ENTER(cuLaunchKernel);
   (void)shared_bytes;
+  if (is_inspector(function)) {
+    REQUIRE(parameters && grid_z * block_y * block_z == 1);
+    TRY(stream_usable(stream, &stream));
+    return inspector_submit(stream, function, (unsigned[]){grid_x, grid_y}, block_x, *parameters);
+  }
   REQUIRE(!extra || (!parameters && *extra == CU_LAUNCH_PARAM_BUFFER_POINTER));
   return launch(function, grid_x && grid_y && grid_z && block_x && block_y && block_z, stream,
                 extra ? extra + 1 : parameters);

@@ -1,8 +1,10 @@
 # -Bsymbolic keeps the driver's calls to itself, and the addresses it hands out, away from a preload.
 sim_driver = shared_library('cuda',
   files('bindings.c', 'blocks.c', 'calls.c', 'capture.c', 'card.c', 'config.c', 'consumers.c',
-    'contents.c', 'context.c', 'copy.c', 'device.c', 'event.c', 'execute.c', 'graph.c', 'launch.c',
-    'ledger.c', 'per_thread.c', 'pointer.c', 'pools.c', 'queue.c', 'region.c', 'stream.c', 'tree.c',
+    'contents.c', 'context.c', 'copy.c', 'device.c', 'event.c', 'execute.c', 'graph.c', 'inspect.c',
+    'launch.c',
+    'ledger.c', 'per_thread.c', 'pointer.c', 'pools.c', 'queue.c', 'region.c', 'registered.c',
+    'stream.c', 'tree.c',
     'vmm.c', 'waits.c'),
   soversion: '1',
   gnu_symbol_visibility: 'hidden',

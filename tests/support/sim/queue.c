@@ -12,7 +12,7 @@ static size_t host_calls_due; /* started and not yet returned */
 static uint64_t retired_count, retired_work;
 static bool gates[SIM_GATES];
 
-static uint64_t now_ns(void) {
+uint64_t now_ns(void) {
   struct timespec now;
   clock_gettime(CLOCK_MONOTONIC, &now);
   return (uint64_t)now.tv_sec * 1000000000U + (uint64_t)now.tv_nsec;
@@ -117,6 +117,15 @@ static bool drive(Mark mark) { // NOLINT(misc-no-recursion)
     retire_first(mark.queue);
   }
   return true;
+}
+
+bool marks_poll(Marks *marks) {
+  if (marks_passed(marks)) return true;
+  uint64_t before = retired_count;
+  for (size_t i = 0; i < marks->count; i++)
+    if (marks->items[i].queue->urgent) drive(marks->items[i]);
+  if (retired_count != before) queues_settle();
+  return false;
 }
 
 static void settle(Queue *queue, bool everything) {

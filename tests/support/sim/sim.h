@@ -32,6 +32,8 @@
  * - Timed work retires by itself `ms` after its launch, or after the timed work before it on its
  *   stream, and takes along the ordinary work that it is ordered behind.
  * - Parked work does the same, but once its gate is open.
+ * - Work on a stream of the greatest priority, as gpushim's own are, retires just after a query has
+ *   found it pending, and takes along what it is ordered behind.
  *
  * Ordinary work behind timed or parked work stays pending after that, unless the driver is eager.
  * Event records, waits and stream-ordered frees are not work: they retire as soon as all that they
@@ -52,7 +54,8 @@
  *   "destroyed stream", "destroyed event", "destroyed context"     use of such a handle
  *
  * Memory that was never written reads as SIM_DIRTY. Managed and pinned memory is real host memory.
- * Device addresses are only numbers. */
+ * Device addresses are only numbers. gpushim's host buffers are neither touched nor written, and
+ * its two kernels are known by name; the hash is another function of the bytes than on a card. */
 #ifndef TESTS_SIM_SIM_H
 #define TESTS_SIM_SIM_H
 
@@ -76,6 +79,7 @@ typedef enum sim_action {
   SIM_USE,   /* reads the range */
   SIM_PAINT, /* sets each byte of the range to `value` */
   SIM_CHECK, /* requires each byte of the range to be `value` */
+  SIM_STORE, /* sets the 8 bytes of the range to `pointer` */
   SIM_FAULT, /* leaves a sticky CUDA_ERROR_ILLEGAL_ADDRESS in the context */
 } sim_action;
 
@@ -89,7 +93,16 @@ typedef struct sim_work {
   uint32_t ms;        /* not 0: timed */
   uint32_t gate;      /* not 0: parked */
   size_t stack_bytes; /* the context's local memory grows to this at the launch, which can fail */
+  CUdeviceptr pointer;
+  /* Not 0: the kernel loads a pointer from `address`, and the next from where that points, this
+   * many in all. Its range starts at the last. They are loaded when it may start. */
+  uint64_t hops;
 } sim_work;
+
+/* cuModuleGetGlobal and cuLibraryGetGlobal give a context's one variable, of 4 KiB, by this name.
+ * As an `address`, SIM_IN_VARIABLE plus an offset names it in a way that no preload can read. */
+#define SIM_VARIABLE "sim_variable"
+enum { SIM_IN_VARIABLE = 4096, SIM_VARIABLE_BYTES = 4096 };
 
 /* Valid in every context, for every launch function. cuModuleGetFunction gives it too. */
 SIM_API CUfunction sim_function(void);
@@ -115,6 +128,12 @@ static inline CUresult sim_check(CUstream stream, CUdeviceptr address, size_t by
       stream,
       (sim_work){
           .action = SIM_CHECK, .address = address, .bytes = bytes, .value = value, .owner = owner});
+}
+static inline CUresult sim_store(CUstream stream, CUdeviceptr address, CUdeviceptr pointer) {
+  return sim_launch(stream, (sim_work){.action = SIM_STORE,
+                                       .address = address,
+                                       .bytes = sizeof pointer,
+                                       .pointer = pointer});
 }
 static inline CUresult sim_timed(CUstream stream, CUdeviceptr address, size_t bytes, uint32_t ms) {
   return sim_launch(stream, (sim_work){.address = address, .bytes = bytes, .ms = ms});

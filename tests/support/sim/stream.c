@@ -2,6 +2,8 @@
  * destroyed stream is the next to be handed out, while its work may still be pending. */
 #include "tests/support/sim/driver.h"
 
+enum { GREATEST_PRIORITY = -5 };
+
 static Node *created, *per_thread;
 static Stream *spare;
 
@@ -136,10 +138,20 @@ SIM_API CUresult cuStreamCreate(CUstream *stream, unsigned flags) {
 
 SIM_API CUresult cuStreamCreateWithPriority(CUstream *stream, unsigned flags, int priority) {
   ENTER(cuStreamCreateWithPriority);
-  (void)priority;
   Context *context = NULL;
   TRY(context_usable(NULL, &context));
-  return stream_create(context, flags, stream);
+  TRY(stream_create(context, flags, stream));
+  (*stream)->queue->urgent = priority <= GREATEST_PRIORITY;
+  return CUDA_SUCCESS;
+}
+
+SIM_API CUresult cuCtxGetStreamPriorityRange(int *least, int *greatest) {
+  ENTER(cuCtxGetStreamPriorityRange);
+  Context *context = NULL;
+  TRY(context_usable(NULL, &context));
+  if (least) *least = 0;
+  if (greatest) *greatest = GREATEST_PRIORITY;
+  return CUDA_SUCCESS;
 }
 
 SIM_API CUresult cuStreamDestroy_v2(CUstream stream) {
@@ -163,8 +175,9 @@ SIM_API CUresult cuStreamQuery(CUstream stream) {
   ENTER(cuStreamQuery);
   TRY(stream_observable(stream, &stream));
   Marks marks = outstanding(stream);
+  bool is_idle = marks_poll(&marks);
   free(marks.items);
-  return marks.count ? CUDA_ERROR_NOT_READY : CUDA_SUCCESS;
+  return is_idle ? CUDA_SUCCESS : CUDA_ERROR_NOT_READY;
 }
 
 SIM_API CUresult cuStreamSynchronize(CUstream stream) {
