@@ -5,6 +5,7 @@
 #include "shim/cuda/capture.h"
 #include "shim/cuda/gate.h"
 #include "shim/cuda/paging/mover.h"
+#include "shim/cuda/paging/work.h"
 #include "shim/explain/explain.h"
 #include "shim/frameworks/objects.h"
 #include "shim/neighbours/neighbours.h"
@@ -93,6 +94,7 @@ static void at_exit(void) {
     (void)wait_while(&thread_must_finish, true, clock_now() + HANDOVER_TIMEOUT);
   } else {
     contexts_finish_postponed();
+    work_look_for_fault();
     /* A tick that is stuck may hold the locks that the counters need. */
     finish(wait_while(&ticking, true, clock_now() + TICK_TIMEOUT));
   }

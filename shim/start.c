@@ -4,6 +4,7 @@
 #include "shim/base/symbols.h"
 #include "shim/cuda/context.h"
 #include "shim/cuda/gate.h"
+#include "shim/cuda/paging/work.h"
 #include "shim/explain/explain.h"
 #include "shim/frameworks/callers.h"
 #include "shim/frameworks/python.h"
@@ -51,6 +52,7 @@ static enum shim_state start(const struct driver_addresses *found) {
   contexts_reset_primary_locks();
   neighbours_note_cuda();
   stats_open();
+  if (options.mode == MODE_FIT) work_follow();
   return SHIM_ACTIVE;
 }
 

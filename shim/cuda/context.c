@@ -243,6 +243,7 @@ void contexts_finish_postponed(void) {
 void context_begin_teardown(struct context *context) {
   finish_postponed(context);
   devices_seal(NULL);
+  work_forget_kernels();
   stop_own_calls(context);
 }
 

@@ -4,7 +4,7 @@
 #include "shim/base/sizes.h"
 #include "shim/cuda/backend.h"
 #include "shim/cuda/mempool.h"
-#include "shim/cuda/paging/launches.h"
+#include "shim/cuda/paging/work.h"
 #include "shim/driver/host_locations.h"
 #include "shim/options/options.h"
 
@@ -110,7 +110,6 @@ static struct device *create(CUdevice ordinal) {
     spill = host_room_now(RESERVE_FIFTH).most;
   }
   device->fits = fits;
-  if (fits) follows_launches = true;
   if (wants_host && obstacle)
     log_line(LOG_LEVEL_WARN, "%s on device %d: %s",
              options.mode == MODE_FIT ? "GPUSHIM_MODE=fit cannot help" : "GPUSHIM_SPILL is ignored",

@@ -22,23 +22,32 @@ static void watch_thread(void) {
   if (has_thread_end) (void)pthread_setspecific(thread_end, this_thread());
 }
 
-CUresult stream_open_lane(CUstream stream, uint64_t id, struct device **device,
-                          struct lane **lane) {
+CUresult stream_describe(CUstream stream, struct queue *queue, bool *is_eager) {
   CUcontext handle = NULL;
-  unsigned flags = 0;
   CUresult result = driver_table.cuStreamGetCtx(stream, &handle);
-  if (result == CUDA_SUCCESS) result = driver_table.cuStreamGetFlags(stream, &flags);
   if (result != CUDA_SUCCESS) return result;
   bool green = false;
   struct context *context = context_get(handle, &green);
   if (!context) return CUDA_ERROR_OUT_OF_MEMORY;
+  *queue = (struct queue){context, green && stream == CU_STREAM_LEGACY ? STREAM_OF_CALLER : stream};
+  /* A green context takes its streams along without a call that names them. */
+  *is_eager = green || stream == CU_STREAM_PER_THREAD;
+  return CUDA_SUCCESS;
+}
+
+CUresult stream_open_lane(CUstream stream, uint64_t id, struct device **device,
+                          struct lane **lane) {
+  struct queue queue;
+  struct lane_traits traits;
+  unsigned flags = 0;
+  CUresult result = stream_describe(stream, &queue, &traits.eager);
+  if (result == CUDA_SUCCESS) result = driver_table.cuStreamGetFlags(stream, &flags);
+  if (result != CUDA_SUCCESS) return result;
+  const struct context *context = queue.context;
   if (!*device) *device = context->device;
 
   if (stream == CU_STREAM_PER_THREAD) watch_thread();
-  struct queue queue = {context, green && stream == CU_STREAM_LEGACY ? STREAM_OF_CALLER : stream};
-  /* A green context takes its streams along without a call that names them. */
-  struct lane_traits traits = {.eager = green || stream == CU_STREAM_PER_THREAD,
-                               .blocking = !(flags & CU_STREAM_NON_BLOCKING)};
+  traits.blocking = !(flags & CU_STREAM_NON_BLOCKING);
   result = (CUresult)pool_open_lane((*device)->pool, id, queue, traits, this_thread(), lane);
   if (result == CUDA_SUCCESS)
     known_streams[id % KNOWN_STREAMS] =
@@ -46,14 +55,10 @@ CUresult stream_open_lane(CUstream stream, uint64_t id, struct device **device,
   return result;
 }
 
-static bool is_default(CUstream stream) {
-  return !stream || stream == CU_STREAM_LEGACY || stream == CU_STREAM_PER_THREAD;
-}
-
 struct device *stream_device(CUstream stream) {
   CUcontext handle = NULL;
-  CUresult result = is_default(stream) ? driver_table.cuCtxGetCurrent(&handle)
-                                       : driver_table.cuStreamGetCtx(stream, &handle);
+  CUresult result = is_default_stream(stream) ? driver_table.cuCtxGetCurrent(&handle)
+                                              : driver_table.cuStreamGetCtx(stream, &handle);
   struct context *context = result == CUDA_SUCCESS ? context_get(handle, NULL) : NULL;
   return context ? context->device : NULL;
 }
@@ -65,7 +70,7 @@ static bool ends_all_work(CUresult result) {
 }
 
 CUresult stream_close_lanes(CUstream stream) {
-  if (is_default(stream) || !devices()) return CUDA_SUCCESS;
+  if (is_default_stream(stream) || !devices()) return CUDA_SUCCESS;
   uint64_t id = stream_identify(stream);
   for (struct device *device = devices(); device; device = device->next) {
     for (struct lane *lane = NULL; (lane = pool_find_lane(device->pool, id, stream));) {

@@ -13,6 +13,10 @@ static inline CUstream or_per_thread(CUstream stream) {
   return stream ? stream : CU_STREAM_PER_THREAD;
 }
 
+static inline bool is_default_stream(CUstream stream) {
+  return !stream || stream == CU_STREAM_LEGACY || stream == CU_STREAM_PER_THREAD;
+}
+
 enum { KNOWN_STREAMS = 8 };
 
 struct known_stream {
@@ -39,6 +43,9 @@ static inline uint64_t stream_identify(CUstream stream) {
                 driver_table.cuStreamGetId(stream, &id) == CUDA_SUCCESS;
   return usable ? id + 1 : 0;
 }
+
+/* For a stream that is not capturing. It is eager if no other thread can safely record on it. */
+CUresult stream_describe(CUstream stream, struct queue *queue, bool *is_eager);
 
 CUresult stream_open_lane(CUstream stream, uint64_t id, struct device **device, struct lane **lane);
 

@@ -1,14 +1,18 @@
 /* Every driver function that the library hooks or calls, once, by its versioned symbol.
  *
  * Hooks are exported and swapped into lookups. The list that a row is in says what its hook does,
- * and hooks/generated.c makes the body for all but WRITTEN_HOOKS. Newer types appear as pointers to
- * void or as int, so that the library is the same whichever headers built it. A driver may lack any
- * row: see DRIVER_HAS. */
+ * and hooks/generated.c makes the body for all but WRITTEN_HOOKS. The types of its parameters say
+ * which memory it uses: see cuda/paging/operands.h. Newer types appear as those of layouts.h, as
+ * pointers to void or as int, so that the library is the same whichever headers built it. A driver
+ * may lack any row: see DRIVER_HAS. */
 #pragma once
+
+#include "shim/driver/layouts.h"
 
 #include <cuda.h>
 
-enum { OLDEST_DRIVER = 12000 };
+/* The table knows every function up to the second. */
+enum { OLDEST_DRIVER = 12000, NEWEST_DRIVER = 13050 };
 
 /* Values that the oldest headers lack. */
 enum { LOCATION_LOCALITY_DOMAIN = 6 };
@@ -23,6 +27,7 @@ enum { LOCATION_LOCALITY_DOMAIN = 6 };
 #undef cuGetProcAddress
 #undef cuGetProcAddress_v2
 #undef cuGraphAddNode
+#undef cuGraphExecKernelNodeSetParams
 #undef cuGraphExecUpdate
 #undef cuGraphInstantiate
 #undef cuMemPrefetchAsync
@@ -94,8 +99,25 @@ enum { LOCATION_LOCALITY_DOMAIN = 6 };
   TWINS(ROW, cuLaunchKernel, (CUfunction, GRID, CUstream, void **, void **)) \
   TWINS(ROW, cuLaunchCooperativeKernel, (CUfunction, GRID, CUstream, void **)) \
   TWINS(ROW, cuLaunchKernelEx, (const CUlaunchConfig *, CUfunction, void **, void **)) \
+  ROW(cuLaunchCooperativeKernelMultiDevice, (CUDA_LAUNCH_PARAMS *, unsigned, unsigned)) \
+  /* hooks/modules.c */ \
+  ROW(cuLibraryGetManaged, (CUdeviceptr *, size_t *, CUlibrary, const char *)) \
+  ROW(cuModuleGetGlobal_v2, (CUdeviceptr *, size_t *, CUmodule, const char *)) \
   ROW(cuModuleUnload, (CUmodule)) \
   ROW(cuLibraryUnload, (CUlibrary)) \
+  /* hooks/graphs.c */ \
+  ROW(cuGraphInstantiate, (CUgraphExec *, CUgraph, void *, char *, size_t)) \
+  ROW(cuGraphInstantiate_v2, (CUgraphExec *, CUgraph, void *, char *, size_t)) \
+  ROW(cuGraphInstantiateWithFlags, (CUgraphExec *, CUgraph, unsigned long long)) \
+  TWINS(ROW, cuGraphInstantiateWithParams, (CUgraphExec *, CUgraph, CUDA_GRAPH_INSTANTIATE_PARAMS *)) \
+  ROW(cuGraphExecDestroy, (CUgraphExec)) \
+  GRAPH_UPDATE_HOOKS(ROW) GRAPH_EDIT_HOOKS(ROW) ADD_NODE_HOOKS(ROW) \
+  /* hooks/pinning.c */ \
+  ROW(cuMemHostAlloc, (void **, size_t, unsigned)) \
+  ROW(cuMemAllocHost_v2, (void **, size_t)) \
+  ROW(cuMemHostRegister_v2, (void *, size_t, unsigned)) \
+  ROW(cuMemFreeHost, (void *)) \
+  ROW(cuMemHostUnregister, (void *)) \
   /* hooks/handles.c */ \
   ROW(cuMemGetAllocationPropertiesFromHandle, (CUmemAllocationProp *, CUmemGenericAllocationHandle)) \
   ROW(cuMemExportToShareableHandle, (void *, CUmemGenericAllocationHandle, CUmemAllocationHandleType, unsigned long long)) \
@@ -148,16 +170,40 @@ enum { LOCATION_LOCALITY_DOMAIN = 6 };
   TWINS(ROW, cuStreamSynchronize, (CUstream)) \
   ROW(cuEventSynchronize, (CUevent))
 
+/* These give an executable graph new nodes, and hooks/graphs.c makes their bodies. */
+#define GRAPH_UPDATE_HOOKS(ROW) \
+  ROW(cuGraphExecUpdate, (CUgraphExec, CUgraph, CUgraphNode *, void *)) \
+  ROW(cuGraphExecUpdate_v2, (CUgraphExec, CUgraph, void *))
+
+/* The same for one node. */
+#define GRAPH_EDIT_HOOKS(ROW) \
+  ROW(cuGraphExecMemcpyNodeSetParams, (CUgraphExec, CUgraphNode, const CUDA_MEMCPY3D *, CUcontext)) \
+  ROW(cuGraphExecMemsetNodeSetParams, (CUgraphExec, CUgraphNode, const CUDA_MEMSET_NODE_PARAMS *, CUcontext)) \
+  ROW(cuGraphExecBatchMemOpNodeSetParams, (CUgraphExec, CUgraphNode, const CUDA_BATCH_MEM_OP_NODE_PARAMS *)) \
+  ROW(cuGraphExecChildGraphNodeSetParams, (CUgraphExec, CUgraphNode, CUgraph)) \
+  ROW(cuGraphExecNodeSetParams, (CUgraphExec, CUgraphNode, struct node_parameters *)) \
+  ROW(cuGraphExecKernelNodeSetParams, (CUgraphExec, CUgraphNode, const struct kernel_node_v1 *)) \
+  ROW(cuGraphExecKernelNodeSetParams_v2, (CUgraphExec, CUgraphNode, const struct kernel_node *))
+
+/* These can add a conditional node. */
+#define ADD_NODE_HOOKS(ROW) \
+  ROW(cuGraphAddNode, (CUgraphNode *, CUgraph, const CUgraphNode *, size_t, struct node_parameters *)) \
+  ROW(cuGraphAddNode_v2, (CUgraphNode *, CUgraph, const CUgraphNode *, const void *, size_t, struct node_parameters *)) \
+  ROW(cuGraphAddNode_v3, (CUgraphNode *, CUgraph, const CUgraphNode *, const void *, size_t, struct node_parameters *))
+
 /* GATE_QUEUES, and the ladder: a launch can run out of memory for its stack or its code. */
-#define LAUNCH_HOOKS(ROW) \
+#define GRAPH_LAUNCH_HOOKS(ROW) \
   TWINS(ROW, cuGraphLaunch, (CUgraphExec, CUstream)) \
-  TWINS(ROW, cuGraphUpload, (CUgraphExec, CUstream)) \
+  TWINS(ROW, cuGraphUpload, (CUgraphExec, CUstream))
+
+/* The same, for kernels whose arguments cannot be read. */
+#define OLD_LAUNCH_HOOKS(ROW) \
   ROW(cuLaunch, (CUfunction)) \
   ROW(cuLaunchGrid, (CUfunction, int, int)) \
   ROW(cuLaunchGridAsync, (CUfunction, int, int, CUstream))
 
-/* GATE_QUEUES. A call that names no stream is on the null one. */
-#define QUEUE_HOOKS(ROW) \
+/* GATE_QUEUES, for a linear copy. A call that names no stream is on the null one. */
+#define COPY_HOOKS(ROW) \
   SYNC_TWINS(ROW, cuMemcpy, (CUdeviceptr, CUdeviceptr, size_t)) \
   SYNC_TWINS(ROW, cuMemcpyPeer, (CUdeviceptr, CUcontext, CUdeviceptr, CUcontext, size_t)) \
   SYNC_TWINS(ROW, cuMemcpyHtoD_v2, (CUdeviceptr, const void *, size_t)) \
@@ -168,10 +214,6 @@ enum { LOCATION_LOCALITY_DOMAIN = 6 };
   SYNC_TWINS(ROW, cuMemcpyHtoA_v2, (CUarray, size_t, const void *, size_t)) \
   SYNC_TWINS(ROW, cuMemcpyAtoH_v2, (void *, CUarray, size_t, size_t)) \
   SYNC_TWINS(ROW, cuMemcpyAtoA_v2, (CUarray, size_t, CUarray, size_t, size_t)) \
-  SYNC_TWINS(ROW, cuMemcpy2D_v2, (const void *)) \
-  SYNC_TWINS(ROW, cuMemcpy2DUnaligned_v2, (const void *)) \
-  SYNC_TWINS(ROW, cuMemcpy3D_v2, (const void *)) \
-  SYNC_TWINS(ROW, cuMemcpy3DPeer, (const void *)) \
   TWINS(ROW, cuMemcpyAsync, (CUdeviceptr, CUdeviceptr, size_t, CUstream)) \
   TWINS(ROW, cuMemcpyPeerAsync, (CUdeviceptr, CUcontext, CUdeviceptr, CUcontext, size_t, CUstream)) \
   TWINS(ROW, cuMemcpyHtoDAsync_v2, (CUdeviceptr, const void *, size_t, CUstream)) \
@@ -179,17 +221,10 @@ enum { LOCATION_LOCALITY_DOMAIN = 6 };
   TWINS(ROW, cuMemcpyDtoDAsync_v2, (CUdeviceptr, CUdeviceptr, size_t, CUstream)) \
   TWINS(ROW, cuMemcpyHtoAAsync_v2, (CUarray, size_t, const void *, size_t, CUstream)) \
   TWINS(ROW, cuMemcpyAtoHAsync_v2, (void *, CUarray, size_t, size_t, CUstream)) \
-  TWINS(ROW, cuMemcpy2DAsync_v2, (const void *, CUstream)) \
-  TWINS(ROW, cuMemcpy3DAsync_v2, (const void *, CUstream)) \
-  TWINS(ROW, cuMemcpy3DPeerAsync, (const void *, CUstream)) \
-  TWINS(ROW, cuMemcpyBatchAsync, (CUdeviceptr *, CUdeviceptr *, size_t *, size_t, void *, size_t *, size_t, size_t *, CUstream)) \
-  TWINS(ROW, cuMemcpyBatchAsync_v2, (CUdeviceptr *, CUdeviceptr *, size_t *, size_t, void *, size_t *, size_t, CUstream)) \
-  TWINS(ROW, cuMemcpy3DBatchAsync, (size_t, void *, size_t *, unsigned long long, CUstream)) \
-  TWINS(ROW, cuMemcpy3DBatchAsync_v2, (size_t, void *, unsigned long long, CUstream)) \
-  TWINS(ROW, cuMemcpyWithAttributesAsync, (CUdeviceptr, CUdeviceptr, size_t, void *, CUstream)) \
-  TWINS(ROW, cuMemcpy3DWithAttributesAsync, (void *, unsigned long long, CUstream)) \
-  TWINS(ROW, cuFabricCpyBatchAsync, (size_t, void *, unsigned long long, CUstream)) \
-  TWINS(ROW, cuMemBatchDecompressAsync, (void *, size_t, unsigned, size_t *, CUstream)) \
+  TWINS(ROW, cuMemcpyWithAttributesAsync, (CUdeviceptr, CUdeviceptr, size_t, void *, CUstream))
+
+/* GATE_QUEUES, for a memset. */
+#define FILL_HOOKS(ROW) \
   SYNC_TWINS(ROW, cuMemsetD8_v2, (CUdeviceptr, unsigned char, size_t)) \
   SYNC_TWINS(ROW, cuMemsetD16_v2, (CUdeviceptr, unsigned short, size_t)) \
   SYNC_TWINS(ROW, cuMemsetD32_v2, (CUdeviceptr, unsigned, size_t)) \
@@ -201,7 +236,29 @@ enum { LOCATION_LOCALITY_DOMAIN = 6 };
   TWINS(ROW, cuMemsetD32Async, (CUdeviceptr, unsigned, size_t, CUstream)) \
   TWINS(ROW, cuMemsetD2D8Async, (CUdeviceptr, size_t, unsigned char, size_t, size_t, CUstream)) \
   TWINS(ROW, cuMemsetD2D16Async, (CUdeviceptr, size_t, unsigned short, size_t, size_t, CUstream)) \
-  TWINS(ROW, cuMemsetD2D32Async, (CUdeviceptr, size_t, unsigned, size_t, size_t, CUstream)) \
+  TWINS(ROW, cuMemsetD2D32Async, (CUdeviceptr, size_t, unsigned, size_t, size_t, CUstream))
+
+/* GATE_QUEUES, for a value that may be a pointer. */
+#define STORE_HOOKS(ROW) \
+  TWINS(ROW, cuStreamWriteValue64, (CUstream, CUdeviceptr, cuuint64_t, unsigned)) \
+  TWINS(ROW, cuStreamWriteValue64_v2, (CUstream, CUdeviceptr, cuuint64_t, unsigned))
+
+/* GATE_QUEUES, for any other work. */
+#define QUEUE_HOOKS(ROW) \
+  SYNC_TWINS(ROW, cuMemcpy2D_v2, (const CUDA_MEMCPY2D *)) \
+  SYNC_TWINS(ROW, cuMemcpy2DUnaligned_v2, (const CUDA_MEMCPY2D *)) \
+  SYNC_TWINS(ROW, cuMemcpy3D_v2, (const CUDA_MEMCPY3D *)) \
+  SYNC_TWINS(ROW, cuMemcpy3DPeer, (const CUDA_MEMCPY3D_PEER *)) \
+  TWINS(ROW, cuMemcpy2DAsync_v2, (const CUDA_MEMCPY2D *, CUstream)) \
+  TWINS(ROW, cuMemcpy3DAsync_v2, (const CUDA_MEMCPY3D *, CUstream)) \
+  TWINS(ROW, cuMemcpy3DPeerAsync, (const CUDA_MEMCPY3D_PEER *, CUstream)) \
+  TWINS(ROW, cuMemcpyBatchAsync, (CUdeviceptr *, CUdeviceptr *, size_t *, size_t, void *, size_t *, size_t, size_t *, CUstream)) \
+  TWINS(ROW, cuMemcpyBatchAsync_v2, (CUdeviceptr *, CUdeviceptr *, size_t *, size_t, void *, size_t *, size_t, CUstream)) \
+  TWINS(ROW, cuMemcpy3DBatchAsync, (size_t, struct box_copy *, size_t *, unsigned long long, CUstream)) \
+  TWINS(ROW, cuMemcpy3DBatchAsync_v2, (size_t, struct box_copy *, unsigned long long, CUstream)) \
+  TWINS(ROW, cuMemcpy3DWithAttributesAsync, (struct box_copy *, unsigned long long, CUstream)) \
+  TWINS(ROW, cuFabricCpyBatchAsync, (size_t, struct fabric_copy *, unsigned long long, CUstream)) \
+  TWINS(ROW, cuMemBatchDecompressAsync, (struct decompression *, size_t, unsigned, size_t *, CUstream)) \
   TWINS(ROW, cuMemPrefetchAsync, (CUdeviceptr, size_t, CUdevice, CUstream)) \
   TWINS(ROW, cuMemPrefetchAsync_v2, (CUdeviceptr, size_t, CUmemLocation, unsigned, CUstream)) \
   TWINS(ROW, cuMemPrefetchBatchAsync, (CUdeviceptr *, size_t *, size_t, void *, size_t *, size_t, unsigned long long, CUstream)) \
@@ -211,8 +268,6 @@ enum { LOCATION_LOCALITY_DOMAIN = 6 };
   TWINS(ROW, cuMemMapArrayAsync, (void *, unsigned, CUstream)) \
   TWINS(ROW, cuStreamWriteValue32, (CUstream, CUdeviceptr, cuuint32_t, unsigned)) \
   TWINS(ROW, cuStreamWriteValue32_v2, (CUstream, CUdeviceptr, cuuint32_t, unsigned)) \
-  TWINS(ROW, cuStreamWriteValue64, (CUstream, CUdeviceptr, cuuint64_t, unsigned)) \
-  TWINS(ROW, cuStreamWriteValue64_v2, (CUstream, CUdeviceptr, cuuint64_t, unsigned)) \
   TWINS(ROW, cuSignalExternalSemaphoresAsync, (const void *, const void *, unsigned, CUstream)) \
   TWINS(ROW, cuGraphicsUnmapResources, (unsigned, void *, CUstream))
 
@@ -225,61 +280,46 @@ enum { LOCATION_LOCALITY_DOMAIN = 6 };
   TWINS(ROW, cuStreamWaitValue32_v2, (CUstream, CUdeviceptr, cuuint32_t, unsigned)) \
   TWINS(ROW, cuStreamWaitValue64, (CUstream, CUdeviceptr, cuuint64_t, unsigned)) \
   TWINS(ROW, cuStreamWaitValue64_v2, (CUstream, CUdeviceptr, cuuint64_t, unsigned)) \
-  TWINS(ROW, cuStreamBatchMemOp, (CUstream, unsigned, void *, unsigned)) \
-  TWINS(ROW, cuStreamBatchMemOp_v2, (CUstream, unsigned, void *, unsigned)) \
+  TWINS(ROW, cuStreamBatchMemOp, (CUstream, unsigned, CUstreamBatchMemOpParams *, unsigned)) \
+  TWINS(ROW, cuStreamBatchMemOp_v2, (CUstream, unsigned, CUstreamBatchMemOpParams *, unsigned)) \
   TWINS(ROW, cuWaitExternalSemaphoresAsync, (const void *, const void *, unsigned, CUstream)) \
   TWINS(ROW, cuGraphicsMapResources, (unsigned, void *, CUstream))
 
-/* GATE_QUEUES_ALL. The launch is not retried, since some of its kernels may have started. */
+/* GATE_QUEUES_ALL. */
 #define QUEUE_ALL_HOOKS(ROW) \
-  ROW(cuLaunchCooperativeKernelMultiDevice, (void *, unsigned, unsigned)) \
   ROW(cuCtxWaitEvent, (CUcontext, CUevent)) \
   ROW(cuGreenCtxWaitEvent, (void *, CUevent)) \
   ROW(cuCtxRecordEvent, (CUcontext, CUevent)) \
   ROW(cuGreenCtxRecordEvent, (void *, CUevent))
 
+/* GATE_RESOLVES, for memory that kernels will read without naming it. */
+#define TEXTURE_HOOKS(ROW) \
+  ROW(cuTexObjectCreate, (void *, const CUDA_RESOURCE_DESC *, const void *, const void *)) \
+  ROW(cuTexRefSetAddress_v2, (size_t *, CUtexref, CUdeviceptr, size_t)) \
+  ROW(cuTexRefSetAddress2D_v2, (CUtexref, const void *, CUdeviceptr, size_t)) \
+  ROW(cuTexRefSetAddress2D_v3, (CUtexref, const void *, CUdeviceptr, size_t))
+
 /* GATE_RESOLVES. */
 #define RESOLVE_HOOKS(ROW) \
   ROW(cuMemGetAccess, (unsigned long long *, const void *, CUdeviceptr)) \
   ROW(cuMemGetLocationInfo, (CUdeviceptr, size_t, size_t, size_t, void *)) \
-  TWINS(ROW, cuStreamSetAttribute, (CUstream, CUstreamAttrID, const void *)) \
-  ROW(cuTexObjectCreate, (void *, const void *, const void *, const void *)) \
-  ROW(cuTexRefSetAddress_v2, (size_t *, CUtexref, CUdeviceptr, size_t)) \
-  ROW(cuTexRefSetAddress2D_v2, (CUtexref, const void *, CUdeviceptr, size_t)) \
-  ROW(cuTexRefSetAddress2D_v3, (CUtexref, const void *, CUdeviceptr, size_t)) \
+  TWINS(ROW, cuStreamSetAttribute, (CUstream, CUstreamAttrID, const CUlaunchAttributeValue *)) \
   ROW(cuTensorMapEncodeTiled, (void *, int, cuuint32_t, void *, const cuuint64_t *, const cuuint64_t *, const cuuint32_t *, const cuuint32_t *, int, int, int, int)) \
   ROW(cuTensorMapEncodeIm2col, (void *, int, cuuint32_t, void *, const cuuint64_t *, const cuuint64_t *, const int *, const int *, cuuint32_t, cuuint32_t, const cuuint32_t *, int, int, int, int)) \
   ROW(cuTensorMapEncodeIm2colWide, (void *, int, cuuint32_t, void *, const cuuint64_t *, const cuuint64_t *, int, int, cuuint32_t, cuuint32_t, const cuuint32_t *, int, int, int, int, int)) \
   ROW(cuTensorMapReplaceAddress, (void *, void *)) \
   ROW(cuTensorMapSetAllocationClass, (void *, int, void *)) \
-  ROW(cuGraphAddMemcpyNode, (CUgraphNode *, CUgraph, const CUgraphNode *, size_t, const void *, CUcontext)) \
-  ROW(cuGraphAddMemsetNode, (CUgraphNode *, CUgraph, const CUgraphNode *, size_t, const void *, CUcontext)) \
-  ROW(cuGraphAddBatchMemOpNode, (CUgraphNode *, CUgraph, const CUgraphNode *, size_t, const void *)) \
-  ROW(cuGraphAddNode, (CUgraphNode *, CUgraph, const CUgraphNode *, size_t, void *)) \
-  ROW(cuGraphAddNode_v2, (CUgraphNode *, CUgraph, const CUgraphNode *, const void *, size_t, void *)) \
-  ROW(cuGraphAddNode_v3, (CUgraphNode *, CUgraph, const CUgraphNode *, const void *, size_t, void *)) \
+  ROW(cuGraphAddMemcpyNode, (CUgraphNode *, CUgraph, const CUgraphNode *, size_t, const CUDA_MEMCPY3D *, CUcontext)) \
+  ROW(cuGraphAddMemsetNode, (CUgraphNode *, CUgraph, const CUgraphNode *, size_t, const CUDA_MEMSET_NODE_PARAMS *, CUcontext)) \
+  ROW(cuGraphAddBatchMemOpNode, (CUgraphNode *, CUgraph, const CUgraphNode *, size_t, const CUDA_BATCH_MEM_OP_NODE_PARAMS *)) \
   ROW(cuGraphAddChildGraphNode, (CUgraphNode *, CUgraph, const CUgraphNode *, size_t, CUgraph)) \
   ROW(cuGraphClone, (void *, CUgraph)) \
-  ROW(cuGraphMemcpyNodeSetParams, (CUgraphNode, const void *)) \
-  ROW(cuGraphMemsetNodeSetParams, (CUgraphNode, const void *)) \
-  ROW(cuGraphBatchMemOpNodeSetParams, (CUgraphNode, const void *)) \
-  ROW(cuGraphKernelNodeSetAttribute, (CUgraphNode, CUkernelNodeAttrID, const void *)) \
-  ROW(cuGraphNodeSetParams, (CUgraphNode, void *)) \
-  ROW(cuGraphNodeSetParams_v2, (CUgraphNode, void *)) \
-  ROW(cuGraphExecMemcpyNodeSetParams, (CUgraphExec, CUgraphNode, const void *, CUcontext)) \
-  ROW(cuGraphExecMemsetNodeSetParams, (CUgraphExec, CUgraphNode, const void *, CUcontext)) \
-  ROW(cuGraphExecBatchMemOpNodeSetParams, (CUgraphExec, CUgraphNode, const void *)) \
-  ROW(cuGraphExecChildGraphNodeSetParams, (CUgraphExec, CUgraphNode, CUgraph)) \
-  ROW(cuGraphExecNodeSetParams, (CUgraphExec, CUgraphNode, void *)) \
-  ROW(cuGraphExecUpdate, (CUgraphExec, CUgraph, CUgraphNode *, void *)) \
-  ROW(cuGraphExecUpdate_v2, (CUgraphExec, CUgraph, void *))
-
-/* GATE_RESOLVES, and the ladder. */
-#define RESOLVE_RESCUE_HOOKS(ROW) \
-  ROW(cuGraphInstantiate, (CUgraphExec *, CUgraph, void *, char *, size_t)) \
-  ROW(cuGraphInstantiate_v2, (CUgraphExec *, CUgraph, void *, char *, size_t)) \
-  ROW(cuGraphInstantiateWithFlags, (CUgraphExec *, CUgraph, unsigned long long)) \
-  TWINS(ROW, cuGraphInstantiateWithParams, (CUgraphExec *, CUgraph, void *))
+  ROW(cuGraphMemcpyNodeSetParams, (CUgraphNode, const CUDA_MEMCPY3D *)) \
+  ROW(cuGraphMemsetNodeSetParams, (CUgraphNode, const CUDA_MEMSET_NODE_PARAMS *)) \
+  ROW(cuGraphBatchMemOpNodeSetParams, (CUgraphNode, const CUDA_BATCH_MEM_OP_NODE_PARAMS *)) \
+  ROW(cuGraphKernelNodeSetAttribute, (CUgraphNode, CUkernelNodeAttrID, const CUlaunchAttributeValue *)) \
+  ROW(cuGraphNodeSetParams, (CUgraphNode, struct node_parameters *)) \
+  ROW(cuGraphNodeSetParams_v2, (CUgraphNode, struct node_parameters *))
 
 /* The ladder: the driver takes device memory for itself, and cannot take it from us. With lazy
  * loading, any call that needs a kernel may load its code. */
@@ -290,13 +330,11 @@ enum { LOCATION_LOCALITY_DOMAIN = 6 };
   ROW(cuModuleLoadDataEx, (CUmodule *, const void *, unsigned, void *, void **)) \
   ROW(cuModuleLoadFatBinary, (CUmodule *, const void *)) \
   ROW(cuModuleGetFunction, (CUfunction *, CUmodule, const char *)) \
-  ROW(cuModuleGetGlobal_v2, (CUdeviceptr *, size_t *, CUmodule, const char *)) \
   ROW(cuLibraryLoadData, (CUlibrary *, const void *, void *, void **, unsigned, void *, void **, unsigned)) \
   ROW(cuLibraryLoadFromFile, (CUlibrary *, const char *, void *, void **, unsigned, void *, void **, unsigned)) \
   ROW(cuLibraryGetModule, (CUmodule *, CUlibrary)) \
   ROW(cuLibraryGetKernel, (CUkernel *, CUlibrary, const char *)) \
   ROW(cuLibraryGetGlobal, (CUdeviceptr *, size_t *, CUlibrary, const char *)) \
-  ROW(cuLibraryGetManaged, (CUdeviceptr *, size_t *, CUlibrary, const char *)) \
   ROW(cuLibraryGetUnifiedFunction, (void **, CUlibrary, const char *)) \
   ROW(cuKernelGetFunction, (CUfunction *, CUkernel)) \
   ROW(cuFuncLoad, (CUfunction)) \
@@ -316,11 +354,10 @@ enum { LOCATION_LOCALITY_DOMAIN = 6 };
   ROW(cuKernelGetAttribute, (int *, int, CUkernel, CUdevice)) \
   ROW(cuKernelSetAttribute, (int, int, CUkernel, CUdevice))
 
-/* The ladder, if the card is nearly full: pinned memory needs page tables there. */
-#define HOST_RESCUE_HOOKS(ROW) \
-  ROW(cuMemHostAlloc, (void **, size_t, unsigned)) \
-  ROW(cuMemAllocHost_v2, (void **, size_t)) \
-  ROW(cuMemHostRegister_v2, (void *, size_t, unsigned))
+/* Only the result matters: a program may first see a kernel's fault here. */
+#define POLL_HOOKS(ROW) \
+  TWINS(ROW, cuStreamQuery, (CUstream)) \
+  ROW(cuEventQuery, (CUevent))
 
 /* Not hooked. */
 #define ONLY_CALLED(ROW) \
@@ -345,25 +382,35 @@ enum { LOCATION_LOCALITY_DOMAIN = 6 };
   ROW(cuStreamGetGreenCtx, (CUstream, void **)) \
   ROW(cuStreamGetFlags, (CUstream, unsigned *)) \
   ROW(cuStreamIsCapturing, (CUstream, CUstreamCaptureStatus *)) \
-  ROW(cuStreamQuery, (CUstream)) \
   ROW(cuThreadExchangeStreamCaptureMode, (CUstreamCaptureMode *)) \
   ROW(cuEventCreate, (CUevent *, unsigned)) \
-  ROW(cuEventQuery, (CUevent)) \
   ROW(cuEventElapsedTime, (float *, CUevent, CUevent)) \
   ROW(cuCtxGetStreamPriorityRange, (int *, int *)) \
-  ROW(cuMemHostUnregister, (void *)) \
   ROW(cuMemHostGetDevicePointer_v2, (CUdeviceptr *, void *, unsigned)) \
   ROW(cuMemAddressReserve, (CUdeviceptr *, size_t, size_t, CUdeviceptr, unsigned long long)) \
   ROW(cuMemAddressFree, (CUdeviceptr, size_t)) \
   ROW(cuFuncGetParamInfo, (CUfunction, size_t, size_t *, size_t *)) \
   ROW(cuKernelGetParamInfo, (CUkernel, size_t, size_t *, size_t *)) \
+  ROW(cuGraphGetNodes, (CUgraph, CUgraphNode *, size_t *)) \
+  ROW(cuGraphNodeGetType, (CUgraphNode, CUgraphNodeType *)) \
+  ROW(cuGraphNodeGetParams, (CUgraphNode, struct node_parameters *)) \
+  ROW(cuGraphKernelNodeGetParams_v2, (CUgraphNode, struct kernel_node *)) \
+  ROW(cuGraphKernelNodeGetAttribute, (CUgraphNode, int, void *)) \
+  ROW(cuGraphMemcpyNodeGetParams, (CUgraphNode, CUDA_MEMCPY3D *)) \
+  ROW(cuGraphMemsetNodeGetParams, (CUgraphNode, CUDA_MEMSET_NODE_PARAMS *)) \
+  ROW(cuGraphBatchMemOpNodeGetParams, (CUgraphNode, CUDA_BATCH_MEM_OP_NODE_PARAMS *)) \
+  ROW(cuGraphChildGraphNodeGetGraph, (CUgraphNode, CUgraph *)) \
   ROW(cuMemGetAllocationGranularity, (size_t *, const CUmemAllocationProp *, CUmemAllocationGranularity_flags)) \
   ROW(cuLogicalEndpointUnbind, (cuuint32_t, CUdevice, cuuint64_t, cuuint64_t)) \
   ROW(cuMemPoolGetAccess, (CUmemAccess_flags *, CUmemoryPool, CUmemLocation *))
 
+#define STREAM_HOOKS(ROW) \
+  GRAPH_LAUNCH_HOOKS(ROW) OLD_LAUNCH_HOOKS(ROW) COPY_HOOKS(ROW) FILL_HOOKS(ROW) STORE_HOOKS(ROW) \
+  QUEUE_HOOKS(ROW) STALL_HOOKS(ROW)
+
 #define GENERATED_HOOKS(ROW) \
-  LAUNCH_HOOKS(ROW) QUEUE_HOOKS(ROW) STALL_HOOKS(ROW) QUEUE_ALL_HOOKS(ROW) RESOLVE_HOOKS(ROW) \
-  RESOLVE_RESCUE_HOOKS(ROW) RESCUE_HOOKS(ROW) DEVICE_RESCUE_HOOKS(ROW) HOST_RESCUE_HOOKS(ROW)
+  STREAM_HOOKS(ROW) QUEUE_ALL_HOOKS(ROW) TEXTURE_HOOKS(ROW) RESOLVE_HOOKS(ROW) RESCUE_HOOKS(ROW) \
+  DEVICE_RESCUE_HOOKS(ROW) POLL_HOOKS(ROW)
 
 #define ENTRY_POINTS(HOOK, CALL) WRITTEN_HOOKS(HOOK) GENERATED_HOOKS(HOOK) ONLY_CALLED(CALL)
 // clang-format on

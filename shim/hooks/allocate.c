@@ -131,7 +131,11 @@ CUresult hook_cuMemAllocPitch_v2(CUdeviceptr *address, size_t *pitch, size_t wid
 
 /* Managed memory evicts where other memory would fail, so it gets the room beforehand. */
 CUresult hook_cuMemAllocManaged(CUdeviceptr *address, size_t bytes, unsigned flags) {
-  if (shim_is_active()) (void)device_trim(-1);
+  if (shim_is_active()) {
+    CUresult mapped = blind_keep_mapped(MANAGED_MEMORY);
+    if (mapped != CUDA_SUCCESS) return mapped;
+    (void)device_trim(-1);
+  }
   RETURN_WITH_RESCUE(cuMemAllocManaged, FOR_HOST, address, bytes, flags);
 }
 

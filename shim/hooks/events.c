@@ -15,6 +15,11 @@ static bool enter(CUstream stream) {
   return true;
 }
 
+static bool enter_wait(CUstream stream) {
+  work_seal(stream, false);
+  return enter(stream);
+}
+
 static CUresult leave(CUstream stream, CUevent event, void (*note)(struct lane *, const void *),
                       CUresult result) {
   uint64_t id = result == CUDA_SUCCESS && any_arena_is_used() ? stream_identify(stream) : 0;
@@ -22,7 +27,7 @@ static CUresult leave(CUstream stream, CUevent event, void (*note)(struct lane *
   struct lane *lane = NULL;
   if (id && stream_lane(stream, id, &device, &lane) == CUDA_SUCCESS) note(lane, event);
   gate_leave();
-  return result;
+  return work_note_result(result);
 }
 
 /* A wait for the handle's next event, before its first record, orders nothing. */
@@ -67,13 +72,14 @@ CUresult hook_cuEventRecordWithFlags_ptsz(CUevent event, CUstream stream, unsign
 }
 
 CUresult hook_cuStreamWaitEvent(CUstream stream, CUevent event, unsigned flags) {
-  if (!enter(or_legacy(stream))) return driver()->cuStreamWaitEvent(stream, event, flags);
+  if (!enter_wait(or_legacy(stream))) return driver()->cuStreamWaitEvent(stream, event, flags);
   return leave(or_legacy(stream), event, lane_note_wait,
                driver_table.cuStreamWaitEvent(stream, event, flags));
 }
 
 CUresult hook_cuStreamWaitEvent_ptsz(CUstream stream, CUevent event, unsigned flags) {
-  if (!enter(or_per_thread(stream))) return driver()->cuStreamWaitEvent_ptsz(stream, event, flags);
+  if (!enter_wait(or_per_thread(stream)))
+    return driver()->cuStreamWaitEvent_ptsz(stream, event, flags);
   return leave(or_per_thread(stream), event, lane_note_wait,
                driver_table.cuStreamWaitEvent_ptsz(stream, event, flags));
 }

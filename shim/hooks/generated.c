@@ -1,13 +1,9 @@
-/* The hooks that decide nothing, made from the lists of entry_points.h. Each passes the gate, or
- * climbs the ladder, or both: every attempt then passes the gate, and the ladder runs outside it.
- */
-#include "shim/driver/parameters.h"
+/* The hooks that decide nothing, made from the lists of entry_points.h. Each tells the pools what
+ * it uses and passes the gate, or climbs the ladder, or both: the ladder then runs outside the
+ * rest. */
+#include "shim/cuda/paging/operands.h"
 #include "shim/hooks/hook.h"
 #include "shim/rescue/rescue.h"
-
-static inline CUstream stream_of(CUstream given, const CUlaunchConfig *config) {
-  return config ? config->hStream : given;
-}
 
 static inline CUstream first_stream(const CUstream *streams, size_t count) {
   while (--count && !*streams) streams++;
@@ -16,47 +12,78 @@ static inline CUstream first_stream(const CUstream *streams, size_t count) {
 
 // NOLINTBEGIN(bugprone-macro-parentheses): these arguments are names and parameter lists
 // clang-format off
-#define AS_STREAM(type, name) \
-  stream_of(_Generic(name, CUstream: name, default: NULL), \
-            _Generic(name, const CUlaunchConfig *: name, default: NULL))
+#define AS_STREAM(type, name) _Generic(name, CUstream: name, default: NULL)
 // clang-format on
 
-/* The one among the arguments, or in the launch's configuration, or else the null stream. */
+/* The one among the arguments, or else the null stream. */
 #define STREAMS(symbol, parameters)                                                                \
   ((CUstream[]){EACH_PARAMETER(AS_STREAM, parameters), NULL_STREAM_OF(symbol)})
 #define STREAM(symbol, parameters)                                                                 \
   first_stream(STREAMS(symbol, parameters), sizeof STREAMS(symbol, parameters) / sizeof(CUstream))
 
-#define GATED(kind, symbol, parameters)                                                            \
-  DEFINE_GATED(hook_##symbol, symbol, kind, STREAM(symbol, parameters), (NAMED(parameters)),       \
-               (NAMES(parameters)))
+#define FOLLOWED(kind, work_kind, before, symbol, parameters)                                      \
+  DEFINE_FOLLOWED(hook_##symbol, symbol, kind, work_kind, STREAM(symbol, parameters),              \
+                  (NAMED(parameters)), (NAMES(parameters)), before, (void)0)
 
-#define GATED_AND_RESCUED(kind, symbol, parameters)                                                \
-  DEFINE_GATED_AND_RESCUED(hook_##symbol, symbol, kind, STREAM(symbol, parameters),                \
-                           (NAMED(parameters)), (NAMES(parameters)))
+#define LAUNCHED(work_kind, before, symbol, parameters)                                            \
+  DEFINE_FOLLOWED_AND_RESCUED(symbol, GATE_QUEUES, work_kind, STREAM(symbol, parameters),          \
+                              (NAMED(parameters)), (NAMES(parameters)), before, (void)0)
 
 #define RESCUED(where, symbol, parameters)                                                         \
   CUresult hook_##symbol(NAMED(parameters)) {                                                      \
     RETURN_WITH_RESCUE(symbol, where, NAMES(parameters));                                          \
   }
+
+#define AS_POLL(symbol, parameters)                                                                \
+  CUresult hook_##symbol(NAMED(parameters)) {                                                      \
+    return work_note_result(driver()->symbol(NAMES(parameters)));                                  \
+  }
 // NOLINTEND(bugprone-macro-parentheses)
 
-#define AS_LAUNCH(symbol, parameters) GATED_AND_RESCUED(GATE_QUEUES, symbol, parameters)
-#define AS_QUEUE(symbol, parameters) GATED(GATE_QUEUES, symbol, parameters)
-#define AS_STALL(symbol, parameters) GATED(GATE_STALLS, symbol, parameters)
-#define AS_QUEUE_ALL(symbol, parameters) GATED(GATE_QUEUES_ALL, symbol, parameters)
-#define AS_RESOLVE(symbol, parameters) GATED(GATE_RESOLVES, symbol, parameters)
-#define AS_RESOLVE_RESCUE(symbol, parameters) GATED_AND_RESCUED(GATE_RESOLVES, symbol, parameters)
+#define READ(how, parameters) how(&call.uses, OPERANDS(parameters))
+#define QUEUED(how, symbol, parameters)                                                            \
+  FOLLOWED(GATE_QUEUES, WORK_COPY, queued(&call, how, OPERANDS(parameters)), symbol, parameters)
+
+static void queued(struct work_call *call,
+                   void (*read)(struct uses *, const struct typed_operand *),
+                   const struct typed_operand *operands) {
+  read(&call->uses, operands);
+  call->blocks = !operands_have(operands, OPERAND_STREAM);
+}
+
+#define AS_GRAPH_LAUNCH(symbol, parameters)                                                        \
+  LAUNCHED(WORK_GRAPH, (call.work.code = (uintptr_t)a2, READ(operands_read, parameters)), symbol,  \
+           parameters)
+#define AS_OLD_LAUNCH(symbol, parameters)                                                          \
+  LAUNCHED(WORK_KERNEL, call.uses.blind_spot = #symbol " does not show a kernel's arguments",      \
+           symbol, parameters)
+#define AS_COPY(symbol, parameters) QUEUED(operands_read_copy, symbol, parameters)
+#define AS_FILL(symbol, parameters) QUEUED(operands_read_fill, symbol, parameters)
+#define AS_STORE(symbol, parameters) QUEUED(operands_read_store, symbol, parameters)
+#define AS_QUEUE(symbol, parameters) QUEUED(operands_read, symbol, parameters)
+#define AS_STALL(symbol, parameters)                                                               \
+  FOLLOWED(GATE_STALLS, WORK_COPY,                                                                 \
+           (work_seal(call.stream, false), READ(operands_read, parameters)), symbol, parameters)
+#define AS_QUEUE_ALL(symbol, parameters)                                                           \
+  DEFINE_GATED(hook_##symbol, symbol, GATE_QUEUES_ALL, NULL, (NAMED(parameters)),                  \
+               (NAMES(parameters)))
+#define AS_TEXTURE(symbol, parameters)                                                             \
+  FOLLOWED(GATE_RESOLVES, WORK_QUERY, READ(operands_read_texture, parameters), symbol, parameters)
+#define AS_RESOLVE(symbol, parameters)                                                             \
+  FOLLOWED(GATE_RESOLVES, WORK_QUERY, READ(operands_read_query, parameters), symbol, parameters)
 #define AS_RESCUE(symbol, parameters) RESCUED(IN_CONTEXT, symbol, parameters)
 #define AS_DEVICE_RESCUE(symbol, parameters) RESCUED(ON_DEVICE(a1), symbol, parameters)
-#define AS_HOST_RESCUE(symbol, parameters) RESCUED(FOR_HOST, symbol, parameters)
 
-LAUNCH_HOOKS(AS_LAUNCH)
+GRAPH_LAUNCH_HOOKS(AS_GRAPH_LAUNCH)
+OLD_LAUNCH_HOOKS(AS_OLD_LAUNCH)
+COPY_HOOKS(AS_COPY)
+FILL_HOOKS(AS_FILL)
+STORE_HOOKS(AS_STORE)
 QUEUE_HOOKS(AS_QUEUE)
 STALL_HOOKS(AS_STALL)
 QUEUE_ALL_HOOKS(AS_QUEUE_ALL)
+TEXTURE_HOOKS(AS_TEXTURE)
 RESOLVE_HOOKS(AS_RESOLVE)
-RESOLVE_RESCUE_HOOKS(AS_RESOLVE_RESCUE)
 RESCUE_HOOKS(AS_RESCUE)
 DEVICE_RESCUE_HOOKS(AS_DEVICE_RESCUE)
-HOST_RESCUE_HOOKS(AS_HOST_RESCUE)
+POLL_HOOKS(AS_POLL)

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "shim/cuda/gate.h"
+#include "shim/cuda/paging/work.h"
 #include "shim/driver/driver.h"
 #include "shim/start.h"
 
@@ -44,15 +45,36 @@ static inline bool shim_is_active(void) { return shim_start() == SHIM_ACTIVE; }
     return result;                                                                                 \
   }
 
-/* Defines one that also climbs the ladder, outside the gate, which each attempt passes. */
-#define DEFINE_GATED_AND_RESCUED(function, symbol, kind, queue, declared, passed)                  \
+/* Defines one that also tells the pools of its work, before the gate. The statement `before` adds
+ * to `call.uses`, and `after` can read `result`. They run only once work is followed. */
+#define DEFINE_FOLLOWED(function, symbol, kind, work_kind, queue, declared, passed, before, after) \
+  static inline CUresult gated_##symbol declared;                                                  \
+  DEFINE_GATED(gated_##symbol, symbol, kind, queue, declared, passed)                              \
+  APART CUresult followed_##symbol declared {                                                      \
+    if (!shim_is_active()) return driver()->symbol passed;                                         \
+    struct work_call call;                                                                         \
+    work_open(&call, work_kind, (uintptr_t)hook_##symbol, queue);                                  \
+    before;                                                                                        \
+    CUresult result = work_begin(&call);                                                           \
+    if (result == CUDA_SUCCESS) result = work_end(&call, gated_##symbol##_in_full passed);         \
+    after;                                                                                         \
+    return result;                                                                                 \
+  }                                                                                                \
+  inline CUresult function declared {                                                              \
+    return work_is_followed() ? followed_##symbol passed : gated_##symbol passed;                  \
+  }
+
+/* Defines the hook of one that also climbs the ladder. Each attempt is all of the above. */
+#define DEFINE_FOLLOWED_AND_RESCUED(symbol, kind, work_kind, queue, declared, passed, before,      \
+                                    after)                                                         \
   static inline CUresult attempt_##symbol declared;                                                \
-  DEFINE_GATED(attempt_##symbol, symbol, kind, queue, declared, passed)                            \
+  DEFINE_FOLLOWED(attempt_##symbol, symbol, kind, work_kind, queue, declared, passed, before,      \
+                  after)                                                                           \
   APART CUresult rescue_##symbol declared {                                                        \
     CUresult result = CUDA_ERROR_OUT_OF_MEMORY;                                                    \
     RETURN_RESCUED(symbol, ON_STREAM(queue), attempt_##symbol passed);                             \
   }                                                                                                \
-  inline CUresult function declared {                                                              \
+  CUresult hook_##symbol declared {                                                                \
     CUresult result = attempt_##symbol passed;                                                     \
     return result == CUDA_ERROR_OUT_OF_MEMORY ? rescue_##symbol passed : result;                   \
   }

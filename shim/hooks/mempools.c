@@ -14,8 +14,14 @@ static bool is_plain(const CUmemPoolProps *properties) {
          properties->location.type == CU_MEM_LOCATION_TYPE_DEVICE;
 }
 
+/* A failure to map the pages is left to the next call that needs them. */
+static void note_type(CUmemAllocationType type) {
+  if ((int)type == ALLOCATION_MANAGED && shim_is_active()) (void)blind_keep_mapped(MANAGED_MEMORY);
+}
+
 CUresult hook_cuMemPoolCreate(CUmemoryPool *handle, const CUmemPoolProps *properties) {
   CUresult result = driver()->cuMemPoolCreate(handle, properties);
+  if (result == CUDA_SUCCESS) note_type(properties->allocType);
   if (result != CUDA_SUCCESS || !shim_is_active() ||
       properties->allocType != CU_MEM_ALLOCATION_TYPE_PINNED)
     return result;
@@ -37,11 +43,13 @@ static CUresult note_given_out(CUresult result, const CUmemoryPool *handle,
 
 CUresult hook_cuMemGetDefaultMemPool(CUmemoryPool *handle, CUmemLocation *location,
                                      CUmemAllocationType type) {
+  note_type(type);
   return note_given_out(driver()->cuMemGetDefaultMemPool(handle, location, type), handle, location);
 }
 
 CUresult hook_cuMemGetMemPool(CUmemoryPool *handle, CUmemLocation *location,
                               CUmemAllocationType type) {
+  note_type(type);
   return note_given_out(driver()->cuMemGetMemPool(handle, location, type), handle, location);
 }
 

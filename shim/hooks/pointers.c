@@ -1,4 +1,5 @@
 /* Queries about a pointer describe the program's block, not our pages or our rounding. */
+#include "pool/mappings.h"
 #include "shim/base/log.h"
 #include "shim/cuda/mempool.h"
 #include "shim/hooks/hook.h"
@@ -19,34 +20,51 @@ struct pointee {
   struct device *device;
   struct block_info block;
   bool entered;
+  struct work_call call;
 };
 
-/* Enters the gate, which `finish` leaves. */
-static struct pointee locate(CUdeviceptr address) {
-  struct pointee pointee = {POINTS_ELSEWHERE};
-  if (!shim_is_active()) return pointee;
-  gate_enter(GATE_RESOLVES, NULL);
+static void describe(struct pointee *pointee, CUdeviceptr address) {
   struct device *owner = device_of_arena_address(address);
-  for (pointee.device = owner ? owner : devices(); pointee.device;
-       pointee.device = pointee.device->next) {
+  for (pointee->device = owner ? owner : devices(); pointee->device;
+       pointee->device = pointee->device->next) {
     struct span whole;
-    if (!owner && pool_stand_in_around(pointee.device->pool, address, &whole)) {
-      pointee.kind = POINTS_TO_STAND_IN;
-      pointee.block = (struct block_info){.address = whole.address, .bytes = whole.bytes};
+    if (!owner && pool_stand_in_around(pointee->device->pool, address, &whole)) {
+      pointee->kind = POINTS_TO_STAND_IN;
+      pointee->block = (struct block_info){.address = whole.address, .bytes = whole.bytes};
       break;
     }
-    int status = pool_describe(pointee.device->pool, address, &pointee.block);
+    int status = pool_describe(pointee->device->pool, address, &pointee->block);
     if (status == STATUS_DECLINED) continue;
-    pointee.kind = status != STATUS_OK ? POINTS_NOWHERE : owner ? POINTS_TO_ARENA : POINTS_TO_CACHE;
+    pointee->kind = status != STATUS_OK ? POINTS_NOWHERE
+                    : owner             ? POINTS_TO_ARENA
+                                        : POINTS_TO_CACHE;
     break;
   }
-  pointee.entered = true;
-  return pointee;
 }
 
-static CUresult finish(const struct pointee *pointee, CUresult result) {
-  if (pointee->entered) gate_leave();
-  return result;
+/* Has the bytes mapped and enters the gate, until `finish`. After a failure, nothing is left. */
+static CUresult locate(struct pointee *pointee, struct span span, const void *caller) {
+  pointee->kind = POINTS_ELSEWHERE;
+  pointee->entered = shim_is_active();
+  if (!pointee->entered) return CUDA_SUCCESS;
+  blind_note_asker(caller);
+  CUresult result = work_begin_query(&pointee->call, span);
+  if (result != CUDA_SUCCESS) return result;
+  gate_enter(GATE_RESOLVES, NULL);
+  describe(pointee, span.address);
+  return CUDA_SUCCESS;
+}
+
+/* Declares `pointee`, or returns from the hook. */
+#define LOCATE(address, bytes)                                                                     \
+  struct pointee pointee;                                                                          \
+  CUresult located = locate(&pointee, (struct span){address, bytes}, __builtin_return_address(0)); \
+  if (located != CUDA_SUCCESS) return located
+
+static CUresult finish(struct pointee *pointee, CUresult result) {
+  if (!pointee->entered) return result;
+  gate_leave();
+  return work_end(&pointee->call, result);
 }
 
 static CUdeviceptr to_ask(const struct pointee *pointee, CUdeviceptr address) {
@@ -108,7 +126,7 @@ static void correct(const struct pointee *pointee, CUdeviceptr address,
 }
 
 CUresult hook_cuMemGetAddressRange_v2(CUdeviceptr *start, size_t *bytes, CUdeviceptr address) {
-  struct pointee pointee = locate(address);
+  LOCATE(address, 1);
   CUresult result =
       finish(&pointee, driver()->cuMemGetAddressRange_v2(start, bytes, to_ask(&pointee, address)));
   if (result != CUDA_SUCCESS || pointee.kind == POINTS_ELSEWHERE || pointee.kind == POINTS_NOWHERE)
@@ -120,7 +138,7 @@ CUresult hook_cuMemGetAddressRange_v2(CUdeviceptr *start, size_t *bytes, CUdevic
 
 CUresult hook_cuPointerGetAttribute(void *value, CUpointer_attribute attribute,
                                     CUdeviceptr address) {
-  struct pointee pointee = locate(address);
+  LOCATE(address, 1);
   CUresult result = finish(
       &pointee, driver()->cuPointerGetAttribute(value, attribute, to_ask(&pointee, address)));
   if (result == CUDA_SUCCESS) correct(&pointee, address, attribute, value);
@@ -129,7 +147,7 @@ CUresult hook_cuPointerGetAttribute(void *value, CUpointer_attribute attribute,
 
 CUresult hook_cuPointerGetAttributes(unsigned count, CUpointer_attribute *attributes, void **values,
                                      CUdeviceptr address) {
-  struct pointee pointee = locate(address);
+  LOCATE(address, 1);
   CUresult result = finish(&pointee, driver()->cuPointerGetAttributes(count, attributes, values,
                                                                       to_ask(&pointee, address)));
   for (unsigned i = 0; result == CUDA_SUCCESS && i < count; i++)
@@ -140,7 +158,7 @@ CUresult hook_cuPointerGetAttributes(unsigned count, CUpointer_attribute *attrib
 /* The flag would stay on a cached block. Mapped pages refuse it, which mempool blocks do not. */
 CUresult hook_cuPointerSetAttribute(const void *value, CUpointer_attribute attribute,
                                     CUdeviceptr address) {
-  struct pointee pointee = locate(address);
+  LOCATE(address, 1);
   note_export(&pointee);
   CUresult result = finish(
       &pointee, driver()->cuPointerSetAttribute(value, attribute, to_ask(&pointee, address)));
@@ -166,7 +184,7 @@ static void explain_refusal(const struct pointee *pointee, atomic_flag *said, co
 
 CUresult hook_cuIpcGetMemHandle(CUipcMemHandle *handle, CUdeviceptr address) {
   static atomic_flag said = ATOMIC_FLAG_INIT;
-  struct pointee pointee = locate(address);
+  LOCATE(address, 1);
   note_export(&pointee);
   CUresult result =
       finish(&pointee, driver()->cuIpcGetMemHandle(handle, to_ask(&pointee, address)));
@@ -178,7 +196,7 @@ CUresult hook_cuIpcGetMemHandle(CUipcMemHandle *handle, CUdeviceptr address) {
 CUresult hook_cuMemGetHandleForAddressRange(void *handle, CUdeviceptr address, size_t bytes,
                                             int type, unsigned long long flags) {
   static atomic_flag said = ATOMIC_FLAG_INIT;
-  struct pointee pointee = locate(address);
+  LOCATE(address, bytes);
   note_export(&pointee);
   if (pointee.kind == POINTS_TO_STAND_IN)
     pool_pin(pointee.device->pool, (struct span){address, bytes});

@@ -17,6 +17,7 @@ CUresult hook_cuStreamCreateWithPriority(CUstream *stream, unsigned flags, int p
 static CUresult destroy(CUresult (*call)(CUstream), CUstream stream) {
   if (!shim_is_active()) return call(stream);
   CUresult result = stream_close_lanes(stream);
+  if (result == CUDA_SUCCESS && !is_default_stream(stream)) work_seal(stream, true);
   if (result == CUDA_SUCCESS) result = call(stream);
   if (result == CUDA_SUCCESS) capture_forget_stream(stream);
   return result;
@@ -30,8 +31,12 @@ CUresult hook_cuStreamDestroy_v2(CUstream stream) {
   return destroy(driver()->cuStreamDestroy_v2, stream);
 }
 
+/* While a blocking stream is captured, nothing can be recorded on the legacy one either. */
 static struct capture *begin(CUstream stream, CUstreamCaptureMode mode) {
-  return shim_is_active() ? capture_before_begin(stream, mode) : NULL;
+  if (!shim_is_active()) return NULL;
+  work_seal(stream, false);
+  work_seal(CU_STREAM_LEGACY, false);
+  return capture_before_begin(stream, mode);
 }
 
 static CUresult begun(struct capture *capture, CUresult result) {

@@ -1,5 +1,6 @@
 /* The driver's mempools give memory back when the program waits, and so does the arena. */
 #include "shim/cuda/device.h"
+#include "shim/cuda/paging/record.h"
 #include "shim/hooks/hook.h"
 
 /* A bit for each device that may have something to give. Its fences are queued ahead of the wait.
@@ -20,7 +21,8 @@ static CUresult after_wait(uint64_t surplus, CUresult result) {
     pool_shed(device->pool);
     if (pool_has_surplus(device->pool)) device->shed_owed = true;
   }
-  return result;
+  if (work_is_followed() && devices()) record_wait();
+  return work_note_result(result);
 }
 
 CUresult hook_cuCtxSynchronize(void) {

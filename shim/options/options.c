@@ -16,6 +16,7 @@
 static const char *const modes[] = {"pool", "fit", "rescue", "off|0|false|no|none", NULL};
 static const char *const frees[] = {"sync", "async", NULL};
 static const char *const fills[] = {"off|false|no|none", "zero|zeros", "poison", NULL};
+static const char *const pagings[] = {"auto", "mapped", NULL};
 static const char *const toggles[] = {"off|0|false|no|none", "on|1|true|yes", NULL};
 static const char *const stacks[] = {"off|0|false|no|none", "on|1|true|yes", "auto", NULL};
 static const char *const levels[] = {
@@ -42,6 +43,9 @@ const struct option_row option_table[] = {
     {"GPUSHIM_SPILL", OPTION_AMOUNT_OR_AUTO, FIELD(spill), NULL, "auto",
      "Host memory to use for what does not fit on a card; a percentage is of the card, and auto "
      "leaves it to the mode"},
+    {"GPUSHIM_PAGING", OPTION_CHOICE, FIELD(paging), pagings, "auto",
+     "Whether fit may unmap the pages that no call needs; mapped is slower, and for a program that "
+     "disguises its pointers"},
     {"GPUSHIM_LOG", OPTION_CHOICE, FIELD(log), levels, "warn", "How much to log"},
     {"GPUSHIM_LOG_FILE", OPTION_PATH, FIELD(log_file), NULL, "",
      "File to append the log to, instead of stderr"},

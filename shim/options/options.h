@@ -14,6 +14,7 @@
 enum mode { MODE_POOL, MODE_FIT, MODE_RESCUE, MODE_OFF };
 enum free_mode { FREE_SYNC, FREE_ASYNC };
 enum fill { FILL_OFF, FILL_ZERO, FILL_POISON };
+enum paging { PAGING_AUTO, PAGING_MAPPED };
 enum toggle { TOGGLE_OFF, TOGGLE_ON };
 enum stacks { STACKS_OFF, STACKS_ON, STACKS_AUTO };
 
@@ -27,6 +28,7 @@ struct options {
   struct amount limit;
   uint64_t wait; /* ns */
   struct amount spill;
+  enum paging paging;
   enum log_level log;
   char log_file[PATH_PATTERN_MAX + 1]; /* not yet expanded; empty for stderr */
   char stats[PATH_PATTERN_MAX + 1];    /* empty for none */

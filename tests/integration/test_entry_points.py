@@ -14,7 +14,7 @@ from tests.support import headers
 # and then stands for its per-thread twin too.
 HARMLESS = {
     "reads or sets a stream's state, and queues nothing": """
-        cuStreamQuery cuStreamIsCapturing cuStreamGetId cuStreamGetFlags cuStreamGetPriority
+        cuStreamIsCapturing cuStreamGetId cuStreamGetFlags cuStreamGetPriority
         cuStreamGetDevice cuStreamGetCtx cuStreamGetCtx_v2 cuStreamGetGreenCtx
         cuStreamGetDevResource cuStreamGetAttribute cuStreamCopyAttributes cuStreamGetCaptureInfo
         cuStreamGetCaptureInfo_v2 cuStreamGetCaptureInfo_v3 cuStreamUpdateCaptureDependencies
@@ -39,14 +39,13 @@ HARMLESS = {
         cuDevSmResourceSplit(ByCount)? cuDevResourceGenerateDesc cuFuncSet(BlockShape|SharedSize)
         cuParamSet(Size|i|f|v|TexRef)""",
     "gives back what is the driver's": r"""
-        cuDeviceGraphMemTrim cuMemFreeHost cuMemHostUnregister
-        cuIpcCloseMemHandle cuMemAddressFree""",
+        cuDeviceGraphMemTrim cuIpcCloseMemHandle cuMemAddressFree""",
     "works on the host alone": r"""
         cuLink(Create|AddData|AddFile|Complete|Destroy)(_v2)? cuLogs\w+ cuCoredump\w+
         cuDevice(Register|Unregister)AsyncNotification cuUserObject(Create|Retain|Release)
         cuMemAddressReserve""",
     "makes or reads an event": r"""
-        cuEvent(Create|Query|ElapsedTime)(_v2)? cuIpc(Get|Open)EventHandle""",
+        cuEvent(Create|ElapsedTime)(_v2)? cuIpc(Get|Open)EventHandle""",
     "concerns memory that gpushim never serves: host, managed, exportable or imported": r"""
         cuMemHostGet(DevicePointer|Flags)(_v2)? cuMemAdvise(_v2)? cuMemRangeGetAttributes?
         cuMemPool(Export|Import)Pointer cuMemPool(ExportTo|ImportFrom)ShareableHandle
@@ -64,10 +63,11 @@ HARMLESS = {
         """,
     "reads a graph, or edits it without resolving an address": r"""
         cuGraph\w*(Node|Exec)Get\w+ cuGraphGet\w+ cuGraphNodeFindInClone cuGraphDebugDotPrint
-        cuGraph(Create|Destroy|DestroyNode|ExecDestroy|NodeSetEnabled|ConditionalHandleCreate)
+        cuGraph(Create|Destroy|DestroyNode|NodeSetEnabled|ConditionalHandleCreate)
         cuGraph(Add|Remove)Dependencies(_v2)? cuGraph(Retain|Release)UserObject
         cuGraphAdd(Empty|Host|Kernel|Event(Record|Wait)|ExternalSemaphores(Signal|Wait))Node(_v2)?
-        cuGraph(Exec)?(Host|Kernel|ExternalSemaphores(Signal|Wait))NodeSetParams(_v2)?
+        cuGraphKernelNodeSetParams(_v2)?
+        cuGraph(Exec)?(Host|ExternalSemaphores(Signal|Wait))NodeSetParams(_v2)?
         cuGraph(Exec)?Event(Record|Wait)NodeSetEvent cuGraphKernelNodeCopyAttributes""",
     "the driver stops the whole process, and keeps its addresses": r"cuCheckpoint\w+",
     "undocumented, so beyond any hook": "cuGetExportTable",
@@ -105,19 +105,27 @@ def test_each_word_of_the_list_is_needed(unhooked):
     assert [word for word in WORDS if not any(excuses(word, *one) for one in unhooked)] == []
 
 
+def test_the_table_names_the_version_that_it_knows():
+    text = '#include "shim/driver/entry_points.h"\n'
+    text += '_Static_assert(NEWEST_DRIVER == CUDA_VERSION, "raise NEWEST_DRIVER");'
+    assert headers.compile_text(headers.fetched("newest"), "-fsyntax-only", text) == ""
+
+
 def test_no_pattern_excuses_a_function_that_takes_a_stream():
     assert any(excuses(word, "cuDeviceGetNews", "int *news") for word in WORDS)
     assert not any(excuses(word, "cuDeviceGetNews", "CUstream hStream") for word in WORDS)
 
 
 def test_a_generated_hook_that_takes_a_stream_seals_it():
-    sealing = rows("LAUNCH_HOOKS(ROW) QUEUE_HOOKS(ROW) STALL_HOOKS(ROW)")
+    sealing = rows("STREAM_HOOKS(ROW)")
     generated = rows("GENERATED_HOOKS(ROW)")
     assert {symbol for symbol in generated if takes_stream(generated[symbol])} - set(sealing) == {
         # These queue nothing.
         "cuGreenCtxStreamCreate",
         "cuOccupancyMaxActiveClusters",
         "cuOccupancyMaxPotentialClusterSize",
+        "cuStreamQuery",
+        "cuStreamQuery_ptsz",
         "cuStreamSetAttribute",
         "cuStreamSetAttribute_ptsz",
     }

@@ -35,9 +35,9 @@ def other_than(pattern, names):
     return [name for name in names if not re.fullmatch(pattern, name)]
 
 
-def test_only_dlsym_driver_functions_and_our_names_are_exported():
+def test_only_loader_and_driver_functions_and_our_names_are_exported():
     names = exports() - {"AsyncRT_DeviceContext_createBuffer_async"}
-    assert other_than(r"dlsym|_ZN3c1027reportMemoryUsage\w+|cu[A-Z]\w+|gpushim_\w+", names) == []
+    assert other_than(r"dl(sym|m?open)|_ZN3c1027reportMemoryUsage\w+|cu[A-Z]\w+|gpushim_\w+", names) == []
 
 
 def test_the_allocation_functions_and_both_resolvers_are_exported():

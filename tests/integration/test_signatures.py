@@ -1,8 +1,9 @@
 """Holds the rows of shim/driver/entry_points.h to the driver's headers.
 
 A row must agree with its own symbol's prototype in cuda.h, and with a version of the function in
-cudaTypedefs.h. It may have a pointer to void for any pointer, and an int for an enumeration. The
-compiler decides which types are the same. Rows that are newer than the headers are skipped.
+cudaTypedefs.h. It may have a pointer to void or to a structure of layouts.h for any pointer, and an
+int for an enumeration. The compiler decides which types are the same. Rows that are newer than the
+headers are skipped.
 """
 
 import re
@@ -22,7 +23,7 @@ def split(parameters):
 def same_parameter(ours, theirs):
     """A constant expression. `theirs` may include a name, so it stays in a parameter list."""
     bare = re.sub(r"(?<=[\s*])(?!(?:int|long)$)\w+$", "", theirs)
-    if re.fullmatch(r"(const )?void \*", ours):
+    if re.fullmatch(r"(const )?(void|struct \w+) \*", ours):
         return f"IS_POINTER({bare})"
     if ours == "void **":
         return f"IS_POINTER(__typeof__(*({bare})0))"

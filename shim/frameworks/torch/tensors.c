@@ -2,10 +2,13 @@
 
 #include "shim/base/log.h"
 #include "shim/base/scope.h"
+#include "shim/cuda/paging/record.h"
 #include "shim/frameworks/framework.h"
 #include "shim/frameworks/python.h"
 #include "shim/frameworks/torch/torch.h"
 #include "shim/options/options.h"
+
+#include <stdlib.h>
 
 enum trust { TRUST_UNTRIED, TRUST_KEPT, TRUST_LOST };
 
@@ -17,6 +20,9 @@ static struct books {
 
 static bool record(struct pool *pool, const struct tensor_report *report) {
   KEEP_ERRNO;
+  if (report->bytes)
+    record_span(report->bytes > 0 ? "tensor" : "end-tensor",
+                (struct span){report->address, (uint64_t)llabs(report->bytes)});
   if (report->bytes < 0) pool_end_tensor(pool, report->address);
   if (report->bytes > 0 &&
       !pool_add_tensor(pool, (struct span){report->address, (uint64_t)report->bytes}))
