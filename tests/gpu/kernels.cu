@@ -32,8 +32,12 @@ __global__ void fill_kernel(uint32_t *words, size_t count, uint32_t word, uint32
     words[i] = word + uint32_t(i) * step;
 }
 
-__global__ void verify_kernel(const uint32_t *words, size_t count, uint32_t word, uint32_t step,
-                              Difference *difference) {
+__global__ void store_kernel(const void **slot, const void *block) { *slot = block; }
+
+__global__ void verify_kernel(const void *source, bool is_slot, size_t count, uint32_t word,
+                              uint32_t step, Difference *difference) {
+  if (is_slot) source = *static_cast<const void *const *>(source);
+  const uint32_t *words = static_cast<const uint32_t *>(source);
   for (size_t i = blockIdx.x * THREADS + threadIdx.x; i < count; i += GRID * THREADS) {
     uint32_t found = words[i], wanted = word + uint32_t(i) * step;
     if (found == wanted) continue;
@@ -75,6 +79,7 @@ void load_kernels() {
   *board = {};
   load(fill_kernel);
   load(verify_kernel);
+  load(store_kernel);
   load(spin_kernel);
   load(poke_kernel);
   load(print_kernel);
@@ -89,9 +94,21 @@ void fill(void *block, size_t bytes, uint32_t word, cudaStream_t stream, uint32_
 }
 
 void verify(const void *block, size_t bytes, uint32_t word, cudaStream_t stream, uint32_t step) {
-  verify_kernel<<<GRID, THREADS, 0, stream>>>(static_cast<const uint32_t *>(block), bytes / 4, word,
-                                              step, &board->difference);
+  verify_kernel<<<GRID, THREADS, 0, stream>>>(block, false, bytes / 4, word, step,
+                                              &board->difference);
   check_launch("verify");
+}
+
+void verify_through(const void *const *slot, size_t bytes, uint32_t word, cudaStream_t stream,
+                    uint32_t step) {
+  verify_kernel<<<GRID, THREADS, 0, stream>>>(slot, true, bytes / 4, word, step,
+                                              &board->difference);
+  check_launch("verify_through");
+}
+
+void store_pointer(const void **slot, const void *block, cudaStream_t stream) {
+  store_kernel<<<1, 1, 0, stream>>>(slot, block);
+  check_launch("store_pointer");
 }
 
 void check_verified() {

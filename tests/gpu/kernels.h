@@ -14,6 +14,11 @@ void load_kernels();
 void fill(void *block, size_t bytes, uint32_t word, cudaStream_t stream, uint32_t step = 0);
 // Queues a comparison. VERIFIED, after a synchronise, fails the case if any has found a difference.
 void verify(const void *block, size_t bytes, uint32_t word, cudaStream_t stream, uint32_t step = 0);
+// The same comparison, of the block whose address the kernel finds in `*slot`.
+void verify_through(const void *const *slot, size_t bytes, uint32_t word, cudaStream_t stream,
+                    uint32_t step);
+// A kernel sets `*slot` to the block's address.
+void store_pointer(const void **slot, const void *block, cudaStream_t stream);
 void check_verified();
 void check_holds(const void *block, size_t bytes, uint32_t word, cudaStream_t stream);
 #define VERIFIED() (NOTE("queued comparisons"), check_verified())

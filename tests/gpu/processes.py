@@ -103,7 +103,11 @@ def skip_if_unknown(output: str, variables: dict[str, str]) -> None:
 
 
 def execute(
-    command: Command, library: Path | None, variables: dict[str, str], status: int = 0
+    command: Command,
+    library: Path | None,
+    variables: dict[str, str],
+    status: int = 0,
+    deadline: float = DEADLINE_S,
 ) -> str:
     """Run a command that must end with this status, and return all that it printed."""
     environment = environment_for(command, library, variables)
@@ -113,9 +117,9 @@ def execute(
             command, env=environment, stdout=log, stderr=log, start_new_session=True
         )
         try:
-            ending = f"exit status {process.wait(DEADLINE_S)}"
+            ending = f"exit status {process.wait(deadline)}"
         except subprocess.TimeoutExpired:
-            ending = f"no exit within {DEADLINE_S} s"
+            ending = f"no exit within {deadline} s"
         finally:
             if process.returncode != status:
                 kill_group(process.pid)

@@ -34,6 +34,7 @@ from tests.gpu.processes import (
     execute,
     python_program,
 )
+from tests.gpu.reach import JOBS, compare_with_bare
 from tests.gpu.recipes import RECIPES, Recipe
 
 CUBLAS = HERE / "cublas.cu"
@@ -222,6 +223,11 @@ def fit_ranks(setup: Setup) -> None:
         raise Failed(f"{output}bare, it had {losses}")
 
 
+def reach(job: str, setup: Setup) -> None:
+    assert setup.library
+    compare_with_bare(job, setup.library)
+
+
 def recipe_case(recipe: Recipe) -> Case:
     def run(setup: Setup) -> None:
         assert setup.library
@@ -261,6 +267,10 @@ def all_cases() -> list[Case]:
             for name in ("jax", "cupy")
         ),
         Case("fit:ranks", None, fit_ranks, ALONE_BEYOND - {"alone"}),
+        *(
+            Case(f"reach:{job}", None, partial(reach, job), ALONE_BEYOND - {"alone"})
+            for job in JOBS
+        ),
         Case("cures", None, cures, ALONE_BEYOND),
         *map(recipe_case, RECIPES),
         Case("mojo:built", None, partial(mojo, True), ALONE_BEYOND),

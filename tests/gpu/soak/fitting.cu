@@ -1,6 +1,7 @@
-// The soak for GPUSHIM_MODE=fit. Threads keep 130% of a limit live, in plain, stream-ordered and
+// The soak for GPUSHIM_MODE=fit. Threads keep 150% of a limit live, in plain, stream-ordered and
 // mapped blocks, and work on them at random, so that pages move all the time. Every word of a block
-// has a known value, which a kernel compares before each rewrite and before the free.
+// has a known value, which a kernel compares before each rewrite and before the free. Some blocks
+// are listed in a table for a while, and the kernels that compare those are given only the table.
 #include "include/gpushim.h"
 #include "tests/gpu/random.h"
 #include "tests/gpu/soak/soak.h"
@@ -12,12 +13,15 @@
 
 namespace {
 
-constexpr unsigned LOAD_PERCENT = 130, GRACE_S = 80;
+constexpr unsigned LOAD_PERCENT = 150, GRACE_S = 80;
 constexpr uint32_t STEP = 0x9e3779b1;
 constexpr size_t PAGE = 2 * MiB;
 constexpr double REPORT_EVERY_S = 30;
 
 enum class Kind { plain, ordered, mapped };
+
+// Each thread has a table of each kind, and lists one block at most in it.
+enum Table { UPLOADED, STORED, PINNED, TABLES };
 
 struct Held {
   void *start;
@@ -25,12 +29,13 @@ struct Held {
   Kind kind;
   CUmemGenericAllocationHandle pages;
   uint32_t word;
+  const void **slot; // in the table that lists it, or null
 };
 
 struct Totals {
   std::atomic<bool> stopping{false};
   std::atomic<size_t> live{0};
-  std::atomic<uint64_t> blocks{0}, checked_bytes{0}, samples{0}, remaps{0};
+  std::atomic<uint64_t> blocks{0}, checked_bytes{0}, samples{0}, remaps{0}, unnamed{0};
 };
 
 gpushim_counters counters() {
@@ -45,6 +50,8 @@ public:
       : totals(shared), share(bytes), random(seed) {}
 
   void run() {
+    for (Table table : {UPLOADED, STORED}) slots[table] = static_cast<const void **>(PLAIN(KiB));
+    OK(cudaHostAlloc(&slots[PINNED], KiB, cudaHostAllocMapped));
     while (!totals.stopping) {
       top_up();
       act(random.below(held.size()));
@@ -54,9 +61,32 @@ public:
     }
     while (!held.empty()) release(held.size() - 1);
     OK(cudaStreamSynchronize(stream));
+    for (Table table : {UPLOADED, STORED}) OK(cudaFree(slots[table]));
+    OK(cudaFreeHost(slots[PINNED]));
   }
 
 private:
+  void write(const void **slot, const void *block) {
+    if (slot == slots[STORED]) return store_pointer(slot, block, stream);
+    if (slot == slots[UPLOADED])
+      return OK(cudaMemcpyAsync(slot, &block, sizeof block, cudaMemcpyHostToDevice, stream));
+    OK(cudaStreamSynchronize(stream));
+    *slot = block;
+  }
+
+  void unlist(Held &block) {
+    if (block.slot) write(block.slot, nullptr);
+    block.slot = nullptr;
+  }
+
+  void list(Held &block) {
+    unlist(block);
+    const void **slot = slots[random.below(TABLES)];
+    for (Held &other : held)
+      if (other.slot == slot) other.slot = nullptr;
+    write(block.slot = slot, block.start);
+  }
+
   static void map(Held &block) {
     CUdeviceptr start = 0;
     CUmemAccessDesc access = {{CU_MEM_LOCATION_TYPE_DEVICE, 0}, CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
@@ -66,7 +96,8 @@ private:
     block.start = pointer(start);
   }
 
-  void unmap(const Held &block) {
+  void unmap(Held &block) {
+    unlist(block);
     OK(cudaStreamSynchronize(stream));
     OK(cuMemUnmap(address(block.start), block.bytes));
     OK(cuMemAddressFree(address(block.start), block.bytes));
@@ -99,7 +130,11 @@ private:
   }
 
   void check(const Held &block) {
-    verify(block.start, block.bytes, block.word, stream, STEP);
+    if (block.slot)
+      verify_through(block.slot, block.bytes, block.word, stream, STEP);
+    else
+      verify(block.start, block.bytes, block.word, stream, STEP);
+    totals.unnamed += block.slot != nullptr;
     totals.checked_bytes += block.bytes;
   }
 
@@ -119,6 +154,7 @@ private:
     Held block = held.back();
     held.pop_back();
     check(block);
+    unlist(block);
     if (block.kind == Kind::plain) OK(cudaFree(block.start));
     if (block.kind == Kind::ordered) OK(cudaFreeAsync(block.start, stream));
     if (block.kind == Kind::mapped) {
@@ -139,6 +175,8 @@ private:
       map(block);
       ++totals.remaps;
     }
+    if (choice >= 92) list(block);
+    if (choice >= 35 && choice < 55) unlist(block);
     // Several passes make a block worth fetching.
     for (size_t passes = 1 + random.below(5); passes; --passes) check(block);
     if (random.percent(40)) rewrite(block);
@@ -149,6 +187,7 @@ private:
   Random random;
   cudaStream_t stream = new_stream();
   std::vector<Held> held;
+  const void **slots[TABLES] = {};
   size_t live = 0;
 };
 
@@ -200,12 +239,14 @@ PROGRAM(soak_fitting) {
          totals.remaps.load());
   printf("checked:  %.1f GiB by kernels and %" PRIu64 " words by copies, no wrong byte\n",
          double(totals.checked_bytes) / GiB, totals.samples.load());
+  printf("tables:   %" PRIu64 " kernels found their block in one\n", totals.unnamed.load());
   printf("live:     %.1f%% of the limit at the median\n", load);
   printf("at most:  %" PRIu64 " MiB on the card, %" PRIu64 " on the host\n", end.peak_held / MiB,
          end.peak_spilled / MiB);
-  printf("moved:    %.1f GiB, in pauses of %.1f s\n", double(end.moved) / GiB,
+  printf("moved:    %.1f GiB, for which calls waited %.1f s\n", double(end.moved) / GiB,
          double(end.paused_ns) / 1e9);
   CHECK(load >= LOAD_PERCENT - 10, "the load was too low");
+  CHECK(totals.unnamed, "no kernel used a table");
   CHECK(end.moved >= limit, "too few pages moved");
   CHECK(end.peak_held <= limit, "the limit was passed");
   CHECK(!end.live && !end.spilled, "%" PRIu64 " bytes are still live, and %" PRIu64 " on the host",
