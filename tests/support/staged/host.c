@@ -6,8 +6,10 @@
 #include <errno.h>
 #include <linux/futex.h>
 #include <pthread.h>
+#include <sched.h>
 #include <stdatomic.h>
 #include <stdlib.h>
+#include <sys/prctl.h>
 #include <sys/syscall.h>
 #include <time.h>
 
@@ -17,6 +19,9 @@
 #define READING UINT64_C(5000)
 /* No tick is shorter than this, and no pause inside a tick is as long. */
 #define SHORTEST_TICK (5 * MILLISECOND)
+
+/* Of the movers between two ticks. */
+enum { MOST_TURNS = 8 };
 
 #define WRAP(type, name, parameters)                                                               \
   type __real_##name parameters;                                                                   \
@@ -77,6 +82,17 @@ static unsigned running;   /* the library's threads, apart from one that waits f
 static uint64_t next_tick; /* ns until it is due; 0 unless the background thread is waiting */
 static _Thread_local bool is_library_thread;
 
+/* A mover that rests. It stays so until another thread waits or lets time pass. */
+static struct rest {
+  const atomic_uint *word;
+  unsigned value;
+  uint64_t deadline;
+  bool is_over;
+  struct rest *next;
+} *rests;
+static _Thread_local bool is_mover, is_moving;
+static unsigned moving; /* movers that have been woken, and do not rest yet */
+
 static void count_running(bool starts) {
   pthread_mutex_lock(&lock);
   running = starts ? running + 1 : running - 1;
@@ -134,17 +150,71 @@ static void wait_for_tick(uint64_t interval) {
   pthread_mutex_unlock(&lock);
 }
 
+static void rest_until(const atomic_uint *word, unsigned value, uint64_t deadline) {
+  pthread_mutex_lock(&lock);
+  struct rest rest = {word, value, deadline, .next = rests};
+  rests = &rest;
+  moving--;
+  pthread_cond_broadcast(&changed);
+  while (!rest.is_over) pthread_cond_wait(&changed, &lock);
+  pthread_mutex_unlock(&lock);
+}
+
+/* With the lock. Gives one mover whose rest is over its turn; false if there is none. */
+static bool run_a_mover(void) {
+  struct rest **link = &rests;
+  while (*link && *(*link)->word == (*link)->value && (*link)->deadline > now) link = &(*link)->next;
+  if (!*link) return false;
+  (*link)->is_over = true;
+  *link = (*link)->next;
+  moving++;
+  pthread_cond_broadcast(&changed);
+  while (moving) pthread_cond_wait(&changed, &lock);
+  return true;
+}
+
+/* The first thing that a mover does. */
+WRAP(int, prctl, (int option, unsigned long argument)) {
+  if (option != PR_SET_TIMERSLACK) return __real_prctl(option, argument);
+  is_mover = true;
+  pthread_mutex_lock(&lock);
+  moving++;
+  running--;
+  pthread_mutex_unlock(&lock);
+  rest_until(&(atomic_uint){0}, 0, 0);
+  return 0;
+}
+
+WRAP(uint64_t, pool_move, (void *pool)) {
+  is_moving = true;
+  uint64_t rest = __real_pool_move(pool);
+  is_moving = false;
+  return rest;
+}
+
+/* One processor, so that no other thread helps to touch a buffer. */
+WRAP(int, sched_getaffinity, (pid_t process, size_t bytes, cpu_set_t *set)) {
+  (void)process;
+  CPU_ZERO_S(bytes, set);
+  CPU_SET_S(0, bytes, set);
+  return 0;
+}
+
 static void pause_for(uint64_t ns) {
   if (!is_library_thread) wait_for_threads();
   now += ns;
   if (on_sleep) on_sleep();
+  if (is_mover) return;
+  pthread_mutex_lock(&lock);
+  (void)run_a_mover();
+  pthread_mutex_unlock(&lock);
 }
 
 WRAP(int, clock_nanosleep,
      (clockid_t clock, int flags, const struct timespec *length, struct timespec *left)) {
   if (clock != CLOCK_MONOTONIC || flags) return __real_clock_nanosleep(clock, flags, length, left);
   uint64_t ns = (uint64_t)length->tv_sec * SECOND + (uint64_t)length->tv_nsec;
-  if (is_library_thread && ns >= SHORTEST_TICK)
+  if (is_library_thread && !is_mover && ns >= SHORTEST_TICK)
     wait_for_tick(ns);
   else
     pause_for(ns);
@@ -155,7 +225,12 @@ WRAP(int, clock_nanosleep,
 WRAP(long, syscall, (long number, long a, long b, long c, long d, long e, long f)) {
   if (number != SYS_futex || (int)b != FUTEX_WAIT_BITSET_PRIVATE)
     return __real_syscall(number, a, b, c, d, e, f);
-  pause_for(MILLISECOND / 4);
+  const struct timespec *end = (const struct timespec *)d; // NOLINT(performance-no-int-to-ptr)
+  if (is_mover && !is_moving)
+    rest_until((const atomic_uint *)a, (unsigned)c, // NOLINT(performance-no-int-to-ptr)
+               (uint64_t)end->tv_sec * SECOND + (uint64_t)end->tv_nsec);
+  else
+    pause_for(MILLISECOND / 4);
   return 0;
 }
 
@@ -166,6 +241,7 @@ void host_pass(uint64_t ms) {
   pthread_mutex_lock(&lock);
   while (true) {
     while (running) pthread_cond_wait(&changed, &lock);
+    for (int turns = 0; turns < MOST_TURNS && run_a_mover(); turns++) continue;
     if (!next_tick || next_tick > left) break;
     left -= next_tick;
     now += next_tick;

@@ -1,7 +1,8 @@
 # The library on a host that tests control: see host.h. A program links it ahead of the driver.
 wrapped = []
 foreach name : ['malloc', 'calloc', 'realloc', 'aligned_alloc', 'atexit', 'pthread_key_create',
-    'pthread_create', 'clock_gettime', 'clock_nanosleep', 'syscall', 'host_memory_read']
+    'pthread_create', 'clock_gettime', 'clock_nanosleep', 'syscall', 'host_memory_read', 'prctl',
+    'pool_move', 'sched_getaffinity']
   wrapped += '-Wl,--wrap=' + name
 endforeach
 
