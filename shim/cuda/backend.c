@@ -190,10 +190,6 @@ static void event_destroy(struct queue queue, void *event) {
   context_leave(&scope);
 }
 
-static CUstream handle_of(struct queue queue) {
-  return queue.stream == STREAM_OF_CALLER ? CU_STREAM_LEGACY : queue.stream;
-}
-
 static int record_on_context(struct context *context, CUevent event, bool order_later_work) {
   if (!DRIVER_HAS(cuCtxRecordEvent) || !capture_begin_exclusion(context)) return STATUS_DECLINED;
   CUresult result = driver_table.cuCtxRecordEvent(context->handle, event);
@@ -210,7 +206,7 @@ static int on_stream(struct queue queue, CUevent event) {
       (queue.stream == CU_STREAM_LEGACY ? SCOPE_CURRENT : 0) | (event ? 0 : SCOPE_NO_WAIT);
   CUresult result = context_enter(queue.context, flags, &scope);
   if (result != CUDA_SUCCESS) return (int)result;
-  CUstream stream = handle_of(queue);
+  CUstream stream = stream_of_queue(queue);
   /* A seqno is open during its stream's capture only if the seal before the capture failed. */
   if (capture_is_running() && !stream_identify(stream))
     result = CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
@@ -244,7 +240,7 @@ static int event_await(struct queue waiter, struct queue queue, void *event) {
   struct context_scope scope;
   CUresult result = context_enter(queue.context, 0, &scope);
   if (result != CUDA_SUCCESS) return (int)result;
-  result = driver_table.cuStreamWaitEvent(handle_of(waiter), event, 0);
+  result = driver_table.cuStreamWaitEvent(stream_of_queue(waiter), event, 0);
   context_leave(&scope);
   return (int)result;
 }

@@ -7,6 +7,10 @@
 /* Stands for the legacy stream of a green context, which only its own thread can name. */
 #define STREAM_OF_CALLER ((CUstream)3)
 
+static inline CUstream stream_of_queue(struct queue queue) {
+  return queue.stream == STREAM_OF_CALLER ? CU_STREAM_LEGACY : queue.stream;
+}
+
 /* Inside the library a stream is never null, so the twins of a function can share their body. */
 static inline CUstream or_legacy(CUstream stream) { return stream ? stream : CU_STREAM_LEGACY; }
 static inline CUstream or_per_thread(CUstream stream) {

@@ -4,6 +4,7 @@
 #include "shim/base/scope.h"
 #include "shim/cuda/context.h"
 #include "shim/cuda/paging/buffers.h"
+#include "shim/cuda/stream.h"
 
 static pthread_mutex_t homes_lock = PTHREAD_MUTEX_INITIALIZER;
 static struct home {
@@ -99,11 +100,13 @@ int channel_copy(struct queue channel, uint64_t to, uint64_t from, uint64_t byte
   return (int)result;
 }
 
-static CUresult synchronize(struct queue channel) {
+/* The pool also waits for a stream of the program's in this way, from a call on that stream. */
+static CUresult synchronize(struct queue queue) {
   struct context_scope scope;
-  CUresult result = enter(channel, &scope);
+  bool is_callers = queue.stream == STREAM_OF_CALLER || queue.stream == CU_STREAM_PER_THREAD;
+  CUresult result = context_enter(queue.context, is_callers ? 0 : SCOPE_CURRENT, &scope);
   if (result != CUDA_SUCCESS) return result;
-  result = driver_table.cuStreamSynchronize(channel.stream);
+  result = driver_table.cuStreamSynchronize(stream_of_queue(queue));
   context_leave(&scope);
   return result;
 }
