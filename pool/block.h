@@ -10,6 +10,13 @@ struct span {
 
 static inline uint64_t span_end(struct span span) { return span.address + span.bytes; }
 
+/* The shortest span around two, of which one may be empty. */
+static inline struct span span_hull(struct span a, struct span b) {
+  if (!a.bytes || !b.bytes) return a.bytes ? a : b;
+  uint64_t start = a.address < b.address ? a.address : b.address;
+  return (struct span){start, (span_end(a) > span_end(b) ? span_end(a) : span_end(b)) - start};
+}
+
 /* Each block carries a tag below this, by which the caller can tell who asked for it. */
 enum { BLOCK_TAGS = 64 };
 

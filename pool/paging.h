@@ -58,7 +58,6 @@ struct reach {
   struct track *track;
   struct timing *timing;
   enum work_kind kind;
-  bool seals;
 };
 
 /* Whether the pool needs to hear of work. Once true, it stays so. Takes no lock. */

@@ -90,6 +90,12 @@ int pool_regrant(struct pool *pool);
 
 enum forwarded_kind { FORWARDED_BLOCK, FORWARDED_ARRAY, FORWARDED_PAGE };
 
+/* Private to the pool: the pager's record of a block that is being freed. */
+struct ending {
+  struct region *region;
+  uint64_t serial;
+};
+
 struct forwarded {
   enum forwarded_kind kind;
   uint64_t key; /* a block's address, or else the handle */
@@ -99,6 +105,7 @@ struct forwarded {
   uint8_t tag;
   struct context_cache *cache; /* of that context, for a plain block */
   uint32_t on_page; /* set by the pool: what it takes of a page that is charged in its stead */
+  struct ending ending;
 };
 
 /* Has the driver allocate. On success it sets the key, and may correct `bytes`. */
@@ -202,9 +209,9 @@ struct totals {
   uint64_t held, peak_held, spilled, peak_spilled;
   uint64_t allocations, frees;
   uint64_t moved, paused_ns;
-  uint64_t stalled_ns;            /* for which streams stood idle while their calls waited for pages */
+  uint64_t stalled_ns; /* for which streams stood idle while their calls waited for pages */
   uint64_t host_bytes, peak_host; /* all that is taken of the host, spare and copied pages too */
-  uint64_t peak_need;             /* the most that was live or holding data at once, on either side */
+  uint64_t peak_need; /* the most that was live or holding data at once, on either side */
 };
 
 struct totals pool_totals(struct pool *pool);

@@ -217,11 +217,6 @@ static struct range *live_block_at(struct arena *arena, uint64_t address) {
                                                                                       : NULL;
 }
 
-struct span arena_block_at(struct arena *arena, uint64_t address) {
-  const struct range *range = live_block_at(arena, address);
-  return range ? (struct span){range->address, range_requested(range)} : (struct span){0};
-}
-
 int arena_describe(struct arena *arena, uint64_t address, struct block_info *info) {
   lock(&arena->lock);
   struct range *range = live_block_at(arena, address);
@@ -238,17 +233,6 @@ void arena_mark(struct arena *arena, uint64_t address, bool marked) {
   unlock(&arena->lock);
 }
 
-void arena_pin(struct arena *arena, uint64_t address) {
-  lock(&arena->lock);
-  const struct range *range = live_block_at(arena, address);
-  for (uint64_t at = range ? range->address : 0; range && at < range_end(range);) {
-    const struct mapping *mapping = pages_at(&arena->pages, at);
-    mapping->page->is_pinned = true;
-    at = mapping_end(mapping);
-  }
-  unlock(&arena->lock);
-}
-
 /* The first live block after `range`, or the first of all for null. */
 static struct range *next_block(const struct arena *arena, struct range *range) {
   int zone = range ? range->zone : -1;
@@ -257,6 +241,12 @@ static struct range *next_block(const struct arena *arena, struct range *range) 
     range = range ? range->after : arena->ranges.zones[zone].first;
   }
   return range;
+}
+
+void arena_visit_blocks(struct arena *arena, void (*visit)(struct span, void *context, void *),
+                        void *argument) {
+  for (struct range *range = NULL; (range = next_block(arena, range));)
+    visit((struct span){range->address, range_requested(range)}, range->context, argument);
 }
 
 void arena_close_context(struct arena *arena, const void *context) {

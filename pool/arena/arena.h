@@ -71,7 +71,6 @@ int arena_free(struct arena *arena, const struct free_request *request, uint64_t
                struct block_info *info);
 int arena_describe(struct arena *arena, uint64_t address, struct block_info *info);
 void arena_mark(struct arena *arena, uint64_t address, bool marked);
-void arena_pin(struct arena *arena, uint64_t address);
 void arena_close_context(struct arena *arena, const void *context);
 
 /* Both add to what is there, and include the program's pages. */
@@ -117,11 +116,6 @@ int arena_regrant(struct arena *arena);
  * a pause. */
 void arena_compact(struct arena *arena, uint64_t bytes);
 
-/* For moves, with the arena's lock. */
-
-/* The live block at a mapped address; or none, of length 0. */
-struct span arena_block_at(struct arena *arena, uint64_t address);
-bool arena_page_has_block(const struct arena *arena, const struct page *page);
-/* Makes the next arena_set_place succeed. False if the host has no memory. */
-bool arena_reserve_for_move(struct arena *arena);
-void arena_set_place(struct arena *arena, struct page *page, enum place place);
+/* With the arena's lock: calls `visit` on each live block. */
+void arena_visit_blocks(struct arena *arena, void (*visit)(struct span, void *context, void *),
+                        void *argument);

@@ -129,7 +129,7 @@ static bool add_pages(struct free_run run, void *argument) {
 static int map_stitched(const struct plan *plan, struct range *hole, uint64_t fresh) {
   struct arena *arena = plan->search.arena;
   uint64_t end = hole->address;
-  int status = pages_add(&arena->pages, &end, fresh, longest_page(arena), PLACE_CARD);
+  int status = pages_add(&arena->pages, &end, fresh, PLACE_CARD);
   for (size_t i = 0; status == STATUS_OK && i < plan->count; i++)
     status = pages_alias(&arena->pages, &end, plan->runs[i].address, plan->runs[i].bytes);
   return finish_mapping(arena, hole, end, status);
@@ -202,7 +202,7 @@ int stitch_to_save(struct arena *arena, const struct request *request, uint64_t 
       gauge_read(&arena->pages.spare[PLACE_CARD]) < bytes / 2)
     return STATUS_FULL;
   uint64_t now = budget_now(arena->budget);
-  uint64_t pages = 1 + bytes / longest_page(arena);
+  uint64_t pages = 1 + bytes / arena->pages.longest[PLACE_CARD];
   uint64_t paid_at = greater(arena->stitching_paid_at, now);
   if (paid_at > now + SAVING_BURST) return STATUS_FULL;
   struct plan plan = {.search = {arena, .zones = ALL_ZONES}, .request = request, .wanted = bytes};

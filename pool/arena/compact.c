@@ -44,21 +44,6 @@ static void relist(struct arena *arena, struct span page) {
   LIST_EACH (link, &unlisted) arena_put(arena, OWNER(link, struct range, queued));
 }
 
-bool arena_page_has_block(const struct arena *arena, const struct page *page) {
-  return first_on(arena, page->mappings);
-}
-
-bool arena_reserve_for_move(struct arena *arena) { return arena_reserve(arena, 4); }
-
-void arena_set_place(struct arena *arena, struct page *page, enum place place) {
-  struct span span = {page->mappings->address, page->bytes};
-  struct range *first = first_on(arena, page->mappings);
-  count_blocks(arena, first, span, pages_vacate);
-  pages_set_place(&arena->pages, page, place);
-  count_blocks(arena, first, span, pages_occupy);
-  relist(arena, span);
-}
-
 /* Puts new pages under the parts of a page that has a block on it. The rest must be idle. */
 static int replace(struct arena *arena, struct mapping *mapping, const struct span *parts,
                    size_t count, enum place place) {
@@ -84,7 +69,7 @@ static int replace(struct arena *arena, struct mapping *mapping, const struct sp
 /* A card with no room at all gets it by way of the host. */
 static int split(struct arena *arena, uint64_t address) {
   struct mapping *mapping = pages_at(&arena->pages, address);
-  if (!mapping || !page_can_move(mapping->page)) return STATUS_OK;
+  if (!mapping || !page_can_be_replaced(mapping->page)) return STATUS_OK;
   struct span page = {mapping->address, mapping->page->bytes};
   struct span parts[PARTS_MAX + 1];
   size_t count = 0;

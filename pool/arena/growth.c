@@ -4,8 +4,6 @@
 
 /* From this size up, a block shares no new page with others. */
 #define LONG_BLOCK (2 * PAGE_BYTES_MAX)
-/* Host pages cost by their length, and go back only when they are all free. */
-#define HOST_PAGE (16 * MIB)
 /* Growth from this size up first asks whether the card has room, rather than fail half way. */
 #define LARGE_GROWTH (4 * PAGE_BYTES_MAX)
 
@@ -20,12 +18,6 @@ struct growth {
   uint64_t bytes; /* of the new pages */
 };
 
-uint64_t longest_page(const struct arena *arena) {
-  uint64_t share = round_down(budget_capacity(arena->budget) / 64, SLOT_BYTES);
-  return greater(SLOT_BYTES,
-                 lesser(arena->budget->settings.fits ? MOVING_PAGE : PAGE_BYTES_MAX, share));
-}
-
 /* As much as the driver's own mempools take at a time, until the zone is long beside that. */
 static uint64_t longest_shared_page(const struct arena *arena, int zone) {
   return arena->ranges.zones[zone].mapped < 8 * PAGE_BYTES_MAX ? 32 * MIB : PAGE_BYTES_MAX;
@@ -39,7 +31,8 @@ static uint64_t page_ahead(const struct arena *arena, int zone, uint64_t block_b
   uint64_t wanted = lesser(greater(8 * block_bytes, mapped / 2), shared);
   if (block_bytes > shared)
     wanted = mapped >= 4 * block_bytes ? round_up(block_bytes, SLOT_BYTES) : 0;
-  uint64_t most = lesser(longest_page(arena), budget_last_room(arena->budget) / AHEAD_SHARE);
+  uint64_t most =
+      lesser(arena->pages.longest[PLACE_CARD], budget_last_room(arena->budget) / AHEAD_SHARE);
   return greater(SLOT_BYTES, round_down(lesser(wanted, most), SLOT_BYTES));
 }
 
@@ -58,9 +51,8 @@ static bool plan_growth(struct arena *arena, const struct lane *lane, enum reach
 }
 
 int finish_mapping(struct arena *arena, struct range *hole, uint64_t end, int status) {
-  struct budget *budget = arena->budget;
   uint64_t bytes = end - hole->address;
-  if (status == STATUS_OK) status = budget->backend->grant(budget->device, hole->address, bytes);
+  if (status == STATUS_OK) status = pages_grant(&arena->pages, (struct span){hole->address, bytes});
   if (status != STATUS_OK && bytes)
     (void)unmap_range(arena, ranges_cut(&arena->ranges, hole, hole->address, bytes, NULL));
   return status;
@@ -72,10 +64,8 @@ static int grow(struct arena *arena, struct growth growth, uint64_t on_host, str
   struct range *hole = growth.hole;
   uint64_t end = hole->address;
   uint64_t parts[PLACES] = {growth.bytes - on_host, on_host};
-  int status = pages_add(&arena->pages, &end, parts[PLACE_CARD], longest_page(arena), PLACE_CARD);
-  if (status == STATUS_OK)
-    status = pages_add(&arena->pages, &end, on_host,
-                       arena->budget->settings.fits ? longest_page(arena) : HOST_PAGE, PLACE_HOST);
+  int status = pages_add(&arena->pages, &end, parts[PLACE_CARD], PLACE_CARD);
+  if (status == STATUS_OK) status = pages_add(&arena->pages, &end, on_host, PLACE_HOST);
   if (growth.bytes) status = finish_mapping(arena, hole, end, status);
   if (status != STATUS_OK) return status;
   budget_confirm(arena->budget, parts[PLACE_CARD]);
@@ -83,7 +73,7 @@ static int grow(struct arena *arena, struct growth growth, uint64_t on_host, str
   for (int place = 0; place < PLACES; place++) {
     if (!parts[place]) continue;
     struct range *part = ranges_cut(ranges, hole, hole->address, parts[place], NULL);
-    part->on_host = place == PLACE_HOST;
+    part->on_host = pages_at(&arena->pages, part->address)->page->place == PLACE_HOST;
     *first = ranges_put(ranges, part, RANGE_IDLE);
     hole = (*first)->after;
   }

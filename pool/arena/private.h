@@ -95,7 +95,6 @@ int borrow(struct arena *arena, const struct request *request, uint64_t bytes,
 
 /* growth.c. On success `*first` is the free range at which a block of `bytes` can start. */
 
-uint64_t longest_page(const struct arena *arena);
 /* The block is to start at `*start`, in `*first`. */
 int grow_on_card(struct arena *arena, const struct request *request, uint64_t bytes,
                  struct range **first, uint64_t *start);

@@ -151,7 +151,6 @@ uint64_t arena_obtainable(struct arena *arena) {
 }
 
 int arena_regrant(struct arena *arena) {
-  struct budget *budget = arena->budget;
   int status = STATUS_OK;
   lock(&arena->lock);
   for (int zone = 0; zone < ZONES; zone++)
@@ -160,7 +159,7 @@ int arena_regrant(struct arena *arena) {
       uint64_t start = range->address;
       while (range->after && range->after->state != RANGE_UNMAPPED) range = range->after;
       if (status == STATUS_OK)
-        status = budget->backend->grant(budget->device, start, range_end(range) - start);
+        status = pages_grant(&arena->pages, (struct span){start, range_end(range) - start});
     }
   unlock(&arena->lock);
   return status;

@@ -10,6 +10,7 @@ void budget_init(struct budget *budget, const struct backend *backend, void *dev
   *budget = (struct budget){.backend = backend,
                             .device = device,
                             .settings = settings,
+                            .unmaps = settings.fits && settings.unmaps,
                             .serials = settings.serial_base,
                             .spill_ceiling = settings.spill,
                             .room = settings.total,
@@ -40,12 +41,25 @@ static uint64_t ceiling(const struct budget *budget, uint64_t headroom) {
   return minus(budget->settings.limit, gauge_read(&budget->forwarded) + kept);
 }
 
-uint64_t budget_room(struct budget *budget, uint64_t headroom) {
-  return lesser(minus(budget_card_room(budget), headroom),
+static uint64_t room_from(const struct budget *budget, uint64_t card_room, uint64_t headroom) {
+  return lesser(minus(card_room, headroom),
                 minus(ceiling(budget, headroom), gauge_read(&budget->held)));
 }
 
+uint64_t budget_room(struct budget *budget, uint64_t headroom) {
+  return room_from(budget, budget_card_room(budget), headroom);
+}
+
+/* Without `fits`, no page makes way for a launch or a module, so more is left to those. */
+uint64_t budget_sampled_room(const struct budget *budget) {
+  uint64_t headroom = budget_headroom(budget, EFFORT_PLAIN) +
+                      (budget->settings.fits ? 0 : budget_spill_headroom(budget) / 2);
+  return room_from(budget, gauge_read(&budget->room), headroom);
+}
+
 uint64_t budget_room_when_spilling(struct budget *budget) {
+  /* What room there is belongs to the pages that are needed next. */
+  if (budget->unmaps && gauge_read(&budget->off_card)) return 0;
   uint64_t headroom = budget_spill_headroom(budget);
   return lesser(
       budget_room(budget, headroom),
@@ -53,8 +67,21 @@ uint64_t budget_room_when_spilling(struct budget *budget) {
 }
 
 uint64_t budget_spill_room(struct budget *budget) {
-  uint64_t left = minus(gauge_read(&budget->spill_ceiling), gauge_read(&budget->spilled));
-  return left ? lesser(left, budget->backend->host_room(budget->device)) : 0;
+  uint64_t off_card = gauge_read(&budget->off_card);
+  uint64_t left = minus(gauge_read(&budget->spill_ceiling), off_card);
+  if (!left) return 0;
+  uint64_t host = plus(budget->backend->host_room(budget->device), gauge_read(&budget->host_held));
+  return lesser(left, minus(host, off_card));
+}
+
+bool budget_charge_host(struct budget *budget, uint64_t bytes) {
+  if (budget->backend->host_room(budget->device) < bytes) return false;
+  gauge_raise(&budget->peak_host, atomic_fetch_add(&budget->host_held, bytes) + bytes);
+  return true;
+}
+
+void budget_refund_host(struct budget *budget, uint64_t bytes) {
+  atomic_fetch_sub(&budget->host_held, bytes);
 }
 
 bool budget_charge(struct budget *budget, uint64_t bytes, uint64_t headroom) {

@@ -12,9 +12,12 @@ struct budget {
   void *device;
   struct pool_settings settings;
 
+  _Atomic bool unmaps; /* the setting, until pages must stay mapped */
   gauge held, peak_held;
-  gauge forwarded; /* freed through the driver in stream order, and still on the card */
-  gauge spilled, peak_spilled;
+  gauge forwarded;             /* freed through the driver in stream order, and still on the card */
+  gauge spilled, peak_spilled; /* bytes of the pages whose contents are on the host */
+  gauge off_card;              /* and of all that have no frame on the card, empty ones too */
+  gauge host_held, peak_host;  /* frames and buffers, in use or not */
   gauge spill_ceiling;   /* the setting, or what the last call to reach that step was allowed */
   gauge taken, returned; /* since the start */
   gauge room;            /* the card's free bytes when last asked, less what was taken since */
@@ -63,9 +66,11 @@ uint64_t budget_card_room(struct budget *budget);
 /* What the card and the limit allow now, with `headroom` bytes of the card left free. Once
  * anything has spilled, the limit leaves headroom too. */
 uint64_t budget_room(struct budget *budget, uint64_t headroom);
+/* The same for new pages, by the last sample. */
+uint64_t budget_sampled_room(const struct budget *budget);
 /* What they allow a request that is about to spill the rest. */
 uint64_t budget_room_when_spilling(struct budget *budget);
-/* What the spill budget and the host allow now. */
+/* How many more bytes of pages may have no room on the card, by the spill budget and the host. */
 uint64_t budget_spill_room(struct budget *budget);
 
 /* As budget_room, but from the last sample. */
@@ -90,6 +95,10 @@ static inline bool budget_is_overdrawn(const struct budget *budget) {
 }
 void budget_confirm(struct budget *budget, uint64_t bytes);
 void budget_refund(struct budget *budget, uint64_t bytes);
+
+/* False if the host cannot spare the bytes. */
+bool budget_charge_host(struct budget *budget, uint64_t bytes);
+void budget_refund_host(struct budget *budget, uint64_t bytes);
 
 /* Notes that refunded bytes had been held for good, and are new room for whoever waits. */
 void budget_note_return(struct budget *budget, uint64_t bytes);

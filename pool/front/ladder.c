@@ -210,7 +210,7 @@ static enum action wait_for_neighbours(struct ladder *ladder) {
   if (ladder->visits[STEP_WAIT] > 1) return GO_ON;
   if (!ladder->tries) {
     /* Unused pages of a cache go to the host as others do, and need not be made again each step. */
-    bool is_fitting = pool->budget.settings.fits && gauge_read(&pool->budget.spilled);
+    bool is_fitting = pool_first_effort(pool) == EFFORT_SPILL;
     if (!is_fitting && outer->defer && outer->defer(outer->self)) return GIVE_UP;
     if (!outer->wait) return pass_over(ladder, STEP_OFF);
     if (!neighbours_could_help(ladder)) return pass_over(ladder, STEP_SKIPPED);
@@ -255,7 +255,8 @@ static enum action spill(struct ladder *ladder) {
   if (ladder->visits[STEP_SPILL] == 1) return START_OVER;
   enter(ladder, STEP_SPILL);
   ladder->effort = EFFORT_SPILL;
-  gauge_set(&ladder->pool->moving.spilled_at, now(ladder));
+  gauge_set(&ladder->pool->spilled_at, now(ladder));
+  pool_start_paging(ladder->pool);
   /* Another thread can take the card's share of the request between its measuring and its use. */
   bool may_repeat = budget->settings.fits && ladder->tries < SPILLS_ENOUGH &&
                     budget_spill_room(budget) >= ladder->demand.bytes;
@@ -264,7 +265,7 @@ static enum action spill(struct ladder *ladder) {
 
 static uint64_t retired(struct pool *pool) { return pool_retired(pool); }
 static uint64_t returned(struct pool *pool) { return pool_returned(pool); }
-static uint64_t spilled(struct pool *pool) { return gauge_read(&pool->budget.spilled); }
+static uint64_t spilled(struct pool *pool) { return gauge_read(&pool->budget.off_card); }
 static uint64_t obtainable(struct pool *pool) {
   return pool_totals(pool).reclaimable + budget_room(&pool->budget, 0);
 }

@@ -1,14 +1,25 @@
 /* The pool's interface to the memory that the program creates and maps itself. */
 #include "pool/front/private.h"
 
-static struct pages *enter(struct pool *pool) {
+/* Looking needs only the first of the locks. */
+static struct pages *look(struct pool *pool) {
   lock(&pool->arena.lock);
   return &pool->arena.pages;
 }
 
-static int leave(struct pool *pool, int status) {
+static int seen(struct pool *pool, int status) {
   unlock(&pool->arena.lock);
   return status;
+}
+
+static struct pages *enter(struct pool *pool) {
+  lock(&look(pool)->map_lock);
+  return &pool->arena.pages;
+}
+
+static int leave(struct pool *pool, int status) {
+  unlock(&pool->arena.pages.map_lock);
+  return seen(pool, status);
 }
 
 bool pool_may_use_host(const struct pool *pool) { return gauge_read(&pool->budget.spill_ceiling); }
@@ -19,11 +30,28 @@ int pool_create_stand_in(struct pool *pool, const struct page_request *request, 
 }
 
 int pool_describe_stand_in(struct pool *pool, uint64_t handle, struct stand_in_info *info) {
-  return leave(pool, stand_in_describe(enter(pool), handle, info));
+  return seen(pool, stand_in_describe(look(pool), handle, info));
 }
 
 int pool_export_stand_in(struct pool *pool, uint64_t handle, uint64_t *own) {
-  return leave(pool, stand_in_export(enter(pool), handle, own));
+  struct pager *pager = &pool->pager;
+  struct stand_in_info info;
+  struct pages *pages = look(pool);
+  int status = stand_in_describe(pages, handle, &info);
+  struct page *page = stand_in_only_page(pages, handle);
+  if (!page) return seen(pool, status == STATUS_OK ? STATUS_INVALID : status);
+  struct reach reach;
+  pager_lock(pager);
+  unlock(&pool->arena.lock);
+  reach_begin(pager, &reach, WORK_QUERY);
+  pool_add_to_pin(pool, &reach, page);
+  pager_pin(pager, &reach);
+  pager_unlock(pager);
+
+  page = stand_in_only_page(enter(pool), handle);
+  bool is_on_card = page && page->is_pinned && page->shown && page->shown->place == PLACE_CARD;
+  if (is_on_card) *own = page->shown->handle;
+  return leave(pool, is_on_card ? STATUS_OK : STATUS_FULL);
 }
 
 int pool_map_stand_in(struct pool *pool, uint64_t address, uint64_t handle) {
@@ -31,11 +59,11 @@ int pool_map_stand_in(struct pool *pool, uint64_t address, uint64_t handle) {
 }
 
 int pool_retain_stand_in(struct pool *pool, uint64_t address, uint64_t *handle) {
-  return leave(pool, stand_in_retain(enter(pool), address, handle));
+  return seen(pool, stand_in_retain(look(pool), address, handle));
 }
 
 bool pool_stand_in_around(struct pool *pool, uint64_t address, struct span *whole) {
-  return pool_may_use_host(pool) && leave(pool, stand_in_around(enter(pool), address, whole));
+  return pool_may_use_host(pool) && seen(pool, stand_in_around(look(pool), address, whole));
 }
 
 int pool_release_page(struct pool *pool, uint64_t handle) {
@@ -46,30 +74,30 @@ int pool_release_page(struct pool *pool, uint64_t handle) {
 
 void pool_note_map(struct pool *pool, uint64_t address, uint64_t handle) {
   pages_note_map(enter(pool), address, handle);
-  unlock(&pool->arena.lock);
+  (void)leave(pool, STATUS_OK);
 }
 
 void pool_note_unmap(struct pool *pool, uint64_t address, uint64_t bytes) {
   pages_note_unmap(enter(pool), address, bytes);
-  unlock(&pool->arena.lock);
+  (void)leave(pool, STATUS_OK);
 }
 
 void pool_note_retain(struct pool *pool, uint64_t address) {
   pages_note_retain(enter(pool), address);
-  unlock(&pool->arena.lock);
+  (void)leave(pool, STATUS_OK);
 }
 
-void pool_note_access(struct pool *pool, struct span span, uint64_t devices, struct access access) {
-  struct pages *pages = enter(pool);
-  PAGES_EACH (mapping, pages, span) {
-    mapping->access.readers = (mapping->access.readers & ~devices) | access.readers;
-    mapping->access.writers = (mapping->access.writers & ~devices) | access.writers;
-  }
+struct span pool_find_stand_ins(struct pool *pool, struct span span) {
+  struct span found = stand_ins_find(look(pool), span);
   unlock(&pool->arena.lock);
+  return found;
 }
 
-void pool_pin(struct pool *pool, struct span span) {
-  struct pages *pages = enter(pool);
-  PAGES_EACH (mapping, pages, span) mapping->page->is_pinned = true;
-  unlock(&pool->arena.lock);
+int pool_unmap_stand_ins(struct pool *pool, struct span span) {
+  return leave(pool, stand_ins_unmap(enter(pool), span));
+}
+
+int pool_grant_stand_ins(struct pool *pool, struct span span, uint64_t devices,
+                         struct access access) {
+  return leave(pool, stand_ins_grant(enter(pool), span, devices, access));
 }

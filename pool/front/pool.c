@@ -7,25 +7,27 @@ struct pool *pool_create(const struct backend *backend, void *device,
                          struct pool_settings settings) {
   struct pool *pool = aligned_alloc(_Alignof(struct pool), sizeof *pool);
   if (!pool) return NULL;
-  pool->retired_at_tick = 0;
+  pool->retired_at_tick = pool->spilled_at = 0;
   pool->stopping = pool->has_plain_in_arena = false;
   budget_init(&pool->budget, backend, device, settings);
   allowance_init(&pool->allowance, &pool->budget);
   cache_init(&pool->cache, &pool->budget);
   ledger_init(&pool->ledger, &pool->cache);
-  tensors_init(&pool->tensors);
-  pool->moving = (struct moving){0};
-  if (arena_init(&pool->arena, &pool->budget)) return pool;
-  free(pool);
-  return NULL;
+  if (!arena_init(&pool->arena, &pool->budget)) {
+    free(pool);
+    return NULL;
+  }
+  pager_init(&pool->pager, &pool->arena.pages);
+  if (settings.fits) pool_start_paging(pool);
+  if (!pool->pager.follows) pool->budget.unmaps = false;
+  return pool;
 }
 
 void pool_destroy(struct pool *pool) {
+  pager_destroy(&pool->pager);
   cache_destroy(&pool->cache);
   arena_destroy(&pool->arena);
   ledger_destroy(&pool->ledger);
-  free(pool->moving.plan);
-  tensors_clear(&pool->tensors);
   free(pool);
 }
 
@@ -46,7 +48,7 @@ void pool_forget_event(struct pool *pool, const void *event) {
 }
 
 /* A plain block comes from the arena only to spill, or so that it can move. */
-int pool_allocate(struct pool *pool, struct request *request, uint64_t *address) {
+static int take_block(struct pool *pool, struct request *request, uint64_t *address) {
   if (request->lane) return arena_allocate(&pool->arena, request, NULL, address);
   if (!request->may_move) {
     int status = cache_allocate(&pool->cache, request, address);
@@ -58,10 +60,43 @@ int pool_allocate(struct pool *pool, struct request *request, uint64_t *address)
                                                                                  : STATUS_FULL;
 }
 
-int pool_free(struct pool *pool, const struct free_request *request, uint64_t address,
-              struct block_info *info) {
+static enum region_kind region_kind_at(const struct pool *pool, uint64_t address) {
+  return pool_in_arena(pool, address) ? REGION_BLOCK : REGION_FIXED;
+}
+
+/* The driver's blocks matter to the pager only for the pointers that they may hold. */
+static bool pager_follows(const struct pool *pool, uint64_t address) {
+  return pool->pager.follows && (pool->budget.settings.unmaps || pool_in_arena(pool, address));
+}
+
+static void add_block(struct pool *pool, struct span block, void *context) {
+  if (block.bytes && pager_follows(pool, block.address))
+    pager_add_block(&pool->pager, region_kind_at(pool, block.address), block, context);
+}
+
+int pool_allocate(struct pool *pool, struct request *request, uint64_t *address) {
+  int status = take_block(pool, request, address);
+  if (status == STATUS_OK && pool->pager.follows)
+    add_block(pool, (struct span){*address, request->bytes},
+              request->lane ? NULL : request->cache->context);
+  return status;
+}
+
+static int free_block(struct pool *pool, const struct free_request *request, uint64_t address,
+                      struct block_info *info) {
   return pool_in_arena(pool, address) ? arena_free(&pool->arena, request, address, info)
                                       : pool_free_cached(pool, request, address, info);
+}
+
+/* A block of the driver's must leave the search before it is freed. One of the arena keeps its
+ * contents if the free fails, and another thread may have its address as soon as that succeeds. */
+int pool_free(struct pool *pool, const struct free_request *request, uint64_t address,
+              struct block_info *info) {
+  if (!pager_follows(pool, address)) return free_block(pool, request, address, info);
+  struct ending ending = pager_begin_free(&pool->pager, region_kind_at(pool, address), address);
+  int status = free_block(pool, request, address, info);
+  pager_end_free(&pool->pager, ending, status == STATUS_OK);
+  return status;
 }
 
 int pool_describe(struct pool *pool, uint64_t address, struct block_info *info) {
@@ -76,10 +111,11 @@ void pool_mark(struct pool *pool, uint64_t address, bool marked) {
 }
 
 void pool_note_export(struct pool *pool, uint64_t address) {
-  if (pool_in_arena(pool, address))
-    arena_pin(&pool->arena, address);
-  else
+  struct block_info block;
+  if (!pool_in_arena(pool, address))
     cache_mark_exported(&pool->cache, address);
+  else if (arena_describe(&pool->arena, address, &block) == STATUS_OK)
+    pool_pin(pool, (struct span){block.address, block.bytes});
 }
 
 int pool_regrant(struct pool *pool) { return arena_regrant(&pool->arena); }
@@ -100,8 +136,11 @@ int pool_forward(struct pool *pool, struct forwarded *allocation, driver_allocat
   budget_confirm(&pool->budget, charge);
   if (allocation->kind != FORWARDED_PAGE) {
     /* A page of idle blocks would count as free with an unrecorded block on it. */
-    if (!ledger_add(&pool->ledger, allocation) && shares_page)
-      (void)cache_release(&pool->cache, UINT64_MAX, 0);
+    bool is_recorded = ledger_add(&pool->ledger, allocation);
+    if (!is_recorded && shares_page) (void)cache_release(&pool->cache, UINT64_MAX, 0);
+    if (!is_recorded) (void)pool_keep_mapped(pool);
+    if (is_recorded && allocation->kind == FORWARDED_BLOCK)
+      add_block(pool, (struct span){allocation->key, allocation->bytes}, allocation->context);
     return STATUS_OK;
   }
   lock(&pool->arena.lock);
@@ -111,17 +150,16 @@ int pool_forward(struct pool *pool, struct forwarded *allocation, driver_allocat
 }
 
 struct forwarded *pool_take_forwarded(struct pool *pool, enum forwarded_kind kind, uint64_t key) {
-  return ledger_take(&pool->ledger, kind, key);
+  struct forwarded *allocation = ledger_take(&pool->ledger, kind, key);
+  if (allocation && kind == FORWARDED_BLOCK && pager_follows(pool, key))
+    allocation->ending = pager_begin_free(&pool->pager, REGION_FIXED, key);
+  return allocation;
 }
 
 void pool_end_forwarded(struct pool *pool, struct forwarded *allocation, bool freed) {
+  if (allocation->ending.serial) pager_end_free(&pool->pager, allocation->ending, freed);
+  allocation->ending = (struct ending){0};
   ledger_end(&pool->ledger, allocation, freed);
-}
-
-uint64_t pool_tensor_bytes(const struct pool *pool) { return gauge_read(&pool->tensors.bytes); }
-
-void pool_visit_tensors(struct pool *pool, void (*visit)(struct span, void *), void *argument) {
-  tensors_visit(&pool->tensors, visit, argument);
 }
 
 struct context_cache *pool_add_context_cache(struct pool *pool, void *context) {
@@ -129,6 +167,7 @@ struct context_cache *pool_add_context_cache(struct pool *pool, void *context) {
 }
 
 void pool_close_context(struct pool *pool, const void *context) {
+  if (pool->pager.follows) pager_close_context(&pool->pager, context);
   arena_close_context(&pool->arena, context);
   ledger_close_context(&pool->ledger, context);
   cache_close_context(&pool->cache, context);
@@ -166,8 +205,12 @@ struct totals pool_totals(struct pool *pool) {
   ledger_count(&pool->ledger, &totals);
   totals.held = lesser(gauge_read(&budget->held), budget->settings.total);
   totals.peak_held = gauge_read(&budget->peak_held);
-  totals.moved = gauge_read(&pool->moving.moved);
-  totals.paused_ns = gauge_read(&pool->moving.paused_ns);
+  totals.moved = gauge_read(&pool->pager.moved);
+  totals.paused_ns = gauge_read(&pool->pager.paused_ns);
+  totals.stalled_ns = gauge_read(&pool->pager.stalled_ns);
+  totals.host_bytes = gauge_read(&budget->host_held);
+  totals.peak_host = gauge_read(&budget->peak_host);
+  totals.peak_need = gauge_read(&pool->pager.peak_need);
   totals.spilled = gauge_read(&budget->spilled);
   totals.peak_spilled = gauge_read(&budget->peak_spilled);
   return totals;
@@ -175,7 +218,10 @@ struct totals pool_totals(struct pool *pool) {
 
 struct obtainable pool_obtainable(struct pool *pool) {
   const struct budget *budget = &pool->budget;
-  uint64_t idle = cache_obtainable(&pool->cache) + arena_obtainable(&pool->arena);
+  uint64_t pages =
+      minus(arena_obtainable(&pool->arena), budget->unmaps ? gauge_read(&budget->off_card) : 0);
+  uint64_t idle = cache_obtainable(&pool->cache) + pages +
+                  gauge_read(&pool->arena.pages.frames.spare_bytes[PLACE_CARD]);
   uint64_t used = minus(gauge_read(&budget->held), idle) + gauge_read(&budget->forwarded);
   /* The driver gives whole pages, and a block of the reported size must fit. */
   return (struct obtainable){idle, round_down(minus(budget->settings.limit, used), SLOT_BYTES)};

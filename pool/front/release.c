@@ -24,19 +24,17 @@ static uint64_t release_pages(struct pool *pool, uint64_t bytes, uint32_t age) {
 
 uint64_t pool_release(struct pool *pool, uint64_t bytes) {
   uint64_t released = cache_release(&pool->cache, bytes, 0);
+  if (released < bytes) released += pager_release_frames(&pool->pager, 0);
   released += release_pages(pool, minus(bytes, released), 0); /* guard pages go last */
   return released + release_in_batches(pool, minus(bytes, released), 0, true);
 }
 
-void pool_release_host_pages(struct pool *pool) {
-  lock(&pool->arena.lock);
-  frames_release(&pool->arena.pages, 0, 0);
-  unlock(&pool->arena.lock);
-}
+void pool_release_host_pages(struct pool *pool) { pager_release_host(&pool->pager, 0); }
 
 int pool_compact(struct pool *pool, uint64_t room, uint64_t deadline) {
   struct budget *budget = &pool->budget;
-  if (!pages_stranded(&pool->arena.pages)) return STATUS_DECLINED;
+  /* Where pages can go away, the idle parts leave with them. */
+  if (!pages_stranded(&pool->arena.pages) || budget->unmaps) return STATUS_DECLINED;
   int status = budget->backend->pause(budget->device, deadline);
   if (status != STATUS_OK) return status;
   pool_collect(pool);
@@ -72,12 +70,18 @@ void pool_trim_to_thresholds(struct pool *pool) {
   (void)pool_trim_arena(pool, arena_kept(&pool->arena));
 }
 
+static bool is_paging(const struct pool *pool) {
+  return pool->budget.unmaps && gauge_read(&pool->budget.off_card);
+}
+
 static void enforce_allowance(struct pool *pool, uint64_t allowed) {
   /* A few small blocks can hold many of the driver's pages. */
   uint64_t blocks = greater(gauge_read(&pool->cache.idle), cache_idle_room(&pool->cache));
   allowance_note_idle(&pool->allowance, blocks + idle_pages(pool));
   if (blocks + idle_pages(pool) <= allowed) return;
-  uint64_t pages = unasked_pages(pool);
+  /* While pages are away, the frames of idle ones serve them, and the plan counts on their return.
+   */
+  uint64_t pages = is_paging(pool) ? 0 : unasked_pages(pool);
   uint64_t excess = minus(blocks + pages, allowed);
   if (!excess) return;
   /* The allowance on a crowded card is only for the small blocks of a busy loop. */
@@ -130,11 +134,9 @@ static void release_old(struct pool *pool) {
   uint64_t age = plus(idle, idle ? pool_tick_interval(idle) : 0) / MILLISECOND;
   if (age > INT32_MAX) return;
   (void)cache_release(&pool->cache, UINT64_MAX, (uint32_t)age);
-  if (gauge_read(&pool->arena.pages.spare_frame_bytes)) {
-    lock(&pool->arena.lock);
-    frames_release(&pool->arena.pages, gauge_read(&pool->budget.spilled) ? 4 * PAGE_BYTES_MAX : 0,
-                   (uint32_t)age);
-    unlock(&pool->arena.lock);
+  if (!pool->stopping) {
+    (void)pager_release_frames(&pool->pager, (uint32_t)age);
+    pager_release_host(&pool->pager, (uint32_t)greater(age, 1));
   }
   (void)release_pages(pool, unasked_pages(pool), (uint32_t)age);
 }
@@ -148,8 +150,8 @@ void pool_tick(struct pool *pool) {
   bool newly_idle = atomic_exchange(&pool->retired_at_tick, retired) != retired;
   allowance_tick(&pool->allowance, now);
   release_old(pool);
-  if (budget->settings.fits && !pool->stopping)
-    frames_make_ahead(&pool->arena.pages, &pool->arena.lock);
+  if (pool->pager.follows) pager_tick(&pool->pager);
+  if (gauge_read(&budget->off_card)) (void)budget_card_room(budget);
   if (!budget_is_crowded(budget) && !gauge_read(&pool->cache.idle) && !idle_pages(pool)) return;
 
   uint64_t room = budget_card_room(budget);
@@ -157,7 +159,7 @@ void pool_tick(struct pool *pool) {
   if (budget_is_crowded(budget) || newly_idle)
     enforce_allowance(pool, allowance_bytes(&pool->allowance));
   uint64_t last_room = lesser(LAST_ROOM, budget->settings.total / 64);
-  if (room < last_room && idle_pages(pool) > SLOT_BYTES)
+  if (room < last_room && idle_pages(pool) > SLOT_BYTES && !is_paging(pool))
     (void)release_pages(pool, minus(last_room, gauge_read(&budget->room)), 0);
 }
 

@@ -57,7 +57,8 @@ bool page_table_cover(struct page_table *table, uint64_t address, uint64_t bytes
 void page_table_fill(struct page_table *table, uint64_t address, uint64_t bytes,
                      struct mapping *mapping) {
   for (uint64_t at = address; at < address + bytes; at += SLOT_BYTES)
-    page_table_leaf(table, at)->slots[slot_number(at)] = mapping;
+    atomic_store_explicit(&page_table_leaf(table, at)->slots[slot_number(at)], mapping,
+                          memory_order_relaxed);
 }
 
 void page_table_stamp(struct page_table *table, uint64_t address, uint64_t bytes, uint32_t time) {

@@ -1,8 +1,8 @@
 /* The page table: from any address to its mapping and its block, in constant time.
  *
  * It has one slot for each 2 MiB, in leaves that are made on demand. Each leaf also has a radix
- * tree of the blocks that start in it. A block is known by a pointer to its address. Used under the
- * arena's lock, except where it says otherwise. */
+ * tree of the blocks that start in it. A block is known by a pointer to its address. Used under its
+ * owner's lock, except where it says otherwise. */
 #pragma once
 
 #include "pool/base/slab.h"
@@ -14,6 +14,8 @@ enum {
   LEAVES = 1 << (49 - LEAF_BITS), /* no driver hands out higher addresses */
 };
 
+#define ADDRESS_MAX ((uint64_t)LEAVES << LEAF_BITS)
+
 struct mapping;
 
 /* Null, a block, or a node with its lowest bit set. */
@@ -22,7 +24,7 @@ typedef void *_Atomic tree_entry;
 struct leaf {
   tree_entry blocks;
   struct leaf *next;
-  struct mapping *slots[LEAF_SLOTS];
+  struct mapping *_Atomic slots[LEAF_SLOTS];
   uint16_t users[LEAF_SLOTS];    /* blocks that start or end in the slot */
   uint32_t freed_at[LEAF_SLOTS]; /* the budget's time when a block last left the slot */
 };
@@ -51,7 +53,8 @@ static inline size_t slot_number(uint64_t address) { return address / SLOT_BYTES
 /* Null if nothing is mapped there. */
 static inline struct mapping *page_table_mapping(const struct page_table *table, uint64_t address) {
   const struct leaf *leaf = page_table_leaf(table, address);
-  return leaf ? leaf->slots[slot_number(address)] : NULL;
+  return leaf ? atomic_load_explicit(&leaf->slots[slot_number(address)], memory_order_relaxed)
+              : NULL;
 }
 
 /* These two take covered addresses, and every slot that those touch. */

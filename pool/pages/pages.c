@@ -1,13 +1,21 @@
 #include "pool/pages/pages.h"
 
+/* Host pages cost by their length, and go back only when they are all free. */
+#define HOST_PAGE (16 * MIB)
+
 bool pages_init(struct pages *pages, struct budget *budget) {
   *pages = (struct pages){.budget = budget};
   slab_init(&pages->records, sizeof(struct page));
   slab_init(&pages->mapping_records, sizeof(struct mapping));
   list_init(&pages->all);
-  list_init(&pages->spare_frames);
-  list_init(&pages->orphans);
-  pages->keeps_frames = budget->settings.fits;
+  lock_init(&pages->map_lock);
+  lock_init(&pages->lock);
+  frames_init(&pages->frames, budget);
+  bool cuts_to_move = budget->settings.fits;
+  pages->longest[PLACE_CARD] =
+      greater(SLOT_BYTES, lesser(cuts_to_move ? MOVING_PAGE : PAGE_BYTES_MAX,
+                                 round_down(budget_capacity(budget) / 64, SLOT_BYTES)));
+  pages->longest[PLACE_HOST] = cuts_to_move ? pages->longest[PLACE_CARD] : HOST_PAGE;
   list_init(&pages->programs);
   return page_table_init(&pages->table);
 }
@@ -17,33 +25,8 @@ void pages_destroy(struct pages *pages) {
   slab_destroy(&pages->mapping_records);
   hash_table_destroy(&pages->handles);
   stand_ins_destroy(pages);
-  frames_destroy(pages);
+  frames_destroy(&pages->frames);
   page_table_destroy(&pages->table);
-}
-
-bool pages_reserve_mapping(struct pages *pages, uint64_t address, uint64_t bytes) {
-  return slab_reserve(&pages->mapping_records, 1) &&
-         page_table_cover(&pages->table, address, bytes);
-}
-
-void pages_link(struct pages *pages, struct page *page, uint64_t address) {
-  struct mapping *mapping = page->first.page ? slab_take(&pages->mapping_records) : &page->first;
-  *mapping = (struct mapping){.next = page->mappings, .page = page, .address = address};
-  page->mappings = mapping;
-  page_table_fill(&pages->table, address, page->bytes, mapping);
-}
-
-struct page *pages_unlink(struct pages *pages, struct mapping *mapping) {
-  struct page *page = mapping->page;
-  page_table_fill(&pages->table, mapping->address, page->bytes, NULL);
-  struct mapping **place = &page->mappings;
-  while (*place != mapping) place = &(*place)->next;
-  *place = mapping->next;
-  mapping->page = NULL;
-  if (mapping != &page->first) slab_give(&pages->mapping_records, mapping);
-  page->vacated_at = 0;
-  if (page->place == PLACE_HOST) page_part(pages->budget, page);
-  return page;
 }
 
 uint64_t pages_floor(const struct pages *pages, uint64_t address) {
@@ -79,77 +62,59 @@ static void count_page(struct pages *pages, const struct page *page, uint64_t si
 }
 
 static int map(struct pages *pages, uint64_t *end, struct page *page) {
-  struct budget *budget = pages->budget;
-  if (!pages_reserve_mapping(pages, *end, page->bytes)) return STATUS_FULL;
-  int status = budget->backend->map(budget->device, *end, page->bytes, page->frame.handle);
+  bool is_new = !page->mappings;
+  int status = pages_map(pages, page, *end);
   if (status != STATUS_OK) return status;
-  if (!page->mappings) count_page(pages, page, 1);
-  pages_link(pages, page, *end);
+  if (is_new) count_page(pages, page, 1);
   stamp(pages, *end, page->bytes);
   *end += page->bytes;
   return STATUS_OK;
 }
 
+struct frame *page_set_frame(struct pages *pages, struct page *page, enum place place,
+                             struct frame *frame) {
+  struct frame *old = page->frames[place];
+  uint64_t gain = (frame ? page->bytes : 0) - (old ? page->bytes : 0); /* modulo 2^64 */
+  page->frames[place] = frame;
+  if (place == PLACE_CARD)
+    atomic_fetch_sub(&pages->budget->off_card, gain);
+  else
+    atomic_fetch_add(&pages->budget->spilled, gain);
+  return old;
+}
+
 uint64_t page_release(struct pages *pages, struct page *page) {
-  struct budget *budget = pages->budget;
-  /* A partner is mapped to the page's frame, and keeps it unless others may still refer to it. */
-  if (page->partner && !page->is_pinned) page_trade_frames(page, page->partner);
-  page_part(budget, page);
-  uint64_t on_card = page->place == PLACE_HOST ? 0 : page->bytes;
+  if (page->movable) pages->watcher->ending(pages, page);
+  struct frame *on_card = page_set_frame(pages, page, PLACE_CARD, NULL);
+  struct frame *on_host = page_set_frame(pages, page, PLACE_HOST, NULL);
+  if (on_host && page->movable && !page->is_pinned)
+    frame_keep(&pages->frames, on_host);
+  else if (on_host)
+    (void)frame_release(&pages->frames, on_host);
+  atomic_fetch_sub(&pages->budget->off_card, page->bytes);
+  pages->on_host -= page->place == PLACE_HOST;
   list_remove(&page->listed);
-  list_init(&page->listed);
-  if ((on_card ? budget->backend->page_release(budget->device, page->frame.handle)
-               : frame_give(pages, &page->frame, page->bytes)) != STATUS_OK) {
-    list_append(&pages->orphans, &page->member);
-    return 0;
-  }
-  budget_refund(budget, on_card);
-  gauge_sub(&budget->spilled, page->bytes - on_card);
-  pages->on_host -= !on_card;
   slab_give(&pages->records, page);
-  return on_card;
-}
-
-void pages_release_frame(struct pages *pages, uint64_t handle, uint64_t bytes) {
-  struct budget *budget = pages->budget;
-  if (budget->backend->page_release(budget->device, handle) == STATUS_OK) {
-    budget_refund(budget, bytes);
-  } else if (slab_reserve(&pages->records, 1)) {
-    struct page *orphan = slab_take(&pages->records);
-    *orphan = (struct page){.frame.handle = handle, .bytes = bytes};
-    list_init(&orphan->listed);
-    list_append(&pages->orphans, &orphan->member);
-  }
-}
-
-void pages_set_place(struct pages *pages, struct page *page, enum place place) {
-  uint64_t sign = place == PLACE_HOST ? 1 : UINT64_MAX;
-  if (!page->is_programs) count_page(pages, page, UINT64_MAX);
-  page->place = place;
-  if (!page->is_programs) count_page(pages, page, 1);
-  gauge_add(&pages->budget->spilled, sign * page->bytes);
-  pages->on_host += sign;
+  return on_card ? frame_release(&pages->frames, on_card) : 0;
 }
 
 int page_create(struct pages *pages, uint64_t bytes, enum place place, uint32_t traits,
                 struct page **page) {
-  struct budget *budget = pages->budget;
-  uint64_t on_card = place == PLACE_HOST ? 0 : bytes;
-  if (!slab_reserve(&pages->records, 1) || !budget_charge(budget, on_card, 0)) return STATUS_FULL;
-  struct frame frame = {0};
-  int status =
-      on_card ? budget->backend->page_create(budget->device, bytes, false, traits, &frame.handle)
-              : frame_take(pages, bytes, &frame);
-  if (status != STATUS_OK) {
-    budget_refund(budget, on_card);
-    return status;
-  }
-  gauge_add(&budget->spilled, bytes - on_card);
-  pages->on_host += !on_card;
+  bool is_away = place == PLACE_HOST && pages->budget->unmaps;
+  struct frame *frame = NULL;
+  if (!slab_reserve(&pages->records, 1)) return STATUS_FULL;
+  int status = is_away ? STATUS_OK : frame_take(&pages->frames, place, bytes, traits, 0, &frame);
+  if (status != STATUS_OK) return status;
   *page = slab_take(&pages->records);
-  **page = (struct page){.frame = frame, .bytes = bytes, .place = place, .traits = traits};
+  **page = (struct page){
+      .bytes = bytes, .place = is_away ? PLACE_CARD : place, .shown = frame, .traits = traits};
   list_append(&pages->all, &(*page)->listed);
-  return STATUS_OK;
+  pages->on_host += (*page)->place == PLACE_HOST;
+  atomic_fetch_add(&pages->budget->off_card, bytes);
+  (void)page_set_frame(pages, *page, place, frame);
+  if (!pages->watcher || pages->watcher->created(pages, *page)) return STATUS_OK;
+  (void)page_release(pages, *page);
+  return STATUS_FULL;
 }
 
 static int add_one(struct pages *pages, uint64_t *end, uint64_t bytes, enum place place) {
@@ -160,9 +125,10 @@ static int add_one(struct pages *pages, uint64_t *end, uint64_t bytes, enum plac
   return status;
 }
 
-int pages_add(struct pages *pages, uint64_t *end, uint64_t bytes, uint64_t page_bytes,
-              enum place place) {
+int pages_add(struct pages *pages, uint64_t *end, uint64_t bytes, enum place place) {
+  uint64_t page_bytes = pages->longest[place];
   int status = STATUS_OK;
+  lock(&pages->map_lock);
   for (uint64_t last = *end + bytes; status == STATUS_OK && *end < last;) {
     page_bytes = lesser(page_bytes, last - *end);
     status = add_one(pages, end, page_bytes, place);
@@ -172,21 +138,25 @@ int pages_add(struct pages *pages, uint64_t *end, uint64_t bytes, uint64_t page_
       status = STATUS_OK;
     }
   }
+  unlock(&pages->map_lock);
   return status;
 }
 
 int pages_alias(struct pages *pages, uint64_t *end, uint64_t source, uint64_t bytes) {
   int status = STATUS_OK;
+  lock(&pages->map_lock);
   for (uint64_t last = source + bytes; status == STATUS_OK && source < last;) {
     struct page *page = pages_at(pages, source)->page;
     status = map(pages, end, page);
     source += page->bytes;
   }
+  unlock(&pages->map_lock);
   return status;
 }
 
 int pages_remove(struct pages *pages, uint64_t address, uint64_t bytes, uint64_t *released) {
-  int status = pages->budget->backend->unmap(pages->budget->device, address, bytes);
+  lock(&pages->map_lock);
+  int status = pages_unmap(pages, (struct span){address, bytes});
   for (uint64_t last = address + bytes; status == STATUS_OK && address < last;) {
     struct page *page = pages_unlink(pages, pages_at(pages, address));
     address += page->bytes;
@@ -194,16 +164,14 @@ int pages_remove(struct pages *pages, uint64_t address, uint64_t bytes, uint64_t
     count_page(pages, page, UINT64_MAX);
     *released += page_release(pages, page);
   }
+  unlock(&pages->map_lock);
   return status;
 }
 
 uint64_t pages_release_orphans(struct pages *pages) {
-  uint64_t released = 0;
-  struct link *orphans = &pages->orphans;
-  for (struct link *last = orphans->previous, *link = orphans; link != last;) {
-    list_remove(link = orphans->next);
-    released += page_release(pages, OWNER(link, struct page, member));
-  }
+  if (pthread_mutex_trylock(&pages->map_lock)) return 0;
+  uint64_t released = frames_release_orphans(&pages->frames);
+  unlock(&pages->map_lock);
   return released;
 }
 

@@ -10,7 +10,7 @@ static void end_if_unused(struct pages *pages, struct page *page) {
   if (page->users || page->mappings) return;
   pages->live -= page->bytes;
   pages->frees++;
-  budget_note_end(budget, page->frame.handle, page->bytes, page->tag);
+  budget_note_end(budget, page->handle, page->bytes, page->tag);
   budget_return(budget, page->bytes);
   list_remove(&page->member);
   slab_give(&pages->records, page);
@@ -19,9 +19,9 @@ static void end_if_unused(struct pages *pages, struct page *page) {
 /* If the host has no memory, the reference goes uncounted. */
 static void add_reference(struct pages *pages, struct page *page) {
   if (!page->users) {
-    if (hash_table_get(&pages->handles, page->frame.handle) || !hash_table_reserve(&pages->handles))
+    if (hash_table_get(&pages->handles, page->handle) || !hash_table_reserve(&pages->handles))
       return;
-    hash_table_put(&pages->handles, page->frame.handle, page);
+    hash_table_put(&pages->handles, page->handle, page);
   }
   page->users++;
 }
@@ -32,7 +32,7 @@ void pages_adopt(struct pages *pages, const struct forwarded *allocation) {
     return;
   }
   struct page *page = slab_take(&pages->records);
-  *page = (struct page){.frame.handle = allocation->key,
+  *page = (struct page){.handle = allocation->key,
                         .bytes = allocation->bytes,
                         .is_programs = true,
                         .tag = allocation->tag};

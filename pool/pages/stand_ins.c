@@ -115,38 +115,56 @@ struct page *stand_in_only_page(const struct pages *pages, uint64_t handle) {
   return stand_in && stand_in->count == 1 ? stand_in->pages[0] : NULL;
 }
 
-int stand_in_export(struct pages *pages, uint64_t handle, uint64_t *own) {
-  const struct stand_in *stand_in = find(pages, handle);
-  if (!stand_in) return STATUS_DECLINED;
-  struct page *page = stand_in->pages[0];
-  if (stand_in->count > 1) return STATUS_INVALID;
-  if (page->place == PLACE_HOST) return STATUS_FULL;
-  page->is_pinned = true;
-  *own = page->frame.handle;
-  return STATUS_OK;
-}
-
 int stand_in_map(struct pages *pages, uint64_t address, uint64_t handle) {
   const struct stand_in *stand_in = find(pages, handle);
   if (!stand_in) return STATUS_DECLINED;
-  const struct budget *budget = pages->budget;
+  /* The driver cannot refuse an address for a page that is away. */
+  if (address % SLOT_BYTES || stand_ins_find(pages, (struct span){address, stand_in->bytes}).bytes)
+    return STATUS_INVALID;
   uint64_t end = address;
   int status = STATUS_OK;
   for (size_t i = 0; status == STATUS_OK && i < stand_in->count; i++) {
-    struct page *page = stand_in->pages[i];
-    page_part(budget, page);
-    status = budget->backend->map(budget->device, end, page->bytes, page->frame.handle);
-    if (status != STATUS_OK) break;
-    pages_note_unmap(pages, end, page->bytes); /* another thread may be yet to report that */
-    if (pages_reserve_mapping(pages, end, page->bytes))
-      pages_link(pages, page, end);
-    else
-      status = STATUS_FULL;
-    end += page->bytes;
+    status = pages_map(pages, stand_in->pages[i], end);
+    if (status == STATUS_OK) end += stand_in->pages[i]->bytes;
   }
-  if (status != STATUS_OK && end > address &&
-      budget->backend->unmap(budget->device, address, end - address) == STATUS_OK)
-    pages_note_unmap(pages, address, end - address);
+  if (status != STATUS_OK && end > address)
+    (void)stand_ins_unmap(pages, (struct span){address, end - address});
+  return status;
+}
+
+struct span stand_ins_find(const struct pages *pages, struct span span) {
+  if (!pages->stand_ins.count) return (struct span){0};
+  uint64_t end = lesser(plus(span.address, span.bytes), ADDRESS_MAX);
+  const struct mapping *mapping = pages_next(pages, span.address, end);
+  while (mapping && !mapping->page->stand_in)
+    mapping = pages_next(pages, mapping_end(mapping), end);
+  if (!mapping) return (struct span){0};
+  uint64_t start = greater(mapping->address, span.address);
+  uint64_t last = start;
+  for (; last < end && mapping && mapping->page->stand_in; mapping = pages_at(pages, last))
+    last = mapping_end(mapping);
+  return (struct span){start, lesser(last, end) - start};
+}
+
+static bool is_whole_pages(const struct pages *pages, struct span span) {
+  return stand_ins_find(pages, span).bytes == span.bytes &&
+         pages_at(pages, span.address)->address == span.address &&
+         mapping_end(pages_at(pages, span_end(span) - 1)) == span_end(span);
+}
+
+int stand_ins_unmap(struct pages *pages, struct span span) {
+  int status = is_whole_pages(pages, span) ? pages_unmap(pages, span) : STATUS_INVALID;
+  if (status == STATUS_OK) pages_note_unmap(pages, span.address, span.bytes);
+  return status;
+}
+
+int stand_ins_grant(struct pages *pages, struct span span, uint64_t devices, struct access access) {
+  int status = is_whole_pages(pages, span) ? pages_grant_as(pages, span, &access) : STATUS_INVALID;
+  if (status != STATUS_OK) return status;
+  PAGES_EACH (mapping, pages, span) {
+    mapping->access.readers = (mapping->access.readers & ~devices) | access.readers;
+    mapping->access.writers = (mapping->access.writers & ~devices) | access.writers;
+  }
   return status;
 }
 

@@ -1,175 +1,284 @@
-#include "pool/paging/plan.h"
+/* The plan: which pages are off the card when, if the next period goes as the last one did.
+ *
+ * At each call the card lacks the same room, for all pages less its capacity. Every gap between two
+ * uses of a page offers to cover that for a stretch of calls, and putting a page in place offers to
+ * cover it throughout. The plan takes the offers in the order of their merit while they still
+ * cover something, and then drops those that have become needless, the worst first. */
+#include "pool/base/array.h"
+#include "pool/paging/pager.h"
+#include "pool/paging/shortfall.h"
 
-#include <stdlib.h>
+/* Room for the pages that are on their way: from their last use until their frames are free, and
+ * from the start of their copies until their next use. */
+#define SLACK_MIN (160 * MIB)
+enum { SLACK_SHARE = 16 };
 
-/* A pause costs about as much as moving 20 MiB, so each brings more than is needed at once. Pages
- * that come early push others out early, so that is only a part of what is on the host. */
-#define BATCH_MIN (64 * MIB)
-#define BATCH_MAX GIB
-enum { BATCH_SHARE = 8 };
+/* An empty gap of this part of the period is always worth a remapping. */
+enum { OFFERED_SHARE = 8 };
+/* A gap must be this part of the period to be looked at. */
+enum { SHORTEST_SHARE = 256 };
+enum { CALLS_BETWEEN_PLANS = 32, PERIODS_BETWEEN_PLANS = 8, CALLS_TO_TRUST = 8 };
 
-#define NEVER UINT64_MAX
-
-static bool is_needed(const struct candidate *candidate, const struct situation *situation) {
-  return situation->launch && candidate->history->needed_by == situation->launch;
-}
-
-static int compare_cycles(const void *first, const void *second) {
-  uint64_t a = ((const struct candidate *)first)->forecast.cycle;
-  uint64_t b = ((const struct candidate *)second)->forecast.cycle;
-  return (a > b) - (a < b);
-}
-
-/* Temporaries have shorter cycles of their own, so the job's is among the longest. */
-static uint64_t find_cycle(struct candidate *candidates, size_t count, uint64_t now) {
-  for (size_t i = 0; i < count; i++)
-    candidates[i].forecast = history_forecast(candidates[i].history, now);
-  qsort(candidates, count, sizeof *candidates, compare_cycles);
-  size_t unknown = 0;
-  while (unknown < count && !candidates[unknown].forecast.cycle) unknown++;
-  return unknown < count ? candidates[unknown + (count - unknown) * 2 / 3].forecast.cycle : 0;
-}
-
-/* How many of the job's steps are in the cycle. A cache that is copied as it grows returns to its
- * place only after several, but lasting data is used in each, save for a rare sixteenth at most.
- * The candidates are in the order of their cycles. */
-static unsigned count_steps(const struct candidate *candidates, size_t count, uint64_t cycle) {
-  uint64_t lasting = 0;
-  uint64_t rarer = 0;
-  for (size_t i = 0; i < count; i++)
-    lasting += candidates[i].forecast.is_lasting ? candidates[i].bytes : 0;
-  for (const struct candidate *each = candidates + count; each > candidates;) {
-    each--;
-    if (!each->forecast.is_lasting) continue;
-    uint64_t step = each->forecast.cycle;
-    rarer += each->bytes;
-    if (rarer >= lasting / 16) return (unsigned)greater((cycle + step / 8) / step, 1);
-  }
-  return 1;
-}
-
-/* Of equally cheap pages, those with the lowest lots belong on the host. They lie evenly among the
- * others, so the bus is busy while the card works and while the program launches. */
-static uint32_t lot_of(const struct candidate *candidate) {
-  return (uint32_t)(candidate->address / candidate->bytes) * UINT32_C(0x9e3779b9);
-}
-
-static bool has_lot(const struct candidate *candidate) {
-  return candidate->history->is_cheap && candidate->cost;
-}
-
-/* The lowest rank moves first. Pages that cost less in place than a round trip go first, and for
- * good. Of the others, that whose next use is furthest away goes. */
-static void rank(struct candidate *candidate, const struct situation *situation, uint64_t cycle,
-                 unsigned steps) {
-  struct history *history = candidate->history;
-  uint64_t distance = lesser(candidate->forecast.distance, UINT32_MAX);
-  candidate->cost = history_cost(history, situation->now, cycle);
-  if (candidate->cost != COST_UNKNOWN) candidate->cost /= steps;
-  candidate->moves = false;
-  history->is_cheap = candidate->cost < ROUND_TRIP;
-  if (candidate->on_host && is_needed(candidate, situation)) {
-    candidate->rank = NEED_NOW - history->need;
-  } else if (candidate->on_host) {
-    bool will_be_needed = candidate->forecast.is_known && !history->is_cheap;
-    candidate->rank = will_be_needed ? NEED_NOW + distance : NEVER;
-  } else if (situation->launch && history->last >= situation->launch) {
-    candidate->rank = NEVER;
-  } else {
-    candidate->rank = (lesser(candidate->cost + 2, ROUND_TRIP + 2) / 4 << 32) +
-                      (has_lot(candidate) ? lot_of(candidate) : UINT32_MAX - distance);
-  }
-}
-
-static int compare(const void *first, const void *second) {
-  const struct candidate *a = first;
-  const struct candidate *b = second;
-  if (a->on_host != b->on_host) return a->on_host ? -1 : 1;
-  return (a->rank > b->rank) - (a->rank < b->rank);
-}
-
-/* The lot below which cheap pages belong on the host, if as many are to be there as now. */
-static uint64_t find_host_lots(const struct candidate *candidates, size_t count) {
-  uint64_t cheap = 0;
-  uint64_t on_host = 0;
-  for (const struct candidate *each = candidates; each < candidates + count; each++) {
-    cheap += has_lot(each);
-    on_host += has_lot(each) && each->on_host;
-  }
-  return cheap ? (on_host << 32) / cheap : 0;
-}
-
-struct plan {
-  struct situation situation;
-  struct candidate *next, *end; /* on the card, and not yet looked at */
-  uint64_t host_lots;
+/* In the order in which they are taken. */
+enum offer_kind {
+  OFFER_HOLE,   /* a long gap in which the page is empty */
+  OFFER_COLD,   /* a page that the period does not use */
+  OFFER_SPARSE, /* in place, for a page of which each use reads less than half */
+  OFFER_GAP,    /* any other gap */
+  OFFER_DENSE,  /* in place, for any other page. It makes no slack */
 };
 
-static bool may_displace(const struct plan *plan, const struct candidate *coming,
-                         const struct candidate *going) {
-  const struct situation *situation = &plan->situation;
-  if (!coming) return true;
-  if (situation->only_into_room) return false;
-  if (!is_needed(coming, situation))
-    return going->history->is_cheap ||
-           going->forecast.distance > 2 * coming->forecast.distance + 4 * (uint64_t)BURST;
-  if (coming->history->need == NEED_NOW) return true;
-  if (going->history->last < coming->history->since) return true;
-  if (!going->history->is_cheap || coming->cost == COST_UNKNOWN) return false;
-  return going->cost + 3 * PASS / 4 <= coming->cost ||
-         (coming->history->payments == PAYMENTS_MAX && going->cost <= coming->cost + 1 &&
-          lot_of(going) < plan->host_lots && lot_of(coming) >= plan->host_lots);
+/* What a gap costs the bus and the mover, in tenths of a copy. */
+enum { COST_EMPTY = 2, COST_UNCHANGED = 10, COST_CHANGED = 20, COST_OF_A_PAGE = 2 * MIB };
+
+struct offer {
+  uint64_t order; /* the kind, the merit's class, and a rank that spreads equals evenly */
+  struct movable *page;
+  bool *decision; /* the log's, for a gap */
+  struct calls calls;
+  size_t earlier; /* the page's offer that was taken before this one, plus 1; or 0 */
+  bool is_taken;
+};
+
+struct plan {
+  struct pager *pager;
+  uint64_t start; /* the period's first call */
+  uint32_t period;
+  int64_t slack;
+  struct offer *offers;
+  size_t count, capacity;
+  struct shortfall shortfall;
+};
+
+uint64_t pager_least_slack(const struct pager *pager) {
+  return lesser(SLACK_MIN, budget_capacity(pager->budget) / SLACK_SHARE);
 }
 
-/* Sends pages to the host until there is room for `bytes`, or else sends none. */
-static bool make_room(struct plan *plan, const struct candidate *coming, uint64_t bytes) {
-  struct situation *situation = &plan->situation;
-  uint64_t host_room = plus(situation->host_room, coming ? bytes : 0);
-  uint64_t gain = 0;
-  for (int pass = 0; pass < 2; pass++) {
-    gain = 0;
-    for (struct candidate *last = plan->next; last < plan->end && situation->room + gain < bytes;
-         last++) {
-      if (last->moves || last->rank == NEVER || gain + last->bytes > host_room ||
-          !may_displace(plan, coming, last))
-        continue;
-      gain += last->bytes;
-      last->moves = pass;
+bool pager_expects_change(const struct pager *pager, const struct movable *page) {
+  if (log_finds_young(&pager->log, page)) return true;
+  return page->habit == HABIT_UNKNOWN ? pager->changed > pager->stayed
+                                      : page->habit == HABIT_CHANGES;
+}
+
+static enum offer_kind kind_of(const struct offer *offer) { return offer->order >> 56; }
+
+/* Multiples of the golden ratio lie evenly, so the first pages by this rank do too. */
+static uint32_t rank_of(const struct movable *page) {
+  const struct mapping *mapping = page->page->mappings;
+  return mapping ? (uint32_t)(mapping->address / movable_bytes(page)) * 0x9e3779b9U : 0;
+}
+
+/* Twice the binary logarithm, to the nearest whole number. */
+static uint64_t class_of(uint64_t number) {
+  if (!number) return 0;
+  uint64_t whole = 63 - (uint64_t)__builtin_clzll(number);
+  uint64_t hundredths = (whole > 32 ? number >> (whole - 32) : number << (32 - whole)) * 100 >> 32;
+  return 2 * whole + (hundredths >= 119) + (hundredths >= 168);
+}
+
+static void add_offer(struct plan *plan, enum offer_kind kind, uint64_t class, uint32_t rank,
+                      struct offer offer) {
+  offer.order = (uint64_t)kind << 56 | class << 32 | rank;
+  if (array_reserve(&plan->offers, plan->count, &plan->capacity, sizeof offer))
+    plan->offers[plan->count++] = offer;
+}
+
+/* The gap is from `after` calls past the use up to the call before `gap`. */
+static void offer_gap(struct plan *plan, struct touch *touch, uint64_t call, uint32_t after,
+                      uint32_t gap, bool is_empty) {
+  uint32_t length = (uint32_t)minus(gap, after);
+  if (!length || length < plan->period / SHORTEST_SHARE) return;
+  struct movable *page = touch->page;
+  uint64_t cost = is_empty                                                     ? COST_EMPTY
+                  : touch->full_for || pager_expects_change(plan->pager, page) ? COST_CHANGED
+                                                                               : COST_UNCHANGED;
+  uint64_t bytes = movable_bytes(page);
+  /* Calls of the period that it waits out, for each copy; short pages cost more than their bytes.
+   */
+  uint64_t dearness = (plan->period * cost << 16) / COST_UNCHANGED / (length + 1) *
+                      (bytes < 4 * (uint64_t)COST_OF_A_PAGE ? 2 : 1);
+  bool is_hole = is_empty && length >= plan->period / OFFERED_SHARE;
+  add_offer(
+      plan, is_hole ? OFFER_HOLE : OFFER_GAP, class_of(dearness), rank_of(page),
+      (struct offer){.page = page,
+                     .decision = is_empty ? &touch->is_offered : &touch->goes,
+                     .calls = {(uint32_t)((call - plan->start + after) % plan->period), length}});
+}
+
+static void read_touches(struct plan *plan, uint64_t call, bool offers) {
+  const struct log *log = &plan->pager->log;
+  for (uint64_t i = log_call(log, call)->first_touch; i < log_call(log, call + 1)->first_touch;
+       i++) {
+    struct touch *touch = log_touch(log, i);
+    struct movable *page = touch_page(touch);
+    if (!page) continue;
+    if (!offers) {
+      page->first_touched = lesser(page->first_touched, call);
+      page->heat += touch->passes;
+      page->most_passes = (uint32_t)greater(page->most_passes, touch->passes);
+      continue;
     }
-    if (coming && situation->room + gain < bytes) return false;
+    touch->goes = touch->is_offered = false;
+    if (!movable_may_go_away(plan->pager, page)) continue;
+    /* A page's last gap ends with its first use in the next period. */
+    uint32_t gap =
+        page->touch == i + 1 ? (uint32_t)(page->first_touched + plan->period - call) : touch->gap;
+    uint32_t full_for = touch->full_for ? (uint32_t)lesser(touch->full_for, gap) : gap;
+    offer_gap(plan, touch, call, 1, full_for, false);
+    offer_gap(plan, touch, call, full_for, gap, true);
   }
-  while (plan->next < plan->end && plan->next->moves) plan->next++;
-  situation->room = minus(situation->room + gain, bytes);
-  situation->host_room = host_room - gain;
-  return coming || gain;
 }
 
-bool plan_moves(struct candidate *candidates, size_t count, struct situation situation) {
-  uint64_t on_host = 0;
-  size_t host_count = 0;
-  if (!count) return false;
-  uint64_t cycle = find_cycle(candidates, count, situation.now);
-  unsigned steps = count_steps(candidates, count, cycle);
-  for (size_t i = 0; i < count; i++) {
-    rank(&candidates[i], &situation, cycle, steps);
-    host_count += candidates[i].on_host;
-    on_host += candidates[i].on_host ? candidates[i].bytes : 0;
+static void offer_whole_period(struct plan *plan, struct movable *page) {
+  struct offer offer = {.page = page, .calls = {0, plan->period}};
+  bool is_on_card = movable_is_on_card(page);
+  bool is_in_place = page->prefers_host || (!is_on_card && page->page->frames[PLACE_HOST]);
+  bool may_go = movable_may_go_away(plan->pager, page);
+  if (page->first_touched == NEVER && may_go) {
+    add_offer(plan, OFFER_COLD, (uint64_t)is_on_card * (1 + page->has_data), (uint32_t)page->last,
+              offer);
+    return;
   }
-  qsort(candidates, count, sizeof *candidates, compare);
-  struct plan plan = {situation, candidates + host_count, candidates + count,
-                      find_host_lots(candidates, count)};
-  if (situation.wanted) return make_room(&plan, NULL, situation.wanted);
+  /* A host page is dear to make, so one that is there already counts as a little colder. */
+  bool is_sparse = 2 * page->most_passes < PASS && page->has_data;
+  uint64_t class = is_sparse ? 0 : class_of(page->heat);
+  add_offer(plan, is_sparse && pager_unmaps(plan->pager) ? OFFER_SPARSE : OFFER_DENSE,
+            2 * class + 3 * (uint64_t)!is_in_place, rank_of(page), offer);
+}
 
-  uint64_t batch = greater(BATCH_MIN, lesser(on_host / BATCH_SHARE, BATCH_MAX));
-  uint64_t fetched = 0;
-  for (struct candidate *coming = candidates; coming < candidates + host_count; coming++) {
-    bool needed = is_needed(coming, &situation);
-    if (!needed && (!fetched || coming->rank == NEVER ||
-                    (fetched >= batch && plan.situation.room < coming->bytes)))
-      break;
-    coming->moves = make_room(&plan, coming, coming->bytes);
-    if (!coming->moves && !needed) break;
-    fetched += coming->moves ? coming->bytes : 0;
+static void list_offers(struct plan *plan) {
+  struct pager *pager = plan->pager;
+  PAGER_EACH (page, pager) {
+    page->first_touched = NEVER;
+    page->heat = page->most_passes = 0;
+    page->choice = 0;
   }
-  return fetched;
+  for (int offers = 0; offers < 2; offers++)
+    for (uint64_t call = plan->start; call < pager->log.now; call++)
+      read_touches(plan, call, offers);
+  PAGER_EACH (page, pager)
+    if (!movable_is_fixed(page)) offer_whole_period(plan, page);
+}
+
+static int by_order(const void *a, const void *b) {
+  const struct offer *offers[] = {a, b};
+  return (offers[0]->order > offers[1]->order) - (offers[0]->order < offers[1]->order);
+}
+
+static void set_taken(struct plan *plan, struct offer *offer, bool is_taken) {
+  int64_t bytes = (int64_t)movable_bytes(offer->page);
+  if (offer->is_taken != is_taken)
+    shortfall_add(&plan->shortfall, offer->calls, is_taken ? -bytes : bytes);
+  offer->is_taken = is_taken;
+}
+
+static bool is_off_card_at(const struct plan *plan, const struct movable *page, uint32_t call) {
+  for (size_t at = page->choice; at; at = plan->offers[at - 1].earlier) {
+    const struct offer *offer = &plan->offers[at - 1];
+    if (offer->is_taken &&
+        (call + plan->period - offer->calls.first) % plan->period < offer->calls.count)
+      return true;
+  }
+  return false;
+}
+
+static bool would_help(const struct plan *plan, const struct offer *offer) {
+  const struct shortfall *shortfall = &plan->shortfall;
+  const struct movable *page = offer->page;
+  if (offer->is_taken || (page->choice && !plan->offers[page->choice - 1].decision)) return false;
+  if (kind_of(offer) == OFFER_HOLE) return true;
+  if (kind_of(offer) == OFFER_DENSE)
+    return shortfall_most(shortfall) > plan->slack &&
+           !is_off_card_at(plan, page, shortfall_worst_call(shortfall));
+  return shortfall_most(shortfall) > 0 && shortfall_most_in(shortfall, offer->calls) > 0;
+}
+
+/* A page in place has no gaps. */
+static void take(struct plan *plan, struct offer *offer) {
+  struct movable *page = offer->page;
+  for (size_t at = page->choice; at && !offer->decision; at = plan->offers[at - 1].earlier)
+    set_taken(plan, &plan->offers[at - 1], false);
+  set_taken(plan, offer, true);
+  offer->earlier = page->choice;
+  page->choice = (size_t)(offer - plan->offers) + 1;
+}
+
+static void choose(struct plan *plan) {
+  struct offer *end = plan->offers + plan->count;
+  qsort(plan->offers, plan->count, sizeof *plan->offers, by_order);
+  for (struct offer *offer = plan->offers; offer < end; offer++)
+    if (would_help(plan, offer)) take(plan, offer);
+  /* The worst call moves as pages are put in place. */
+  for (bool has_taken = true; has_taken && shortfall_most(&plan->shortfall) > plan->slack;) {
+    has_taken = false;
+    for (struct offer *offer = plan->offers; offer < end; offer++) {
+      if (kind_of(offer) != OFFER_DENSE || !would_help(plan, offer)) continue;
+      take(plan, offer);
+      has_taken = true;
+    }
+  }
+  for (struct offer *offer = end; offer-- > plan->offers;)
+    if (offer->is_taken && kind_of(offer) != OFFER_HOLE && kind_of(offer) != OFFER_DENSE &&
+        shortfall_most_in(&plan->shortfall, offer->calls) + (int64_t)movable_bytes(offer->page) <=
+            0)
+      set_taken(plan, offer, false);
+}
+
+/* What the plan wants of a page in the gap that it is in now. */
+static void apply(struct plan *plan, struct movable *page, bool is_new_period) {
+  struct pager *pager = plan->pager;
+  const struct offer *whole = page->choice ? &plan->offers[page->choice - 1] : NULL;
+  if (whole && (whole->decision || !whole->is_taken)) whole = NULL;
+  const struct touch *touch =
+      page->first_touched == NEVER ? NULL : log_last_touch(&pager->log, page);
+  if (!touch)
+    page->next = NEVER;
+  else if (!log_foresees(&pager->log, page) || !page->has_data ||
+           (is_new_period && !log_finds_young(&pager->log, page)))
+    page->next = page->first_touched + plan->period;
+  page->is_offered = !touch || touch->is_offered;
+  page->prefers_host = whole && kind_of(whole) != OFFER_COLD;
+  if (page->prefers_host) page->paid = 0;
+  bool is_lowered = page->prefers_host && movable_is_on_card(page);
+  bool goes = whole ? !page->prefers_host : touch && touch->goes;
+  if (is_lowered || (goes && page->has_data && movable_is_on_card(page)))
+    (void)movable_send(pager, page);
+  if (is_lowered && page->state != PAGE_MAPPED) page->insists = true;
+  pager->must_lower |= is_lowered && pager_unmaps(pager) && !movable_may_go_away(pager, page);
+  movable_refile(pager, page);
+}
+
+static bool is_due(const struct pager *pager) {
+  const struct log *log = &pager->log;
+  uint64_t since = log->now - pager->planned_at;
+  if (!log->period || log->misses & 1 || log->now - log->jumped_at < CALLS_TO_TRUST ||
+      since < greater(CALLS_BETWEEN_PLANS, log->period / 8))
+    return false;
+  return log->jumped_at > pager->planned_at || !pager->planned_at ||
+         since >= (pager->is_unsettled ? 1 : PERIODS_BETWEEN_PLANS) * log->period;
+}
+
+void pager_plan(struct pager *pager) {
+  const struct log *log = &pager->log;
+  if (!is_due(pager)) return;
+  bool is_new_period = log->jumped_at > pager->planned_at || !pager->planned_at;
+  pager->planned_at = log->now;
+  pager->is_unsettled = false;
+  uint64_t total = 0;
+  uint64_t capacity = pager_capacity(pager, &total);
+  uint64_t allowed = minus(gauge_read(&pager->budget->spill_ceiling), minus(total, capacity));
+  struct plan plan = {
+      .pager = pager, .start = log->now - log->period, .period = (uint32_t)log->period};
+  if (pager_unmaps(pager) && total > capacity)
+    plan.slack = (int64_t)lesser(pager_least_slack(pager), allowed);
+  if (!shortfall_init(&plan.shortfall, plan.period, (int64_t)(total - capacity) + plan.slack))
+    return;
+  list_offers(&plan);
+  if (plan.count) choose(&plan);
+  for (size_t i = 0; i < plan.count; i++)
+    if (plan.offers[i].decision) *plan.offers[i].decision = plan.offers[i].is_taken;
+  PAGER_EACH (page, pager) apply(&plan, page, is_new_period);
+  pager->needs_seal = true;
+  shortfall_destroy(&plan.shortfall);
+  free(plan.offers);
 }

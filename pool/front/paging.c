@@ -1,0 +1,128 @@
+/* The pool's interface to the pager, and to the tensors that it keeps. */
+#include "pool/front/private.h"
+
+static void add_block(struct span span, void *context, void *pager) {
+  (void)region_add(pager, REGION_BLOCK, span, context);
+}
+
+void pool_start_paging(struct pool *pool) {
+  struct pager *pager = &pool->pager;
+  if (pager->follows) return;
+  lock(&pool->arena.lock);
+  bool has_started = !pager->follows && pager_start(pager);
+  if (has_started) {
+    pager_lock(pager);
+    arena_visit_blocks(&pool->arena, add_block, pager);
+    pager_unlock(pager);
+  }
+  unlock(&pool->arena.lock);
+  if (has_started) pool->budget.backend->paging_began(pool->budget.device);
+}
+
+bool pool_follows_work(const struct pool *pool) { return pool->pager.follows; }
+
+bool pool_may_page(const struct pool *pool, uint64_t address) {
+  const struct pager *pager = &pool->pager;
+  return pages_at(pager->pages, address) ||
+         (pager->follows && page_table_leaf(&pager->regions.blocks, address));
+}
+
+int pool_begin_work(struct pool *pool, const struct work *work, struct reach *reach) {
+  return pager_begin_work(&pool->pager, work, reach);
+}
+
+void pool_end_work(struct pool *pool, struct reach *reach) { pager_end_work(&pool->pager, reach); }
+
+void pool_seal_work(struct pool *pool, uint64_t stream_id, bool ends) {
+  if (pool->pager.follows) tracks_seal_stream(&pool->pager.tracks, stream_id, ends);
+}
+
+int pool_keep_mapped(struct pool *pool) {
+  bool is_done = !pager_unmaps(&pool->pager) && !pool_has_pages_away(pool);
+  return is_done ? STATUS_OK : pager_keep_mapped(&pool->pager);
+}
+
+bool pool_has_pages_away(const struct pool *pool) { return gauge_read(&pool->pager.away_count); }
+
+void pool_pin(struct pool *pool, struct span span) {
+  struct pager *pager = &pool->pager;
+  struct reach reach;
+  pager_lock(pager);
+  reach_begin(pager, &reach, WORK_QUERY);
+  PAGES_EACH (mapping, pager->pages, span) pool_add_to_pin(pool, &reach, mapping->page);
+  pager_pin(pager, &reach);
+  pager_unlock(pager);
+}
+
+void pool_add_to_pin(struct pool *pool, struct reach *reach, struct page *page) {
+  if (!page->movable || !reach_add_page(&pool->pager, reach, page->movable)) page->is_pinned = true;
+}
+
+bool pool_evict(struct pool *pool, uint64_t room) {
+  if (!pool->pager.follows) return false;
+  (void)pool_card_room(pool);
+  pager_lock(&pool->pager);
+  bool has_gained = pager_evict(&pool->pager, lesser(room, pool->budget.settings.total));
+  pager_unlock(&pool->pager);
+  return has_gained;
+}
+
+/* Pages that stay mapped are born on the host only while the ladder keeps ending there. */
+enum effort pool_first_effort(const struct pool *pool) {
+  const struct budget *budget = &pool->budget;
+  bool is_spilling =
+      budget->settings.fits && gauge_read(&budget->off_card) &&
+      (budget->unmaps || budget_now(budget) - gauge_read(&pool->spilled_at) < 1000 * MILLISECOND);
+  return is_spilling ? EFFORT_SPILL : EFFORT_PLAIN;
+}
+
+uint64_t pool_move(struct pool *pool) { return pager_move(&pool->pager); }
+void pool_rest_mover(struct pool *pool, uint64_t ns) { pager_rest(&pool->pager, ns); }
+
+void pool_suspend_mover(struct pool *pool) {
+  lock(&pool->arena.pages.map_lock);
+  pool->pager.suspensions++;
+  pager_quiesce(&pool->pager, NULL);
+  unlock(&pool->arena.pages.map_lock);
+}
+
+void pool_resume_mover(struct pool *pool) {
+  lock(&pool->arena.pages.map_lock);
+  pool->pager.suspensions--;
+  unlock(&pool->arena.pages.map_lock);
+  if (pool->pager.has_mover) pager_call_mover(&pool->pager);
+}
+
+bool pool_add_tensor(struct pool *pool, struct span tensor) {
+  pager_lock(&pool->pager);
+  bool is_added = region_add(&pool->pager, REGION_TENSOR, tensor, NULL);
+  pager_unlock(&pool->pager);
+  return is_added;
+}
+
+void pool_end_tensor(struct pool *pool, uint64_t address) {
+  pager_lock(&pool->pager);
+  struct region *tensor = regions_last_in(&pool->pager.regions, true, (struct span){address, 1});
+  if (tensor && tensor->span.address == address && !tensor->is_freed)
+    region_free_tensor(&pool->pager, tensor);
+  pager_unlock(&pool->pager);
+}
+
+uint64_t pool_tensor_bytes(const struct pool *pool) {
+  return gauge_read(&pool->pager.regions.tensor_bytes);
+}
+
+void pool_visit_tensors(struct pool *pool, void (*visit)(struct span, void *), void *argument) {
+  pager_lock(&pool->pager);
+  LIST_EACH (link, &pool->pager.regions.live) {
+    const struct region *region = OWNER(link, struct region, member);
+    if (region->kind == REGION_TENSOR) visit(region->span, argument);
+  }
+  pager_unlock(&pool->pager);
+}
+
+void pool_forget_tensors(struct pool *pool) {
+  pager_lock(&pool->pager);
+  regions_forget_tensors(&pool->pager);
+  pager_unlock(&pool->pager);
+}

@@ -1,0 +1,168 @@
+#include "pool/paging/pager.h"
+
+#include <stdlib.h>
+
+/* A pass over less is too short to be told from a launch. */
+#define TIMED_MIN (64 * MIB)
+#define STALL_REPORTED (200 * MICROSECOND)
+/* A call is timed with those after it, since it may only prepare their pointers. */
+enum { CALLS_IN_A_SAMPLE = 3 };
+enum { SAMPLES_AT_FIRST = 2, CALLS_BETWEEN_SAMPLES = 4096 };
+
+bool costs_meet(struct costs *costs, uint64_t code) {
+  size_t place = hash_key(code) % COSTS_KEPT;
+  /* Two kernels with one hash would be new at every step. */
+  enum { PROBES = 8 };
+  for (int i = 0; i < PROBES; i++, place = (place + 1) % COSTS_KEPT) {
+    if (costs->codes[place] == code) return false;
+    if (!costs->codes[place]) break;
+  }
+  costs->codes[costs->codes[place] ? hash_key(code) % COSTS_KEPT : place] = code;
+  return true;
+}
+
+static struct cost *cost_of(struct costs *costs, uint64_t key) {
+  return &costs->table[hash_key(key) % COSTS_KEPT];
+}
+
+static uint64_t magnitude(uint64_t number) { return (uint64_t)__builtin_clzll(number | 1); }
+
+/* The time for one pass over the pages of an operand that the call is likely to use. */
+static uint64_t pass_ns(const struct pager *pager, const struct reach *reach, struct span span,
+                        uint64_t *bytes) {
+  uint64_t ns = 0;
+  *bytes = 0;
+  PAGES_EACH (mapping, pager->pages, span) {
+    const struct movable *page = mapping->page->movable;
+    if (!page) continue;
+    bool is_in_place = movable_is_mapped(page) ? !movable_is_on_card(page) : page->prefers_host;
+    uint64_t rate = is_in_place ? pager->costs.bus_rate : pager->budget->settings.card_rate;
+    *bytes += reach->holds[page->hold].bytes;
+    ns += reach->holds[page->hold].bytes * MILLISECOND / greater(rate, 1);
+  }
+  return ns;
+}
+
+struct timing *timing_new(enum timed kind) {
+  struct timing *timing = malloc(sizeof *timing);
+  if (timing) *timing = (struct timing){.kind = kind};
+  return timing;
+}
+
+static struct timing *timing_for(uint64_t key) {
+  struct timing *timing = timing_new(TIMED_CALL);
+  if (timing) timing->key = key;
+  return timing;
+}
+
+struct timing *costs_apply(struct pager *pager, const struct work *work, struct reach *reach) {
+  if (work->kind != WORK_KERNEL || !pager->is_short) return NULL;
+  struct track *track = reach->track;
+  struct timing *timing = track->timed_calls ? timing_for(track->timed_key) : NULL;
+  track->timed_calls -= track->timed_calls > 0;
+  struct span longest = {0};
+  for (size_t i = 0; i < reach->operand_count; i++)
+    if (reach->operands[i].span.bytes > longest.bytes) longest = reach->operands[i].span;
+  uint64_t bytes = 0;
+  uint64_t ns = longest.bytes >= TIMED_MIN ? pass_ns(pager, reach, longest, &bytes) : 0;
+  if (bytes < TIMED_MIN) return timing;
+
+  uint64_t key = work->code ^ magnitude(work->threads) << 50 ^ magnitude(bytes) << 56;
+  struct cost *cost = cost_of(&pager->costs, key);
+  if (cost->key != key) *cost = (struct cost){.key = key, .shares = {PASS, PASS}};
+  /* A sample can only come out too long. */
+  unsigned share = (unsigned)lesser(cost->shares[0], cost->shares[1]);
+  if (share < PASS) reach_limit_passes(pager, reach, longest, share);
+  bool is_due = (cost->samples < SAMPLES_AT_FIRST && !cost->calls_left) ||
+                pager->log.now >= cost->timed_at + CALLS_BETWEEN_SAMPLES;
+  if (timing || !is_due) return timing;
+  cost->pass_ns = ns;
+  cost->took_ns = 0;
+  cost->timed_at = pager->log.now;
+  cost->calls_left = CALLS_IN_A_SAMPLE;
+  track->timed_key = key;
+  track->timed_calls = CALLS_IN_A_SAMPLE - 1;
+  return timing_for(key);
+}
+
+struct timing *timing_start(struct pager *pager, struct timing *timing, struct queue queue) {
+  if (!timing) return NULL;
+  timing->queue = queue;
+  timing->started = budget_now(pager->budget);
+  if (pager->budget->backend->timer_start(queue, &timing->timer) == STATUS_OK) return timing;
+  free(timing);
+  return NULL;
+}
+
+void timing_stop(struct pager *pager, struct timing *timing) {
+  if (!timing) return;
+  if (pager->budget->backend->timer_stop(timing->queue, timing->timer) != STATUS_OK) {
+    free(timing);
+    return;
+  }
+  timing->stopped = budget_now(pager->budget);
+  pager_lock(pager);
+  list_append(&pager->costs.timings, &timing->member);
+  pager_unlock(pager);
+}
+
+static void learn(struct pager *pager, const struct timing *timing, uint64_t ns) {
+  struct costs *costs = &pager->costs;
+  if (timing->kind == TIMED_STALL) gauge_add(&pager->stalled_ns, ns);
+  if (timing->kind == TIMED_COPY) costs->bus_rate = timing->bytes * MILLISECOND / greater(ns, 1);
+  struct cost *cost = cost_of(costs, timing->key);
+  if (timing->kind != TIMED_CALL || cost->key != timing->key || !cost->calls_left) return;
+  cost->took_ns += ns;
+  if (--cost->calls_left) return;
+  uint8_t share = (uint8_t)lesser(PASS, 1 + cost->took_ns * PASS / greater(cost->pass_ns, 1));
+  pager->is_unsettled |= (2 * share < PASS) != (2 * cost->shares[0] < PASS);
+  cost->shares[1] = cost->shares[0];
+  cost->shares[0] = share;
+  if (cost->samples < SAMPLES_AT_FIRST) cost->samples++;
+}
+
+/* The timings of a stream end in order, so most looks stop at the first. One that has not ended
+ * goes to the back if it is old, so that a stream which stands still holds up no other. */
+void costs_collect(struct pager *pager) {
+  const struct budget *budget = pager->budget;
+  struct costs *costs = &pager->costs;
+  if (pthread_mutex_trylock(&costs->reader_lock)) return;
+  pager_lock(pager);
+  for (int status = STATUS_OK; status != STATUS_BUSY && !list_is_empty(&costs->timings);) {
+    struct timing *timing = OWNER(costs->timings.next, struct timing, member);
+    list_remove(&timing->member);
+    pager_unlock(pager);
+    uint64_t ns = 0;
+    status = budget->backend->timer_read(timing->queue, timing->timer, &ns);
+    if (status == STATUS_OK && timing->kind == TIMED_STALL && ns >= STALL_REPORTED)
+      pager_report(pager, minus(timing->stopped, ns), timing->stopped);
+    pager_lock(pager);
+    if (status == STATUS_OK) learn(pager, timing, ns);
+    bool is_old = budget_now(budget) - timing->started > 1000 * MILLISECOND;
+    if (status == STATUS_BUSY)
+      list_insert_after(is_old ? costs->timings.previous : &costs->timings, &timing->member);
+    else
+      free(timing);
+  }
+  pager_unlock(pager);
+  unlock(&costs->reader_lock);
+}
+
+void pager_report(struct pager *pager, uint64_t start, uint64_t end) {
+  uint64_t moved = gauge_read(&pager->moved);
+  uint64_t bytes = minus(moved, atomic_exchange(&pager->costs.reported, moved));
+  pager->budget->backend->moved(pager->budget->device, start, end, bytes);
+}
+
+void costs_close_context(struct pager *pager, const void *context) {
+  lock(&pager->costs.reader_lock);
+  pager_lock(pager);
+  LIST_EACH (link, &pager->costs.timings) {
+    struct timing *timing = OWNER(link, struct timing, member);
+    if (context && timing->queue.context != context) continue;
+    list_remove(link);
+    free(timing);
+  }
+  pager_unlock(pager);
+  unlock(&pager->costs.reader_lock);
+}

@@ -1,0 +1,94 @@
+/* Which earlier stretch of the log the calls are repeating. */
+#include "pool/paging/log.h"
+
+#define ANCHOR_MIN MIB
+
+/* A library that picks other kernels for another shape adds or drops a few calls. */
+enum { SLIP_MAX = 8 };
+enum { MATCH_MAX = 1024, ANCHORS_TRIED = 64, CODES_TRIED = 16 };
+/* The log leaves its stretch for one that matches this many calls, or after this many misses among
+ * the last 8. */
+enum { MATCH_TO_JUMP = 16, MISSES_TO_JUMP = 3 };
+
+static struct region *find_anchor(const struct reach *reach) {
+  struct region *anchor = NULL;
+  for (size_t i = 0; i < reach->operand_count; i++) {
+    struct region *region = reach->operands[i].region;
+    if (region && region->last && region->span.bytes >= ANCHOR_MIN &&
+        (!anchor || region->last < anchor->last))
+      anchor = region;
+  }
+  return anchor;
+}
+
+/* Another anchor will do if each step makes it anew, as it does an activation. It is then about as
+ * old as the one before was at its call. */
+static bool matches(const struct log *log, uint64_t number, uint64_t period) {
+  const struct logged_call *call = log_call(log, number);
+  const struct logged_call *then = log_call(log, number - period);
+  if (call->code != then->code) return false;
+  if (call->anchor == then->anchor || !call->anchor || !then->anchor) return true;
+  uint64_t age = number - call->anchor_born;
+  uint64_t age_then = number - period - then->anchor_born;
+  return age <= 2 * period && greater(age, age_then) - lesser(age, age_then) <= period / 2;
+}
+
+struct match {
+  uint64_t period, length;
+};
+
+static void consider(const struct log *log, uint64_t period, struct match *best) {
+  if (!period || period > log->now - log->oldest) return;
+  uint64_t most = lesser(MATCH_MAX, log->now - log->oldest - period + 1);
+  uint64_t length = 0;
+  while (length < most && matches(log, log->now - length, period)) length++;
+  if (length > best->length) *best = (struct match){period, length};
+}
+
+/* Of equal matches, the nearest slip wins, and then the latest stretch. */
+static void realign(struct log *log) {
+  struct match slip = {0};
+  for (uint64_t by = 1; log->period > 2 * by && by <= SLIP_MAX; by++) {
+    consider(log, log->period + by, &slip);
+    consider(log, log->period - by, &slip);
+  }
+  struct match best = slip;
+  const struct logged_call *call = log_call(log, log->now);
+  uint64_t earlier = call->same_anchor;
+  for (int i = 0; i < ANCHORS_TRIED && earlier >= log->oldest && best.length < MATCH_MAX; i++) {
+    consider(log, log->now - earlier, &best);
+    earlier = log_call(log, earlier)->same_anchor;
+  }
+  earlier = call->same_code;
+  for (int i = 0; i < CODES_TRIED && earlier >= log->oldest && best.length < MATCH_MAX; i++) {
+    consider(log, log->now - earlier, &best);
+    earlier = log_call(log, earlier)->same_code;
+  }
+  bool is_lost = !log->period || __builtin_popcount(log->misses & 0xff) >= MISSES_TO_JUMP;
+  if (best.period != slip.period && (is_lost || best.length >= MATCH_TO_JUMP)) {
+    log->period = best.period;
+    log->jumped_at = log->now;
+    log->misses = 0;
+  } else if (slip.period) {
+    log->period = slip.period;
+  }
+}
+
+void log_align(struct log *log, uint64_t code, const struct reach *reach) {
+  struct region *anchor = find_anchor(reach);
+  uint64_t *last_with_code = &log->last_with_code[hash_key(code) % CODES_KEPT];
+  log->oldest = greater(log->oldest, minus(log->now + 1, CALLS_KEPT));
+  *log_call(log, log->now) = (struct logged_call){.code = code,
+                                                  .anchor = anchor ? anchor->serial : 0,
+                                                  .anchor_born = anchor ? anchor->born : 0,
+                                                  .same_anchor = anchor ? anchor->anchored : 0,
+                                                  .same_code = *last_with_code,
+                                                  .first_operand = log->operand_count,
+                                                  .first_touch = log->touch_count};
+  *last_with_code = log->now;
+  if (anchor) anchor->anchored = log->now;
+  if (log->period > log->now - log->oldest) log->period = 0;
+  bool is_hit = log->period && matches(log, log->now, log->period);
+  log->misses = log->misses << 1 | !is_hit;
+  if (!is_hit) realign(log);
+}

@@ -1,0 +1,126 @@
+/* The log's records. A page's gap comes from the operand in the same place one period earlier, so a
+ * new tensor has a forecast too. */
+#include "pool/paging/log.h"
+
+#include <stdlib.h>
+
+bool log_init(struct log *log) {
+  *log = (struct log){.calls = calloc(CALLS_KEPT, sizeof *log->calls),
+                      .operands = calloc(OPERANDS_KEPT, sizeof *log->operands),
+                      .touches = calloc(TOUCHES_KEPT, sizeof *log->touches),
+                      .last_with_code = calloc(CODES_KEPT, sizeof *log->last_with_code),
+                      .now = 1,
+                      .oldest = 1};
+  if (log->calls && log->operands && log->touches && log->last_with_code) return true;
+  log_destroy(log);
+  return false;
+}
+
+void log_destroy(struct log *log) {
+  free(log->calls);
+  free(log->operands);
+  free(log->touches);
+  free(log->last_with_code);
+  *log = (struct log){0};
+}
+
+static struct logged_operand *logged(const struct log *log, uint64_t number) {
+  return &log->operands[number % OPERANDS_KEPT];
+}
+
+/* The same region, or else the one at the same offset in the same kernel, or else the one that has
+ * the same place in the order. Most calls find it at the first look. */
+static const struct logged_operand *counterpart(const struct log *log,
+                                                const struct operand *operand, size_t place) {
+  if (!log->period || log->now - log->period < log->oldest) return NULL;
+  const struct logged_call *then = log_call(log, log->now - log->period);
+  uint64_t first = then->first_operand;
+  uint64_t count = log_call(log, log->now - log->period + 1)->first_operand - first;
+  bool is_same_code = then->code == log_call(log, log->now)->code;
+  const struct logged_operand *found = place < count ? logged(log, first + place) : NULL;
+  if (found && found->serial == operand->serial) return found;
+  /* A graph has thousands of operands, which keep their order. */
+  enum { NEARBY = 16 };
+  for (uint64_t i = minus(place, NEARBY); i < lesser(count, place + NEARBY); i++) {
+    const struct logged_operand *other = logged(log, first + i);
+    if (operand->serial && other->serial == operand->serial) return other;
+    if (is_same_code && other->offset == operand->offset) found = other;
+  }
+  return found;
+}
+
+/* The pages at an operand's two ends have other tensors on them, and so other gaps. */
+static const struct touch *touch_then(const struct log *log, const struct logged_operand *then,
+                                      size_t index, size_t count) {
+  if (!then || !then->touch_count) return NULL;
+  size_t place = index * then->touch_count / count;
+  const struct touch *touch = log_touch(log, then->first_touch + place);
+  if (count != then->touch_count && then->touch_count > 2)
+    touch = log_touch(log, then->first_touch + lesser(greater(place, 1), then->touch_count - 2));
+  return touch->page ? touch : NULL;
+}
+
+/* Returns whether the page is to go after the call. */
+static bool inherit(struct log *log, struct movable *page, struct touch *touch,
+                    const struct touch *then, bool is_shared) {
+  uint64_t earlier = page->next;
+  page->next = then && then->gap ? log->now + then->gap : NEVER;
+  page->is_offered = then && then->is_offered;
+  if (!then) return false;
+  touch->gap = then->gap;
+  touch->full_for = then->full_for;
+  touch->goes = then->goes;
+  touch->is_offered = then->is_offered;
+  if (touch_page(then) == page || !is_shared || earlier <= log->now || earlier >= page->next)
+    return then->goes;
+  /* The operand lies elsewhere this time, beside a tensor that is needed sooner. */
+  page->next = earlier;
+  return then->goes && 2 * (earlier - log->now) >= then->gap;
+}
+
+static void add_touches(struct log *log, const struct pages *pages, struct reach *reach,
+                        const struct operand *operand, const struct logged_operand *then) {
+  size_t count = 0;
+  PAGES_EACH (mapping, pages, operand->span) count++;
+  size_t index = 0;
+  PAGES_EACH (mapping, pages, operand->span) {
+    struct movable *page = mapping->page->movable;
+    bool is_first = page && page->last != log->now;
+    struct touch *before = is_first ? log_last_touch(log, page) : NULL;
+    if (before) before->gap = (uint32_t)(log->now - page->last);
+    if (before && page->has_data) before->full_for = 0;
+    struct touch touch = {0};
+    if (is_first) {
+      struct hold *hold = &reach->holds[page->hold];
+      touch = (struct touch){.page = page,
+                             .serial = (uint32_t)page->serial,
+                             .passes = (uint16_t)lesser(hold->passes, UINT16_MAX)};
+      hold->goes = inherit(log, page, &touch, touch_then(log, then, index, count), page->live > 1);
+      page->last = log->now;
+      page->touch = log->touch_count + 1;
+    }
+    *log_touch(log, log->touch_count++) = touch;
+    index++;
+  }
+}
+
+/* Moves `oldest` past the calls whose records have been written over. */
+static void forget_overwritten(struct log *log) {
+  while (log->oldest <= log->now &&
+         (log->operand_count - log_call(log, log->oldest)->first_operand > OPERANDS_KEPT / 2 ||
+          log->touch_count - log_call(log, log->oldest)->first_touch > TOUCHES_KEPT / 8 * 7))
+    log->oldest++;
+}
+
+void log_add(struct log *log, const struct pages *pages, struct reach *reach) {
+  for (size_t i = 0; i < reach->operand_count; i++) {
+    const struct operand *operand = &reach->operands[i];
+    uint64_t first = log->touch_count;
+    add_touches(log, pages, reach, operand, counterpart(log, operand, i));
+    *logged(log, log->operand_count++) = (struct logged_operand){
+        operand->serial, first, (uint32_t)(log->touch_count - first), operand->offset};
+    if (operand->region) operand->region->last = log->now;
+    forget_overwritten(log);
+  }
+  log->now++;
+}
