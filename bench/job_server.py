@@ -128,10 +128,16 @@ def run(job: Callable[[], dict[str, Any]]) -> dict[str, Any]:
     torch.cuda.reset_peak_memory_stats()
     try:
         return job() | {"peak": torch.cuda.max_memory_allocated()}
-    except RuntimeError as error:
-        if "out of memory" not in str(error) and "ALLOC_FAILED" not in str(error):
-            raise
-        return {}
+    except Exception as error:  # noqa: BLE001
+        return {"error": repr(error)}
+
+
+def checked(found: dict[str, Any]) -> dict[str, Any]:
+    """Apart from `run`, since gpushim leaves alone an error that its handler is looking for."""
+    error = found.pop("error", "")
+    if error and "out of memory" not in error and "ALLOC_FAILED" not in error:
+        sys.exit(error)
+    return found
 
 
 def answer(value: object) -> None:
@@ -157,7 +163,7 @@ def main() -> None:
         gc.collect()
         torch._C._cuda_clearCublasWorkspaces()
         torch.cuda.empty_cache()
-        answer(found)
+        answer(checked(found))
 
 
 if __name__ == "__main__":

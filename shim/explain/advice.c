@@ -155,6 +155,7 @@ static enum cause find_cause(const struct failure *failure, const struct holders
   bool wants_host =
       in_force->mode == MODE_FIT || in_force->spill.value || step_ran(&failure->steps[STEP_SPILL]);
   if (wants_host && failure->host_refused) return CAUSE_HOST_REFUSED;
+  if (failure->stranded) return CAUSE_FRAGMENTATION;
   if (failure->rise.bytes >= greater(failure->counters.live / 64, 1)) return CAUSE_GROWTH;
   uint64_t ceiling = amount_bytes(in_force->spill, total);
   bool is_used_up = plus(failure->counters.spilled, failure->asked) > ceiling;

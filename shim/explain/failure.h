@@ -41,6 +41,8 @@ struct failure {
     uint64_t bytes, count;
   } sizes[SIZES_SHOWN];  /* those that hold most, largest first */
   uint64_t in_traceback; /* tensors that Python's last traceback keeps alive */
+  uint64_t
+      stranded; /* in the cache of the framework that asked, if the data would fit but for it */
   struct rise rise;
 
   struct step_report steps[STEPS];

@@ -66,6 +66,10 @@ static void add_cause(char line[LOG_LINE_MAX], const struct failure *failure,
   case CAUSE_TRACEBACK:
     ADD("the traceback of an earlier error still holds %s of tensors", SIZE(failure->in_traceback));
     break;
+  case CAUSE_FRAGMENTATION:
+    ADD("the job's data would fit, but %s lies stranded in %s's cache", SIZE(failure->stranded),
+        failure->framework);
+    break;
   case CAUSE_GROWTH:
     ADD("the job's data has grown at every step, by %s in %s, and no longer fits",
         SIZE(failure->rise.bytes), time_text(failure->rise.ns).text);

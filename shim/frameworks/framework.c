@@ -5,7 +5,9 @@
 #include "shim/frameworks/python.h"
 #include "shim/options/options.h"
 
+#include <pthread.h>
 #include <string.h>
+#include <unistd.h>
 
 #define ASK_TIMEOUT (CLOCK_SECOND / 4)
 #define ASK_BACKOFF_TIMEOUT (CLOCK_SECOND / 10)
@@ -36,9 +38,7 @@ struct question {
 
 static void ask(void *data) {
   struct question *question = data;
-  /* A finaliser may want the requester's locks. And Python 3.11 lists frames under a lock that a
-   * collection may want, and keeps the GIL. */
-  question->answer = python_call(question->function, question->argument, true);
+  question->answer = python_call(question->function, question->argument);
 }
 
 unsigned framework_ask(const struct requester *requester, const char *function, uint64_t argument) {
@@ -56,4 +56,13 @@ unsigned framework_ask(const struct requester *requester, const char *function, 
                       .backoff_timeout = ASK_BACKOFF_TIMEOUT};
   python_run_tasks(gil, &task, 1);
   return question.answer;
+}
+
+/* Any thread but the main one may be working for another, as autograd's does. */
+enum readiness framework_readiness(const struct requester *requester) {
+  KEEP_ERRNO;
+  const struct framework_traits *traits = framework_traits(requester->framework);
+  if (traits->catches_its_error && traits->catches_its_error()) return READINESS_INTERNAL;
+  uint64_t thread = gettid() == getpid() ? (uint64_t)pthread_self() : 0;
+  return (enum readiness)framework_ask(requester, "readiness", thread);
 }

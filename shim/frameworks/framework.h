@@ -9,7 +9,6 @@
 struct attempt {
   const struct requester *requester;
   unsigned earlier; /* tries of the same request that have failed */
-  bool takes_pages; /* by cuMemCreate */
 };
 
 /* A variable that chooses the framework's allocator, and what fit mode sets it to, or null. */
@@ -17,33 +16,35 @@ struct setting {
   const char *name, *value;
 };
 
+enum { GARBAGE_UNBOUNDED = 1 << 30 };
+
 struct framework_traits {
   const char *name;               /* also that of each of its libraries */
   const struct known_file *files; /* up to one without a pattern */
   /* Its allocator made the call: whether that has a cache, which it empties to try again. */
   bool (*retries)(const struct requester *requester);
-  /* Whether it will try again after this failure. Asked once for each, so this is also where it is
-   * made ready for the next. If null, it tries twice. */
+  /* Whether it will try again after this failure, which is asked once for each. If null, it tries
+   * twice. */
   bool (*will_retry)(const struct attempt *attempt);
-  void (*settle)(void); /* undoes that on the same thread, once the request has ended */
-  bool shrinks;         /* after a failure it asks for a little less, until it gets that */
+  /* Whether its native code on this thread's stack would catch the error that comes after that. */
+  bool (*catches_its_error)(void);
+  bool shrinks; /* after a failure it asks for a little less, until it gets that */
 
   const char *empty; /* empties its cache on a device, for someone else */
   /* The same on all devices, without Python; false if it could not. */
   bool (*empty_without_gil)(void);
   void (*empty_on_main_thread)(void); /* for a function of python_call_soon */
-  bool asks_under_lock;               /* which freeing one of its tensors takes too */
   /* Its first cuMemCreate is a probe for fabric handles, and it creates all of a tensor's pages
    * before it maps one into a segment of fixed length. */
   bool builds_segments;
-  /* The function that frees what its own retry would miss, if one is safe during this attempt. */
-  const char *(*collector)(const struct attempt *attempt);
 
   /* What it holds unused: framework_tensors knows, or else this function says, in MiB. Its argument
    * is the request's bytes, above 8 bits for the device. */
   const char *unused;
-  /* Makes it strand less from now on, and says so in a clause. Null if nothing was changed. */
-  const char *(*defragment)(const struct requester *requester);
+  /* The MiB of its tensors that only reference cycles hold. Its argument has the device in 8 bits,
+   * and above them whether it may guess GARBAGE_UNBOUNDED where it cannot count. */
+  const char *garbage;
+  void (*defragment)(void); /* has it strand less from now on, if it can; does not wait */
 
   const struct setting *for_fit; /* up to one without a name */
 };
@@ -70,6 +71,17 @@ struct tensor_totals framework_tensors(const struct device *device);
 /* Numba's allocator is Python code, so its native stack is that of any user of a binding. */
 void numba_recognise(struct requester *requester);
 
-/* For the requester. A quick function of script.py, on a helper and with the collector paused; 0 if
- * the interpreter cannot be asked in time, or GPUSHIM_FLUSH is off. */
+/* For the requester. A quick function of script.py, on a helper; 0 if the interpreter
+ * cannot be asked in time, or GPUSHIM_FLUSH is off. */
 unsigned framework_ask(const struct requester *requester, const char *function, uint64_t argument);
+
+/* Whether a function that waits on the failing call is about running out of memory. */
+enum readiness {
+  READINESS_UNKNOWN,
+  READINESS_NONE,     /* the error would end the job, or reach only a catch-all */
+  READINESS_READY,    /* the program's code */
+  READINESS_INTERNAL, /* the framework's own, as when it tries cuDNN's workspaces */
+};
+
+/* For the requester. */
+enum readiness framework_readiness(const struct requester *requester);

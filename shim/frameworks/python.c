@@ -3,67 +3,16 @@
 #include "shim/base/clock.h"
 #include "shim/base/log.h"
 #include "shim/base/symbols.h"
+#include "shim/frameworks/python_api.h"
 
 #include <stdatomic.h>
 #include <stddef.h>
-#include <stdio.h>
-#include <stdlib.h>
 
 #define LOAD_TIMEOUT (2 * CLOCK_SECOND)
 
-enum { PY_FILE_INPUT = 257, PY_METH_VARARGS = 1, PY_METH_NOARGS = 4 };
+enum { PY_FILE_INPUT = 257 };
 
-/* PyMethodDef, which is part of the stable ABI. */
-struct method {
-  const char *name;
-  void *(*function)(void *self, void *arguments);
-  int flags;
-  const char *doc;
-};
-
-/* Name, the name that it had before 3.13 if another, result and parameters. Objects and states are
- * opaque pointers, so no version's layout matters. */
-#define PYTHON_FUNCTIONS(X)                                                                        \
-  X(Py_IsInitialized, NULL, int, (void))                                                           \
-  X(Py_IsFinalizing, "_Py_IsFinalizing", int, (void))                                              \
-  X(Py_AddPendingCall, NULL, int, (int (*)(void *), void *))                                       \
-  X(PySys_GetObject, NULL, void *, (const char *))                                                 \
-  X(PyArg_ParseTuple, NULL, int, (void *, const char *, ...))                                      \
-  X(Py_DecRef, NULL, void, (void *))                                                               \
-  X(Py_BuildValue, NULL, void *, (const char *, ...))                                              \
-  X(PyCFunction_NewEx, NULL, void *, (struct method *, void *, void *))                            \
-  X(PyDict_GetItemString, NULL, void *, (void *, const char *))                                    \
-  X(PyDict_SetItemString, NULL, int, (void *, const char *, void *))                               \
-  X(PyErr_Clear, NULL, void, (void))                                                               \
-  X(PyErr_Occurred, NULL, void *, (void))                                                          \
-  X(PyEval_RestoreThread, NULL, void, (void *))                                                    \
-  X(PyEval_SaveThread, NULL, void *, (void))                                                       \
-  X(PyGILState_Ensure, NULL, int, (void))                                                          \
-  X(PyGILState_GetThisThreadState, NULL, void *, (void))                                           \
-  X(PyGILState_Release, NULL, void, (int))                                                         \
-  X(PyImport_GetModuleDict, NULL, void *, (void))                                                  \
-  X(PyInterpreterState_GetDict, NULL, void *, (void *))                                            \
-  X(PyInterpreterState_Main, NULL, void *, (void))                                                 \
-  X(PyInterpreterState_ThreadHead, NULL, void *, (void *))                                         \
-  X(PyLong_AsLong, NULL, long, (void *))                                                           \
-  X(PyObject_CallFunction, NULL, void *, (void *, const char *, ...))                              \
-  X(PyObject_CallMethod, NULL, void *, (void *, const char *, const char *, ...))                  \
-  X(PyRun_StringFlags, NULL, void *, (const char *, int, void *, void *, void *))                  \
-  X(PyThreadState_GetUnchecked, "_PyThreadState_UncheckedGet", void *, (void))                     \
-  X(PyThreadState_Next, NULL, void *, (void *))                                                    \
-  X(PyUnicode_AsUTF8, NULL, const char *, (void *))
-
-/* Constant once `found` is set. */
-static struct python {
-/* NOLINTNEXTLINE(bugprone-macro-parentheses): a declarator */
-#define X(name, old_name, result, parameters) result(*name) parameters;
-  PYTHON_FUNCTIONS(X)
-#undef X
-  /* Null in releases that lack them. */
-  void *(*PyThreadState_GetFrame)(void *);
-  int (*PyGC_Disable)(void);
-  int (*PyGC_Enable)(void);
-} py;
+struct python py;
 static atomic_bool found;
 
 static bool load_symbol(const char *name, const char *old_name, void *function) {
@@ -154,72 +103,13 @@ bool python_call_soon(int (*function)(void *), void *argument) {
   return found && running() && py.Py_AddPendingCall(function, argument) == 0;
 }
 
-/* Each of the frameworks imports gc. */
-static unsigned call_gc(const char *method) { return python_call_native("gc", method); }
-
-static atomic_int pauses;
-static atomic_bool collector_was_on;
-
-static void collector_pause(void) {
-  pauses++;
-  if (!call_gc("isenabled")) return;
-  call_gc("disable");
-  collector_was_on = true;
-}
-
-static void collector_resume(void) {
-  if (--pauses == 0 && atomic_exchange(&collector_was_on, false)) call_gc("enable");
-}
-
-/* Python calls it in the child of a fork. */
-static void *end_pauses(void *self, void *arguments) {
-  (void)self;
-  (void)arguments;
-  pauses = 1;
-  collector_resume();
-  return py.Py_BuildValue("");
-}
-
-void (*_Atomic python_holders_listener)(const struct holder_list *list);
-
-/* For the script: a row a call. One with a count of 0 ends the list, and its text is the keeper. */
-static void *tell_holder(void *self, void *arguments) {
-  (void)self;
-  static _Thread_local struct holder_list *list __attribute__((tls_model("initial-exec")));
-  int device = 0, at_failure = 0;
-  const char *text = NULL;
-  unsigned long long bytes = 0, count = 0;
-  if (!py.PyArg_ParseTuple(arguments, "iiyKK", &device, &at_failure, &text, &bytes, &count))
-    return NULL;
-  if (!list) list = calloc(1, sizeof *list);
-  if (list && count && list->count < HOLDERS_MAX) {
-    struct holder *row = &list->rows[list->count++];
-    *row = (struct holder){.bytes = bytes, .count = count};
-    (void)snprintf(row->where, sizeof row->where, "%s", text);
-  } else if (list && !count) {
-    list->device = device;
-    list->at_failure = at_failure;
-    list->keeper = text;
-    void *state = py.PyEval_SaveThread();
-    if (python_holders_listener) python_holders_listener(list);
-    py.PyEval_RestoreThread(state);
-    free(list);
-    list = NULL;
-  }
-  return py.Py_BuildValue("");
-}
-
-/* The script's globals, borrowed. They are kept in the interpreter's private dictionary, where the
- * program does not see them and they die with the interpreter. */
+/* The script's globals, with no new reference. They are kept in the interpreter's private
+ * dictionary, where the program does not see them and they die with the interpreter. */
 static void *script_globals(void) {
   void *store = py.PyInterpreterState_GetDict(py.PyInterpreterState_Main());
   if (!store) return NULL;
   if (!py.PyDict_GetItemString(store, "gpushim")) {
-    static struct method method = {"end_pauses", end_pauses, PY_METH_NOARGS, NULL};
-    static struct method tell = {"tell_holder", tell_holder, PY_METH_VARARGS, NULL};
-    void *globals =
-        py.Py_BuildValue("{sNsN}", method.name, py.PyCFunction_NewEx(&method, NULL, NULL),
-                         tell.name, py.PyCFunction_NewEx(&tell, NULL, NULL));
+    void *globals = python_natives();
     if (!globals) return NULL;
     void *none = py.PyRun_StringFlags(python_script, PY_FILE_INPUT, globals, globals, NULL);
     /* Another helper may have got there meanwhile, and be using its own. */
@@ -233,12 +123,13 @@ static void *script_globals(void) {
 }
 
 /* Leaves the exception set if `call` lets one through. */
-static unsigned call_script(const char *function, uint64_t argument) {
+static unsigned call_script(const char *function, uint64_t argument, bool on_main_thread) {
   void *globals = script_globals();
   void *call = globals ? py.PyDict_GetItemString(globals, "call") : NULL;
   py.PyErr_Clear();
   if (!call) return 0;
-  void *result = py.PyObject_CallFunction(call, "sK", function, (unsigned long long)argument);
+  void *result = py.PyObject_CallFunction(call, "sKi", function, (unsigned long long)argument,
+                                          (int)on_main_thread);
   if (!result) return 0;
   const char *complaint = py.PyUnicode_AsUTF8(result);
   if (complaint) log_line(LOG_LEVEL_INFO, "flush: %s raised %s", function, complaint);
@@ -260,15 +151,15 @@ void python_call_in_place(const char *module, const char *function, const char *
   py.PyGILState_Release(state);
 }
 
-unsigned python_call(const char *function, uint64_t argument, bool pause_collector) {
+unsigned python_call(const char *function, uint64_t argument) {
   if (!running()) return 0;
   int state = py.PyGILState_Ensure();
   unsigned result = 0;
   if (!task_abandoned()) {
-    if (pause_collector) collector_pause();
-    result = call_script(function, argument);
+    python_pause_collector();
+    result = call_script(function, argument, false);
     py.PyErr_Clear();
-    if (pause_collector) collector_resume();
+    python_resume_collector();
   }
   py.PyGILState_Release(state);
   return result;
@@ -314,17 +205,21 @@ void python_watch_exit(void (*refused)(unsigned framework, uint64_t asked)) {
   (void)py.Py_AddPendingCall(register_at_exit, NULL);
 }
 
-static atomic_bool follow_is_due;
-
-static int follow_torch(void *device) {
-  if (running()) (void)call_script("follow_torch", (uintptr_t)device);
-  follow_is_due = false;
+static int run_errand(void *argument) {
+  struct errand *errand = argument;
+  errand->is_due = false;
+  if (running() && !errand->is_running) {
+    errand->is_running = true;
+    (void)call_script(errand->function, errand->argument, true);
+    errand->is_running = false;
+  }
   return py.PyErr_Occurred() ? -1 : 0;
 }
 
-bool python_follow_torch(int device) {
-  if (atomic_exchange(&follow_is_due, true)) return false;
-  if (python_call_soon(follow_torch, (void *)(uintptr_t)device)) return true;
-  follow_is_due = false;
+bool python_send_errand(struct errand *errand, uint64_t argument) {
+  if (atomic_exchange(&errand->is_due, true)) return false;
+  errand->argument = argument;
+  if (python_call_soon(run_errand, errand)) return true;
+  errand->is_due = false;
   return false;
 }

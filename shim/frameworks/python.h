@@ -40,9 +40,8 @@ void python_run_tasks(enum gil gil, struct task *tasks, size_t count);
 
 /* For a helper. Calls a function of script.py and returns its result; or 0 if it raised, the
  * interpreter is finalising or the requester left while the helper waited for the GIL.
- *
- * `pause_collector` keeps the garbage collector from running the program's finalisers meanwhile. */
-unsigned python_call(const char *function, uint64_t argument, bool pause_collector);
+ * The garbage collector is paused meanwhile, so that no finaliser runs on the helper. */
+unsigned python_call(const char *function, uint64_t argument);
 
 /* An exception to running on helpers, for state that belongs to the requester's thread: calls
  * a method of what a module's function returns, if the module is loaded. Both must be native. Only
@@ -63,10 +62,18 @@ bool python_call_soon(int (*function)(void *), void *argument);
  * It must be native, or the program's signal handlers could raise in it. */
 unsigned python_call_native(const char *module, const char *function);
 
-/* python_call_soon for `follow_torch` of script.py. */
-bool python_follow_torch(int device);
+/* A function of script.py for the main thread. It is static, and only `function` is not private. */
+struct errand {
+  const char *function;
+  _Atomic uint64_t argument;
+  _Atomic bool is_due;
+  bool is_running;
+};
 
-/* Gets what `follow_torch` finds, without the GIL. Set it before asking. */
+/* python_call_soon for it. False too while the last one is still due. */
+bool python_send_errand(struct errand *errand, uint64_t argument);
+
+/* Gets the holders that the script finds, without the GIL. Set it before asking. */
 extern void (*_Atomic python_holders_listener)(const struct holder_list *list);
 
 /* What `inspect` in script.py finds out about a thread. */

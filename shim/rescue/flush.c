@@ -17,7 +17,6 @@ struct cache_flush {
   uint64_t bytes;
   void (*enter)(void *);
   void *argument;
-  bool pause_collector;
   unsigned answer; /* 0 if nothing was asked */
 };
 
@@ -29,7 +28,7 @@ static void empty_cache(void *data) {
   else if (!flush->function)
     flush->answer = framework_traits(flush->framework)->empty_without_gil();
   else
-    flush->answer = python_call(flush->function, (uint64_t)flush->device, flush->pause_collector);
+    flush->answer = python_call(flush->function, (uint64_t)flush->device);
 }
 
 /* Returns whether the task may have freed memory. */
@@ -63,13 +62,9 @@ static bool flush_others(const struct requester *requester, bool callbacks, int 
   enum gil gil = python_gil(requester->from_binding);
   if (gil == GIL_RELEASABLE && !bytes) gil = GIL_KEPT;
   if (gil == GIL_NOT_HELD || gil == GIL_RELEASABLE) caches |= frameworks;
-  bool holds_locks = gil == GIL_RELEASABLE;
-  for (enum framework cache = 0; cache < FRAMEWORKS; cache++) {
-    const struct framework_traits *traits = framework_traits(cache);
-    if (gil == GIL_KEPT && traits->empty_without_gil && needs_no_gil && needs_no_gil())
+  for (enum framework cache = 0; gil == GIL_KEPT && cache < FRAMEWORKS; cache++)
+    if (framework_traits(cache)->empty_without_gil && needs_no_gil && needs_no_gil())
       caches |= frameworks & FRAMEWORK_BIT(cache);
-    holds_locks |= traits->asks_under_lock && requester->allocators & FRAMEWORK_BIT(cache);
-  }
   if (gil == GIL_KEPT && frameworks & ~caches)
     log_line(LOG_LEVEL_INFO, "flush: a framework was left out, because %s holds the GIL",
              requester->library);
@@ -80,8 +75,7 @@ static bool flush_others(const struct requester *requester, bool callbacks, int 
   for (enum framework cache = 0; cache < FRAMEWORKS; cache++) {
     if (!(caches & FRAMEWORK_BIT(cache))) continue;
     const char *function = gil == GIL_KEPT ? NULL : framework_traits(cache)->empty;
-    flushes[cache] =
-        (struct cache_flush){cache, function, device, bytes, enter, argument, holds_locks, 0};
+    flushes[cache] = (struct cache_flush){cache, function, device, bytes, enter, argument, 0};
     tasks[count++] = task_for(&flushes[cache]);
   }
   python_run_tasks(gil, tasks, count);
@@ -101,19 +95,6 @@ bool flush_frameworks(int device, void (*enter)(void *), void *argument) {
   const struct requester nobody = {0};
   return objects_frameworks() && framework_ask(&nobody, "is_running", 0) &&
          flush_others(&nobody, false, device, 0, NULL, enter, argument);
-}
-
-unsigned flush_garbage(const char *collector, enum framework framework, int device,
-                       void (*enter)(void *), void *argument) {
-  KEEP_ERRNO;
-  if (task_is_this_thread() || python_gil(false) != GIL_NOT_HELD) return 0;
-  struct cache_flush flush = {framework, collector, device, .enter = enter, .argument = argument};
-  /* The framework's slot may hold a task that waits for the requester's lock. */
-  static struct task_slot slot;
-  struct task task = task_for(&flush);
-  task.slot = &slot;
-  tasks_run(&task, 1);
-  return report(&task) && !flush.answer ? 1 : flush.answer;
 }
 
 void flush_progress(void) { task_progress(); }

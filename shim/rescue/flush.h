@@ -34,12 +34,6 @@ bool flush_caches(const struct requester *requester, int device, uint64_t bytes,
 /* The same for the frameworks alone, from a thread that is no requester. */
 bool flush_frameworks(int device, void (*enter)(void *), void *argument);
 
-/* The same for one framework, by a function of script.py that runs the garbage collector. Returns
- * its result, or 1 if it is late but has freed memory. This runs the program's finalisers, so it
- * does nothing on a thread that holds the GIL. */
-unsigned flush_garbage(const char *collector, enum framework framework, int device,
-                       void (*enter)(void *), void *argument);
-
 /* For every hook that frees. It does nothing outside a helper. */
 void flush_progress(void);
 

@@ -3,7 +3,7 @@
 
 #include "shim/cuda/device.h"
 
-/* For the background thread. While host pages stand in for a cache, it empties that cache, ever
+/* For the background thread. While host pages cover for a cache, it empties that cache, ever
  * more rarely, so that its old segments go and the pages with them. It also runs garbage_tick. */
 void idle_drain_cache(struct device *device);
 

@@ -12,6 +12,7 @@
 #include "shim/observe/stats.h"
 #include "shim/observe/trace.h"
 #include "shim/observe/watch.h"
+#include "shim/rescue/handled.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -95,14 +96,14 @@ void outcome_announce_wait(const struct rescue *rescue, uint64_t room) {
            knows_room ? " free" : "");
 }
 
-static void report_rescue(const struct call *call, const char *how, uint64_t ns, bool is_cure) {
+static void report_rescue(const struct call *call, const char *how, uint64_t ns, bool is_cover) {
   static atomic_flag said = ATOMIC_FLAG_INIT;
   if (!how) return;
   int ordinal = call->device->card.ordinal;
   atomic_fetch_add(&call->device->rescues, 1);
   trace_rescue(ordinal, call->function, call->bytes, call->library);
-  /* A cure has a line of its own. */
-  log_line(is_cure || atomic_flag_test_and_set(&said) ? LOG_LEVEL_INFO : LOG_LEVEL_WARN,
+  /* A cover has a line of its own. */
+  log_line(is_cover || atomic_flag_test_and_set(&said) ? LOG_LEVEL_INFO : LOG_LEVEL_WARN,
            "rescued %s%s on device %d%s%s, %s", call->function, of_size(call->bytes).text, ordinal,
            ns ? " in " : "", ns ? time_text(ns).text : "", how);
 }
@@ -221,6 +222,7 @@ static void explain(const struct failed_call *failed) {
   pool_count_tags(device->pool, failure.live_by_library);
   failure.flushable = flushable(&failure);
   failure.can_fit = fit_would_make_room(call, framework, &failure);
+  failure.stranded = failed->stranded;
   failure.rise = rise_on(device);
   if (framework_traits(framework)->builds_segments && call_takes_pages(call))
     failure.whole = failed->whole;
@@ -230,6 +232,11 @@ static void explain(const struct failed_call *failed) {
   }
   describe_tensors(call, &failure);
   memcpy(failure.steps, failed->report.steps, sizeof failure.steps);
+  if (is_handled(failed)) {
+    handled_note(failed, &failure);
+    return;
+  }
+  handled_forget();
   if (explain_failure(&failure)) list_functions(device, true);
 }
 

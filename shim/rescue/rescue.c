@@ -5,7 +5,7 @@
 #include "shim/cuda/stream.h"
 #include "shim/frameworks/framework.h"
 #include "shim/observe/trace.h"
-#include "shim/rescue/cure.h"
+#include "shim/rescue/cover.h"
 #include "shim/rescue/flush.h"
 #include "shim/rescue/outcome.h"
 #include "shim/rescue/stacks.h"
@@ -52,29 +52,19 @@ static bool is_from_cache(struct rescue *rescue) {
          rescue_requester(rescue)->retries;
 }
 
-static struct attempt attempt_of(struct rescue *rescue) {
-  return (struct attempt){rescue_requester(rescue), series.failures,
-                          call_takes_pages(&rescue->call)};
-}
-
 static bool will_retry(struct rescue *rescue) {
   if (rescue->knows_retry) return rescue->will_retry;
   rescue->knows_retry = true;
   if (!is_from_cache(rescue)) return rescue->will_retry = false;
-  struct attempt attempt = attempt_of(rescue);
+  struct attempt attempt = {rescue_requester(rescue), series.failures};
   const struct framework_traits *traits = framework_traits(attempt.requester->framework);
-  if (traits->settle) {
-    series.eventful = true;
-    series.settle = traits->settle;
-  }
   return rescue->will_retry = traits->will_retry ? traits->will_retry(&attempt) : !attempt.earlier;
 }
 
-static const char *collector_of(struct rescue *rescue) {
-  if (!is_from_cache(rescue)) return NULL;
-  struct attempt attempt = attempt_of(rescue);
-  const struct framework_traits *traits = framework_traits(attempt.requester->framework);
-  return traits->collector ? traits->collector(&attempt) : NULL;
+enum readiness rescue_readiness(struct rescue *rescue) {
+  if (!series.knows_readiness) series.readiness = framework_readiness(rescue_requester(rescue));
+  series.eventful = series.knows_readiness = true;
+  return series.readiness;
 }
 
 static bool flush(void *self) {
@@ -87,12 +77,7 @@ static bool flush(void *self) {
   bool freed = flush_caches(requester, ordinal, rescue->call.bytes, cache_has_only_own_segments,
                             rescue_make_current, context->handle);
   /* The rest is only for a call that would otherwise be the program's error. */
-  if (will_retry(rescue)) return freed;
-  const char *collector = collector_of(rescue);
-  if (collector)
-    freed |= flush_garbage(collector, requester->framework, ordinal, rescue_make_current,
-                           context->handle) != 0;
-  return stacks_shrink(context) || freed;
+  return (!will_retry(rescue) && stacks_shrink(context)) || freed;
 }
 
 static bool defer(void *self) {
@@ -103,7 +88,7 @@ static bool defer(void *self) {
 /* The ladder gets here only if it has not deferred. */
 static uint64_t stranded(void *self, uint64_t room) {
   struct rescue *rescue = self;
-  return rescue->stranded = is_from_cache(rescue) ? cure_stranded(rescue, room) : 0;
+  return rescue->stranded = is_from_cache(rescue) ? cover_bytes(rescue, room) : 0;
 }
 
 static enum verdict poll_queue(void *self, uint64_t room) {
@@ -171,6 +156,10 @@ static bool start_climbing(struct rescue *rescue) {
   return rescue->climbing = true;
 }
 
+static uint64_t room_for(struct device *device, uint64_t on_card) {
+  return lesser(on_card, pool_obtainable(device->pool).under_limit);
+}
+
 static void fail(struct rescue *rescue, const struct ladder_report *report) {
   const struct call *call = &rescue->call;
   enum framework framework = rescue_requester(rescue)->framework;
@@ -183,6 +172,10 @@ static void fail(struct rescue *rescue, const struct ladder_report *report) {
   if (rescue->deferred || (call->cached_by_frameworks && framework_traits(framework)->shrinks)) {
     series_await_sequel(&failed);
     return;
+  }
+  if (is_from_cache(rescue) && !pool_settings(call->device->pool)->spill) {
+    failed.readiness = rescue_readiness(rescue);
+    failed.stranded = cover_stranded(rescue, room_for(call->device, failed.free));
   }
   if (call->cached_by_frameworks) series_end();
   outcome_report_failure(&failed);
@@ -199,12 +192,12 @@ static void finish(struct rescue *rescue, CUresult result) {
   series.stranded = rescue->stranded;
   series.garbage = rescue->garbage;
   series.device = rescue->call.device;
-  series.requester = rescue->requester;
+  series.framework = rescue->requester.framework;
 }
 
 void rescue_end_series(void) {
   if (series.most) series_resume(0);
-  if (series.stranded) cure_finish(&series);
+  if (series.stranded) cover_finish(&series);
   series_end();
 }
 

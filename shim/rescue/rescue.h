@@ -8,7 +8,7 @@
 #pragma once
 
 #include "shim/cuda/device.h"
-#include "shim/frameworks/callers.h"
+#include "shim/frameworks/framework.h"
 #include "shim/neighbours/neighbours.h"
 #include "shim/options/options.h"
 #include "shim/rescue/series.h"
@@ -39,6 +39,8 @@ struct failed_call {
   struct ladder_report report;
   uint64_t whole; /* the bytes of all calls of its try */
   uint64_t free, live;
+  enum readiness readiness;
+  uint64_t stranded; /* in the framework's cache, if its data would have fitted without that */
 };
 
 struct rescue {
@@ -47,7 +49,7 @@ struct rescue {
   bool engaged; /* nothing below is valid until it is */
   bool climbing, has_requester, has_waiter, deferred;
   bool knows_retry, will_retry;
-  uint64_t stranded;  /* what host pages may stand in for */
+  uint64_t stranded;  /* what host pages may cover */
   uint64_t garbage;   /* of that, tensors that are yet to be collected */
   uint64_t wait_left; /* ns */
   struct requester requester;
@@ -61,6 +63,9 @@ bool rescue_climb(struct rescue *rescue, CUresult result);
 
 /* Who made the call. Slow the first time. */
 const struct requester *rescue_requester(struct rescue *rescue);
+
+/* For a framework's request. Slow the first time in a series. */
+enum readiness rescue_readiness(struct rescue *rescue);
 
 /* Whether any thread is on the ladder or in the queue. */
 bool rescue_is_under_way(void);

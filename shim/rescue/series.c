@@ -64,10 +64,7 @@ void series_await_sequel(const struct failed_call *failed) {
   }
 }
 
-void series_end(void) {
-  if (series.settle) series.settle();
-  series = (struct series){0};
-}
+void series_end(void) { series = (struct series){0}; }
 
 void series_explain_overdue(bool all) {
   struct quiet quiet;

@@ -5,7 +5,7 @@
  * sequel is kept quiet, and explained after all if none comes. */
 #pragma once
 
-#include "shim/frameworks/callers.h"
+#include "shim/frameworks/framework.h"
 
 struct device;
 struct failed_call;
@@ -16,11 +16,12 @@ struct series {
   unsigned failures;
   uint64_t waited;      /* ns */
   uint64_t least, most; /* the bytes of the sequel that is awaited, or 0 */
-  uint64_t stranded;    /* what host pages have stood in for, on `device` and for `requester` */
+  uint64_t stranded;    /* what host pages have covered, on `device` and for `framework` */
   uint64_t garbage;     /* of that, tensors that are yet to be collected */
-  void (*settle)(void); /* the framework's, or null */
   struct device *device;
-  struct requester requester;
+  enum framework framework;
+  bool knows_readiness;
+  enum readiness readiness;
 };
 
 extern _Thread_local struct series series __attribute__((tls_model("initial-exec")));

@@ -144,6 +144,32 @@ def largest_batch() -> None:
     print(f"the largest batch has {max(sizes)} GiB")
 
 
+def backward_pass_takes(size: int) -> None:
+    """The hook runs on autograd's thread."""
+    leaf = import_module("torch").ones(8, device="cuda", requires_grad=True)
+    leaf.register_hook(lambda gradient: (tensor(size), gradient)[1])
+    leaf.sum().backward()
+
+
+def strand_a_segment() -> Any:
+    tensor(5 * GIB // 2)
+    return tensor(64 * MIB)
+
+
+def backward_pass_pins_a_segment() -> None:
+    _survivor = strand_a_segment()
+    backward_pass_takes(3 * GIB)
+
+
+def search_in_a_backward_pass() -> None:
+    _survivor = strand_a_segment()
+    for count in 3, 1:
+        with contextlib.suppress(import_module("torch").OutOfMemoryError):
+            backward_pass_takes(count * GIB)
+            print(f"the backward pass got {count} GiB")
+            return
+
+
 def frameworks_take_turns() -> None:
     tensor(3 * GIB)
     array(3 * GIB)

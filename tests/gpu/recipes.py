@@ -138,6 +138,13 @@ def torch_searches_for_a_batch(library: Path) -> None:
     job.prints("the largest batch has 3 GiB")
 
 
+@recipe("A search for the largest batch picks a very slow one")
+def torch_searches_beside_a_stranded_cache(library: Path) -> None:
+    job = Job(library, "search_in_a_backward_pass", "torch")
+    job.prints("the backward pass got 1 GiB")
+    Job(library, "backward_pass_pins_a_segment", "torch").prints("from fragmentation")
+
+
 @recipe("CuPy and PyTorch or Numba starve each other in one process")
 def frameworks_starve_each_other(library: Path) -> None:
     Job(library, "frameworks_take_turns", "torch cupy numba").prints("by emptying other caches")

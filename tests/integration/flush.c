@@ -196,10 +196,12 @@ CASE(frameworks_in_python, POOL,
 
 CASE(caches_in_python, POOL,
      .each = {"SCENE=the_profiler_hears_of_every_tensor",
-              "SCENE=fragmentation_is_cured_with_one_line", "SCENE=tensors_that_do_not_fit_fail",
-              "SCENE=sums_that_differ_get_no_cure", "SCENE=a_users_setting_is_kept",
-              "SCENE=a_users_unlocking_is_kept", "SCENE=an_unknown_version_keeps_its_settings",
-              "SCENE=cycles_are_collected", "SCENE=cupy_gets_host_pages_only_if_its_arrays_fit",
+              "SCENE=fragmentation_is_covered_with_one_line", "SCENE=tensors_that_do_not_fit_fail",
+              "SCENE=sums_that_differ_get_no_cover", "SCENE=a_users_setting_is_kept",
+              "SCENE=settings_that_cannot_be_read_are_kept",
+              "SCENE=an_unknown_version_keeps_its_settings",
+              "SCENE=cupy_gets_the_error_that_it_is_ready_for",
+              "SCENE=cupy_gets_host_pages_only_if_its_arrays_fit",
               "SCENE=fft_plans_are_cleared_on_the_asking_thread"}) {
   run_scene(SOURCE_FOLDER "/../support/guests/caches.py");
 }

@@ -254,14 +254,16 @@ cell(False)
     shell.paste(f"gpushim run -- {sys.executable} job.py")
 
 
-def test_an_interrupt_while_holders_are_listed_reaches_the_program(shell):
-    job = """\
+@pytest.mark.parametrize("handler", ["signal.default_int_handler", "give_up"])
+def test_an_interrupt_while_holders_are_listed_reaches_the_program(shell, handler):
+    job = f"""\
 import signal
+def give_up(*_): raise TimeoutError
 sys.modules["torch.cuda.memory"]._snapshot = lambda: signal.raise_signal(signal.SIGINT)
-signal.signal(signal.SIGINT, signal.default_int_handler)
+signal.signal(signal.SIGINT, {handler})
 try:
     tensors = [Tensor() for _ in range(3)]
-except KeyboardInterrupt:
+except (KeyboardInterrupt, TimeoutError):
     sys.exit("interrupted")
 """
     assert "interrupted" in shell.fail(TORCH + job, "--stacks")

@@ -1,8 +1,15 @@
 /* PyTorch's allocator for scenes.py, with a profiler attached. */
+#define PYTORCH_C10_DRIVER_API_SUPPORTED /* as in its build */
 #include <c10/cuda/CUDAAllocatorConfig.h>
 #include <c10/cuda/CUDACachingAllocator.h>
-#include <c10/cuda/PeerToPeerAccess.h>
 #include <c10/util/ThreadLocalDebugInfo.h>
+#if __has_include(<c10/cuda/PeerToPeerAccess.h>)
+#include <c10/cuda/PeerToPeerAccess.h>
+using c10::CachingAllocator::setAllocatorSettings;
+#else
+#define BEFORE_2_10
+using c10::cuda::CUDACachingAllocator::setAllocatorSettings;
+#endif
 
 namespace c10::cuda::_internal {
 void setHasPrimaryContext(bool (*answer)(DeviceIndex));
@@ -29,17 +36,34 @@ extern "C" {
 /* Does what libtorch_cuda would. */
 void allocator_start() {
   c10::cuda::_internal::setHasPrimaryContext([](c10::DeviceIndex) { return true; });
+  cudaFree(nullptr);
   caching::init(1);
+#ifndef BEFORE_2_10
   c10::cuda::detail::init_p2p_access_cache(1);
+#endif
   c10::ThreadLocalDebugInfo::_push(c10::DebugInfoKind::PROFILER_STATE, profiler);
 }
 
-/* Null for an OutOfMemoryError. */
+/* Null for an OutOfMemoryError, which is caught as PyTorch's Python module catches it. */
 void *allocator_take(size_t bytes) {
   try {
     return caching::raw_alloc(bytes);
-  } catch (const c10::OutOfMemoryError &) {
-    return nullptr;
+  } catch (const std::exception &error) {
+    if (dynamic_cast<const c10::OutOfMemoryError *>(&error)) return nullptr;
+    throw;
+  }
+}
+
+/* As a convolution chooses its workspace: the size of the first that can be had. */
+size_t allocator_try_workspaces(size_t bytes) {
+  for (;; bytes /= 2) {
+    try {
+      caching::raw_delete(caching::raw_alloc(bytes));
+      return bytes;
+    } catch (const std::bad_alloc &) {
+      return 0;
+    } catch (const c10::OutOfMemoryError &) {
+    }
   }
 }
 
@@ -51,8 +75,16 @@ void allocator_give_capsule(void *capsule) {
 void allocator_empty() { caching::emptyCache(); }
 int64_t allocator_allocated() { return caching::getDeviceStats(0).allocated_bytes[0].current; }
 int64_t allocator_profiled() { return profiler->sum; }
-void allocator_set(const char *settings) { c10::CachingAllocator::setAllocatorSettings(settings); }
-bool allocator_unlocks() { return caching::CUDAAllocatorConfig::release_lock_on_cudamalloc(); }
+void allocator_set(const char *settings) { setAllocatorSettings(settings); }
+
+const char *allocator_settings() {
+  static std::string text;
+  text = caching::snapshot().config_metadata.last_allocator_settings;
+  return text.c_str();
+}
+
+size_t allocator_max_split() { return caching::CUDAAllocatorConfig::max_split_size(); }
+bool allocator_expands() { return caching::CUDAAllocatorConfig::expandable_segments(); }
 
 /* An extension's own request, which does not go through PyTorch. */
 bool extension_take(size_t bytes) {

@@ -1,4 +1,4 @@
-/* Stands in for libcudart and NVML, as far as PyTorch's allocator calls them on one card. The
+/* A mock of libcudart and NVML, as far as PyTorch's allocator calls them on one card. The
  * loader names any function that is missing when it is first called. */
 #include <cuda.h>
 #include <cuda_runtime_api.h>
@@ -61,6 +61,10 @@ cudaError_t cudaGetDeviceProperties(cudaDeviceProp *properties, int device) {
   *properties = {};
   properties->major = 9;
   return IN_CONTEXT(cuDeviceTotalMem(&properties->totalGlobalMem, device));
+}
+
+cudaError_t cudaGetDeviceProperties_v2(cudaDeviceProp *properties, int device) { /* CUDA 12's */
+  return cudaGetDeviceProperties(properties, device);
 }
 
 cudaError_t cudaDeviceGetStreamPriorityRange(int *least, int *greatest) {

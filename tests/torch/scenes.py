@@ -1,13 +1,16 @@
 """Programs on PyTorch's real allocator and a card of 8 GiB: scenes.py LIBRARY SCENE."""
 
 import ctypes
+import dis  # noqa: F401 (the real PyTorch imports it)
 import gc
 import os
 import random
+import sqlite3
 import sys
 import threading
 import time
 import types
+import weakref
 from ctypes import c_bool, c_char_p, c_int, c_int64, c_size_t, c_uint8, c_uint16, c_uint64, c_void_p
 
 MIB, GIB = 1 << 20, 1 << 30
@@ -34,17 +37,24 @@ profiled = declare(torch.allocator_profiled, c_int64)
 host_bytes = declare(driver.sim_host_bytes, c_size_t)
 new_capsule = declare(ctypes.pythonapi.PyCapsule_New, ctypes.py_object, *[c_void_p] * 3)
 free_capsule = ctypes.cast(torch.allocator_give_capsule, c_void_p)
-unlocks = declare(torch.allocator_unlocks, c_bool)
+settings = declare(torch.allocator_settings, c_char_p)
+max_split = declare(torch.allocator_max_split, c_size_t)
+expands = declare(torch.allocator_expands, c_bool)
+try_workspaces = declare(torch.allocator_try_workspaces, c_size_t, c_size_t)
 take_with_the_gil = declare(
     ctypes.PyDLL(sys.argv[1], handle=handle).extension_take, c_bool, c_size_t
 )
+
+
+class Refused(RuntimeError):
+    """Not named for running out of memory, which would make each function that raises it ready."""
 
 
 class Tensor:
     def __init__(self, size, mark=3):
         self.address, self.size, self.mark = take(size), size, mark
         if not self.address:
-            raise MemoryError
+            raise Refused
         assert not driver.cuMemsetD8_v2(c_uint64(self.address), mark, c_size_t(size))
 
     def check(self):
@@ -132,9 +142,18 @@ def hide(base):
     return hidden
 
 
+users = {}
+
+
 class View:
+    is_leaf = True
+
     def __init__(self, storage, base=None):
         self.storage, self.hidden = storage, hide(base)
+        users[storage._cdata] = users.get(storage._cdata, 1) + 1
+
+    def __del__(self):
+        users[self.storage._cdata] -= 1
 
     @property
     def _base(self):
@@ -156,13 +175,15 @@ def counted(size, mark=3):
 
 def import_torch():
     """As much of the package as gpushim calls."""
-    for name in "torch", "torch._C", "torch.cuda", "torch.nn":
+    for name in "torch", "torch._C", "torch.cuda", "torch.cuda.memory", "torch.nn":
         sys.modules[name] = types.SimpleNamespace(
             __version__="2.11.0",
             Tensor=View,
             Parameter=View,
             is_initialized=lambda: True,
             empty_cache=torch.allocator_empty,
+            _storage_Use_Count=users.get,
+            _snapshot=lambda: {"allocator_settings": {"PYTORCH_ALLOC_CONF": settings().decode()}},
             _cuda_emptyCache=torch.allocator_empty,
             _accelerator_setAllocatorSettings=lambda text: torch.allocator_set(text.encode()),
         )
@@ -175,11 +196,12 @@ def drop_in_a_cycle(tensor):
 
 def cycles():
     import_torch()
+    chosen = settings()
     gc.disable()
     for step in range(24):
         drop_in_a_cycle(counted(GIB, step))
         assert host_bytes() <= 3 * GIB
-    assert not unlocks() and not gc.garbage and not gc.get_debug()
+    assert settings() == chosen and not gc.isenabled()
 
 
 def cycles_beside_a_stuck_flush():
@@ -208,7 +230,8 @@ def cycles_on_a_worker():
 
     worker = threading.Thread(target=work)
     worker.start()
-    worker.join()
+    while worker.is_alive():
+        worker.join(0.01)
 
 
 def cycles_that_share_live_tensors():
@@ -249,12 +272,162 @@ def steps_on_the_host():
     assert len(collections) <= 2
 
 
-def retry():
+def cycles_that_hold_a_graph():
     import_torch()
-    Tensor(5 * GIB).drop()
+    gc.disable()
+    for _ in range(3):
+        loss = counted(512)
+        loss.is_leaf, loss.saved = False, counted(5 * GIB).storage
+        drop_in_a_cycle(loss)
+        del loss
+
+
+def cycles_with_an_empty_graph():
+    """The guess that a graph holds enough is made once."""
+    import_torch()
+    gc.disable()
+    _kept = counted(6 * GIB)
+    for step in range(2):
+        loss = counted(512)
+        loss.is_leaf = False
+        drop_in_a_cycle(loss)
+        del loss
+        print(step, flush=True)
+        counted(3 * GIB)
+        torch.allocator_empty()
+
+
+class Trial:
+    """SQLite refuses a connection that is used from another thread."""
+
+    def __init__(self, path, size):
+        self.database, self.cycle, self.buffer = sqlite3.connect(path), self, counted(size)
+        self.database.execute("create table losses (x)")
+        self.database.execute("insert into losses values (1)")
+
+    def __del__(self):
+        self.database.commit()
+
+
+def finalise_beside(work, garbage_size):
+    import_torch()
+    threads = []
+    gc.set_threshold(1 << 30)
+    gc.callbacks.append(lambda *_: threads.append(threading.get_ident()))
+    _watch = weakref.ref(
+        Trial("rows", garbage_size), lambda _: threads.append(threading.get_ident())
+    )
+    work()
+    gc.collect()
+    assert sqlite3.connect("rows").execute("select * from losses").fetchall() == [(1,)]
+    assert set(threads) == {threading.get_ident()}
+
+
+def finaliser_beside_a_search():
+    finalise_beside(lambda: [counted(5 * GIB), largest(5 * GIB)], 4 * MIB)
+
+
+def finaliser_beside_a_failure():
+    finalise_beside(lambda: [counted(5 * GIB), take(5 * GIB)], 4 * MIB)
+
+
+def finaliser_beside_a_rescue():
+    finalise_beside(lambda: counted(5 * GIB), 5 * GIB)
+
+
+def finaliser_beside_a_rescue_on_a_native_thread():
+    finalise_beside(lambda: in_backward(5 * GIB), 5 * GIB)
+
+
+def largest(size, allocate=Tensor):
+    while True:
+        try:
+            allocate(size)
+            return size
+        except RuntimeError:
+            size //= 2
+
+
+def in_backward(size):
+    """As on autograd's thread: it has no Python frames, and its caller waits without the GIL."""
+    thread, address = c_uint64(), c_void_p()
+    assert not process.pthread_create(ctypes.byref(thread), None, take, c_size_t(size))
+    assert not process.pthread_join(thread, ctypes.byref(address))
+    if not address:
+        raise Refused
+
+
+def strand_a_segment():
+    import_torch()
     Tensor(6 * GIB).drop()
-    assert not unlocks()
-    assert not take(9 * GIB) and not unlocks()
+    return Tensor(64 * MIB, 5)
+
+
+def choose(search):
+    """Prints what a bare run must print too."""
+    strand_a_segment()
+    print(search(7 * GIB), host_bytes(), expands(), settings())
+
+
+def search():
+    choose(largest)
+
+
+def search_on_a_native_thread():
+    choose(lambda size: largest(size, in_backward))
+
+
+def search_for_a_workspace():
+    choose(try_workspaces)
+
+
+def search_leaves_room_for_a_library():
+    strand_a_segment()
+    print(largest(7 * GIB), torch.extension_take(c_size_t(64 * MIB)) & 1)
+
+
+def search_beside_cycles():
+    import_torch()
+    gc.disable()
+    drop_in_a_cycle(counted(5 * GIB))
+    print(largest(5 * GIB), allocated())
+
+
+def handler_gives_up():
+    strand_a_segment()
+    try:
+        Tensor(7 * GIB)
+    except RuntimeError:
+        sys.exit(3)
+
+
+def survivor_on_a_native_thread():
+    strand_a_segment()
+    in_backward(7 * GIB)
+    assert host_bytes() and expands()
+
+
+def settings_made_at_run_time():
+    strand_a_segment()
+    torch.allocator_set(b"max_split_size_mb:8000")
+    largest(7 * GIB, lambda size: Tensor(size).drop())
+    Tensor(7 * GIB)
+    assert host_bytes() and max_split() == 8000 * MIB and not expands()
+
+
+def errors_beside_many_objects():
+    """Prints how often the objects were searched after errors with a handler, and then without."""
+    import_torch()
+    _kept, _records = counted(7 * GIB), [[number] for number in range(300_000)]
+    searches, get_objects = [], gc.get_objects
+    gc.set_threshold(1 << 30)
+    gc.get_objects = lambda: searches.append(1) or get_objects()
+    gc.callbacks.append(lambda *_: searches.append(1))
+    for _ in range(3):
+        largest(2 * GIB, counted)
+    print(len(searches))
+    assert not any(take(2 * GIB) for _ in range(3))
+    print(len(searches))
 
 
 def extension_beside_a_thread():
@@ -262,7 +435,7 @@ def extension_beside_a_thread():
     kept = Tensor(GIB, 5)
     Tensor(6 * GIB).drop()
     if not take_with_the_gil(5 * GIB):
-        raise MemoryError
+        raise Refused
     kept.check()
 
 
@@ -286,5 +459,5 @@ def extension_while_pytorch_throws():
 torch.allocator_start()
 try:
     globals()[sys.argv[2]]()
-except MemoryError:
-    print("OutOfMemoryError")
+except Refused:
+    print("refused")

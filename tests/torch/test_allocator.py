@@ -15,7 +15,7 @@ FETCHED = ROOT / ".tools/torch"
 RELEASES = runpy.run_path(str(ROOT / "scripts/torch-libraries"))["RELEASES"]
 COMPILE = ("c++", "-std=c++20", "-shared", "-fPIC", f"-isystem{FETCHED}/cuda/nvidia/cu13/include")
 EXPANDABLE = {"PYTORCH_CUDA_ALLOC_CONF": "expandable_segments:True"}
-OUT_OF_MEMORY = "OutOfMemoryError\n"
+OUT_OF_MEMORY = "refused\n"
 
 both_allocators = pytest.mark.parametrize("kind", [{}, EXPANDABLE], ids=["default", "expandable"])
 
@@ -23,12 +23,11 @@ both_allocators = pytest.mark.parametrize("kind", [{}, EXPANDABLE], ids=["defaul
 @pytest.fixture(scope="module")
 def runtime(tmp_path_factory):
     folder = tmp_path_factory.mktemp("cudart")
-    name = "libcudart.so.13"
-    (folder / "versions").write_text(f"{name} {{ global: cuda*; nvml*; }};")
-    linking = f"-Wl,-soname,{name},--version-script,{folder}/versions"
-    run(
-        *COMPILE, HERE / "runtime.cpp", linking, DRIVER_FOLDER / "libcuda.so.1", "-o", folder / name
-    )
+    for name in "libcudart.so.12", "libcudart.so.13":
+        (folder / "versions").write_text(f"{name} {{ global: cuda*; nvml*; }};")
+        linking = f"-Wl,-soname,{name},--version-script,{folder}/versions"
+        driver = DRIVER_FOLDER / "libcuda.so.1"
+        run(*COMPILE, HERE / "runtime.cpp", linking, driver, "-o", folder / name)
     (folder / "libnvidia-ml.so.1").symlink_to(name)
     return folder
 
@@ -41,11 +40,12 @@ def scene(request, runtime, tmp_path_factory):
     flags = f"-isystem{torch}/include", f"-L{torch}/lib", "-lc10", "-lc10_cuda"
     run(*COMPILE, HERE / "allocator.cpp", *flags, "-o", allocator)
 
-    def play(name, bare=False, **variables):
+    def play(name, bare=False, status=0, **variables):
         variables["LD_LIBRARY_PATH"] = f"{runtime}:{torch}/lib:{DRIVER_FOLDER}"
         variables["LD_PRELOAD"] = "" if bare else str(LIBRARY)
         environment = os.environ | {"SIM_MEMORY": "8G"} | variables
-        return run(sys.executable, HERE / "scenes.py", allocator, name, env=environment)
+        command = sys.executable, HERE / "scenes.py", allocator, name
+        return run(*command, status=status, env=environment, cwd=tmp_path_factory.mktemp("scene"))
 
     return play
 
@@ -64,7 +64,7 @@ def test_the_sum_of_the_tensors_agrees(scene, kind):
     assert "do not add up" in after
 
 
-def test_a_survivor_that_pins_a_segment_is_cured_with_no_option(scene):
+def test_a_survivor_that_pins_a_segment_is_rescued_with_no_option(scene):
     assert scene("survivor", bare=True).out == OUT_OF_MEMORY
     assert scene("survivor", GPUSHIM_SPILL="0").out == OUT_OF_MEMORY
     ended = scene("survivor")
@@ -96,7 +96,7 @@ def test_tensors_in_cycles_are_collected(scene, kind):
     ended = scene("cycles", **kind)
     assert ended.out == ""
     assert "out of memory" not in ended.err
-    assert ended.err.count("only reference cycles hold 8.0 GiB") == (kind == EXPANDABLE)
+    assert ended.err.count("only reference cycles hold") == 1
 
 
 @pytest.mark.parametrize("name", ["cycles_on_a_worker", "cycles_beside_a_stuck_flush"])
@@ -113,13 +113,55 @@ def test_but_one_with_a_base_that_nothing_else_holds_does(scene):
     assert scene("cycles_of_views", **EXPANDABLE).out == ""
 
 
+@both_allocators
+def test_a_dead_graph_is_taken_to_hold_enough_until_one_did_not(scene, kind):
+    assert scene("cycles_that_hold_a_graph", **kind).out == ""
+    assert scene("cycles_with_an_empty_graph", **kind).out == "0\n1\n" + OUT_OF_MEMORY
+
+
 @pytest.mark.parametrize("name", ["cycles_on_the_host", "steps_on_the_host"])
 def test_fit_collects_cycles_but_not_at_each_step(scene, name):
     assert scene(name, GPUSHIM_MODE="fit", GPUSHIM_SPILL="4G", **EXPANDABLE).out == ""
 
 
-def test_a_retry_leaves_the_settings_as_they_were(scene):
-    assert scene("retry").out == ""
+@pytest.mark.parametrize(
+    "name",
+    ["search", "search_on_a_native_thread", "search_for_a_workspace", "search_beside_cycles"],
+)
+def test_a_search_chooses_as_it_does_bare(scene, name):
+    ended = scene(name)
+    assert ended.out == scene(name, bare=True).out
+    assert ended.err.count("\n") == (name != "search_for_a_workspace")
+
+
+def test_a_search_under_a_limit_leaves_room_for_a_library(scene):
+    ended = scene("search_leaves_room_for_a_library", SIM_MEMORY="16G", GPUSHIM_LIMIT="8G")
+    assert ended.out == f"{7 << 29} 1\n"
+
+
+def test_a_handled_error_that_ends_the_job_is_explained(scene):
+    ended = scene("handler_gives_up", status=3)
+    assert "lies stranded" in ended.err and "cure:    gpushim run --fit -- " in ended.err
+    scene("handler_gives_up", GPUSHIM_MODE="fit")
+
+
+def test_an_error_with_no_handler_is_rescued_on_a_native_thread_too(scene):
+    assert scene("survivor_on_a_native_thread").out == ""
+
+
+@both_allocators
+@pytest.mark.parametrize("mode", ["pool", "fit"])
+@pytest.mark.parametrize("event", ["search", "failure", "rescue", "rescue_on_a_native_thread"])
+def test_finalisers_stay_on_the_programs_thread(scene, kind, mode, event):
+    assert scene(f"finaliser_beside_a_{event}", GPUSHIM_MODE=mode, **kind).out == ""
+
+
+def test_settings_made_at_run_time_survive(scene):
+    assert scene("settings_made_at_run_time").out == ""
+
+
+def test_a_handled_error_costs_no_search_for_garbage_and_others_share_one(scene):
+    assert scene("errors_beside_many_objects").out == "0\n1\n"
 
 
 @both_allocators

@@ -54,6 +54,15 @@ def test_no_layer_includes_one_above_it():
     expect_none([(file, header) for file, header in pairs if layer(header) < layer(file)])
 
 
+def test_only_the_frameworks_know_pytorch():
+    """Comments may name it, and so may the words for the user."""
+    pairs = [pair for pair in own_includes("shim") if pair[1].startswith("shim/frameworks/torch/")]
+    expect_none([pair for pair in pairs if not pair[0].startswith("shim/frameworks/torch/")])
+    for path in [*(ROOT / "shim/rescue").glob("*.[ch]"), *(ROOT / "shim/hooks").glob("*.[ch]")]:
+        code = re.sub(r'(?s)/\*.*?\*/|"(?:\\.|[^"\\])*"', "", path.read_text())
+        assert not re.findall(r"(?i)\w*(?:torch|c10)\w*", code), path
+
+
 def test_the_shim_knows_the_pool_by_one_header():
     pairs = [pair for pair in includes("shim") if pair[1].startswith("pool/")]
     expect_none([pair for pair in pairs if pair[1] != "pool/pool.h"])

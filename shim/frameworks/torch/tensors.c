@@ -27,9 +27,11 @@ static bool record(struct pool *pool, const struct tensor_report *report) {
 /* The first look turns PyTorch's history on. Later ones are for a trace, and slow, so a peak must
  * be well above the last. */
 static void follow(struct books *books, int device, uint64_t allocated) {
+  static struct errand errand = {.function = "follow_torch"};
   if (books->followed && !*options.trace) return;
   KEEP_ERRNO;
-  if (allocated > books->followed + books->followed / 16 && python_follow_torch(device))
+  if (allocated > books->followed + books->followed / 16 &&
+      python_send_errand(&errand, (uint64_t)device))
     books->followed = greater(allocated, 16 * MIB);
 }
 

@@ -5,6 +5,3 @@
 
 /* Whether the environment leaves PyTorch with its own caching allocator. */
 bool torch_has_cache(void);
-
-/* What `prepare_torch` in the script says of the request that is failing. */
-enum { TORCH_GIVES_UP = 1, TORCH_UNLOCKS = 2 };

@@ -1,8 +1,7 @@
-"""Memory inside the caches of stand-in frameworks, on a 16 GiB card. SCENE names the function."""
+"""Memory inside the caches of mock frameworks, on a 16 GiB card. SCENE names the function."""
 
 import contextlib
 import ctypes
-import gc
 import os
 import subprocess
 import sys
@@ -16,7 +15,7 @@ from fakes import C10, CUDART, XLA, chain
 
 GIB = 1 << 30
 LOG = Path("log")
-UNLOCK, EXPAND = "release_lock_on_cudamalloc:True", "expandable_segments:True"
+EXPAND = "expandable_segments:True"
 REPORT = ctypes.CDLL(None)["_ZN3c1027reportMemoryUsageToProfilerEPvlmmNS_6DeviceE"]
 REPORT.argtypes = [ctypes.c_void_p, ctypes.c_int64, *[ctypes.c_size_t] * 2, ctypes.c_uint16]
 CUDA_0 = 1
@@ -24,6 +23,11 @@ CUDA_0 = 1
 
 def log():
     return LOG.read_text() if LOG.exists() else ""
+
+
+def explanations():
+    """Apart, since a function with these words is taken to be ready for the error."""
+    return log().count("out of memory on")
 
 
 @contextlib.contextmanager
@@ -39,23 +43,16 @@ class Torch(fakes.Cache):
     def __init__(self, version="2.11.0+cu130"):
         super().__init__(C10, CUDART)
         self.settings, self.allocated = "", 0
-        self.driver, self.ask = self.ask, self.ask_as_set
         fakes.module("torch", __version__=version)
         fakes.module("torch.cuda", is_initialized=lambda: True, empty_cache=self.free_all_blocks)
-        fakes.module("torch.cuda.memory", use_mem_pool=use_mem_pool)
+        fakes.module("torch.cuda.memory", use_mem_pool=use_mem_pool, _snapshot=self.snapshot)
         fakes.module(
             "torch._C",
             _accelerator_setAllocatorSettings=lambda text: vars(self).update(settings=text),
         )
 
-    def ask_as_set(self, size):
-        if UNLOCK not in self.settings:
-            return self.driver(size)
-        self.lock.release()
-        try:
-            return self.driver(size)
-        finally:
-            self.lock.acquire()
+    def snapshot(self):
+        return {"allocator_settings": {"PYTORCH_CUDA_ALLOC_CONF": self.settings}}
 
     def pin(self, segment, tensor, error=0):
         assert self.malloc(segment)
@@ -73,42 +70,40 @@ def the_profiler_hears_of_every_tensor():
     assert ctypes.c_int64.in_dll(library, "profiled_bytes").value == 515
 
 
-def fragmentation_is_cured_with_one_line():
+def fragmentation_is_covered_with_one_line():
     torch = Torch()
     torch.pin(12 * GIB, GIB)
     assert torch.malloc(6 * GIB)
     assert torch.settings == EXPAND
     (line,) = log().splitlines()
-    assert "11.0 GiB lay stranded" in line and "expandable segments" in line
+    assert "11.0 GiB lay stranded" in line
 
 
 def tensors_that_do_not_fit_fail():
     torch = Torch()
     torch.pin(12 * GIB, 8 * GIB)
     assert not torch.malloc(9 * GIB)
-    assert EXPAND not in torch.settings and log().count("out of memory") == 1
+    assert EXPAND not in torch.settings and explanations() == 1
 
 
-def sums_that_differ_get_no_cure():
+def sums_that_differ_get_no_cover():
     torch = Torch()
     torch.pin(12 * GIB, GIB, error=512)
     assert not torch.malloc(6 * GIB)
 
 
 def a_users_setting_is_kept():
-    os.environ["PYTORCH_ALLOC_CONF"] = "roundup_power2_divisions:4"
     torch = Torch()
+    torch.settings = "roundup_power2_divisions:4"
     torch.pin(12 * GIB, GIB)
-    assert torch.malloc(6 * GIB)
-    assert torch.settings == "roundup_power2_divisions:4" and "expandable" not in log()
+    assert torch.malloc(6 * GIB) and torch.settings == "roundup_power2_divisions:4"
 
 
-def a_users_unlocking_is_kept():
-    os.environ["PYTORCH_ALLOC_CONF"] = UNLOCK
-    torch = Torch()
-    torch.settings = UNLOCK
+def settings_that_cannot_be_read_are_kept():
+    torch = Torch("2.2.0")
+    sys.modules["torch.cuda.memory"]._snapshot = dict
     torch.pin(12 * GIB, GIB)
-    assert torch.malloc(6 * GIB) and torch.settings == UNLOCK
+    assert torch.malloc(6 * GIB) and not torch.settings
 
 
 def an_unknown_version_keeps_its_settings():
@@ -117,23 +112,17 @@ def an_unknown_version_keeps_its_settings():
     assert torch.malloc(6 * GIB) and not torch.settings
 
 
-def cycles_are_collected():
-    class Tensor:
-        def __del__(self):
-            with torch.lock:
-                torch.cached += 5 * GIB
+def cupy_gets_the_error_that_it_is_ready_for():
+    def attempt(size):
+        with contextlib.suppress(cupy.OutOfMemoryError):
+            return pool.malloc(size)
 
-    torch = Torch()
-    gc.disable()
-    for _ in range(2):
-        assert torch.malloc(5 * GIB) and torch.malloc(6 * GIB)
-        tensor = Tensor()
-        tensor.owner = tensor
-        del tensor
-        assert torch.malloc(7 * GIB)
-        fakes.hooks.hook_free(6 * GIB)
-        fakes.hooks.hook_free(7 * GIB)
-    assert "out of memory" not in log() and not torch.settings
+    pool, cupy = fakes.cupy(), sys.modules["cupy"]
+    cupy.OutOfMemoryError = MemoryError
+    assert pool.malloc(12 * GIB)
+    pool.free_bytes = lambda: (4 + 6) * GIB
+    assert not attempt(6 * GIB) and "rescued" not in log() and not explanations()
+    assert pool.malloc(6 * GIB)
 
 
 def cupy_gets_host_pages_only_if_its_arrays_fit():
@@ -141,7 +130,7 @@ def cupy_gets_host_pages_only_if_its_arrays_fit():
     assert pool.malloc(12 * GIB)
     sys.modules["cupy"].__version__ = "14.0.1"  # which counts the request as free
     pool.free_bytes = lambda: (4 + 9) * GIB
-    assert not pool.malloc(9 * GIB) and log().count("out of memory") == 1
+    assert not pool.malloc(9 * GIB) and explanations() == 1
     pool.free_bytes = lambda: (4 + 6) * GIB
     assert pool.malloc(6 * GIB) and "rescued CuPy from fragmentation" in log()
 
@@ -171,8 +160,8 @@ def a_private_pool_gets_every_step_at_once():
     torch = Torch()
     with use_mem_pool(torch):
         assert torch.malloc(10 * GIB) and torch.malloc(7 * GIB)
-    assert not torch.driver(2 * GIB), "outside it, the first try is deferred again"
-    assert torch.driver(2 * GIB)
+    assert not torch.ask(2 * GIB), "outside it, the first try is deferred again"
+    assert torch.ask(2 * GIB)
 
 
 def the_last_try_lasts_for_all_of_a_tensors_pages():
@@ -180,7 +169,7 @@ def the_last_try_lasts_for_all_of_a_tensors_pages():
     torch = fakes.torch()
     assert chain()(12 * GIB)
     torch.ask = chain(C10, CUDART, hook="hook_grow")
-    assert torch.malloc(8 * GIB) and "out of memory" not in log()
+    assert torch.malloc(8 * GIB) and not explanations()
 
 
 def pages_not_yet_mapped_are_not_stranded():
@@ -195,7 +184,7 @@ def a_retry_that_never_comes_is_explained():
     torch = fakes.torch()
     assert torch.ask(10 * GIB)
     assert not torch.ask(9 * GIB) and not log()
-    assert torch.ask(GIB) and log().count("out of memory") == 1
+    assert torch.ask(GIB) and explanations() == 1
 
 
 def shrinking_requests_share_one_wait():
@@ -209,13 +198,13 @@ def shrinking_requests_share_one_wait():
             size = size * 9 // 10
         assert 1 <= time.monotonic() - start < 8
         time.sleep(1.3)
-        assert "out of memory" not in log()
+        assert not explanations()
 
 
 def shrinking_that_ends_badly_is_explained():
     ask = chain(XLA)
     assert ask(12 * GIB) and not ask(10 * GIB) and not ask(9 * GIB)
-    while "out of memory" not in log():
+    while not explanations():
         time.sleep(0.01)
     assert "9.0 GiB" in log() and "from JAX" in log()
 

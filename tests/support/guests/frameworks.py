@@ -1,4 +1,4 @@
-"""Stand-in frameworks on a 16 GiB card, under the real library. SCENE names the function to run.
+"""Mock frameworks on a 16 GiB card, under the real library. SCENE names the function to run.
 
 The library reads its options at the first use of CUDA, so a scene can still set them.
 """
@@ -20,6 +20,10 @@ def log():
     return LOG.read_text() if LOG.exists() else ""
 
 
+def explanations():
+    return log().count("out of memory on")
+
+
 def one_cache_starves_another():
     torch, cupy = fakes.torch(), fakes.cupy()
     pending, numba_allocate, _ = fakes.numba()
@@ -30,7 +34,7 @@ def one_cache_starves_another():
     torch.keep(12 * GIB)
     assert chain(CUBLAS)(11 * GIB)
     assert not (torch.cached or cupy.cached or pending)
-    assert log().count("by emptying other caches") == 1 and "out of memory" not in log()
+    assert log().count("by emptying other caches") == 1 and not explanations()
 
 
 def a_retry_that_cures_is_quiet():
@@ -71,7 +75,7 @@ def a_real_failure_is_explained_once():
     torch = fakes.torch()
     assert torch.malloc(10 * GIB) and chain(CUBLAS)(GIB)
     assert not torch.malloc(8 * GIB)
-    assert log().count("out of memory") == 1 and "another failure" not in log()
+    assert explanations() == 1 and "another failure" not in log()
     assert "cuMemAlloc from PyTorch" in log()
     assert "live in PyTorch 10.0 GiB, libcublas 1.0 GiB" in log()
 
@@ -135,7 +139,7 @@ def a_run_of_pages_is_retried_as_a_whole():
         assert torch.malloc(size * GIB)
     assert not log()
     assert not torch.malloc(12 * GIB)
-    assert log().count("out of memory") == 1
+    assert explanations() == 1
 
 
 os.environ["GPUSHIM_LOG_FILE"] = str(LOG)

@@ -1,7 +1,8 @@
-"""Stand-ins for PyTorch, CuPy and Numba, with the real ones' file names, locks and retries."""
+"""Mocks of PyTorch, CuPy and Numba, with the real ones' file names, locks and retries."""
 
 import atexit  # noqa: F401 (the real frameworks import it)
 import ctypes
+import dis  # noqa: F401 (the real frameworks import it)
 import gc  # noqa: F401 (the real frameworks import it)
 import os
 import shutil

@@ -24,6 +24,10 @@ def case(function):
     CASES[function.__name__] = function
 
 
+def collector_is_paused():
+    return gc.get_threshold()[0] > 1 << 30
+
+
 def idle_thread():
     threading.Thread(target=threading.Event().wait, daemon=True).start()
 
@@ -214,27 +218,41 @@ def gil_is_lent_only_for_allocations():
 
 
 @case
-def no_finaliser_runs_while_torch_holds_its_lock():
+def no_collection_runs_on_a_helper():
     torch, cupy = fakes.torch(hold_gil=True), fakes.cupy()
     cupy.keep(90)
     collected_on = set()
     gc.callbacks.append(lambda *_: collected_on.add(threading.get_ident()))
     gc.set_threshold(1)
     assert torch.malloc(50) and gc.isenabled()
-    if not (3, 12, 0) <= sys.version_info < (3, 12, 3):  # these finish a collection that was due
-        assert collected_on <= {threading.get_ident()}
+    assert collected_on <= {threading.get_ident()}
+    assert not chain(CUBLAS)(200) and collected_on <= {threading.get_ident()}
     gc.disable()
     assert not torch.malloc(200) and not gc.isenabled()
+
+
+@case
+def the_collectors_settings_stay_the_programs():
+    def empty_cache():
+        assert gc.isenabled()
+        gc.disable()
+        gc.set_threshold(55)
+
+    fakes.torch()
+    sys.modules["torch.cuda"].empty_cache = empty_cache
+    _, *older = gc.get_threshold()
+    assert not chain(CUBLAS)(200)
+    assert not gc.isenabled() and gc.get_threshold() == (55, *older)
 
 
 @case
 def no_collection_runs_while_frames_are_listed():
     """Python 3.11 lists them under a lock that freeing a threading.local takes."""
     _, allocate, _ = fakes.numba()
-    collector_was_on = []
-    sys._current_frames = lambda: collector_was_on.append(gc.isenabled()) or {}
+    was_paused = []
+    sys._current_frames = lambda: was_paused.append(collector_is_paused()) or {}
     assert not allocate(200)
-    assert collector_was_on == [False] and gc.isenabled()
+    assert was_paused == [True] and not collector_is_paused()
 
 
 @case
@@ -320,10 +338,10 @@ def a_child_inherits_nothing_of_a_late_helper():
             sys.setprofile(refuse_to_wait)
             atexit._run_exitfuncs()
             sys.setprofile(None)
-            was_on = gc.isenabled()
+            was_on = not collector_is_paused()
             fakes.cupy()  # whose lock is free
             torch.ask(200)
-            os._exit(was_on + gc.isenabled())
+            os._exit(was_on + (not collector_is_paused()))
         return ["off", "on once", "on", "waits at exit"][os.WEXITSTATUS(os.wait()[1])]
 
     def refuse_to_wait(frame, event, call):
@@ -334,12 +352,10 @@ def a_child_inherits_nothing_of_a_late_helper():
     warnings.simplefilter("ignore", DeprecationWarning)  # about forking with threads
     torch, cupy = fakes.torch(), fakes.cupy()
     with cupy.lock:
-        assert not torch.ask(200) and not gc.isenabled()
+        assert not torch.ask(200) and collector_is_paused()
         assert in_child() == "on"
-    while not gc.isenabled():
+    while collector_is_paused():
         time.sleep(0.01)
-    gc.disable()
-    assert in_child() == "off"
 
 
 def library(ask):

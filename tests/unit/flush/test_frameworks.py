@@ -2,6 +2,7 @@
 
 import os
 import re
+import runpy
 import sys
 from pathlib import Path
 
@@ -11,6 +12,7 @@ from tests.support.build import BUILD, is_sanitized
 from tests.support.processes import run
 
 SCRIPT = Path(__file__).with_name("frameworks.py")
+READINESS = SCRIPT.with_name("readiness.py")
 
 
 @pytest.mark.timeout(60)
@@ -23,3 +25,8 @@ def test_in_python(name, tmp_path):
         "TEST_SITE": tmp_path,
     }
     run(sys.executable, "-B", SCRIPT, name, env=os.environ | variables)
+
+
+@pytest.mark.parametrize("name", runpy.run_path(str(READINESS))["PROGRAMS"])
+def test_readiness(name):
+    run(sys.executable, "-B", READINESS, name)
