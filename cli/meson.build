@@ -24,7 +24,7 @@ if not wheel
 endif
 
 gpushim_command = executable('gpushim',
-  'child.c', 'conflicts.c', 'doctor.c', 'findings.c', 'installation.c', 'main.c', 'monitor.c',
+  'card.c', 'child.c', 'conflicts.c', 'doctor.c', 'findings.c', 'installation.c', 'main.c', 'monitor.c',
   'preload.c', 'probes.c', 'report.c', 'run.c', 'scratch.c', 'settings.c', 'status.c',
   'summary.c', 'text.c',
   shim_base, driver_sources, neighbours_sources,

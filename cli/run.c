@@ -1,4 +1,5 @@
 /* gpushim run: flags become variables, and the command runs with the library preloaded. */
+#include "cli/card.h"
 #include "cli/child.h"
 #include "cli/commands.h"
 #include "cli/installation.h"
@@ -20,7 +21,7 @@
 
 /* Flags outrank variables, so only another flag can contradict --fit. */
 struct mode_flags {
-  bool fit;
+  const char *fit;   /* the flag that asks for it */
   const char *other; /* the value of a --mode that is not fit */
 };
 
@@ -68,7 +69,7 @@ static char **take_flag(char **arguments, struct mode_flags *modes) {
       say(FIT_FLAG " takes no value; --spill caps the host memory that it uses");
       return NULL;
     }
-    modes->fit = true;
+    modes->fit = FIT_FLAG;
     return arguments;
   }
   const struct option_row *row = find_flag(argument, length);
@@ -90,6 +91,7 @@ static char **take_flag(char **arguments, struct mode_flags *modes) {
     return NULL;
   }
   if (strcmp(row->name, MODE_VARIABLE) == 0 && options.mode != MODE_FIT) modes->other = value;
+  if (strcmp(row->name, OPTION_PREFIX "CARD") == 0 && options.card) modes->fit = "--card";
   setenv(row->name, value, 1);
   return arguments;
 }
@@ -98,7 +100,7 @@ static char **take_flag(char **arguments, struct mode_flags *modes) {
 static bool apply_fit(const struct mode_flags *modes) {
   if (!modes->fit) return true;
   if (modes->other) {
-    say(FIT_FLAG " means --mode fit, so it cannot go with --mode \"%s\"", modes->other);
+    say("%s means --mode fit, so it cannot go with --mode \"%s\"", modes->fit, modes->other);
     return false;
   }
   options.mode = MODE_FIT;
@@ -147,7 +149,7 @@ int command_run(char **arguments) {
     if (!(arguments = take_flag(arguments, &modes))) return EXIT_USAGE;
   }
   if (!apply_fit(&modes)) return EXIT_USAGE;
-  if (*arguments) return run(arguments);
+  if (*arguments) return card_is_backed() ? run(arguments) : EXIT_USAGE;
   say("there is no command to run; usage: " USAGE);
   return EXIT_USAGE;
 }

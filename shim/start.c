@@ -5,7 +5,7 @@
 #include "shim/cuda/context.h"
 #include "shim/cuda/gate.h"
 #include "shim/explain/explain.h"
-#include "shim/frameworks/callers.h"
+#include "shim/frameworks/framework.h"
 #include "shim/frameworks/python.h"
 #include "shim/lifetime.h"
 #include "shim/neighbours/neighbours.h"
@@ -49,6 +49,7 @@ static enum shim_state start(const struct driver_addresses *found) {
   }
   device_listener = (struct device_listener){watch_device, lifetime_watch, watch_free, watch_move};
   contexts_reset_primary_locks();
+  frameworks_review_fit();
   neighbours_note_cuda();
   stats_open();
   return SHIM_ACTIVE;

@@ -4,11 +4,15 @@
 #include <stdbool.h>
 #include <stdint.h>
 #include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
 
 struct tables {
   const ElfW(Sym) * symbols;
   const char *names;
   const uint32_t *gnu_hash, *hash;
+  const ElfW(Rela) * calls;
+  size_t call_count;
 };
 
 static const ElfW(Dyn) * dynamic_section(const struct dl_phdr_info *info) {
@@ -27,6 +31,8 @@ static struct tables tables_of(const ElfW(Dyn) * entry, uintptr_t base) {
     if (entry->d_tag == DT_STRTAB) tables.names = table;
     if (entry->d_tag == DT_GNU_HASH) tables.gnu_hash = table;
     if (entry->d_tag == DT_HASH) tables.hash = table;
+    if (entry->d_tag == DT_JMPREL) tables.calls = table;
+    if (entry->d_tag == DT_PLTRELSZ) tables.call_count = entry->d_un.d_val / sizeof *tables.calls;
   }
   return tables;
 }
@@ -83,4 +89,50 @@ void *export_after_ours(const char *name) {
   struct search search = {.name = name};
   dl_iterate_phdr(search_object, &search);
   return search.found;
+}
+
+/* The object that has `address` in a segment of this type. */
+struct owner {
+  uintptr_t address;
+  uint32_t type;
+  uintptr_t base;
+  const ElfW(Dyn) * dynamic;
+};
+
+static int find_owner(struct dl_phdr_info *info, size_t size, void *state) {
+  (void)size;
+  struct owner *owner = state;
+  for (const ElfW(Phdr) *part = info->dlpi_phdr; part < info->dlpi_phdr + info->dlpi_phnum;
+       part++) {
+    uintptr_t start = info->dlpi_addr + part->p_vaddr;
+    if (part->p_type != owner->type || owner->address - start >= part->p_memsz) continue;
+    owner->base = info->dlpi_addr;
+    owner->dynamic = dynamic_section(info);
+    return 1;
+  }
+  return 0;
+}
+
+void **import_slot(const void *address, const char *prefix) {
+  struct owner owner = {(uintptr_t)address, .type = PT_LOAD};
+  if (!dl_iterate_phdr(find_owner, &owner) || !owner.dynamic) return NULL;
+  struct tables tables = tables_of(owner.dynamic, owner.base);
+  for (size_t i = 0; tables.calls && tables.symbols && tables.names && i < tables.call_count; i++) {
+    const char *name = tables.names + tables.symbols[ELF64_R_SYM(tables.calls[i].r_info)].st_name;
+    if (!strncmp(name, prefix, strlen(prefix)))
+      return (void **)(owner.base + tables.calls[i].r_offset);
+  }
+  return NULL;
+}
+
+bool import_replace(void **slot, void *function) {
+  /* The loader protects the whole pages of that segment. They stay writable from here on, since
+   * another thread may be doing the same. */
+  uintptr_t page = (uintptr_t)sysconf(_SC_PAGESIZE);
+  struct owner owner = {(uintptr_t)slot, .type = PT_GNU_RELRO};
+  if (dl_iterate_phdr(find_owner, &owner) &&
+      mprotect((void *)((uintptr_t)slot / page * page), page, PROT_READ | PROT_WRITE) != 0)
+    return false;
+  __atomic_store_n(slot, function, __ATOMIC_SEQ_CST);
+  return true;
 }

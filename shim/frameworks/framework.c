@@ -66,3 +66,12 @@ enum readiness framework_readiness(const struct requester *requester) {
   uint64_t thread = gettid() == getpid() ? (uint64_t)pthread_self() : 0;
   return (enum readiness)framework_ask(requester, "readiness", thread);
 }
+
+enum view framework_view_of_card(void) {
+  struct requester requester = requester_find();
+  enum view view = VIEW_PLAIN;
+  for (enum framework framework = 0; !view && framework < FRAMEWORKS; framework++)
+    if (framework_traits(framework)->view_of_card)
+      view = framework_traits(framework)->view_of_card(&requester);
+  return view;
+}

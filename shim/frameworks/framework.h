@@ -11,9 +11,11 @@ struct attempt {
   unsigned earlier; /* tries of the same request that have failed */
 };
 
-/* A variable that chooses the framework's allocator, and what fit mode sets it to, or null. */
-struct setting {
-  const char *name, *value;
+/* What a caller of cuMemGetInfo needs to see. */
+enum view {
+  VIEW_PLAIN,
+  VIEW_ADDS_UP,   /* a total that is at least the live and the free bytes together */
+  VIEW_WITH_HOST, /* it would put on the host by itself what does not fit, which fit does better */
 };
 
 enum { GARBAGE_UNBOUNDED = 1 << 30 };
@@ -34,9 +36,13 @@ struct framework_traits {
   /* The same on all devices, without Python; false if it could not. */
   bool (*empty_without_gil)(void);
   void (*empty_on_main_thread)(void); /* for a function of python_call_soon */
-  /* Its first cuMemCreate is a probe for fabric handles, and it creates all of a tensor's pages
-   * before it maps one into a segment of fixed length. */
-  bool builds_segments;
+
+  /* With these, its first cuMemCreate is a probe for fabric handles, and it creates all of a
+   * tensor's pages before it maps one into a segment. The first gives the most that this thread's
+   * segment is sure to hold, or 0 for the card's size. The second is for the retry after a page was
+   * refused. */
+  uint64_t (*segment_bound)(void);
+  void (*lengthen_segment)(uint64_t bytes);
 
   /* What it holds unused: framework_tensors knows, or else this function says, in MiB. Its argument
    * is the request's bytes, above 8 bits for the device. */
@@ -46,7 +52,13 @@ struct framework_traits {
   const char *garbage;
   void (*defragment)(void); /* has it strand less from now on, if it can; does not wait */
 
-  const struct setting *for_fit; /* up to one without a name */
+  /* Any library may be asking, since the framework may have others than those of `files`. */
+  enum view (*view_of_card)(const struct requester *requester);
+
+  /* In fit mode. The first sets its variables before main, and the second may correct them when the
+   * library starts. */
+  void (*prepare_fit)(void);
+  void (*review_fit)(void);
 };
 
 extern const struct framework_traits torch_traits, cupy_traits, numba_traits, jax_traits;
@@ -85,3 +97,9 @@ enum readiness {
 
 /* For the requester. */
 enum readiness framework_readiness(const struct requester *requester);
+
+/* For the thread in cuMemGetInfo, with no lock held. It walks the stack. */
+enum view framework_view_of_card(void);
+
+/* When the library starts, after options_load. */
+void frameworks_review_fit(void);

@@ -6,6 +6,7 @@
 #include "shim/hooks/forward.h"
 #include "shim/hooks/hook.h"
 #include "shim/hooks/max.h"
+#include "shim/hooks/sizing.h"
 #include "shim/rescue/flush.h"
 #include "shim/rescue/rescue.h"
 
@@ -44,14 +45,16 @@ static CUresult create(struct device *device, const struct pages_call *call, boo
 }
 
 static bool builds_segments(const struct pages_call *call) {
-  return framework_traits(framework_of_library(call->library))->builds_segments;
+  return framework_traits(framework_of_library(call->library))->segment_bound;
 }
 
-/* PyTorch creates all of a tensor's pages before it maps one, and crashes if they pass 9/8 of the
- * card, which bare they cannot. */
+/* PyTorch creates all of a tensor's pages before it maps one, and crashes if they pass the end of
+ * its segment, which bare they cannot. */
 static bool is_beyond_a_segment(const struct device *device, const struct pages_call *call) {
-  uint64_t total = lesser(device->card.total, pool_settings(device->pool)->limit);
-  return unmapped_bytes && unmapped_bytes + call->bytes > total && builds_segments(call);
+  if (!unmapped_bytes || !pool_may_use_host(device->pool) || !builds_segments(call)) return false;
+  uint64_t bound = framework_traits(framework_of_library(call->library))->segment_bound();
+  if (!bound) bound = sizing_total(device->card.ordinal, device->card.total);
+  return unmapped_bytes + call->bytes > bound;
 }
 
 CUresult hook_cuMemCreate(CUmemGenericAllocationHandle *handle, size_t bytes,
@@ -67,13 +70,13 @@ CUresult hook_cuMemCreate(CUmemGenericAllocationHandle *handle, size_t bytes,
   bool may_stand_in =
       stand_in_would_do(device, bytes, properties, flags) && !is_for_communication(call.library);
   struct rescue rescue;
-  rescue_begin(&rescue,
-               (struct call){.function = "cuMemCreate",
-                             .device = device,
-                             .bytes = bytes,
-                             .library = call.library,
-                             .spillable = may_stand_in && !is_beyond_a_segment(device, &call),
-                             .cached_by_frameworks = true});
+  rescue_begin(&rescue, (struct call){.function = "cuMemCreate",
+                                      .device = device,
+                                      .bytes = bytes,
+                                      .library = call.library,
+                                      .spillable = may_stand_in,
+                                      .cached_by_frameworks = true});
+  if (is_beyond_a_segment(device, &call)) return rescue_refuse(&rescue);
   if (rescue.call.spillable) rescue.effort = pool_first_effort(device->pool);
   do result = create(device, &call, may_stand_in, rescue.effort);
   while (rescue_again_unless_max(&rescue, result));

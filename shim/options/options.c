@@ -37,6 +37,8 @@ const struct option_row option_table[] = {
      "Whether to ask PyTorch, CuPy, Numba and reclaim callbacks to empty their caches"},
     {"GPUSHIM_LIMIT", OPTION_AMOUNT, FIELD(limit), NULL, "none",
      "Device memory that this process may use on each card"},
+    {"GPUSHIM_CARD", OPTION_SIZE, FIELD(card), NULL, "none",
+     "Size of the card that programs see, larger than the real one; it implies fit"},
     {"GPUSHIM_WAIT", OPTION_DURATION, FIELD(wait), NULL, "0",
      "Longest wait for other processes to free memory"},
     {"GPUSHIM_SPILL", OPTION_AMOUNT_OR_AUTO, FIELD(spill), NULL, "auto",
@@ -77,6 +79,8 @@ struct option_text option_forms(const struct option_row *row) {
     return (struct option_text){"a time such as 500ms, 2s or 1m"};
   case OPTION_DURATION_OR_NEVER:
     return (struct option_text){"a time such as 500ms, 2s or 1m, or never"};
+  case OPTION_SIZE:
+    return (struct option_text){"a size such as 96G"};
   case OPTION_AMOUNT:
     return (struct option_text){"a size such as 512M or 1.5G, or a percentage such as 50%"};
   case OPTION_AMOUNT_OR_AUTO:
@@ -107,12 +111,22 @@ static const char *store_amount_or_auto(const char *value, struct amount *amount
   return NULL;
 }
 
+static const char *store_size(const char *value, uint64_t *bytes) {
+  struct amount amount = {0};
+  const char *cause = value_amount(value, &amount);
+  if (!cause && amount.is_share) cause = "it cannot be a percentage";
+  if (!cause) *bytes = amount.value;
+  return cause;
+}
+
 static const char *store(const struct option_row *row, const char *value, struct options *into) {
   void *field = (char *)into + row->offset;
   switch (row->type) {
   case OPTION_DURATION:
   case OPTION_DURATION_OR_NEVER:
     return value_duration(value, row->type == OPTION_DURATION_OR_NEVER, field);
+  case OPTION_SIZE:
+    return store_size(value, field);
   case OPTION_AMOUNT:
     return value_amount(value, field);
   case OPTION_AMOUNT_OR_AUTO:
@@ -218,6 +232,7 @@ static void read_values(struct options *into, bool report) {
       log_line(LOG_LEVEL_WARN, "%s=%s; using %s", row->name, complaint.text,
                *row->default_value ? row->default_value : "no file");
   }
+  if (into->card && into->mode == MODE_POOL) into->mode = MODE_FIT;
 }
 
 void options_read(struct options *into) { read_values(into, false); }

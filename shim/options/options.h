@@ -25,6 +25,7 @@ struct options {
   enum fill fill;
   enum toggle flush;
   struct amount limit;
+  uint64_t card; /* bytes, or 0 */
   uint64_t wait; /* ns */
   struct amount spill;
   enum log_level log;
@@ -41,6 +42,7 @@ enum option_type {
   OPTION_CHOICE,            /* an enum, in the order of the row's choices */
   OPTION_DURATION,          /* uint64_t */
   OPTION_DURATION_OR_NEVER, /* uint64_t */
+  OPTION_SIZE,              /* uint64_t */
   OPTION_AMOUNT,            /* struct amount */
   OPTION_AMOUNT_OR_AUTO,    /* struct amount */
   OPTION_PATH,              /* char[PATH_PATTERN_MAX + 1] */

@@ -224,7 +224,7 @@ static void explain(const struct failed_call *failed) {
   failure.can_fit = fit_would_make_room(call, framework, &failure);
   failure.stranded = failed->stranded;
   failure.rise = rise_on(device);
-  if (framework_traits(framework)->builds_segments && call_takes_pages(call))
+  if (framework_traits(framework)->segment_bound && call_takes_pages(call))
     failure.whole = failed->whole;
   if (framework_tensors(device).framework) {
     failure.in_traceback = MIB * framework_ask(&(struct requester){0}, "held_by_traceback",

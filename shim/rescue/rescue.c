@@ -160,6 +160,14 @@ static uint64_t room_for(struct device *device, uint64_t on_card) {
   return lesser(on_card, pool_obtainable(device->pool).under_limit);
 }
 
+/* Eight cards' worth leaves addresses for the segments of all streams. */
+static void lengthen_segment(const struct call *call, enum framework framework) {
+  void (*lengthen)(uint64_t) = framework_traits(framework)->lengthen_segment;
+  const struct pool_settings *settings = pool_settings(call->device->pool);
+  if (lengthen && settings->spill && call_takes_pages(call))
+    lengthen(greater(settings->total + lesser(settings->spill, 7 * settings->total), options.card));
+}
+
 static void fail(struct rescue *rescue, const struct ladder_report *report) {
   const struct call *call = &rescue->call;
   enum framework framework = rescue_requester(rescue)->framework;
@@ -170,6 +178,7 @@ static void fail(struct rescue *rescue, const struct ladder_report *report) {
                                .free = pool_card_room(call->device->pool),
                                .live = pool_totals(call->device->pool).live};
   if (rescue->deferred || (call->cached_by_frameworks && framework_traits(framework)->shrinks)) {
+    lengthen_segment(call, framework);
     series_await_sequel(&failed);
     return;
   }
@@ -193,6 +202,15 @@ static void finish(struct rescue *rescue, CUresult result) {
   series.garbage = rescue->garbage;
   series.device = rescue->call.device;
   series.framework = rescue->requester.framework;
+}
+
+CUresult rescue_refuse(struct rescue *rescue) {
+  engage(rescue);
+  if (rescue->has_waiter) neighbours_leave(&rescue->waiter);
+  rescue->deferred = will_retry(rescue);
+  fail(rescue, &(struct ladder_report){0});
+  engaged_count--;
+  return CUDA_ERROR_OUT_OF_MEMORY;
 }
 
 void rescue_end_series(void) {

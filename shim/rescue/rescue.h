@@ -61,6 +61,10 @@ struct rescue {
 void rescue_queue_up(struct rescue *rescue);
 bool rescue_climb(struct rescue *rescue, CUresult result);
 
+/* After rescue_begin, for a call with a device that must run out of memory whatever the ladder
+ * would find. Returns that code. */
+CUresult rescue_refuse(struct rescue *rescue);
+
 /* Who made the call. Slow the first time. */
 const struct requester *rescue_requester(struct rescue *rescue);
 

@@ -3,6 +3,7 @@
 import contextlib
 import ctypes
 import gc
+import os
 import sys
 from importlib import import_module
 from typing import Any
@@ -137,6 +138,37 @@ def tensor_fits(size: int) -> bool:
 def card_has_23_gib() -> None:
     assert import_module("torch").cuda.mem_get_info()[1] == 23 * GIB
     assert tensor_fits(GIB) and not tensor_fits(23 * GIB + MIB)
+
+
+def card_has_6_gib() -> None:
+    cuda = import_module("torch").cuda
+    assert cuda.mem_get_info()[1] == cuda.get_device_properties(0).total_memory == 6 * GIB
+    tensor(5 * GIB)
+
+
+def tensor_of_5_gib() -> None:
+    """The convolution asks the allocator for its largest workspace meanwhile."""
+    torch = import_module("torch")
+    _kept = tensor(5 * GIB)
+    torch.backends.cudnn.benchmark = True
+    ones = torch.ones(8, 8, 32, 32, device="cuda")
+    assert torch.nn.functional.conv2d(ones, ones[:, :, :3, :3]).eq(72).all()
+
+
+def script_chooses_a_setting() -> None:
+    os.environ["PYTORCH_ALLOC_CONF"] = "max_split_size_mb:128"
+    tensor(MIB)
+    settings = import_module("torch").cuda.memory._snapshot()["allocator_settings"]
+    assert settings["max_split_size"] == 128 * MIB
+
+
+def plan_a_device_map() -> None:
+    torch = import_module("torch")
+    with torch.device("meta"):
+        model = torch.nn.Sequential(*(torch.nn.Linear(8192, 8192) for _ in range(20)))
+    plan = import_module("accelerate").infer_auto_device_map(model)
+    assert torch.cuda.mem_get_info()[0] <= 4 * GIB
+    print(f"it offloads: {any(isinstance(place, str) for place in plan.values())}")
 
 
 def largest_batch() -> None:

@@ -126,6 +126,31 @@ def expandable_torch_has_cycles(library: Path) -> None:
     job.prints("only reference cycles hold", "PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True")
 
 
+@recipe("One tensor is larger than the card")
+def tensor_is_larger_than_the_card(library: Path) -> None:
+    job = Job(library, "tensor_of_5_gib", "torch")
+    job.runs_out()
+    for settings in "expandable_segments:True", "expandable_segments:False", "backend:cudaMallocAsync":
+        job.passes(f"GPUSHIM_MODE=fit PYTORCH_CUDA_ALLOC_CONF={settings}")
+
+
+@recipe("The job is too large, and should still run fast")
+def scripts_own_setting_wins_over_fit(library: Path) -> None:
+    Job(library, "script_chooses_a_setting", "torch").passes("GPUSHIM_MODE=fit")
+
+
+@recipe('`device_map="auto"` offloads layers, and the model crawls')
+def device_map_stays_on_the_card(library: Path) -> None:
+    job = Job(library, "plan_a_device_map", "torch accelerate")
+    job.prints("offloads: True")
+    job.prints("offloads: False", "GPUSHIM_MODE=fit")
+
+
+@recipe("The program checks the card's size, and refuses to start")
+def card_is_shown_larger(library: Path) -> None:
+    Job(library, "card_has_6_gib", "torch").passes("GPUSHIM_CARD=6G")
+
+
 @recipe("You want to know whether it fits a 24 GiB card")
 def torch_on_a_smaller_card(library: Path) -> None:
     Job(library, "card_has_23_gib", "torch").passes("GPUSHIM_LIMIT=23G")

@@ -194,6 +194,12 @@ CASE(frameworks_in_python, POOL,
   run_scene(SOURCE_FOLDER "/../support/guests/frameworks.py");
 }
 
+CASE(planners_in_python, POOL, .env = {"SIM_DEVICES=2"},
+     .each = {"SCENE=accelerate_plans_with_the_host_behind_the_last_card",
+              "SCENE=accelerate_plans_as_bare_without_fit"}) {
+  run_scene(SOURCE_FOLDER "/../support/guests/frameworks.py");
+}
+
 CASE(caches_in_python, POOL,
      .each = {"SCENE=the_profiler_hears_of_every_tensor",
               "SCENE=fragmentation_is_covered_with_one_line", "SCENE=tensors_that_do_not_fit_fail",

@@ -160,3 +160,31 @@ CASE(a_trim_leaves_pending_pages_and_does_not_wait, ALWAYS) {
   OK(cuMemPoolTrimTo(default_pool(0), 0));
   AT_LEAST(taken_from(0), GIB);
 }
+
+CASE(a_larger_card_is_shown_and_can_be_filled, POOL, .env = {"GPUSHIM_CARD=17G"}, .talks = true) {
+  size_t total = 0, free_bytes = 0;
+  OK(cuInit(0));
+  OK(cuDeviceTotalMem(&total, 0));
+  EQUAL(total, 17 * GIB);
+  start();
+  OK(cuMemGetInfo(&free_bytes, &total));
+  EQUAL(total, 17 * GIB);
+  EQUAL(free_bytes, 17 * GIB);
+  allocate(10 * GIB);
+  OK(cuMemGetInfo(&free_bytes, &total));
+  EQUAL(free_bytes, 7 * GIB);
+  allocate(6 * GIB + 512 * MIB);
+  OK(cuMemGetInfo(&free_bytes, &total));
+  EQUAL(free_bytes, 512 * MIB);
+}
+
+CASE(a_card_that_the_host_cannot_back_is_refused, POOL,
+     .env = {"GPUSHIM_CARD=18G", "GPUSHIM_SPILL=1G"}, .says = "the largest is --card 17G") {
+  start();
+  EQUAL(reported_free(), CARD);
+}
+
+CASE(a_card_is_not_shown_smaller, POOL, .env = {"GPUSHIM_CARD=8G"}, .says = "GPUSHIM_LIMIT makes") {
+  start();
+  EQUAL(reported_free(), CARD);
+}

@@ -125,6 +125,23 @@ def test_an_exported_option_that_is_in_the_way(shell, variable, value, words):
     shell.paste(cures(text)[0])
 
 
+def test_a_card_that_is_too_large_is_refused_with_the_largest(shell):
+    job = sys.executable, "-c", PRELUDE + "take(8 * GIB); take(256 * MIB); print('ran')"
+    out, text = shell.end(shell.start("gpushim", "run", "--card", "1000T", *job), 2)
+    assert not out and "the host can back" in text
+    text = shell.end(shell.start("gpushim", "run", "--card=10G", "--spill=1G", *job), 2)[1]
+    largest = re.search(r"the largest is --card (\w+)", text)[1]
+    assert largest == "9G"
+    assert shell.end(shell.start("gpushim", "run", "--card", largest, "--spill=1G", *job), 0)[0]
+
+
+@pytest.mark.parametrize(
+    ("flags", "words"), [("--card 50%", "percentage"), ("--card 9G --mode off", "cannot go with")]
+)
+def test_a_card_that_makes_no_sense_is_refused(shell, flags, words):
+    assert words in shell.end(shell.start("gpushim", "run", *flags.split(), "true"), 2)[1]
+
+
 def test_a_neighbour_is_waited_for(shell):
     shell.environment["SIM_SHARED"] = str(shell.folder / "cards")
     holder = shell.start(sys.executable, "-uc", PRELUDE + "take(6 * GIB); print(); input()")

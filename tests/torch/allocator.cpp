@@ -83,6 +83,13 @@ const char *allocator_settings() {
   return text.c_str();
 }
 
+/* What cudnn.benchmark asks. */
+size_t allocator_largest_workspace() {
+  size_t bytes = 0;
+  caching::cacheInfo(0, &bytes);
+  return bytes;
+}
+
 size_t allocator_max_split() { return caching::CUDAAllocatorConfig::max_split_size(); }
 bool allocator_expands() { return caching::CUDAAllocatorConfig::expandable_segments(); }
 

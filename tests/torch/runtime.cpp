@@ -84,6 +84,31 @@ cudaError_t cudaFree(void *address) {
   return IN_CONTEXT(address ? cuMemFree(reinterpret_cast<CUdeviceptr>(address)) : CUDA_SUCCESS);
 }
 
+cudaError_t cudaMallocAsync(void **address, size_t bytes, cudaStream_t stream) {
+  return IN_CONTEXT(cuMemAllocAsync(reinterpret_cast<CUdeviceptr *>(address), bytes, stream));
+}
+
+cudaError_t cudaFreeAsync(void *address, cudaStream_t stream) {
+  return IN_CONTEXT(cuMemFreeAsync(reinterpret_cast<CUdeviceptr>(address), stream));
+}
+
+cudaError_t cudaDeviceGetDefaultMemPool(cudaMemPool_t *pool, int device) {
+  return IN_CONTEXT(cuDeviceGetDefaultMemPool(pool, device));
+}
+
+cudaError_t cudaMemPoolSetAttribute(cudaMemPool_t pool, cudaMemPoolAttr attribute, void *value) {
+  return IN_CONTEXT(
+      cuMemPoolSetAttribute(pool, static_cast<CUmemPool_attribute>(attribute), value));
+}
+
+cudaError_t cudaMemPoolTrimTo(cudaMemPool_t pool, size_t bytes) {
+  return IN_CONTEXT(cuMemPoolTrimTo(pool, bytes));
+}
+
+cudaError_t cudaStreamCreateWithPriority(cudaStream_t *stream, unsigned flags, int) {
+  return IN_CONTEXT(cuStreamCreate(stream, flags));
+}
+
 cudaError_t cudaStreamSynchronize(cudaStream_t stream) {
   return IN_CONTEXT(cuStreamSynchronize(stream));
 }

@@ -118,6 +118,27 @@ def ten_gib():
     Tensor(7 * GIB).drop()
 
 
+def tensors_larger_than_the_card():
+    """On a card of 1 GiB."""
+    kept = Tensor(64 * MIB, 5)
+    for size in 1300, 1300, 1500:
+        Tensor(size * MIB).drop()
+    torch.allocator_empty()
+    assert not take(1024 * GIB)
+    Tensor(1300 * MIB).drop()
+    kept.check()
+
+
+def benchmark_beside_the_host():
+    _tensors = [Tensor(GIB) for _ in range(10)]
+    assert declare(torch.allocator_largest_workspace, c_size_t)() < 8 * GIB
+
+
+def expandable():
+    Tensor(MIB)
+    print(expands())
+
+
 def first_page_on_a_full_card():
     ballast, pitch = c_uint64(), c_size_t()
     shape = c_size_t(MIB), c_size_t(8 * GIB // MIB), 4

@@ -15,6 +15,7 @@ FETCHED = ROOT / ".tools/torch"
 RELEASES = runpy.run_path(str(ROOT / "scripts/torch-libraries"))["RELEASES"]
 COMPILE = ("c++", "-std=c++20", "-shared", "-fPIC", f"-isystem{FETCHED}/cuda/nvidia/cu13/include")
 EXPANDABLE = {"PYTORCH_CUDA_ALLOC_CONF": "expandable_segments:True"}
+ASYNC = {"PYTORCH_CUDA_ALLOC_CONF": "backend:cudaMallocAsync"}
 OUT_OF_MEMORY = "refused\n"
 
 both_allocators = pytest.mark.parametrize("kind", [{}, EXPANDABLE], ids=["default", "expandable"])
@@ -47,6 +48,7 @@ def scene(request, runtime, tmp_path_factory):
         command = sys.executable, HERE / "scenes.py", allocator, name
         return run(*command, status=status, env=environment, cwd=tmp_path_factory.mktemp("scene"))
 
+    play.release = tuple(map(int, request.param.split(".")))
     return play
 
 
@@ -84,6 +86,27 @@ def test_tensors_that_do_not_fit_still_fail(scene, kind):
 def test_tensors_spill_when_asked_to(scene, kind):
     assert scene("ten_gib", **kind).out == OUT_OF_MEMORY
     assert scene("ten_gib", GPUSHIM_SPILL="4G", **kind).out == ""
+
+
+@pytest.mark.parametrize("settings", ["", *EXPANDABLE.values(), *ASYNC.values()])
+@pytest.mark.parametrize("mode", ["pool", "fit"])
+def test_a_tensor_larger_than_the_card_runs_with_any_allocator(scene, settings, mode):
+    variables = {"GPUSHIM_MODE": mode, "GPUSHIM_SPILL": "4G", "PYTORCH_CUDA_ALLOC_CONF": settings}
+    if scene.release >= (2, 16) and "expandable" in settings:  # it checks the size by itself
+        variables["GPUSHIM_CARD"] = "2G"
+    ended = scene("tensors_larger_than_the_card", SIM_MEMORY="1G", **variables)
+    assert ended.out == ""
+
+
+def test_the_async_backend_can_size_a_workspace_while_tensors_are_on_the_host(scene):
+    assert (
+        scene("benchmark_beside_the_host", GPUSHIM_MODE="fit", GPUSHIM_SPILL="4G", **ASYNC).out
+        == ""
+    )
+
+
+def test_every_release_takes_the_setting_of_fit(scene):
+    assert scene("expandable", GPUSHIM_MODE="fit").out == "True\n"
 
 
 def test_a_probe_for_fabric_handles_on_a_full_card_does_no_lasting_harm(scene):

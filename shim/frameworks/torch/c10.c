@@ -62,8 +62,10 @@ __attribute__((noinline)) static bool try_to_empty(emptier *empty, void *allocat
   return true;
 }
 
+void *c10_address(void) { return export_after_ours(ALLOCATOR); }
+
 bool c10_empty_cache(void) {
-  void *_Atomic *variable = export_after_ours(ALLOCATOR);
+  void *_Atomic *variable = c10_address();
   void *allocator = variable ? *variable : NULL;
   emptier *empty = allocator ? find_emptier(allocator) : NULL;
   return empty && try_to_empty(empty, allocator);

@@ -6,22 +6,14 @@
 #include "shim/frameworks/framework.h"
 #include "shim/frameworks/python.h"
 #include "shim/frameworks/torch/c10.h"
+#include "shim/frameworks/torch/segments.h"
+#include "shim/frameworks/torch/variables.h"
 #include "shim/options/options.h"
 
-#include <stdlib.h>
+#include <pthread.h>
 #include <string.h>
 
-/* All of PyTorch's backends are in one library, and it chooses among them by these variables.
- *
- * Older releases take even "0" for uncached, and then fail as they do bare. The opposite guess
- * would make a current release wait, spill or be reported where its own retry succeeds. */
-bool torch_has_cache(void) {
-  const char *uncached = getenv("PYTORCH_NO_CUDA_MEMORY_CACHING");
-  if (uncached && *uncached && strcmp(uncached, "0") != 0) return false;
-  const char *settings = getenv("PYTORCH_CUDA_ALLOC_CONF");
-  if (!settings) settings = getenv("PYTORCH_ALLOC_CONF");
-  return !settings || !strstr(settings, "cudaMallocAsync");
-}
+#define PYTHON_MODULE "libtorch_python"
 
 static bool retries(const struct requester *requester) {
   (void)requester;
@@ -34,7 +26,7 @@ static bool will_retry(const struct attempt *attempt) {
 
 /* Its Python module catches the error too, but only to translate it. */
 static bool catches_its_error(void) {
-  return stack_catches("N3c1016OutOfMemoryErrorE", "libtorch_python");
+  return stack_catches("N3c1016OutOfMemoryErrorE", PYTHON_MODULE);
 }
 
 /* Reading its settings takes the lock that the requester still holds. */
@@ -45,6 +37,17 @@ static void defragment(void) {
 
 static void empty_on_main_thread(void) { (void)python_call_native("torch._C", "_cuda_emptyCache"); }
 
+static enum view view_of_card(const struct requester *requester) {
+  /* The cudaMallocAsync backend asserts that under cudnn.benchmark. */
+  if (requester->framework == FRAMEWORK_TORCH)
+    return requester->retries ? VIEW_PLAIN : VIEW_ADDS_UP;
+  if (strcmp(requester->library, PYTHON_MODULE) != 0) return VIEW_PLAIN;
+  /* torch.cuda.mem_get_info is a mere binding of the runtime's function. */
+  const struct requester binding = {.from_binding = true};
+  bool plans = framework_ask(&binding, "accelerate_is_planning", (uint64_t)pthread_self());
+  return plans ? VIEW_WITH_HOST : VIEW_PLAIN;
+}
+
 const struct framework_traits torch_traits = {
     .name = "PyTorch",
     .files = (const struct known_file[]){{"libc10_cuda[.-]*", ROLE_ALLOCATOR, NULL}, {0}},
@@ -54,10 +57,11 @@ const struct framework_traits torch_traits = {
     .empty = "empty_torch",
     .empty_without_gil = c10_empty_cache,
     .empty_on_main_thread = empty_on_main_thread,
-    .builds_segments = true,
+    .segment_bound = torch_segment_bound,
+    .lengthen_segment = torch_lengthen_segment,
     .garbage = "garbage_in_torch",
     .defragment = defragment,
-    .for_fit = (const struct setting[]){{"PYTORCH_ALLOC_CONF", "expandable_segments:True"},
-                                        {"PYTORCH_CUDA_ALLOC_CONF", NULL},
-                                        {0}},
+    .view_of_card = view_of_card,
+    .prepare_fit = torch_prepare_fit,
+    .review_fit = torch_review_fit,
 };

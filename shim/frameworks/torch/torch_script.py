@@ -6,7 +6,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-    from script import call, is_users, list_garbage, loaded, release, tell_holder
+    from script import call, is_users, list_garbage, list_stacks, loaded, release, tell_holder
 
 # As in framework.h.
 GARBAGE_UNBOUNDED = 1 << 30
@@ -71,6 +71,17 @@ def expand_torch(_unused: int) -> bool:
     setter = getattr(loaded("torch._C"), "_accelerator_setAllocatorSettings", None)
     (setter or loaded("torch.cuda.memory")._set_allocator_settings)("expandable_segments:True")
     return True
+
+
+def accelerate_is_planning(thread: int) -> bool:
+    """Whether that thread asks for the free memory in order to make a device map."""
+    if not loaded("accelerate"):
+        return False
+    callers = list_stacks().get(thread, [])[:3]
+    return any(
+        code.co_name == "get_max_memory" and space.get("__name__", "").startswith("accelerate.")
+        for code, _, space in callers
+    )
 
 
 def empty_torch(_device: int) -> bool:

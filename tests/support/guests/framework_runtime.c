@@ -1,4 +1,4 @@
-/* The CUDA runtime under the stand-in frameworks of tests/unit/flush/fakes.py. Its file is named
+/* The CUDA runtime under the mock frameworks of tests/unit/flush/fakes.py. Its file is named
  * like NVIDIA's, so that a call is put down to the library above it. */
 #include <cuda.h>
 #include <stdbool.h>
@@ -32,6 +32,17 @@ int hook_allocate(const void *next, uint64_t bytes) {
     return 0;
   blocks[count++].bytes = bytes;
   return 1;
+}
+
+/* In MiB. */
+int hook_free_memory(const void *next, uint64_t device) {
+  (void)next;
+  CUcontext context = NULL;
+  size_t free_bytes = 0, total = 0;
+  if (!enter() || cuDevicePrimaryCtxRetain(&context, (CUdevice)device) != CUDA_SUCCESS ||
+      cuCtxSetCurrent(context) != CUDA_SUCCESS || cuMemGetInfo(&free_bytes, &total) != CUDA_SUCCESS)
+    return -1;
+  return (int)(free_bytes >> 20);
 }
 
 /* Frees the oldest block of this size. */

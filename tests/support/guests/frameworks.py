@@ -7,6 +7,7 @@ import ctypes
 import os
 import subprocess
 import sys
+import types
 from pathlib import Path
 
 import fakes
@@ -140,6 +141,28 @@ def a_run_of_pages_is_retried_as_a_whole():
     assert not log()
     assert not torch.malloc(12 * GIB)
     assert explanations() == 1
+
+
+def free_memory_of_two_cards(mode):
+    """In MiB, as accelerate plans with it; anyone else must see the cards as they are."""
+    os.environ.update(GPUSHIM_MODE=mode, GPUSHIM_SPILL="1G")
+    ask = chain("torch/lib/libtorch_python.so", CUDART, hook="hook_free_memory")
+
+    def get_max_memory():
+        return [ask(0), ask(1)]
+
+    planner = vars(fakes.module("accelerate.utils.modeling"))
+    fakes.module("accelerate")
+    assert get_max_memory() == [16384, 16384]
+    return types.FunctionType(get_max_memory.__code__, planner, closure=get_max_memory.__closure__)()
+
+
+def accelerate_plans_with_the_host_behind_the_last_card():
+    assert free_memory_of_two_cards("fit") == [16384, 16384 + 1024]
+
+
+def accelerate_plans_as_bare_without_fit():
+    assert free_memory_of_two_cards("pool") == [16384, 16384]
 
 
 os.environ["GPUSHIM_LOG_FILE"] = str(LOG)
