@@ -6,6 +6,7 @@
 #pragma once
 
 #include "pool/arena/lane.h"
+#include "pool/arena/stages.h"
 
 /* Open lanes that can put off their seal: one for each bit of a word. Further ones are eager. */
 enum { LAZY_LANES = 64 };
@@ -44,6 +45,7 @@ struct arena {
   uint32_t flushes, flushed_at; /* see account_add */
   uint64_t stitching_paid_at;   /* ns; see stitch_to_save */
   uint64_t longest_freed;
+  struct stages stages;
   uint64_t blocks, taken; /* the number and length of those that are live or on a quick list */
   uint64_t live, allocations, frees;
   gauge freed; /* bytes that have turned idle or unmapped, or were freed by the driver, so far */

@@ -35,6 +35,7 @@ static struct range *fit(struct arena *arena, const struct lane *lane, int kind,
   const struct bins *pending = lane ? lane->backlog.bins : NULL;
   struct range *own = pending ? range_of(bins_fit(&pending[kind], bytes)) : NULL;
   if (own && range_bytes(own) == bytes) return own;
+  if (own && stages_keep(&arena->stages, lane, range_bytes(own))) own = NULL;
   struct range *idle = fit_idle(arena, kind, bytes);
   return own && (!idle || range_bytes(own) <= range_bytes(idle)) ? own : idle;
 }
@@ -109,28 +110,28 @@ static int place_plain(struct arena *arena, const struct request *request, uint6
 }
 
 /* Before a block cuts a range up, it looks at what events have put behind its stream. One of about
- * a slot looks at what is pending before it takes pages that were mapped ahead. Ranges that have
- * retired unseen would scatter the blocks, so this polls. */
+ * a slot looks at what is pending before it takes pages that were mapped ahead. */
 static bool may_do_better(struct arena *arena, const struct lane *lane, const struct range *range,
                           uint64_t bytes) {
   bool is_fresh = range->zone == ZONE_MEDIUM && range->state == RANGE_IDLE &&
                   ends_at_a_hole(range) && lane->backlog.bins && !lane->quick_bins &&
                   gauge_read(&arena->ranges.pending[PLACE_CARD]) >= bytes;
-  bool has_hints = lane->hints.count;
-  if (has_hints && arena->host_has_waited)
-    collect(arena, bytes);
-  else if (is_fresh)
-    collect_lanes(arena, LOOKS_FOR_BETTER);
-  return is_fresh || has_hints;
+  if (is_fresh) collect_lanes(arena, LOOKS_FOR_BETTER);
+  return is_fresh || lane->hints.count;
 }
 
-int place(struct arena *arena, const struct request *request, uint64_t bytes,
-          struct range **range) {
+static int place_ordered(struct arena *arena, const struct request *request, uint64_t bytes,
+                         struct range **range) {
   struct lane *lane = request->lane;
-  if (!lane) return place_plain(arena, request, bytes, range);
   if (!lane->backlog.bins && ++lane->requests >= REQUESTS_FOR_BINS) ranges_add_bins(&lane->backlog);
   int zone = zone_for(bytes);
   struct range *first = fit(arena, lane, zone, bytes);
+  /* Ranges that have retired unseen would scatter the blocks. */
+  if (lane->hints.count && arena->host_has_waited && zone >= ZONE_MEDIUM &&
+      !(first && range_bytes(first) == bytes)) {
+    collect(arena, bytes);
+    first = fit(arena, lane, zone, bytes);
+  }
   if (first && range_bytes(first) > bytes && zone >= ZONE_MEDIUM &&
       may_do_better(arena, lane, first, bytes)) {
     int status = reuse_run(arena, request, 1U << zone, bytes, range);
@@ -138,6 +139,9 @@ int place(struct arena *arena, const struct request *request, uint64_t bytes,
     first = fit(arena, lane, zone, bytes);
   }
   unsigned larger = first ? 0 : larger_zones(arena, zone);
+  if (larger && lane->hints.count &&
+      reuse_run(arena, request, 1U << zone | larger, bytes, range) == STATUS_OK)
+    return STATUS_OK;
   if (!first) first = fit_in(arena, lane, larger, bytes);
   if (first) return cut_block(arena, lane, first, bytes, range);
 
@@ -153,6 +157,19 @@ int place(struct arena *arena, const struct request *request, uint64_t bytes,
   if (first) return cut_block(arena, lane, first, bytes, range);
   if (stitch_to_save(arena, request, bytes, range) == STATUS_OK) return STATUS_OK;
   return grow_for(arena, request, bytes, range);
+}
+
+int place(struct arena *arena, const struct request *request, uint64_t bytes,
+          struct range **range) {
+  if (!request->lane) return place_plain(arena, request, bytes, range);
+  if (zone_for(bytes) < ZONE_MEDIUM) return place_ordered(arena, request, bytes, range);
+  /* On a card that is filling up, any memory will do. */
+  bool has_room = request->effort == EFFORT_PLAIN && !budget_is_crowded(arena->budget) &&
+                  budget_last_room(arena->budget) / 4 >= bytes;
+  stages_begin(&arena->stages, request->lane, bytes, has_room);
+  int status = place_ordered(arena, request, bytes, range);
+  stages_end(&arena->stages);
+  return status;
 }
 
 int place_spilled(struct arena *arena, const struct request *request, uint64_t bytes,

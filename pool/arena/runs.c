@@ -8,6 +8,7 @@ enum { STEPS_FOR_BETTER = 256 };
 bool range_is_within(const struct range *range, const struct lane *lane, enum reach reach) {
   if (!range || (range->on_host && reach != REACH_HOST)) return false;
   if (range->state != RANGE_PENDING || !lane) return range->state == RANGE_IDLE;
+  if (stages_keep(&lane->arena->stages, lane, range_bytes(range))) return false;
   return (reach == REACH_LENDERS && range->seqno <= lane_of(range->backlog)->lends_until) ||
          lane_follows(lane, range->backlog, range->seqno);
 }
@@ -78,7 +79,13 @@ struct fit {
 
 static bool keep_shortest(struct free_run run, void *argument) {
   struct fit *fit = argument;
-  if (run.bytes < fit->bytes || run.bytes >= fit->best.bytes) return true;
+  if (run.bytes < fit->bytes) return true;
+  /* A pending range of the very length keeps its neighbours whole for their own sizes. */
+  for (struct range *part = run.from; part && part->address < run.address + run.bytes;
+       part = part->after)
+    if (part->state == RANGE_PENDING && range_bytes(part) == fit->bytes)
+      run = (struct free_run){part, part->address, fit->bytes};
+  if (run.bytes >= fit->best.bytes) return true;
   fit->best = run;
   fit->search->steps = lesser(fit->search->steps, STEPS_FOR_BETTER);
   return run.bytes > fit->bytes;

@@ -57,6 +57,39 @@ CASE(a_pipeline_holds_one_block, POOLING, .each = {"DEPENDENCIES=on", "DEPENDENC
   finish();
 }
 
+/* One item through three stalled streams. The second frees its input and then makes its output. */
+static void pass_item(const CUstream streams[3], size_t input, size_t output) {
+  CUdeviceptr block = allocate_on(input, streams[0]);
+  OK(cuStreamWaitEvent(streams[1], record(streams[0]), 0));
+  use_and_free(block, input, streams[1]);
+  block = allocate_on(output, streams[1]);
+  OK(cuStreamWaitEvent(streams[2], record(streams[1]), 0));
+  use_and_free(block, output, streams[2]);
+  OK(cuStreamWaitEvent(streams[0], record(streams[2]), 0));
+}
+
+CASE(stages_keep_to_their_own_sizes_unless_the_card_is_full, POOLING,
+     .each = {"CARD=empty", "CARD=full"}) {
+  start();
+  size_t ballast = setting_is("CARD", "full") ? CARD - GIB - SPARE : 0;
+  if (ballast) allocate(ballast);
+  CUstream streams[] = {new_stream(), new_stream(), new_stream()};
+  OK(sim_parked(streams[0], 0, 0, GATE));
+  for (int item = 0; item < 20; item++) pass_item(streams, GIB, 400 * MIB);
+  AT_MOST(taken_from(0), ballast + GIB + 400 * MIB + SPARE);
+  finish();
+}
+
+CASE(stages_whose_sizes_never_recur_still_reuse, POOLING) {
+  start();
+  CUstream streams[] = {new_stream(), new_stream(), new_stream()};
+  OK(sim_parked(streams[0], 0, 0, GATE));
+  for (size_t item = 0; item < 40; item++)
+    pass_item(streams, (500 + item * 37 % 101) * MIB, (200 + item * 53 % 97) * MIB);
+  AT_MOST(taken_from(0), 2 * (600 + 300) * MIB);
+  finish();
+}
+
 CASE(a_chain_of_events_is_followed, POOLING, .each = {"EVENTS=kept", "EVENTS=destroyed"}) {
   start();
   CUstream stream = stream_with_a_parked_free();

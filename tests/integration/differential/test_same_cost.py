@@ -21,7 +21,9 @@ def compare(library: Path, *arguments: str, status: int = 0) -> Ended:
 
 @pytest.mark.parametrize("shape", ["pipeline", "phases", "streams", "threads", "crowded", "sizes"])
 def test_the_library_needs_no_more_memory(shape: str) -> None:
-    seeds = [1] if is_sanitized() else [1, 2, 7, 8, 9]
+    # A pipeline is quick to run, and its seed decides the most: its stages, depth and sizes.
+    count = 1 if is_sanitized() else 100 if shape == "pipeline" else 10
+    seeds = range(1, count + 1)
     compare(LIBRARY, f"{shape}:*", *(f"--seed={seed}" for seed in seeds))
 
 

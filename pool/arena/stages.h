@@ -1,0 +1,50 @@
+/* The sizes that the other stages of a pipeline are about to ask for again.
+ *
+ * A stage is ordered behind its input's free long before the stage that made the input is. If it
+ * cut that block up for an output of another size, the maker would find no range of its own size
+ * and grow, item after item. So while a request is placed, pending ranges are kept whole if they
+ * have a size that another lane has asked for since this lane last asked.
+ *
+ * Used under the arena's lock. It only steers placement, so a request may drop the lock. */
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+
+struct lane;
+
+enum { STAGES_MAX = 8 };
+
+/* All zero is empty. */
+struct stages {
+  struct stage {
+    const struct lane *lane;
+    uint64_t bytes;
+  } recent[STAGES_MAX]; /* a ring of the latest requests */
+  unsigned latest;
+  unsigned kept; /* how many before the latest are kept from it, while it is being placed */
+};
+
+static inline const struct stage *stages_back(const struct stages *stages, unsigned age) {
+  return &stages->recent[(stages->latest - age) % STAGES_MAX];
+}
+
+static inline void stages_begin(struct stages *stages, const struct lane *lane, uint64_t bytes,
+                                bool keeps) {
+  stages->recent[++stages->latest % STAGES_MAX] = (struct stage){lane, bytes};
+  stages->kept = 0;
+  while (keeps && stages->kept + 1 < STAGES_MAX &&
+         stages_back(stages, stages->kept + 1)->lane != lane)
+    stages->kept++;
+}
+
+static inline void stages_end(struct stages *stages) { stages->kept = 0; }
+
+/* Whether the lane's request should leave a pending range of this length alone. */
+static inline bool stages_keep(const struct stages *stages, const struct lane *lane,
+                               uint64_t bytes) {
+  const struct stage *request = stages_back(stages, 0);
+  for (unsigned age = stages->kept; age && request->lane == lane && request->bytes != bytes; age--)
+    if (stages_back(stages, age)->bytes == bytes) return true;
+  return false;
+}
