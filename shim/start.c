@@ -6,7 +6,7 @@
 #include "shim/cuda/gate.h"
 #include "shim/cuda/paging/work.h"
 #include "shim/explain/explain.h"
-#include "shim/frameworks/callers.h"
+#include "shim/frameworks/framework.h"
 #include "shim/frameworks/python.h"
 #include "shim/lifetime.h"
 #include "shim/neighbours/neighbours.h"
@@ -50,6 +50,7 @@ static enum shim_state start(const struct driver_addresses *found) {
   }
   device_listener = (struct device_listener){watch_device, lifetime_watch, watch_free, watch_move};
   contexts_reset_primary_locks();
+  frameworks_review_fit();
   neighbours_note_cuda();
   stats_open();
   if (options.mode == MODE_FIT) work_follow();

@@ -3,6 +3,7 @@
 import contextlib
 import ctypes
 import gc
+import os
 import sys
 from importlib import import_module
 from typing import Any
@@ -139,9 +140,66 @@ def card_has_23_gib() -> None:
     assert tensor_fits(GIB) and not tensor_fits(23 * GIB + MIB)
 
 
+def card_has_6_gib() -> None:
+    cuda = import_module("torch").cuda
+    assert cuda.mem_get_info()[1] == cuda.get_device_properties(0).total_memory == 6 * GIB
+    tensor(5 * GIB)
+
+
+def tensor_of_5_gib() -> None:
+    """The convolution asks the allocator for its largest workspace meanwhile."""
+    torch = import_module("torch")
+    _kept = tensor(5 * GIB)
+    torch.backends.cudnn.benchmark = True
+    ones = torch.ones(8, 8, 32, 32, device="cuda")
+    assert torch.nn.functional.conv2d(ones, ones[:, :, :3, :3]).eq(72).all()
+
+
+def script_chooses_a_setting() -> None:
+    os.environ["PYTORCH_ALLOC_CONF"] = "max_split_size_mb:128"
+    tensor(MIB)
+    settings = import_module("torch").cuda.memory._snapshot()["allocator_settings"]
+    assert settings["max_split_size"] == 128 * MIB
+
+
+def plan_a_device_map() -> None:
+    torch = import_module("torch")
+    with torch.device("meta"):
+        model = torch.nn.Sequential(*(torch.nn.Linear(8192, 8192) for _ in range(20)))
+    plan = import_module("accelerate").infer_auto_device_map(model)
+    assert torch.cuda.mem_get_info()[0] <= 4 * GIB
+    print(f"it offloads: {any(isinstance(place, str) for place in plan.values())}")
+
+
 def largest_batch() -> None:
     sizes = [count for count in (1, 3, 5) if tensor_fits(count * GIB)]
     print(f"the largest batch has {max(sizes)} GiB")
+
+
+def backward_pass_takes(size: int) -> None:
+    """The hook runs on autograd's thread."""
+    leaf = import_module("torch").ones(8, device="cuda", requires_grad=True)
+    leaf.register_hook(lambda gradient: (tensor(size), gradient)[1])
+    leaf.sum().backward()
+
+
+def strand_a_segment() -> Any:
+    tensor(5 * GIB // 2)
+    return tensor(64 * MIB)
+
+
+def backward_pass_pins_a_segment() -> None:
+    _survivor = strand_a_segment()
+    backward_pass_takes(3 * GIB)
+
+
+def search_in_a_backward_pass() -> None:
+    _survivor = strand_a_segment()
+    for count in 3, 1:
+        with contextlib.suppress(import_module("torch").OutOfMemoryError):
+            backward_pass_takes(count * GIB)
+            print(f"the backward pass got {count} GiB")
+            return
 
 
 def frameworks_take_turns() -> None:

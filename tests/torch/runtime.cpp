@@ -1,4 +1,4 @@
-/* Stands in for libcudart and NVML, as far as PyTorch's allocator calls them on one card. The
+/* A mock of libcudart and NVML, as far as PyTorch's allocator calls them on one card. The
  * loader names any function that is missing when it is first called. */
 #include <cuda.h>
 #include <cuda_runtime_api.h>
@@ -63,6 +63,10 @@ cudaError_t cudaGetDeviceProperties(cudaDeviceProp *properties, int device) {
   return IN_CONTEXT(cuDeviceTotalMem(&properties->totalGlobalMem, device));
 }
 
+cudaError_t cudaGetDeviceProperties_v2(cudaDeviceProp *properties, int device) { /* CUDA 12's */
+  return cudaGetDeviceProperties(properties, device);
+}
+
 cudaError_t cudaDeviceGetStreamPriorityRange(int *least, int *greatest) {
   *least = *greatest = 0;
   return cudaSuccess;
@@ -78,6 +82,31 @@ cudaError_t cudaMalloc(void **address, size_t bytes) {
 
 cudaError_t cudaFree(void *address) {
   return IN_CONTEXT(address ? cuMemFree(reinterpret_cast<CUdeviceptr>(address)) : CUDA_SUCCESS);
+}
+
+cudaError_t cudaMallocAsync(void **address, size_t bytes, cudaStream_t stream) {
+  return IN_CONTEXT(cuMemAllocAsync(reinterpret_cast<CUdeviceptr *>(address), bytes, stream));
+}
+
+cudaError_t cudaFreeAsync(void *address, cudaStream_t stream) {
+  return IN_CONTEXT(cuMemFreeAsync(reinterpret_cast<CUdeviceptr>(address), stream));
+}
+
+cudaError_t cudaDeviceGetDefaultMemPool(cudaMemPool_t *pool, int device) {
+  return IN_CONTEXT(cuDeviceGetDefaultMemPool(pool, device));
+}
+
+cudaError_t cudaMemPoolSetAttribute(cudaMemPool_t pool, cudaMemPoolAttr attribute, void *value) {
+  return IN_CONTEXT(
+      cuMemPoolSetAttribute(pool, static_cast<CUmemPool_attribute>(attribute), value));
+}
+
+cudaError_t cudaMemPoolTrimTo(cudaMemPool_t pool, size_t bytes) {
+  return IN_CONTEXT(cuMemPoolTrimTo(pool, bytes));
+}
+
+cudaError_t cudaStreamCreateWithPriority(cudaStream_t *stream, unsigned flags, int) {
+  return IN_CONTEXT(cuStreamCreate(stream, flags));
 }
 
 cudaError_t cudaStreamSynchronize(cudaStream_t stream) {
