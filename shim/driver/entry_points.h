@@ -101,21 +101,15 @@ enum { LOCATION_LOCALITY_DOMAIN = 6 };
   TWINS(ROW, cuLaunchKernelEx, (const CUlaunchConfig *, CUfunction, void **, void **)) \
   ROW(cuLaunchCooperativeKernelMultiDevice, (CUDA_LAUNCH_PARAMS *, unsigned, unsigned)) \
   /* hooks/modules.c */ \
-  ROW(cuLibraryGetManaged, (CUdeviceptr *, size_t *, CUlibrary, const char *)) \
-  ROW(cuModuleGetGlobal_v2, (CUdeviceptr *, size_t *, CUmodule, const char *)) \
+  VARIABLE_HOOKS(ROW) \
   ROW(cuModuleUnload, (CUmodule)) \
   ROW(cuLibraryUnload, (CUlibrary)) \
   /* hooks/graphs.c */ \
-  ROW(cuGraphInstantiate, (CUgraphExec *, CUgraph, void *, char *, size_t)) \
-  ROW(cuGraphInstantiate_v2, (CUgraphExec *, CUgraph, void *, char *, size_t)) \
-  ROW(cuGraphInstantiateWithFlags, (CUgraphExec *, CUgraph, unsigned long long)) \
-  TWINS(ROW, cuGraphInstantiateWithParams, (CUgraphExec *, CUgraph, CUDA_GRAPH_INSTANTIATE_PARAMS *)) \
+  INSTANTIATE_HOOKS(ROW) \
   ROW(cuGraphExecDestroy, (CUgraphExec)) \
   GRAPH_UPDATE_HOOKS(ROW) GRAPH_EDIT_HOOKS(ROW) ADD_NODE_HOOKS(ROW) \
   /* hooks/pinning.c */ \
-  ROW(cuMemHostAlloc, (void **, size_t, unsigned)) \
-  ROW(cuMemAllocHost_v2, (void **, size_t)) \
-  ROW(cuMemHostRegister_v2, (void *, size_t, unsigned)) \
+  PINNING_HOOKS(ROW) \
   ROW(cuMemFreeHost, (void *)) \
   ROW(cuMemHostUnregister, (void *)) \
   /* hooks/handles.c */ \
@@ -169,6 +163,24 @@ enum { LOCATION_LOCALITY_DOMAIN = 6 };
   ROW(cuCtxSynchronize_v2, (CUcontext)) \
   TWINS(ROW, cuStreamSynchronize, (CUstream)) \
   ROW(cuEventSynchronize, (CUevent))
+
+/* The ladder, and a look at whether the variable is managed. */
+#define VARIABLE_HOOKS(ROW) \
+  ROW(cuLibraryGetManaged, (CUdeviceptr *, size_t *, CUlibrary, const char *)) \
+  ROW(cuModuleGetGlobal_v2, (CUdeviceptr *, size_t *, CUmodule, const char *))
+
+/* The ladder, if the card is nearly full, and a record of the memory. */
+#define PINNING_HOOKS(ROW) \
+  ROW(cuMemHostAlloc, (void **, size_t, unsigned)) \
+  ROW(cuMemAllocHost_v2, (void **, size_t)) \
+  ROW(cuMemHostRegister_v2, (void *, size_t, unsigned))
+
+/* GATE_RESOLVES, the ladder, and a record of what the nodes use. */
+#define INSTANTIATE_HOOKS(ROW) \
+  ROW(cuGraphInstantiate, (CUgraphExec *, CUgraph, void *, char *, size_t)) \
+  ROW(cuGraphInstantiate_v2, (CUgraphExec *, CUgraph, void *, char *, size_t)) \
+  ROW(cuGraphInstantiateWithFlags, (CUgraphExec *, CUgraph, unsigned long long)) \
+  TWINS(ROW, cuGraphInstantiateWithParams, (CUgraphExec *, CUgraph, CUDA_GRAPH_INSTANTIATE_PARAMS *))
 
 /* These give an executable graph new nodes, and hooks/graphs.c makes their bodies. */
 #define GRAPH_UPDATE_HOOKS(ROW) \

@@ -79,14 +79,18 @@ static bool is_loaded(const char *name) {
   return handle;
 }
 
-/* Whether to load it here. One that only its caller can find counts as reaching the driver, unless
- * it is one of the driver's own parts. */
+/* The driver's own parts, and the one that CUPTI binds deeply, use none of the program's memory. */
+static bool is_trusted(const char *name) {
+  return strstr(name, "libnvidia-") == name || strstr(name, "libnvperf_") == name;
+}
+
+/* Whether to load it here. One that only its caller can find counts as reaching the driver. */
 static bool must_inspect(Lmid_t space, const char *name, int flags) {
   if (!name || flags & RTLD_NOLOAD || shim_state == SHIM_PASSIVE) return false;
   blind_note_library(name);
   if (space == LM_ID_BASE && (!(flags & RTLD_DEEPBIND) || is_loaded(name))) return false;
   if (strchr(name, '/') && !strchr(name, '$')) return true;
-  if (strncmp(name, "libnvidia-", strlen("libnvidia-")) != 0) blind_stop_moving(CAUSE);
+  if (!is_trusted(name)) blind_stop_moving(CAUSE);
   return false;
 }
 

@@ -7,7 +7,7 @@
 static bool is_tracked(void) { return shim_is_active() && blind_may_unmap(); }
 
 static void track(void *start, size_t bytes, bool is_registered) {
-  if (is_tracked() && !pinned_add(start, bytes, is_registered))
+  if (!pinned_add(start, bytes, is_registered))
     (void)blind_keep_mapped("there was no room for a record of pinned memory");
 }
 
@@ -17,7 +17,7 @@ static CUresult allocate_with_flags(void **start, size_t bytes, unsigned flags) 
 
 CUresult hook_cuMemHostAlloc(void **start, size_t bytes, unsigned flags) {
   CUresult result = allocate_with_flags(start, bytes, flags);
-  if (result == CUDA_SUCCESS && start) track(*start, bytes, false);
+  if (result == CUDA_SUCCESS && start && is_tracked()) track(*start, bytes, false);
   return result;
 }
 
@@ -27,7 +27,7 @@ static CUresult allocate(void **start, size_t bytes) {
 
 CUresult hook_cuMemAllocHost_v2(void **start, size_t bytes) {
   CUresult result = allocate(start, bytes);
-  if (result == CUDA_SUCCESS && start) track(*start, bytes, false);
+  if (result == CUDA_SUCCESS && start && is_tracked()) track(*start, bytes, false);
   return result;
 }
 
@@ -38,7 +38,8 @@ static CUresult pin(void *start, size_t bytes, unsigned flags) {
 /* Reading another device's registers can change them. */
 CUresult hook_cuMemHostRegister_v2(void *start, size_t bytes, unsigned flags) {
   CUresult result = pin(start, bytes, flags);
-  if (result == CUDA_SUCCESS && !(flags & CU_MEMHOSTREGISTER_IOMEMORY)) track(start, bytes, true);
+  if (result == CUDA_SUCCESS && !(flags & CU_MEMHOSTREGISTER_IOMEMORY) && is_tracked())
+    track(start, bytes, true);
   return result;
 }
 

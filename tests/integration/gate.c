@@ -37,8 +37,7 @@ static void *argument(const char *name, size_t size, bool is_stream, bool is_con
                 address)(EACH_PARAMETER(AS_ARGUMENT, parameters));                                 \
   }
 // NOLINTEND(bugprone-macro-parentheses)
-GENERATED_HOOKS(AS_CALLER)
-EVENT_HOOKS(AS_CALLER)
+SPIED_HOOKS(AS_CALLER)
 
 struct row {
   const char *symbol;
@@ -72,7 +71,7 @@ static CUresult make_call(const struct row *row, CUstream stream, CUresult first
 CASE(each_hook_passes_its_arguments_and_result_on, POOL | RESCUE | OFF, .env = {SPIED}) {
   start();
   CUstream stream = new_stream();
-  FOR_EACH_ROW(GENERATED_HOOKS(AS_ROW) EVENT_HOOKS(AS_ROW)) {
+  FOR_EACH_ROW(SPIED_HOOKS(AS_ROW)) {
     check_code(HERE, row->symbol, make_call(row, stream, CUDA_ERROR_UNKNOWN), CUDA_ERROR_UNKNOWN);
     check_code(HERE, row->symbol, make_call(row, NULL, CUDA_SUCCESS), CUDA_SUCCESS);
     check_range(HERE, row->symbol, call.arrivals, 1, 1);
@@ -93,7 +92,7 @@ static bool seals(const struct row *row, CUstream stream, CUstream given) {
   return had_no_fence;
 }
 
-#define ON_ONE_STREAM(ROW) LAUNCH_HOOKS(ROW) QUEUE_HOOKS(ROW) STALL_HOOKS(ROW) EVENT_HOOKS(ROW)
+#define ON_ONE_STREAM(ROW) STREAM_HOOKS(ROW) EVENT_HOOKS(ROW)
 
 CASE(each_call_seals_the_stream_that_it_names, POOL, .env = {SPIED}) {
   start();
@@ -130,8 +129,9 @@ CASE(each_call_with_the_ladder_is_retried, POOL | RESCUE | OFF, .env = {SPIED}, 
   start();
   CUstream stream = new_stream();
   allocate(sim_free_bytes(0) - 16 * MIB);
-  FOR_EACH_ROW(LAUNCH_HOOKS(AS_ROW) RESOLVE_RESCUE_HOOKS(AS_ROW) RESCUE_HOOKS(AS_ROW)
-                   DEVICE_RESCUE_HOOKS(AS_ROW) HOST_RESCUE_HOOKS(AS_ROW)) {
+  FOR_EACH_ROW(GRAPH_LAUNCH_HOOKS(AS_ROW) OLD_LAUNCH_HOOKS(AS_ROW) INSTANTIATE_HOOKS(AS_ROW)
+                   RESCUE_HOOKS(AS_ROW) DEVICE_RESCUE_HOOKS(AS_ROW) VARIABLE_HOOKS(AS_ROW)
+                       PINNING_HOOKS(AS_ROW)) {
     check_code(HERE, row->symbol, make_call(row, stream, CUDA_ERROR_OUT_OF_MEMORY),
                running(OFF) ? CUDA_ERROR_OUT_OF_MEMORY : CUDA_SUCCESS);
   }
@@ -140,8 +140,9 @@ CASE(each_call_with_the_ladder_is_retried, POOL | RESCUE | OFF, .env = {SPIED}, 
 /* A part of its work may be queued already. */
 CASE(no_other_call_is_retried, POOL, .env = {SPIED}) {
   start();
-  FOR_EACH_ROW(QUEUE_HOOKS(AS_ROW) STALL_HOOKS(AS_ROW) QUEUE_ALL_HOOKS(AS_ROW) RESOLVE_HOOKS(AS_ROW)
-                   EVENT_HOOKS(AS_ROW)) {
+  FOR_EACH_ROW(COPY_HOOKS(AS_ROW) FILL_HOOKS(AS_ROW) STORE_HOOKS(AS_ROW) QUEUE_HOOKS(AS_ROW)
+                   STALL_HOOKS(AS_ROW) QUEUE_ALL_HOOKS(AS_ROW) TEXTURE_HOOKS(AS_ROW)
+                       RESOLVE_HOOKS(AS_ROW) GRAPH_CHANGE_HOOKS(AS_ROW) EVENT_HOOKS(AS_ROW)) {
     check_code(HERE, row->symbol, make_call(row, NULL, CUDA_ERROR_OUT_OF_MEMORY),
                CUDA_ERROR_OUT_OF_MEMORY);
   }

@@ -1,14 +1,9 @@
 /* Every version and twin of the thin hooks does its one job: it seals fences, or is rescued. */
-#include "shim/driver/entry_points.h"
+#include "tests/support/harness/hooked.h"
 #include "tests/support/harness/program.h"
 
 #include <semaphore.h>
 #include <string.h>
-
-/* By the symbol, since cuda.h hides most of them. */
-#define DECLARE(symbol, parameters) CUresult call_##symbol parameters __asm__(#symbol);
-#define LEAVE_OUT(symbol, parameters)
-ENTRY_POINTS(DECLARE, LEAVE_OUT)
 
 #define ONE_THREAD sim_function(), 1, 1, 1, 1, 1, 1, 0
 #define MOST_OF_THE_CARD (CARD / 4 * 3)

@@ -15,6 +15,8 @@ guests = [
   shared_library('proc', '../support/guests/proc.c', kwargs: guest_settings),
   shared_library('plugin', '../support/guests/plugin.c', dependencies: sim_dep),
   shared_library('eager', '../support/guests/eager.c', dependencies: sim_dep),
+  shared_library('bystander', '../support/guests/bystander.c'),
+  shared_library('nvcuvid', '../support/guests/bystander.c'),
   framework_runtime,
   flush_relays['cudart'],
 ]
@@ -40,12 +42,14 @@ locations.set_quoted('FRAMEWORK_RELAY', flush_relays['cudart'].full_path())
 locations.set_quoted('MAX_RUNTIME', max_runtime.full_path())
 locations.set_quoted('MAX_PROGRAM', max_program.full_path())
 locations.set_quoted('GPUSHIM_COMMAND', gpushim_command.full_path())
+locations.set_quoted('GUEST_FOLDER', meson.current_build_dir())
 locations.set_quoted('SOURCE_FOLDER', meson.current_source_dir())
 configure_file(output: 'locations.h', configuration: locations)
 
 executable('cases', '../support/harness/program.c',
   '../support/harness/kinds.c', '../support/harness/peer.c', '../support/harness/text.c',
   'arena.c',
+  'blind_spots.c',
   'cache.c',
   'command.c',
   'compact.c',
@@ -64,7 +68,6 @@ executable('cases', '../support/harness/program.c',
   'hooks.c',
   'host_memory.c',
   'ladder.c',
-  'launches.c',
   'limit.c',
   'lookup.c',
   'max.c',
@@ -72,6 +75,7 @@ executable('cases', '../support/harness/program.c',
   'options.c',
   'pools.c',
   'process.c',
+  'reach.c', 'reach_graphs.c', 'recording.c',
   'reuse.c',
   'sharing.c',
   'sizing.c',

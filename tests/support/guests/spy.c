@@ -26,5 +26,4 @@ void spy_on(const char *symbol, const struct arguments *arguments, spy_answer *a
     return AS(spy_##symbol, dlsym(RTLD_NEXT, #symbol))(NAMES(parameters));                         \
   }
 
-GENERATED_HOOKS(AS_SPY)
-EVENT_HOOKS(AS_SPY)
+SPIED_HOOKS(AS_SPY)

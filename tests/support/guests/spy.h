@@ -12,6 +12,9 @@
   TWINS(ROW, cuEventRecord, (CUevent, CUstream)) \
   TWINS(ROW, cuEventRecordWithFlags, (CUevent, CUstream, unsigned)) \
   TWINS(ROW, cuStreamWaitEvent, (CUstream, CUevent, unsigned))
+#define GRAPH_CHANGE_HOOKS(ROW) GRAPH_UPDATE_HOOKS(ROW) GRAPH_EDIT_HOOKS(ROW) ADD_NODE_HOOKS(ROW)
+/* Those that read no argument until pages can move. */
+#define SPIED_HOOKS(ROW) GENERATED_HOOKS(ROW) EVENT_HOOKS(ROW) GRAPH_CHANGE_HOOKS(ROW) INSTANTIATE_HOOKS(ROW) VARIABLE_HOOKS(ROW) PINNING_HOOKS(ROW)
 // clang-format on
 
 /* The bytes of a call's arguments, and zeros after each. */

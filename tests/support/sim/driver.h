@@ -6,6 +6,7 @@
 
 /* Makes <cuda.h> declare every ABI under its exported name, so the compiler checks ours. */
 #define __CUDA_API_VERSION_INTERNAL // NOLINT(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp)
+#include "shim/driver/layouts.h"
 #include "tests/support/sim/functions.h"
 #include "tests/support/sim/sim.h"
 #include "tests/support/sim/tree.h"
@@ -410,6 +411,9 @@ CUresult context_wait_event(Context *context, CUevent event);
 CUresult submit(Stream *stream, const Command *command);
 /* Finds the range of a kernel that has not yet, and makes it a fault if that cannot be used. */
 void kernel_resolve(Operation *operation);
+/* What a launch of any of the program's kernels does. */
+CUresult kernel_command(CUfunction function, void **parameters, Command *command);
+CUresult check_ranges(const Command *command);
 bool is_pageable(CUdeviceptr address);
 extern size_t all_copiers; /* threads that are blocked in a pageable copy */
 
@@ -423,7 +427,7 @@ CUresult inspector_submit(Stream *stream, CUfunction function, const unsigned gr
 /* Frees the round too, and only that in a faulted context. */
 void inspector_run(struct Round *round, bool is_faulted);
 
-/* capture.c and graph.c */
+/* capture.c, nodes.c and graph.c */
 
 struct Capture {
   LIST_ENTRY(Capture) link;
@@ -446,6 +450,28 @@ SIM_API CUresult begin_cig_capture(CUstream stream,
                                    void *parameters) __asm__("cuStreamBeginCaptureToCig");
 SIM_API CUresult end_cig_capture(CUstream stream) __asm__("cuStreamEndCaptureToCig");
 
+SIM_API CUresult add_node(CUgraphNode *added, CUgraph graph, const CUgraphNode *dependencies,
+                          const void *edges, size_t count,
+                          struct node_parameters *given) __asm__("cuGraphAddNode_v2");
+SIM_API CUresult get_kernel_node(CUgraphNode node, struct kernel_node *kernel) __asm__(
+    "cuGraphKernelNodeGetParams_v2");
+SIM_API CUresult change_node(CUgraphExec executable, CUgraphNode node,
+                             struct node_parameters *given) __asm__("cuGraphExecNodeSetParams");
+SIM_API CUresult
+change_kernel_node(CUgraphExec executable, CUgraphNode node,
+                   const struct kernel_node *kernel) __asm__("cuGraphExecKernelNodeSetParams_v2");
+
+/* A node that has no graph inside, and the node of the outermost graph that it is in, or is. */
+typedef struct Step {
+  Command command;
+  CUgraphNode node, outermost;
+} Step;
+
+typedef struct Steps {
+  Step *items;
+  size_t count;
+} Steps;
+
 Capture *capture_find(uint64_t id);
 /* Each of these three invalidates the captures that forbid the call, and then fails. */
 CUresult capture_check_unsafe(void);
@@ -459,6 +485,11 @@ CUgraph graph_new(void);
 bool graph_exists(CUgraph graph);
 void graph_destroy(CUgraph graph);
 void graph_append(CUgraph graph, const Command *command);
+/* Copies and memsets must be mapped when they become nodes, and when those are instantiated. These
+ * three check that. The caller frees the steps. */
+CUresult graph_validate(const Command *command);
+CUresult graph_steps(CUgraph graph, Steps *steps);
+CUresult node_command(const struct node_parameters *given, Command *command);
 CUresult graph_capture_allocation(Stream *stream, uint64_t size, CUdeviceptr *address);
 CUresult graph_capture_free(Stream *stream, CUdeviceptr address);
 

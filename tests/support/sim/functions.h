@@ -115,6 +115,24 @@
   VARIANT(cuEventElapsedTime, _v2, 12080) \
   FUNCTION(cuGraphCreate, , 10000) \
   FUNCTION(cuGraphDestroy, , 10000) \
+  FUNCTION(cuGraphAddNode, _v2, 12030) \
+  FUNCTION(cuGraphAddChildGraphNode, , 10000) \
+  FUNCTION(cuGraphAddMemsetNode, , 10000) \
+  FUNCTION(cuGraphGetNodes, , 10000) \
+  FUNCTION(cuGraphNodeGetType, , 10000) \
+  FUNCTION(cuGraphKernelNodeGetParams, _v2, 12000) \
+  FUNCTION(cuGraphKernelNodeGetAttribute, , 11000) \
+  FUNCTION(cuGraphKernelNodeSetAttribute, , 11000) \
+  FUNCTION(cuGraphMemcpyNodeGetParams, , 10000) \
+  FUNCTION(cuGraphMemsetNodeGetParams, , 10000) \
+  FUNCTION(cuGraphBatchMemOpNodeGetParams, , 11070) \
+  FUNCTION(cuGraphChildGraphNodeGetGraph, , 10000) \
+  FUNCTION(cuGraphExecUpdate, _v2, 12000) \
+  FUNCTION(cuGraphExecNodeSetParams, , 12020) \
+  FUNCTION(cuGraphExecKernelNodeSetParams, _v2, 12000) \
+  FUNCTION(cuGraphExecMemcpyNodeSetParams, , 10020) \
+  FUNCTION(cuGraphExecMemsetNodeSetParams, , 10020) \
+  FUNCTION(cuGraphExecChildGraphNodeSetParams, , 11010) \
   FUNCTION(cuGraphInstantiate, , 10000) \
   VARIANT(cuGraphInstantiate, _v2, 11000) \
   FUNCTION(cuGraphInstantiateWithFlags, , 11040) \
@@ -123,6 +141,8 @@
   FUNCTION(cuGraphExecDestroy, , 10000) \
   FUNCTION(cuGraphUpload, , 11010) \
   VARIANT(cuGraphUpload, _ptsz, 11010) \
+  VARIANT(cuGraphUpload, _v2, 99000) \
+  FUNCTION(cuSimLaunchLater, , 99000) \
   FUNCTION(cuGraphLaunch, , 10000) \
   VARIANT(cuGraphLaunch, _ptsz, 10000) \
   FUNCTION(cuDeviceGraphMemTrim, , 11040) \
@@ -237,6 +257,7 @@
   FUNCTION(cuMemcpyDtoDAsync, _v2, 3020) \
   VARIANT(cuMemcpyDtoDAsync, _v2_ptsz, 7000) \
   FUNCTION(cuFuncGetParamInfo, , 12040) \
+  FUNCTION(cuKernelGetParamInfo, , 12040) \
   FUNCTION(cuLaunchKernel, , 4000) \
   VARIANT(cuLaunchKernel, _ptsz, 7000) \
   FUNCTION(cuLaunchKernelEx, , 11060) \

@@ -1,38 +1,22 @@
-/* Graphs: lists of commands, replayed in order on one stream. An allocation node has its address
- * from the capture on, and its memory from the first upload or launch until a trim. */
+/* Executable graphs: lists of commands, replayed in order on one stream. An allocation node has its
+ * address from the capture on, and its memory from the first upload or launch until a trim. */
 #include "tests/support/sim/driver.h"
 
-/* An executable graph is a copy, in a registry of its own. */
-typedef struct CUgraph_st {
+typedef struct CUgraphExec_st {
   Node handle;
-  Command *commands;
-  size_t count;
+  Steps steps;
   bool frees_on_launch;
-} Graph;
+} Executable;
 
-static Node *graphs, *executables;
+static Node *executables;
 static Node *allocation_nodes; /* their addresses, which are never recycled */
 
-CUgraph graph_new(void) {
-  Graph *graph = NEW(Graph);
-  register_handle(&graphs, &graph->handle);
-  return graph;
-}
-
-bool graph_exists(CUgraph graph) { return tree_at(graphs, (uintptr_t)graph) != NULL; }
-
-static void discard(Node **registry, Graph *graph) {
-  tree_remove(registry, &graph->handle);
-  free(graph->commands);
-  free(graph);
-}
-
-void graph_destroy(CUgraph graph) { discard(&graphs, graph); }
-
-void graph_append(CUgraph graph, const Command *command) {
-  if (!graph_exists(graph)) die("a graph was destroyed during its capture");
-  graph->commands = resize(graph->commands, graph->count + 1, sizeof(Command));
-  graph->commands[graph->count++] = *command;
+CUresult graph_validate(const Command *command) {
+  if ((command->kind != COPY && command->kind != FILL) ||
+      tree_containing(allocation_nodes, command->work.address) ||
+      tree_containing(allocation_nodes, command->source))
+    return CUDA_SUCCESS;
+  return check_ranges(command);
 }
 
 CUresult graph_capture_allocation(Stream *stream, uint64_t size, CUdeviceptr *address) {
@@ -55,31 +39,17 @@ CUresult graph_capture_free(Stream *stream, CUdeviceptr address) {
   return CUDA_SUCCESS;
 }
 
-SIM_API CUresult cuGraphCreate(CUgraph *graph, unsigned flags) {
-  ENTER(cuGraphCreate);
-  REQUIRE(graph && flags == 0);
-  *graph = graph_new();
-  return CUDA_SUCCESS;
-}
-
-SIM_API CUresult cuGraphDestroy(CUgraph graph) {
-  ENTER(cuGraphDestroy);
-  REQUIRE(graph_exists(graph));
-  graph_destroy(graph);
-  return CUDA_SUCCESS;
-}
-
 static CUresult instantiate(CUgraphExec *executable, CUgraph graph, unsigned long long flags) {
   Context *context = NULL;
   TRY(context_usable(NULL, &context));
-  REQUIRE(executable && graph_exists(graph));
-  Graph *copy = NEW(Graph);
-  copy->commands = allocate(graph->count, sizeof(Command));
-  for (; copy->count < graph->count; copy->count++)
-    copy->commands[copy->count] = graph->commands[copy->count];
+  Steps steps;
+  REQUIRE(executable);
+  TRY(graph_steps(graph, &steps));
+  Executable *copy = NEW(Executable);
+  copy->steps = steps;
   copy->frees_on_launch = flags & CUDA_GRAPH_INSTANTIATE_FLAG_AUTO_FREE_ON_LAUNCH;
   register_handle(&executables, &copy->handle);
-  *executable = (CUgraphExec)copy;
+  *executable = copy;
   return CUDA_SUCCESS;
 }
 
@@ -113,22 +83,98 @@ SIM_API CUresult cuGraphInstantiateWithParams(CUgraphExec *executable, CUgraph g
 
 SIM_API CUresult cuGraphExecDestroy(CUgraphExec executable) {
   ENTER(cuGraphExecDestroy);
-  Graph *graph = tree_at(executables, (uintptr_t)executable);
+  Executable *graph = tree_at(executables, (uintptr_t)executable);
   REQUIRE(graph);
-  discard(&executables, graph);
+  tree_remove(&executables, &graph->handle);
+  free(graph->steps.items);
+  free(graph);
   return CUDA_SUCCESS;
 }
 
+/* Replaces the steps of a node, or of all if that is null, and frees the new ones. */
+static CUresult change(CUgraphExec executable, CUgraphNode node, Steps given) {
+  Steps *steps = tree_at(executables, (uintptr_t)executable) ? &executable->steps : &(Steps){0};
+  size_t first = 0, count = 0;
+  for (size_t i = steps->count; i--;) {
+    if (node && steps->items[i].node != node && steps->items[i].outermost != node) continue;
+    first = i;
+    count++;
+  }
+  bool matches = count && count == given.count;
+  for (size_t i = 0; matches && i < count; i++)
+    matches = steps->items[first + i].command.kind == given.items[i].command.kind;
+  for (size_t i = 0; matches && i < count; i++)
+    steps->items[first + i].command = given.items[i].command;
+  free(given.items);
+  if (matches) return CUDA_SUCCESS;
+  return node ? CUDA_ERROR_INVALID_VALUE : CUDA_ERROR_GRAPH_EXEC_UPDATE_FAILURE;
+}
+
+SIM_API CUresult cuGraphExecUpdate_v2(CUgraphExec executable, CUgraph graph,
+                                      CUgraphExecUpdateResultInfo *outcome) {
+  ENTER(cuGraphExecUpdate);
+  Steps steps;
+  REQUIRE(outcome);
+  TRY(graph_steps(graph, &steps));
+  return change(executable, NULL, steps);
+}
+
+SIM_API CUresult change_node(CUgraphExec executable, CUgraphNode node,
+                             struct node_parameters *given) {
+  ENTER(cuGraphExecNodeSetParams);
+  REQUIRE(node && given);
+  Steps steps = {.count = 1};
+  if (given->type == CU_GRAPH_NODE_TYPE_GRAPH) {
+    TRY(graph_steps(given->child, &steps));
+  } else {
+    Command command;
+    TRY(node_command(given, &command));
+    steps.items = NEW(Step);
+    steps.items->command = command;
+  }
+  return change(executable, node, steps);
+}
+
+SIM_API CUresult change_kernel_node(CUgraphExec executable, CUgraphNode node,
+                                    const struct kernel_node *kernel) {
+  REQUIRE(kernel);
+  return change_node(
+      executable, node,
+      &(struct node_parameters){.type = CU_GRAPH_NODE_TYPE_KERNEL, .kernel = *kernel});
+}
+
+SIM_API CUresult cuGraphExecMemcpyNodeSetParams(CUgraphExec executable, CUgraphNode node,
+                                                const CUDA_MEMCPY3D *copy, CUcontext context) {
+  REQUIRE(copy && context);
+  return change_node(
+      executable, node,
+      &(struct node_parameters){.type = CU_GRAPH_NODE_TYPE_MEMCPY, .copy.shape = *copy});
+}
+
+SIM_API CUresult cuGraphExecMemsetNodeSetParams(CUgraphExec executable, CUgraphNode node,
+                                                const CUDA_MEMSET_NODE_PARAMS *fill,
+                                                CUcontext context) {
+  REQUIRE(fill && context);
+  return change_node(executable, node,
+                     &(struct node_parameters){.type = CU_GRAPH_NODE_TYPE_MEMSET, .fill = *fill});
+}
+
+SIM_API CUresult cuGraphExecChildGraphNodeSetParams(CUgraphExec executable, CUgraphNode node,
+                                                    CUgraph child) {
+  return change_node(executable, node,
+                     &(struct node_parameters){.type = CU_GRAPH_NODE_TYPE_GRAPH, .child = child});
+}
+
 /* Takes all the memory that a launch needs, so that a launch which fails has queued nothing. */
-static CUresult prepare(const Graph *graph, const Stream *stream) {
+static CUresult prepare(const Executable *graph, const Stream *stream) {
   REQUIRE(graph);
   if (stream->capture)
     return capture_refuse(stream->capture, CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED);
   Device *device = &devices[stream->context->device];
   uint64_t used = device->graph_used;
   uint64_t peak = larger(used, device->graph_held);
-  for (size_t i = 0; i < graph->count; i++) {
-    const Command *command = &graph->commands[i];
+  for (size_t i = 0; i < graph->steps.count; i++) {
+    const Command *command = &graph->steps.items[i].command;
     uint64_t bytes = round_up(command->work.bytes, PAGE);
     TRY(context_grow_stack(stream->context, command->work.stack_bytes));
     if (command->kind == GRAPH_ALLOCATE && !tree_at(regions, command->work.address)) used += bytes;
@@ -164,13 +210,14 @@ static CUresult replay(Stream *stream, const Command *command) {
 SIM_API CUresult cuGraphLaunch(CUgraphExec executable, CUstream stream) {
   ENTER(cuGraphLaunch);
   TRY(stream_usable(stream, &stream));
-  const Graph *graph = tree_at(executables, (uintptr_t)executable);
+  const Executable *graph = tree_at(executables, (uintptr_t)executable);
   REQUIRE(graph);
-  for (size_t i = 0; i < graph->count && !graph->frees_on_launch; i++)
-    REQUIRE(graph->commands[i].kind != GRAPH_ALLOCATE ||
-            !tree_at(regions, graph->commands[i].work.address));
+  for (size_t i = 0; i < graph->steps.count && !graph->frees_on_launch; i++)
+    REQUIRE(graph->steps.items[i].command.kind != GRAPH_ALLOCATE ||
+            !tree_at(regions, graph->steps.items[i].command.work.address));
   TRY(prepare(graph, stream));
-  for (size_t i = 0; i < graph->count; i++) TRY(replay(stream, &graph->commands[i]));
+  for (size_t i = 0; i < graph->steps.count; i++)
+    TRY(replay(stream, &graph->steps.items[i].command));
   return CUDA_SUCCESS;
 }
 
@@ -197,3 +244,9 @@ SIM_API CUresult cuDeviceGetGraphMemAttribute(CUdevice device, CUgraphMem_attrib
     return CUDA_ERROR_NOT_SUPPORTED;
   return CUDA_SUCCESS;
 }
+
+/* Two entry points of a later release: a new version of a known function, and a new function. */
+SIM_API CUresult cuGraphUpload_v2(void);
+SIM_API CUresult cuGraphUpload_v2(void) { return CUDA_ERROR_NOT_SUPPORTED; }
+SIM_API CUresult cuSimLaunchLater(void);
+SIM_API CUresult cuSimLaunchLater(void) { return CUDA_ERROR_NOT_PERMITTED; }

@@ -6,11 +6,31 @@ CUfunction sim_function(void) {
   return (CUfunction)&identity;
 }
 
+CUfunction sim_wide_kernel(void) {
+  static max_align_t identity;
+  return (CUfunction)&identity;
+}
+
+CUfunction sim_bare_function(void) {
+  static max_align_t identity;
+  return (CUfunction)&identity;
+}
+
+CUresult kernel_command(CUfunction function, void **parameters, Command *command) {
+  *command = (Command){.kind = KERNEL};
+  if (function == sim_bare_function()) return CUDA_SUCCESS;
+  if (function != sim_function() && function != sim_wide_kernel()) return CUDA_ERROR_INVALID_HANDLE;
+  if (parameters)
+    command->work = *(const sim_work *)parameters[function == sim_function() ? 0 : SIM_WIDE_WORDS];
+  REQUIRE(command->work.gate < SIM_GATES);
+  return CUDA_SUCCESS;
+}
+
 bool is_pageable(CUdeviceptr address) {
   return address && !is_device_address(address) && !tree_containing(regions, address);
 }
 
-static CUresult check_ranges(const Command *command) {
+CUresult check_ranges(const Command *command) {
   const sim_work *work = &command->work;
   if (command->kind == COPY)
     REQUIRE(is_pageable(command->source) ||
@@ -67,6 +87,7 @@ static Uses uses_of(Operation *operation, CUdeviceptr address, bool is_source) {
 
 CUresult submit(Stream *stream, const Command *command) {
   if (stream->capture) {
+    TRY(graph_validate(command));
     capture_record(stream, command);
     return CUDA_SUCCESS;
   }
@@ -86,10 +107,9 @@ static CUresult launch(CUfunction function, bool has_threads, CUstream handle, v
     block();
     TRY(stream_usable(handle, &stream));
   }
-  if (function != sim_function()) return CUDA_ERROR_INVALID_HANDLE;
-  Command command = {.kind = KERNEL};
-  if (parameters) command.work = *(const sim_work *)parameters[0];
-  REQUIRE(has_threads && command.work.gate < SIM_GATES);
+  Command command;
+  TRY(kernel_command(function, parameters, &command));
+  REQUIRE(has_threads);
   return submit(stream, &command);
 }
 
@@ -97,10 +117,22 @@ SIM_API CUresult cuFuncGetParamInfo(CUfunction function, size_t index, size_t *o
                                     size_t *bytes) {
   ENTER(cuFuncGetParamInfo);
   if (!getenv("SIM_PARAMETERS")) return CUDA_ERROR_NOT_SUPPORTED;
+  REQUIRE(function != sim_bare_function());
   if (function != sim_function()) return CUDA_ERROR_INVALID_HANDLE;
   REQUIRE(!index && offset && bytes);
   *offset = 0;
   *bytes = sizeof(sim_work);
+  return CUDA_SUCCESS;
+}
+
+SIM_API CUresult cuKernelGetParamInfo(CUkernel kernel, size_t index, size_t *offset,
+                                      size_t *bytes) {
+  ENTER(cuKernelGetParamInfo);
+  if (!getenv("SIM_PARAMETERS")) return CUDA_ERROR_NOT_SUPPORTED;
+  if ((CUfunction)kernel != sim_wide_kernel()) return CUDA_ERROR_INVALID_HANDLE;
+  REQUIRE(index <= SIM_WIDE_WORDS && offset && bytes);
+  *offset = index * sizeof(uint64_t);
+  *bytes = index < SIM_WIDE_WORDS ? sizeof(uint64_t) : sizeof(sim_work);
   return CUDA_SUCCESS;
 }
 
@@ -167,4 +199,9 @@ SIM_API CUresult cuStreamAddCallback(CUstream handle, CUstreamCallback callback,
   return submit(
       stream,
       &(Command){.kind = HOST_CALL, .callback = callback, .stream = handle, .argument = argument});
+}
+
+bool sim_is_mapped(CUdeviceptr address) {
+  LOCK();
+  return range_is_usable(address, 1, NULL, false);
 }

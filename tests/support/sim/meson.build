@@ -2,7 +2,7 @@
 sim_driver = shared_library('cuda',
   files('bindings.c', 'blocks.c', 'calls.c', 'capture.c', 'card.c', 'config.c', 'consumers.c',
     'contents.c', 'context.c', 'copy.c', 'device.c', 'event.c', 'execute.c', 'graph.c', 'inspect.c',
-    'launch.c',
+    'launch.c', 'nodes.c',
     'ledger.c', 'per_thread.c', 'pointer.c', 'pools.c', 'queue.c', 'region.c', 'registered.c',
     'stream.c', 'tree.c',
     'vmm.c', 'waits.c'),

@@ -106,6 +106,11 @@ enum { SIM_IN_VARIABLE = 4096, SIM_VARIABLE_BYTES = 4096 };
 
 /* Valid in every context, for every launch function. cuModuleGetFunction gives it too. */
 SIM_API CUfunction sim_function(void);
+/* A CUkernel that takes this many parameters of 8 bytes before its work, and ignores them. */
+enum { SIM_WIDE_WORDS = 4000 };
+SIM_API CUfunction sim_wide_kernel(void);
+/* It has no parameters, and does nothing. */
+SIM_API CUfunction sim_bare_function(void);
 
 /* These are inline so that the launch comes from the program, where a preload sees it. */
 static inline CUresult sim_launch(CUstream stream, sim_work work) {
@@ -181,6 +186,7 @@ SIM_API size_t sim_free_bytes(int device);
 SIM_API size_t sim_total_bytes(int device);
 /* Host pages and pinned allocations. */
 SIM_API size_t sim_host_bytes(void);
+SIM_API bool sim_is_mapped(CUdeviceptr address);
 SIM_API bool sim_is_on_host(CUdeviceptr address);
 
 /* Calls so far, failed ones too, or of all functions for NULL. The name has no _v2, _ptsz or other
