@@ -79,7 +79,7 @@ struct outer_steps {
   bool (*defer)(void *self);
   /* Called while waiting for other processes, with the card's free bytes. */
   enum verdict (*poll_queue)(void *self, uint64_t room);
-  /* With `stands_in`, and only for a spillable call: the bytes that lie unused in the cache of the
+  /* With `may_cover`, and only for a spillable call: the bytes that lie unused in the cache of the
    * framework that asks, if its data and this request would fit the card without them; otherwise 0.
    * That much may be on the host in all. `room` is what the card and the limit have left. */
   uint64_t (*stranded)(void *self, uint64_t room);

@@ -28,7 +28,7 @@ struct pool_settings {
   uint64_t card_rate;     /* bytes that a kernel can read in a ms */
   bool unmaps;            /* with `fits`: a page that is not needed may go away */
   bool fits;              /* all long blocks come from pages, which can move from the start */
-  bool stands_in; /* without `spill`, host pages may stand in for a cache: see outer_steps */
+  bool may_cover; /* without `spill`, host pages may cover a stranded cache: see outer_steps */
 };
 
 /* Null if the host has no memory. */

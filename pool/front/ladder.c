@@ -246,7 +246,7 @@ static enum action spill(struct ladder *ladder) {
   struct budget *budget = &ladder->pool->budget;
   const struct outer_steps *outer = &ladder->demand.outer;
   if (!budget->settings.spill) {
-    bool may = budget->settings.stands_in && ladder->demand.spillable && outer->stranded;
+    bool may = budget->settings.may_cover && ladder->demand.spillable && outer->stranded;
     uint64_t stranded = may ? outer->stranded(outer->self, room(ladder)) : 0;
     if (!stranded) return pass_over(ladder, STEP_OFF);
     gauge_set(&budget->spill_ceiling, lesser(stranded, budget->settings.total));

@@ -4,7 +4,7 @@
 #include "shim/base/sizes.h"
 #include "shim/cuda/backend.h"
 #include "shim/cuda/mempool.h"
-#include "shim/cuda/paging/work.h"
+#include "shim/cuda/paging/blind.h"
 #include "shim/driver/host_locations.h"
 #include "shim/options/options.h"
 
@@ -23,6 +23,11 @@ struct device *device_find(CUdevice ordinal) {
   struct device *device = devices();
   while (device && device->card.ordinal != ordinal) device = device->next;
   return device;
+}
+
+bool device_exists(CUdevice ordinal) {
+  int count = 0;
+  return driver_table.cuDeviceGetCount(&count) == CUDA_SUCCESS && ordinal >= 0 && ordinal < count;
 }
 
 uint64_t device_limit(uint64_t total) {
@@ -86,7 +91,17 @@ static bool describe_card(CUdevice ordinal, struct card *card) {
   return true;
 }
 
-static struct device *create(CUdevice ordinal) {
+/* Bytes in a ms. The memory's clock is in kHz, and each tick carries two words. */
+static uint64_t card_rate(CUdevice ordinal) {
+  int clock = 0;
+  int bits = 0;
+  (void)driver_table.cuDeviceGetAttribute(&clock, CU_DEVICE_ATTRIBUTE_MEMORY_CLOCK_RATE, ordinal);
+  (void)driver_table.cuDeviceGetAttribute(&bits, CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH,
+                                          ordinal);
+  return clock > 0 && bits > 0 ? 2 * (uint64_t)clock * (uint64_t)bits / 8 : GIB;
+}
+
+static struct device *create(CUdevice ordinal, bool unmaps) {
   struct card card;
   bool has_mempools = false;
   bool has_pages = false;
@@ -124,8 +139,10 @@ static struct device *create(CUdevice ordinal) {
                                          .drain_timeout = options.drain_timeout,
                                          .serial_base = (uint64_t)(ordinal + 1) << 48,
                                          .own_access = UINT64_C(1) << ordinal,
+                                         .card_rate = card_rate(ordinal),
+                                         .unmaps = fits && unmaps,
                                          .fits = fits,
-                                         .stands_in = device->can_spill && options.spill.is_auto});
+                                         .may_cover = device->can_spill && options.spill.is_auto});
   if (!device->pool) {
     free(device);
     return NULL;
@@ -142,8 +159,9 @@ struct device *device_get(CUdevice ordinal) {
   struct device *device = device_find(ordinal);
   if (device || ordinal < 0 || ordinal >= DEVICES_MAX) return device;
   has_begun = true;
+  bool unmaps = options.mode == MODE_FIT && !work_needs_mapped_pages();
   pthread_mutex_lock(&creation_lock);
-  if (!(device = device_find(ordinal)) && (device = create(ordinal))) {
+  if (!(device = device_find(ordinal)) && (device = create(ordinal, unmaps))) {
     device->next = devices();
     device_list = device;
   }

@@ -1,7 +1,8 @@
 /* The cards that the process has used. A record is made at the first use and never freed. */
 #pragma once
 
-#include "pool/pool.h"
+#include "pool/mappings.h"
+#include "pool/paging.h"
 #include "shim/cuda/cards.h"
 #include "shim/driver/driver.h"
 #include "shim/neighbours/host_room.h"
@@ -45,6 +46,8 @@ static inline struct device *devices(void) {
   return atomic_load_explicit(&device_list, memory_order_acquire);
 }
 
+/* Whether the driver knows it. */
+bool device_exists(CUdevice ordinal);
 /* Null if the process has not used it. */
 struct device *device_find(CUdevice ordinal);
 /* Null if the driver does not know it, or the host has no memory. */

@@ -23,5 +23,5 @@ CUmemAllocationProp stand_in_properties(CUdevice ordinal, uint32_t traits, bool 
 struct device *stand_in_find(CUmemGenericAllocationHandle handle, struct stand_in_info *info);
 
 /* For a call that shares the memory: puts the driver's handle in the place of a stand-in, whose
- * page then stays where it is. An error is explained in the log. Call it inside the gate. */
+ * page then stays where it is. An error is explained in the log. Call it outside the gate. */
 CUresult stand_in_unwrap(CUmemGenericAllocationHandle *handle, const char *function);

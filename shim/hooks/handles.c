@@ -7,13 +7,8 @@
 #define RETURN_UNWRAPPED(symbol, ...)                                                              \
   do {                                                                                             \
     if (!shim_is_active()) return driver()->symbol(__VA_ARGS__);                                   \
-    for (struct device *device = devices(); device; device = device->next)                         \
-      pool_fetch(device->pool, memory);                                                            \
-    gate_enter(GATE_RESOLVES, NULL);                                                               \
     CUresult result = stand_in_unwrap(&memory, #symbol);                                           \
-    if (result == CUDA_SUCCESS) result = driver_table.symbol(__VA_ARGS__);                         \
-    gate_leave();                                                                                  \
-    return result;                                                                                 \
+    return result == CUDA_SUCCESS ? driver_table.symbol(__VA_ARGS__) : result;                     \
   } while (false)
 
 CUresult hook_cuMemGetAllocationPropertiesFromHandle(CUmemAllocationProp *properties,

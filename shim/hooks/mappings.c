@@ -1,6 +1,7 @@
 /* Memory that the program creates and maps by hand. It counts until both released and unmapped.
  * These calls pass the gate, so that no page moves between the driver's answer and our record. */
 #include "shim/cuda/context.h"
+#include "shim/cuda/paging/record.h"
 #include "shim/cuda/stand_ins.h"
 #include "shim/frameworks/framework.h"
 #include "shim/hooks/forward.h"
@@ -119,7 +120,10 @@ static CUresult map(CUdeviceptr address, size_t bytes, size_t offset,
   gate_leave();
   /* An allocator creates a run of pages and maps it only once it has them all, so a retry that has
    * got some pages is not yet over. */
-  if (result == CUDA_SUCCESS) rescue_note_success();
+  if (result == CUDA_SUCCESS) {
+    rescue_note_success();
+    record_span("map", (struct span){address, bytes});
+  }
   unmapped_bytes = 0;
   return result;
 }
@@ -133,25 +137,80 @@ CUresult hook_cuMemMap(CUdeviceptr address, size_t bytes, size_t offset,
   RETURN_ATTEMPT_WITH_RESCUE(cuMemMap, IN_CONTEXT, map(address, bytes, offset, handle, flags));
 }
 
-/* So that a page which has moved can be granted again. */
-static void note_access(struct pool *pool, struct span span, CUmemAccessDesc access) {
-  if (access.location.type != CU_MEM_LOCATION_TYPE_DEVICE || access.location.id >= DEVICES_MAX) {
-    pool_pin(pool, span);
-    return;
+/* The first stretch of a span: stand-ins of the device that it sets, or else the driver's memory.
+ */
+static struct span first_stretch(struct span span, struct device **owner) {
+  struct span stretch = span;
+  *owner = NULL;
+  for (struct device *device = devices(); device && !*owner; device = device->next) {
+    struct span found = pool_find_stand_ins(device->pool, stretch);
+    if (found.bytes && found.address == span.address) *owner = device;
+    if (found.bytes) stretch.bytes = *owner ? found.bytes : found.address - span.address;
   }
-  uint64_t bit = UINT64_C(1) << access.location.id;
-  pool_note_access(pool, span, bit,
-                   (struct access){access.flags == CU_MEM_ACCESS_FLAGS_PROT_READ ? bit : 0,
-                                   access.flags == CU_MEM_ACCESS_FLAGS_PROT_READWRITE ? bit : 0});
+  return stretch;
 }
 
-static CUresult set_access(struct span span, const CUmemAccessDesc *access, size_t count) {
+/* Makes a call on each stretch in turn, inside the gate, until one fails. */
+static CUresult on_each_stretch(struct span span,
+                                CUresult (*call)(struct device *owner, struct span, const void *),
+                                const void *argument) {
+  CUresult result = CUDA_SUCCESS;
   gate_enter(GATE_RESOLVES, NULL);
-  CUresult result = driver_table.cuMemSetAccess(span.address, span.bytes, access, count);
-  for (struct device *device = devices(); device && result == CUDA_SUCCESS; device = device->next)
-    for (size_t i = 0; i < count && pool_may_use_host(device->pool); i++)
-      note_access(device->pool, span, access[i]);
+  do {
+    struct device *owner = NULL;
+    struct span stretch = first_stretch(span, &owner);
+    result = call(owner, stretch, argument);
+    span = (struct span){span_end(stretch), span.bytes - stretch.bytes};
+  } while (result == CUDA_SUCCESS && span.bytes);
   gate_leave();
+  return result;
+}
+
+struct grants {
+  const CUmemAccessDesc *list;
+  size_t count;
+};
+
+/* False if it says more than the pool can repeat after a move. */
+static bool translate(const struct grants *grants, struct access *access) {
+  for (const CUmemAccessDesc *each = grants->list; each < grants->list + grants->count; each++) {
+    int ordinal = each->location.id;
+    if (each->location.type != CU_MEM_LOCATION_TYPE_DEVICE || ordinal >= DEVICES_MAX ||
+        !device_exists(ordinal))
+      return false;
+    uint64_t bit = UINT64_C(1) << ordinal;
+    access->readers &= ~bit;
+    access->writers &= ~bit;
+    access->barred &= ~bit;
+    if (each->flags == CU_MEM_ACCESS_FLAGS_PROT_READWRITE)
+      access->writers |= bit;
+    else if (each->flags == CU_MEM_ACCESS_FLAGS_PROT_READ)
+      access->readers |= bit;
+    else if (each->flags == CU_MEM_ACCESS_FLAGS_PROT_NONE)
+      access->barred |= bit;
+    else
+      return false;
+  }
+  return grants->count;
+}
+
+static CUresult grant(struct device *owner, struct span span, const void *argument) {
+  const struct grants *grants = argument;
+  struct access access = {0};
+  if (owner && grants->list && translate(grants, &access))
+    return (CUresult)pool_grant_stand_ins(owner->pool, span,
+                                          access.readers | access.writers | access.barred, access);
+  if (owner) pool_pin(owner->pool, span);
+  return driver_table.cuMemSetAccess(span.address, span.bytes, grants->list, grants->count);
+}
+
+static CUresult unmap(struct device *owner, struct span span, const void *unused) {
+  (void)unused;
+  record_span("unmap", span);
+  if (owner) return (CUresult)pool_unmap_stand_ins(owner->pool, span);
+  CUresult result = driver_table.cuMemUnmap(span.address, span.bytes);
+  for (struct device *device = devices(); device && result == CUDA_SUCCESS; device = device->next)
+    pool_note_unmap(device->pool, span.address, span.bytes);
   return result;
 }
 
@@ -159,19 +218,16 @@ CUresult hook_cuMemSetAccess(CUdeviceptr address, size_t bytes, const CUmemAcces
                              size_t count) {
   if (!shim_is_active()) return driver()->cuMemSetAccess(address, bytes, access, count);
   if (device_of_arena_address(address)) return CUDA_ERROR_INVALID_VALUE;
+  struct grants grants = {access, count};
   RETURN_ATTEMPT_WITH_RESCUE(cuMemSetAccess, IN_CONTEXT,
-                             set_access((struct span){address, bytes}, access, count));
+                             on_each_stretch((struct span){address, bytes}, grant, &grants));
 }
 
 CUresult hook_cuMemUnmap(CUdeviceptr address, size_t bytes) {
   if (!shim_is_active()) return driver()->cuMemUnmap(address, bytes);
   if (device_of_arena_address(address)) return CUDA_ERROR_INVALID_VALUE;
   contexts_finish_postponed();
-  gate_enter(GATE_RESOLVES, NULL);
-  CUresult result = driver_table.cuMemUnmap(address, bytes);
-  for (struct device *device = devices(); device && result == CUDA_SUCCESS; device = device->next)
-    pool_note_unmap(device->pool, address, bytes);
-  gate_leave();
+  CUresult result = on_each_stretch((struct span){address, bytes}, unmap, NULL);
   flush_progress();
   return result;
 }
