@@ -40,14 +40,14 @@ static inline CUstream first_stream(const CUstream *streams, size_t count) {
   }
 // NOLINTEND(bugprone-macro-parentheses)
 
-#define READ(how, parameters) how(&call.uses, OPERANDS(parameters))
+#define READ(how, parameters) how(&call.usage, OPERANDS(parameters))
 #define QUEUED(how, symbol, parameters)                                                            \
   FOLLOWED(GATE_QUEUES, WORK_COPY, queued(&call, how, OPERANDS(parameters)), symbol, parameters)
 
 static void queued(struct work_call *call,
-                   void (*read)(struct uses *, const struct typed_operand *),
+                   void (*read)(struct usage *, const struct typed_operand *),
                    const struct typed_operand *operands) {
-  read(&call->uses, operands);
+  read(&call->usage, operands);
   call->blocks = !operands_have(operands, OPERAND_STREAM);
 }
 
@@ -55,7 +55,7 @@ static void queued(struct work_call *call,
   LAUNCHED(WORK_GRAPH, (call.work.code = (uintptr_t)a2, READ(operands_read, parameters)), symbol,  \
            parameters)
 #define AS_OLD_LAUNCH(symbol, parameters)                                                          \
-  LAUNCHED(WORK_KERNEL, call.uses.blind_spot = #symbol " does not show a kernel's arguments",      \
+  LAUNCHED(WORK_KERNEL, call.usage.blind_spot = #symbol " does not show a kernel's arguments",     \
            symbol, parameters)
 #define AS_COPY(symbol, parameters) QUEUED(operands_read_copy, symbol, parameters)
 #define AS_FILL(symbol, parameters) QUEUED(operands_read_fill, symbol, parameters)

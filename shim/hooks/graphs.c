@@ -8,25 +8,26 @@
 
 static struct graph_record *prepare(struct work_call *call, CUgraph graph, uint64_t flags) {
   if (flags & CUDA_GRAPH_INSTANTIATE_FLAG_DEVICE_LAUNCH)
-    call->uses.blind_spot = "a graph can be launched from the device";
-  return graphs_prepare(&call->uses, graph);
+    call->usage.blind_spot = "a graph can be launched from the device";
+  return graphs_prepare(&call->usage, graph);
 }
 
-static struct uses read_node(struct work_call *call, const struct typed_operand *operands) {
-  struct uses uses = {0};
-  operands_read(&uses, operands);
-  uses_add_spans(&call->uses, &uses);
-  return uses;
+static struct usage read_node(struct work_call *call, const struct typed_operand *operands) {
+  struct usage usage = {0};
+  operands_read(&usage, operands);
+  usage_add_spans(&call->usage, &usage);
+  return usage;
 }
 
-static void change_node(const struct typed_operand *operands, struct uses *uses, CUresult result) {
+static void change_node(const struct typed_operand *operands, struct usage *usage,
+                        CUresult result) {
   const struct node_parameters *node = operands_find(operands, OPERAND_ANY_NODE);
   if (result == CUDA_SUCCESS)
     graphs_change(
-        operands_find(operands, OPERAND_EXECUTABLE), operands_find(operands, OPERAND_NODE), uses,
+        operands_find(operands, OPERAND_EXECUTABLE), operands_find(operands, OPERAND_NODE), usage,
         node ? node->type == CU_GRAPH_NODE_TYPE_GRAPH : operands_have(operands, OPERAND_GRAPH));
   else
-    uses_release(uses);
+    usage_release(usage);
 }
 
 // NOLINTBEGIN(bugprone-macro-parentheses): these arguments are names and parameter lists
@@ -48,11 +49,11 @@ static void change_node(const struct typed_operand *operands, struct uses *uses,
       struct graph_record *record = prepare(&call, FIND(parameters, OPERAND_GRAPH), 0),            \
       graphs_commit(result == CUDA_SUCCESS ? FIND(parameters, OPERAND_EXECUTABLE) : NULL, record))
 #define AS_EDIT(symbol, parameters)                                                                \
-  QUERY(symbol, parameters, struct uses uses = read_node(&call, OPERANDS(parameters)),             \
-        change_node(OPERANDS(parameters), &uses, result))
+  QUERY(symbol, parameters, struct usage usage = read_node(&call, OPERANDS(parameters)),           \
+        change_node(OPERANDS(parameters), &usage, result))
 /* The new node comes back through the first parameter, and its description is the last. */
 #define AS_ADD_NODE(symbol, parameters)                                                            \
-  QUERY(symbol, parameters, operands_read_query(&call.uses, OPERANDS(parameters)),                 \
+  QUERY(symbol, parameters, operands_read_query(&call.usage, OPERANDS(parameters)),                \
         if (result == CUDA_SUCCESS)                                                                \
             graphs_note_node(*(CUgraphNode *)FIND(parameters, OPERAND_NEW_NODE), a1))
 

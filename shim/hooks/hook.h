@@ -46,7 +46,7 @@ static inline bool shim_is_active(void) { return shim_start() == SHIM_ACTIVE; }
   }
 
 /* Defines one that also tells the pools of its work, before the gate. The statement `before` adds
- * to `call.uses`, and `after` can read `result`. They run only once work is followed. */
+ * to `call.usage`, and `after` can read `result`. They run only once work is followed. */
 #define DEFINE_FOLLOWED(function, symbol, kind, work_kind, queue, declared, passed, before, after) \
   static inline CUresult gated_##symbol declared;                                                  \
   DEFINE_GATED(gated_##symbol, symbol, kind, queue, declared, passed)                              \

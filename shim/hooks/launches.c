@@ -13,9 +13,9 @@ static void read_launch(struct work_call *call, const CUlaunchConfig *config, CU
   call->work.code = (uintptr_t)function;
   call->work.threads = (uint64_t)config->gridDimX * config->gridDimY * config->gridDimZ *
                        config->blockDimX * config->blockDimY * config->blockDimZ;
-  arguments_read(&call->uses, function, config->sharedMemBytes, parameters, extra);
+  arguments_read(&call->usage, function, config->sharedMemBytes, parameters, extra);
   for (unsigned i = 0; config->attrs && i < config->numAttrs; i++)
-    operands_read_attribute(&call->uses, config->attrs[i].id, &config->attrs[i].value);
+    operands_read_attribute(&call->usage, config->attrs[i].id, &config->attrs[i].value);
 }
 
 // NOLINTBEGIN(bugprone-macro-parentheses): these arguments are names and parameter lists

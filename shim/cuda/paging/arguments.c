@@ -136,19 +136,19 @@ static const struct kernel *look_up(CUfunction function) {
   return kernel;
 }
 
-static void read_list(struct uses *uses, const struct kernel *kernel, void **parameters,
+static void read_list(struct usage *usage, const struct kernel *kernel, void **parameters,
                       struct word first) {
-  if (!kernel->is_readable) uses->blind_spot = UNREADABLE;
+  if (!kernel->is_readable) usage->blind_spot = UNREADABLE;
   for (uint32_t i = 0; i < kernel->count; i++) {
     const struct parameter *parameter = &kernel->parameters[i];
     const char *start = parameters[parameter->index];
     first.offset = (uint32_t)round_up(parameter->offset, sizeof(uint64_t));
     uint32_t skipped = first.offset - parameter->offset;
-    if (start) (void)uses_scan(uses, start + skipped, parameter->bytes - skipped, first);
+    if (start) (void)usage_scan(usage, start + skipped, parameter->bytes - skipped, first);
   }
 }
 
-static void read_buffer(struct uses *uses, void **extra, struct word first) {
+static void read_buffer(struct usage *usage, void **extra, struct word first) {
   const void *buffer = NULL;
   const size_t *bytes = NULL;
   for (; *extra == CU_LAUNCH_PARAM_BUFFER_POINTER || *extra == CU_LAUNCH_PARAM_BUFFER_SIZE;
@@ -158,21 +158,21 @@ static void read_buffer(struct uses *uses, void **extra, struct word first) {
     else
       bytes = extra[1];
   if (buffer && bytes && *bytes <= ARGUMENT_BYTES_MAX)
-    (void)uses_scan(uses, buffer, *bytes, first);
+    (void)usage_scan(usage, buffer, *bytes, first);
   else if (buffer || *extra != CU_LAUNCH_PARAM_END)
-    uses->blind_spot = "a launch passes its arguments in a way that gpushim does not know";
+    usage->blind_spot = "a launch passes its arguments in a way that gpushim does not know";
 }
 
-void arguments_read(struct uses *uses, CUfunction function, unsigned shared_bytes,
+void arguments_read(struct usage *usage, CUfunction function, unsigned shared_bytes,
                     void **parameters, void **extra) {
   if (!function || (!parameters && !extra)) return;
   const struct kernel *kernel = look_up(function);
   if (!kernel) {
-    uses->failure = CUDA_ERROR_OUT_OF_MEMORY;
+    usage->failure = CUDA_ERROR_OUT_OF_MEMORY;
     return;
   }
   bool is_tiled = (uint64_t)shared_bytes + kernel->shared_bytes > TILE_BYTES;
   struct word first = {.passes = is_tiled ? TILED_PASSES : 1};
-  if (parameters) read_list(uses, kernel, parameters, first);
-  if (extra) read_buffer(uses, extra, first);
+  if (parameters) read_list(usage, kernel, parameters, first);
+  if (extra) read_buffer(usage, extra, first);
 }

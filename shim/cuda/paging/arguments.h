@@ -1,8 +1,8 @@
 /* The words among a kernel's arguments. */
 #pragma once
 
-#include "shim/cuda/paging/uses.h"
+#include "shim/cuda/paging/usage.h"
 
 /* Takes either kind of handle, and the arguments as a launch does. */
-void arguments_read(struct uses *uses, CUfunction function, unsigned shared_bytes,
+void arguments_read(struct usage *usage, CUfunction function, unsigned shared_bytes,
                     void **parameters, void **extra);

@@ -41,22 +41,22 @@ static uint64_t address_of(CUmemorytype type, const void *host, CUdeviceptr devi
           (struct box){(copy)->WidthInBytes, (copy)->Height, depth})
 #define END_IN_3D(copy, end) END_OF(copy, end, (copy)->end##Height, (copy)->end##Z, (copy)->Depth)
 
-void copies_read_2d(struct uses *uses, const CUDA_MEMCPY2D *copy) {
-  if (copy) uses_add_copy(uses, END_OF(copy, dst, 0, 0, 1), END_OF(copy, src, 0, 0, 1));
+void copies_read_2d(struct usage *usage, const CUDA_MEMCPY2D *copy) {
+  if (copy) usage_add_copy(usage, END_OF(copy, dst, 0, 0, 1), END_OF(copy, src, 0, 0, 1));
 }
 
-void copies_read_3d(struct uses *uses, const CUDA_MEMCPY3D *copy) {
-  if (copy) uses_add_copy(uses, END_IN_3D(copy, dst), END_IN_3D(copy, src));
+void copies_read_3d(struct usage *usage, const CUDA_MEMCPY3D *copy) {
+  if (copy) usage_add_copy(usage, END_IN_3D(copy, dst), END_IN_3D(copy, src));
 }
 
-void copies_read_peer(struct uses *uses, const CUDA_MEMCPY3D_PEER *copy) {
-  if (copy) uses_add_copy(uses, END_IN_3D(copy, dst), END_IN_3D(copy, src));
+void copies_read_peer(struct usage *usage, const CUDA_MEMCPY3D_PEER *copy) {
+  if (copy) usage_add_copy(usage, END_IN_3D(copy, dst), END_IN_3D(copy, src));
 }
 
-void copies_read_batch(struct uses *uses, const CUdeviceptr *to, const CUdeviceptr *from,
+void copies_read_batch(struct usage *usage, const CUdeviceptr *to, const CUdeviceptr *from,
                        const size_t *bytes, size_t count) {
   for (size_t i = 0; to && from && bytes && i < count; i++)
-    uses_add_copy(uses, (struct span){to[i], bytes[i]}, (struct span){from[i], bytes[i]});
+    usage_add_copy(usage, (struct span){to[i], bytes[i]}, (struct span){from[i], bytes[i]});
 }
 
 static struct span span_of_box(const struct box_copy *copy, const struct box_operand *end,
@@ -68,13 +68,13 @@ static struct span span_of_box(const struct box_copy *copy, const struct box_ope
 
 /* With an array at one end, lengths are in its elements. The span then allows for the longest, but
  * only what is surely there is searched. */
-void copies_read_boxes(struct uses *uses, const struct box_copy *copies, size_t count) {
+void copies_read_boxes(struct usage *usage, const struct box_copy *copies, size_t count) {
   for (size_t i = 0; copies && i < count; i++) {
     const struct box_copy *copy = &copies[i];
-    uses_add_copy(uses, span_of_box(copy, &copy->to, 1), span_of_box(copy, &copy->from, 1));
+    usage_add_copy(usage, span_of_box(copy, &copy->to, 1), span_of_box(copy, &copy->from, 1));
     if (copy->to.type == copy->from.type) continue;
-    uses_add_span(uses, span_of_box(copy, &copy->to, LONGEST_ELEMENT));
-    uses_add_span(uses, span_of_box(copy, &copy->from, LONGEST_ELEMENT));
+    usage_add_span(usage, span_of_box(copy, &copy->to, LONGEST_ELEMENT));
+    usage_add_span(usage, span_of_box(copy, &copy->from, LONGEST_ELEMENT));
   }
 }
 
@@ -82,61 +82,63 @@ static struct span span_in_fabric(const struct fabric_operand *end, size_t bytes
   return (struct span){end->type == OPERAND_POINTER ? end->address : 0, bytes};
 }
 
-void copies_read_fabric(struct uses *uses, const struct fabric_copy *copies, size_t count) {
+void copies_read_fabric(struct usage *usage, const struct fabric_copy *copies, size_t count) {
   for (size_t i = 0; copies && i < count; i++)
-    uses_add_copy(uses, span_in_fabric(&copies[i].to, copies[i].bytes),
-                  span_in_fabric(&copies[i].from, copies[i].bytes));
+    usage_add_copy(usage, span_in_fabric(&copies[i].to, copies[i].bytes),
+                   span_in_fabric(&copies[i].from, copies[i].bytes));
 }
 
 /* The length of the result is only a hint, so all of its block is used. */
-void copies_read_decompressions(struct uses *uses, const struct decompression *list, size_t count) {
+void copies_read_decompressions(struct usage *usage, const struct decompression *list,
+                                size_t count) {
   for (size_t i = 0; list && i < count; i++) {
-    uses_add_span(uses, (struct span){list[i].from, list[i].from_bytes});
-    uses_add_span(uses, (struct span){list[i].count, sizeof(uint32_t)});
-    uses_add_span(uses, (struct span){list[i].to, list[i].to_bytes});
+    usage_add_span(usage, (struct span){list[i].from, list[i].from_bytes});
+    usage_add_span(usage, (struct span){list[i].count, sizeof(uint32_t)});
+    usage_add_span(usage, (struct span){list[i].to, list[i].to_bytes});
     if (may_be_page(list[i].to))
-      (void)uses_scan(uses, &list[i].to, sizeof list[i].to, (struct word){.passes = 1});
+      (void)usage_scan(usage, &list[i].to, sizeof list[i].to, (struct word){.passes = 1});
   }
 }
 
-void copies_read_fill(struct uses *uses, const CUDA_MEMSET_NODE_PARAMS *fill) {
+void copies_read_fill(struct usage *usage, const CUDA_MEMSET_NODE_PARAMS *fill) {
   if (fill)
-    uses_add_span(uses, span_of((struct pitched){fill->dst, fill->pitch, 0}, (struct box){0},
-                                (struct box){fill->width * fill->elementSize, fill->height, 1}));
+    usage_add_span(usage, span_of((struct pitched){fill->dst, fill->pitch, 0}, (struct box){0},
+                                  (struct box){fill->width * fill->elementSize, fill->height, 1}));
 }
 
-static void read_operation(struct uses *uses, const CUstreamBatchMemOpParams *operation) {
+static void read_operation(struct usage *usage, const CUstreamBatchMemOpParams *operation) {
   struct span word = {operation->writeValue.address, sizeof(uint64_t)};
   struct reduction reduction;
   switch ((unsigned)operation->operation) {
   case CU_STREAM_MEM_OP_WRITE_VALUE_64:
-    uses_add_span(uses, word);
-    uses_add_stored(uses, operation->writeValue.value64, word);
+    usage_add_span(usage, word);
+    usage_add_stored(usage, operation->writeValue.value64, word);
     break;
   case CU_STREAM_MEM_OP_WAIT_VALUE_64:
-    uses_add_span(uses, word);
+    usage_add_span(usage, word);
     break;
   case CU_STREAM_MEM_OP_WRITE_VALUE_32:
   case CU_STREAM_MEM_OP_WAIT_VALUE_32:
-    uses_add_span(uses, (struct span){word.address, sizeof(uint32_t)});
+    usage_add_span(usage, (struct span){word.address, sizeof(uint32_t)});
     break;
   case MEMORY_OPERATION_REDUCE:
     memcpy(&reduction, operation, sizeof reduction);
-    uses_add_span(uses, (struct span){reduction.address, 1});
-    uses_add_stored(uses, reduction.value, (struct span){reduction.address, sizeof(uint64_t)});
+    usage_add_span(usage, (struct span){reduction.address, 1});
+    usage_add_stored(usage, reduction.value, (struct span){reduction.address, sizeof(uint64_t)});
     break;
   case CU_STREAM_MEM_OP_FLUSH_REMOTE_WRITES:
   case CU_STREAM_MEM_OP_BARRIER:
     break;
   default:
-    uses->blind_spot = "a stream memory operation is of a kind that gpushim does not know";
+    usage->blind_spot = "a stream memory operation is of a kind that gpushim does not know";
   }
 }
 
-void copies_read_operations(struct uses *uses, const CUstreamBatchMemOpParams *list, size_t count) {
-  for (size_t i = 0; list && i < count; i++) read_operation(uses, &list[i]);
+void copies_read_operations(struct usage *usage, const CUstreamBatchMemOpParams *list,
+                            size_t count) {
+  for (size_t i = 0; list && i < count; i++) read_operation(usage, &list[i]);
 }
 
-void copies_read_operation_node(struct uses *uses, const CUDA_BATCH_MEM_OP_NODE_PARAMS *node) {
-  if (node) copies_read_operations(uses, node->paramArray, node->count);
+void copies_read_operation_node(struct usage *usage, const CUDA_BATCH_MEM_OP_NODE_PARAMS *node) {
+  if (node) copies_read_operations(usage, node->paramArray, node->count);
 }

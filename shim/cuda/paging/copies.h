@@ -2,16 +2,18 @@
  * the driver will refuse. */
 #pragma once
 
-#include "shim/cuda/paging/uses.h"
+#include "shim/cuda/paging/usage.h"
 
-void copies_read_2d(struct uses *uses, const CUDA_MEMCPY2D *copy);
-void copies_read_3d(struct uses *uses, const CUDA_MEMCPY3D *copy);
-void copies_read_peer(struct uses *uses, const CUDA_MEMCPY3D_PEER *copy);
-void copies_read_batch(struct uses *uses, const CUdeviceptr *to, const CUdeviceptr *from,
+void copies_read_2d(struct usage *usage, const CUDA_MEMCPY2D *copy);
+void copies_read_3d(struct usage *usage, const CUDA_MEMCPY3D *copy);
+void copies_read_peer(struct usage *usage, const CUDA_MEMCPY3D_PEER *copy);
+void copies_read_batch(struct usage *usage, const CUdeviceptr *to, const CUdeviceptr *from,
                        const size_t *bytes, size_t count);
-void copies_read_boxes(struct uses *uses, const struct box_copy *copies, size_t count);
-void copies_read_fabric(struct uses *uses, const struct fabric_copy *copies, size_t count);
-void copies_read_decompressions(struct uses *uses, const struct decompression *list, size_t count);
-void copies_read_fill(struct uses *uses, const CUDA_MEMSET_NODE_PARAMS *fill);
-void copies_read_operations(struct uses *uses, const CUstreamBatchMemOpParams *list, size_t count);
-void copies_read_operation_node(struct uses *uses, const CUDA_BATCH_MEM_OP_NODE_PARAMS *node);
+void copies_read_boxes(struct usage *usage, const struct box_copy *copies, size_t count);
+void copies_read_fabric(struct usage *usage, const struct fabric_copy *copies, size_t count);
+void copies_read_decompressions(struct usage *usage, const struct decompression *list,
+                                size_t count);
+void copies_read_fill(struct usage *usage, const CUDA_MEMSET_NODE_PARAMS *fill);
+void copies_read_operations(struct usage *usage, const CUstreamBatchMemOpParams *list,
+                            size_t count);
+void copies_read_operation_node(struct usage *usage, const CUDA_BATCH_MEM_OP_NODE_PARAMS *node);

@@ -14,7 +14,7 @@
 struct part {
   CUgraphNode node;
   CUgraphNode outermost; /* the node of the graph itself that this one is in, or is */
-  struct uses uses;
+  struct usage usage;
   struct part *next;
 };
 
@@ -22,7 +22,7 @@ struct graph_record {
   CUgraphExec executable;
   void *tree; /* of the parts */
   struct part *parts;
-  struct uses merged;
+  struct usage merged;
   bool is_merged, lacks_parts;
 };
 
@@ -58,81 +58,83 @@ static void *find_or_add(void **tree, const void *key, size_t bytes) {
   return NULL;
 }
 
-/* Takes the uses. */
+/* Takes the usage. */
 static void set_part(struct graph_record *record, CUgraphNode node, CUgraphNode outermost,
-                     struct uses *uses) {
+                     struct usage *usage) {
   struct part *part = find_or_add(&record->tree, node, sizeof *part);
   record->is_merged = false;
-  if (!part || uses->failure != CUDA_SUCCESS) record->lacks_parts = true;
+  if (!part || usage->failure != CUDA_SUCCESS) record->lacks_parts = true;
   if (part && !part->outermost) {
     part->outermost = outermost;
     part->next = record->parts;
     record->parts = part;
   }
-  uses_release(part ? &part->uses : uses);
-  if (part) part->uses = *uses;
+  usage_release(part ? &part->usage : usage);
+  if (part) part->usage = *usage;
 }
 
 static void discard(struct graph_record *record) {
   if (!record) return;
-  for (struct part *part = record->parts; part; part = part->next) uses_release(&part->uses);
+  for (struct part *part = record->parts; part; part = part->next) usage_release(&part->usage);
   tdestroy(record->tree, free);
-  uses_release(&record->merged);
+  usage_release(&record->merged);
   free(record);
 }
 
-/* Reading. With a record, each node becomes a part of it, and `uses` gets only the spans. */
+/* Reading. With a record, each node becomes a part of it, and `usage` gets only the spans. */
 
 struct reader {
-  struct uses *uses;
+  struct usage *usage;
   struct graph_record *record;
 };
 
 static void read_graph(struct reader reader, CUgraph graph, CUgraphNode outermost);
 
-void graphs_read_old_kernel(struct uses *uses, const struct kernel_node_v1 *kernel) {
+void graphs_read_old_kernel(struct usage *usage, const struct kernel_node_v1 *kernel) {
   if (kernel)
-    arguments_read(uses, kernel->function, kernel->shared_bytes, kernel->parameters, kernel->extra);
+    arguments_read(usage, kernel->function, kernel->shared_bytes, kernel->parameters,
+                   kernel->extra);
 }
 
-void graphs_read_kernel(struct uses *uses, const struct kernel_node *kernel) {
+void graphs_read_kernel(struct usage *usage, const struct kernel_node *kernel) {
   if (!kernel) return;
   struct kernel_node_v1 launch = kernel->launch;
   if (!launch.function) launch.function = (CUfunction)kernel->kernel;
-  if (!launch.function) uses->blind_spot = UNREADABLE;
-  graphs_read_old_kernel(uses, &launch);
+  if (!launch.function) usage->blind_spot = UNREADABLE;
+  graphs_read_old_kernel(usage, &launch);
 }
 
 /* Adds what the node uses itself, without the graphs inside it. */
-static void read_own(struct uses *uses, const struct node_parameters *node) {
+static void read_own(struct usage *usage, const struct node_parameters *node) {
   switch (node->type) {
   case CU_GRAPH_NODE_TYPE_KERNEL:
-    graphs_read_kernel(uses, &node->kernel);
+    graphs_read_kernel(usage, &node->kernel);
     break;
   case CU_GRAPH_NODE_TYPE_MEMCPY:
-    copies_read_3d(uses, &node->copy.shape);
+    copies_read_3d(usage, &node->copy.shape);
     break;
   case CU_GRAPH_NODE_TYPE_MEMSET:
-    copies_read_fill(uses, &node->fill);
+    copies_read_fill(usage, &node->fill);
     break;
   case CU_GRAPH_NODE_TYPE_BATCH_MEM_OP:
-    copies_read_operation_node(uses, &node->operations);
+    copies_read_operation_node(usage, &node->operations);
     break;
   case NODE_COPY_BATCH:
-    copies_read_batch(uses, node->batch.to, node->batch.from, node->batch.bytes, node->batch.count);
+    copies_read_batch(usage, node->batch.to, node->batch.from, node->batch.bytes,
+                      node->batch.count);
     break;
   case NODE_FABRIC_BATCH:
-    copies_read_fabric(uses, node->fabric.copies, node->fabric.count);
+    copies_read_fabric(usage, node->fabric.copies, node->fabric.count);
     break;
   default:
-    if (node->type > NODE_CONDITIONAL) uses->blind_spot = UNREADABLE;
+    if (node->type > NODE_CONDITIONAL) usage->blind_spot = UNREADABLE;
   }
 }
 
-void graphs_read_node(struct uses *uses, const struct node_parameters *parameters) {
+void graphs_read_node(struct usage *usage, const struct node_parameters *parameters) {
   if (!parameters) return;
-  read_own(uses, parameters);
-  if (parameters->type == CU_GRAPH_NODE_TYPE_GRAPH) graphs_read(uses, parameters->child);
+  read_own(usage, parameters);
+  if (parameters->type == CU_GRAPH_NODE_TYPE_GRAPH) graphs_read(usage, parameters->child);
 }
 
 void graphs_note_node(CUgraphNode node, const struct node_parameters *parameters) {
@@ -187,21 +189,21 @@ static bool is_updated_on_device(CUgraphNode node) {
          value[0];
 }
 
-/* Takes the uses. */
-static void keep(struct reader reader, CUgraphNode node, CUgraphNode outermost, struct uses *own) {
+/* Takes the usage. */
+static void keep(struct reader reader, CUgraphNode node, CUgraphNode outermost, struct usage *own) {
   if (reader.record) {
-    uses_add_spans(reader.uses, own);
+    usage_add_spans(reader.usage, own);
     set_part(reader.record, node, outermost, own);
   } else {
-    uses_add_all(reader.uses, own);
-    uses_release(own);
+    usage_add_all(reader.usage, own);
+    usage_release(own);
   }
 }
 
 // NOLINTNEXTLINE(misc-no-recursion): as deep as the program nests its graphs
 static void read_node(struct reader reader, CUgraphNode node, CUgraphNode outermost) {
   struct node_parameters parameters;
-  struct uses own = {0};
+  struct usage own = {0};
   if (describe(node, &parameters) != CUDA_SUCCESS) {
     own.blind_spot = UNREADABLE;
   } else {
@@ -213,7 +215,7 @@ static void read_node(struct reader reader, CUgraphNode node, CUgraphNode outerm
       read_graph(reader, parameters.conditional.bodies[i], outermost);
     /* This belongs to the node for good, so no later change of its part may drop it. */
     if (parameters.type == CU_GRAPH_NODE_TYPE_KERNEL && is_updated_on_device(node))
-      reader.uses->blind_spot = "a graph's node can be updated from the device";
+      reader.usage->blind_spot = "a graph's node can be updated from the device";
   }
   keep(reader, node, outermost, &own);
 }
@@ -225,27 +227,27 @@ static void read_graph(struct reader reader, CUgraph graph, CUgraphNode outermos
       graph ? driver_table.cuGraphGetNodes(graph, NULL, &count) : CUDA_ERROR_INVALID_VALUE;
   CUgraphNode *nodes = result == CUDA_SUCCESS && count ? calloc(count, sizeof(CUgraphNode)) : NULL;
   if (nodes) result = driver_table.cuGraphGetNodes(graph, nodes, &count);
-  if (result == CUDA_SUCCESS && count && !nodes) reader.uses->failure = CUDA_ERROR_OUT_OF_MEMORY;
+  if (result == CUDA_SUCCESS && count && !nodes) reader.usage->failure = CUDA_ERROR_OUT_OF_MEMORY;
   if (result != CUDA_SUCCESS && reader.record) reader.record->lacks_parts = true;
-  if (result != CUDA_SUCCESS && !reader.record) reader.uses->blind_spot = UNREADABLE;
+  if (result != CUDA_SUCCESS && !reader.record) reader.usage->blind_spot = UNREADABLE;
   for (size_t i = 0; nodes && result == CUDA_SUCCESS && i < count; i++)
     read_node(reader, nodes[i], outermost ? outermost : nodes[i]);
   free((void *)nodes);
 }
 
-void graphs_read(struct uses *uses, CUgraph graph) {
-  read_graph((struct reader){uses, NULL}, graph, NULL);
+void graphs_read(struct usage *usage, CUgraph graph) {
+  read_graph((struct reader){usage, NULL}, graph, NULL);
 }
 
 /* Records */
 
-struct graph_record *graphs_prepare(struct uses *validated, CUgraph graph) {
+struct graph_record *graphs_prepare(struct usage *validated, CUgraph graph) {
   struct graph_record *record = calloc(1, sizeof *record);
   if (record)
     read_graph((struct reader){validated, record}, graph, NULL);
   else
     validated->failure = CUDA_ERROR_OUT_OF_MEMORY;
-  uses_merge(validated);
+  usage_merge(validated);
   return record;
 }
 
@@ -266,29 +268,29 @@ void graphs_commit(CUgraphExec executable, struct graph_record *record) {
 
 /* After an update from another graph, the program still names the nodes of the first. Those are
  * then new parts, beside the ones that they stand for. */
-void graphs_change(CUgraphExec executable, CUgraphNode node, struct uses *uses, bool is_graph) {
+void graphs_change(CUgraphExec executable, CUgraphNode node, struct usage *usage, bool is_graph) {
   SCOPED_LOCK(&lock);
   struct graph_record *record = find(&records, executable);
   if (!record) {
-    uses_release(uses);
+    usage_release(usage);
     return;
   }
   for (struct part *part = is_graph ? record->parts : NULL; part; part = part->next)
-    if (part->outermost == node) uses_release(&part->uses);
-  set_part(record, node, node, uses);
+    if (part->outermost == node) usage_release(&part->usage);
+  set_part(record, node, node, usage);
 }
 
-void graphs_read_executable(struct uses *uses, CUgraphExec executable) {
+void graphs_read_executable(struct usage *usage, CUgraphExec executable) {
   SCOPED_LOCK(&lock);
   struct graph_record *record = find(&records, executable);
-  if (executable && (!record || record->lacks_parts)) uses->blind_spot = UNREADABLE;
+  if (executable && (!record || record->lacks_parts)) usage->blind_spot = UNREADABLE;
   if (!record) return;
   if (!record->is_merged) {
-    uses_release(&record->merged);
+    usage_release(&record->merged);
     for (const struct part *part = record->parts; part; part = part->next)
-      uses_add_all(&record->merged, &part->uses);
-    uses_merge(&record->merged);
+      usage_add_all(&record->merged, &part->usage);
+    usage_merge(&record->merged);
     record->is_merged = record->merged.failure == CUDA_SUCCESS;
   }
-  uses_add_all(uses, &record->merged);
+  usage_add_all(usage, &record->merged);
 }

@@ -29,98 +29,99 @@ static size_t count_of(const struct typed_operand *operands) {
   return count->type == OPERAND_END ? 1 : count->value;
 }
 
-void operands_read_attribute(struct uses *uses, uint64_t id, const CUlaunchAttributeValue *value) {
+void operands_read_attribute(struct usage *usage, uint64_t id,
+                             const CUlaunchAttributeValue *value) {
   if (value && id == CU_LAUNCH_ATTRIBUTE_ACCESS_POLICY_WINDOW)
-    uses_add_span(uses, (struct span){(uintptr_t)value->accessPolicyWindow.base_ptr, 1});
+    usage_add_span(usage, (struct span){(uintptr_t)value->accessPolicyWindow.base_ptr, 1});
 }
 
 /* Two lists are a batch of copies. One alone is for managed memory, and only validated. */
-static void read_lists(struct uses *uses, const struct typed_operand *operands) {
+static void read_lists(struct usage *usage, const struct typed_operand *operands) {
   const CUdeviceptr *addresses = pointer(&operands[0]);
   size_t count = count_of(operands);
   if (operands[1].type == OPERAND_ADDRESSES)
-    copies_read_batch(uses, addresses, pointer(&operands[1]), pointer(&operands[2]), count);
+    copies_read_batch(usage, addresses, pointer(&operands[1]), pointer(&operands[2]), count);
   else
     for (size_t i = 0; addresses && i < count; i++)
-      uses_add_span(uses, (struct span){addresses[i], 1});
+      usage_add_span(usage, (struct span){addresses[i], 1});
 }
 
-static void read_one(struct uses *uses, const struct typed_operand *operands,
+static void read_one(struct usage *usage, const struct typed_operand *operands,
                      const struct typed_operand *operand) {
   void *given = pointer(operand);
   switch (operand->type) {
   case OPERAND_ADDRESS:
   case OPERAND_ANY_POINTER:
-    uses_add_span(uses, (struct span){operand->value, 1});
+    usage_add_span(usage, (struct span){operand->value, 1});
     break;
   case OPERAND_ADDRESSES:
-    if (operand == operands) read_lists(uses, operands);
+    if (operand == operands) read_lists(usage, operands);
     break;
   case OPERAND_COPY_2D:
-    copies_read_2d(uses, given);
+    copies_read_2d(usage, given);
     break;
   case OPERAND_COPY_3D:
-    copies_read_3d(uses, given);
+    copies_read_3d(usage, given);
     break;
   case OPERAND_PEER_COPY:
-    copies_read_peer(uses, given);
+    copies_read_peer(usage, given);
     break;
   case OPERAND_BOX_COPIES:
-    copies_read_boxes(uses, given, count_of(operands));
+    copies_read_boxes(usage, given, count_of(operands));
     break;
   case OPERAND_FABRIC_COPIES:
-    copies_read_fabric(uses, given, count_of(operands));
+    copies_read_fabric(usage, given, count_of(operands));
     break;
   case OPERAND_DECOMPRESSIONS:
-    copies_read_decompressions(uses, given, count_of(operands));
+    copies_read_decompressions(usage, given, count_of(operands));
     break;
   case OPERAND_OPERATIONS:
-    copies_read_operations(uses, given, count_of(operands));
+    copies_read_operations(usage, given, count_of(operands));
     break;
   case OPERAND_ATTRIBUTE:
-    operands_read_attribute(uses, first(operands, OPERAND_UNSIGNED)->value, given);
+    operands_read_attribute(usage, first(operands, OPERAND_UNSIGNED)->value, given);
     break;
   case OPERAND_GRAPH: /* any but the last parameter is the graph that gets a node */
-    if (operand[1].type == OPERAND_END) graphs_read(uses, given);
+    if (operand[1].type == OPERAND_END) graphs_read(usage, given);
     break;
   case OPERAND_EXECUTABLE: /* before a node, it is only edited */
-    if (operand[1].type != OPERAND_NODE) graphs_read_executable(uses, given);
+    if (operand[1].type != OPERAND_NODE) graphs_read_executable(usage, given);
     break;
   case OPERAND_OLD_KERNEL_NODE:
-    graphs_read_old_kernel(uses, given);
+    graphs_read_old_kernel(usage, given);
     break;
   case OPERAND_KERNEL_NODE:
-    graphs_read_kernel(uses, given);
+    graphs_read_kernel(usage, given);
     break;
   case OPERAND_FILL_NODE:
-    copies_read_fill(uses, given);
+    copies_read_fill(usage, given);
     break;
   case OPERAND_OPERATION_NODE:
-    copies_read_operation_node(uses, given);
+    copies_read_operation_node(usage, given);
     break;
   case OPERAND_ANY_NODE:
-    graphs_read_node(uses, given);
+    graphs_read_node(usage, given);
     break;
   default:
     break;
   }
 }
 
-void operands_read(struct uses *uses, const struct typed_operand *operands) {
+void operands_read(struct usage *usage, const struct typed_operand *operands) {
   for (const struct typed_operand *operand = operands; operand->type != OPERAND_END; operand++)
-    read_one(uses, operands, operand);
+    read_one(usage, operands, operand);
 }
 
-void operands_read_query(struct uses *uses, const struct typed_operand *operands) {
-  struct uses all = {0};
+void operands_read_query(struct usage *usage, const struct typed_operand *operands) {
+  struct usage all = {0};
   operands_read(&all, operands);
-  uses_add_spans(uses, &all);
-  uses_release(&all);
+  usage_add_spans(usage, &all);
+  usage_release(&all);
   if (operands[0].type == OPERAND_ADDRESS && operands[1].type == OPERAND_SIZE)
-    uses_add_span(uses, (struct span){operands[0].value, operands[1].value});
+    usage_add_span(usage, (struct span){operands[0].value, operands[1].value});
 }
 
-void operands_read_copy(struct uses *uses, const struct typed_operand *operands) {
+void operands_read_copy(struct usage *usage, const struct typed_operand *operands) {
   uint64_t ends[2] = {0};
   uint64_t bytes = 0;
   size_t count = 0;
@@ -132,14 +133,14 @@ void operands_read_copy(struct uses *uses, const struct typed_operand *operands)
   }
   /* Only a download's destination is a plain pointer, and it stores nothing for kernels. */
   if (operands[0].type == OPERAND_ANY_POINTER && !may_be_page(ends[0])) {
-    uses_add_span(uses, (struct span){ends[1], bytes});
-    uses->has_host_end = true;
+    usage_add_span(usage, (struct span){ends[1], bytes});
+    usage->has_host_end = true;
   } else {
-    uses_add_copy(uses, (struct span){ends[0], bytes}, (struct span){ends[1], bytes});
+    usage_add_copy(usage, (struct span){ends[0], bytes}, (struct span){ends[1], bytes});
   }
 }
 
-void operands_read_fill(struct uses *uses, const struct typed_operand *operands) {
+void operands_read_fill(struct usage *usage, const struct typed_operand *operands) {
   bool has_rows = operands[1].type == OPERAND_SIZE;
   const struct typed_operand *value = &operands[has_rows ? 2 : 1];
   unsigned longer = value->type == OPERAND_SHORT ? 2 : 4;
@@ -148,21 +149,21 @@ void operands_read_fill(struct uses *uses, const struct typed_operand *operands)
                                   .elementSize = value->type == OPERAND_BYTE ? 1 : longer,
                                   .width = value[1].value,
                                   .height = has_rows ? value[2].value : 1};
-  copies_read_fill(uses, &fill);
+  copies_read_fill(usage, &fill);
 }
 
-void operands_read_store(struct uses *uses, const struct typed_operand *operands) {
+void operands_read_store(struct usage *usage, const struct typed_operand *operands) {
   struct span word = {first(operands, OPERAND_ADDRESS)->value, sizeof(uint64_t)};
-  uses_add_span(uses, word);
-  uses_add_stored(uses, first(operands, OPERAND_SIZE)->value, word);
+  usage_add_span(usage, word);
+  usage_add_stored(usage, first(operands, OPERAND_SIZE)->value, word);
 }
 
-void operands_read_texture(struct uses *uses, const struct typed_operand *operands) {
+void operands_read_texture(struct usage *usage, const struct typed_operand *operands) {
   const CUDA_RESOURCE_DESC *resource = operands_find(operands, OPERAND_RESOURCE);
   uint64_t address = first(operands, OPERAND_ADDRESS)->value;
   if (resource && resource->resType == CU_RESOURCE_TYPE_LINEAR)
     address = resource->res.linear.devPtr;
   if (resource && resource->resType == CU_RESOURCE_TYPE_PITCH2D)
     address = resource->res.pitch2D.devPtr;
-  uses_add_stored(uses, address, (struct span){0});
+  usage_add_stored(usage, address, (struct span){0});
 }

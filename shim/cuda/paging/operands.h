@@ -1,11 +1,11 @@
 /* What a call uses, told from the types of its parameters in shim/driver/entry_points.h:
  *
- *   operands_read(&uses, OPERANDS((CUdeviceptr, size_t)))
+ *   operands_read(&usage, OPERANDS((CUdeviceptr, size_t)))
  *
  * The list that a row is in says which of these functions reads it. */
 #pragma once
 
-#include "shim/cuda/paging/uses.h"
+#include "shim/cuda/paging/usage.h"
 #include "shim/driver/parameters.h"
 
 enum operand_type {
@@ -93,18 +93,18 @@ bool operands_have(const struct typed_operand *operands, enum operand_type type)
 void *operands_find(const struct typed_operand *operands, enum operand_type type);
 
 /* Each address with its first byte, and whatever the structures describe. */
-void operands_read(struct uses *uses, const struct typed_operand *operands);
+void operands_read(struct usage *usage, const struct typed_operand *operands);
 /* The same for a call that queues nothing: only the spans, and an address with the size after it.
  */
-void operands_read_query(struct uses *uses, const struct typed_operand *operands);
+void operands_read_query(struct usage *usage, const struct typed_operand *operands);
 /* A destination, a source and, as the last size, the bytes. */
-void operands_read_copy(struct uses *uses, const struct typed_operand *operands);
+void operands_read_copy(struct usage *usage, const struct typed_operand *operands);
 /* An address, a value, and either a count or a pitch, a width and a height. */
-void operands_read_fill(struct uses *uses, const struct typed_operand *operands);
+void operands_read_fill(struct usage *usage, const struct typed_operand *operands);
 /* An address and the 64 bits to write there. */
-void operands_read_store(struct uses *uses, const struct typed_operand *operands);
+void operands_read_store(struct usage *usage, const struct typed_operand *operands);
 /* Memory that a texture will read. */
-void operands_read_texture(struct uses *uses, const struct typed_operand *operands);
+void operands_read_texture(struct usage *usage, const struct typed_operand *operands);
 
 /* The attribute of a launch, a stream or a node. */
-void operands_read_attribute(struct uses *uses, uint64_t id, const CUlaunchAttributeValue *value);
+void operands_read_attribute(struct usage *usage, uint64_t id, const CUlaunchAttributeValue *value);

@@ -16,7 +16,7 @@
 enum { PLACES_MAX = 1024 };
 
 struct search {
-  struct uses *uses;
+  struct usage *usage;
   size_t place_count;
   struct span places[PLACES_MAX]; /* a pointer into one of these leads to nothing new */
   char buffer[HEAD_BYTES];
@@ -42,7 +42,7 @@ static bool search_span(struct search *search, struct span span, bool is_mapped,
                                   : fetch(search, span.address + done, &bytes);
     struct word first = {
         .offset = (uint32_t)(FIRST_OFFSET + done), .passes = 1, .is_stored = is_stored};
-    found |= uses_scan(search->uses, start, bytes, first);
+    found |= usage_scan(search->usage, start, bytes, first);
     if (bytes < HEAD_BYTES) break;
   }
   return found;
@@ -74,12 +74,12 @@ static void search_place(struct search *search, struct source source) {
   const struct pinned *pinned = was_searched(search, address) ? NULL : pinned_enter(address);
   if (!pinned) return;
   if (search->place_count == PLACES_MAX) {
-    search->uses->blind_spot = "a call reaches too many places in pinned memory";
+    search->usage->blind_spot = "a call reaches too many places in pinned memory";
   } else {
     if (pinned->span.bytes <= WHOLE_BYTES) address = pinned->span.address;
     struct span span = {address, span_end(pinned->span) - address};
     bool found = search_pinned(search, pinned, aligned_as(span, address), source.is_stored);
-    if (found && source.is_stored) uses_note_store(search->uses, (struct span){0});
+    if (found && source.is_stored) usage_note_store(search->usage, (struct span){0});
     if (!found && span.bytes > WHOLE_BYTES) span.bytes = HEAD_BYTES;
     search->places[search->place_count++] = span;
   }
@@ -100,20 +100,20 @@ static void search_upload(struct search *search, struct source source) {
   bool found = pinned ? search_pinned(search, pinned, span, true)
                       : !is_device_memory(span.address) && search_span(search, span, false, true);
   if (pinned) pinned_leave(pinned);
-  if (found) uses_note_store(search->uses, source.to);
+  if (found) usage_note_store(search->usage, source.to);
 }
 
 /* Searching adds sources, and so moves their array. */
-void sources_search(struct uses *uses) {
+void sources_search(struct usage *usage) {
   KEEP_ERRNO;
   struct search *search = malloc(sizeof *search);
   if (!search) {
-    uses->failure = CUDA_ERROR_OUT_OF_MEMORY;
+    usage->failure = CUDA_ERROR_OUT_OF_MEMORY;
     return;
   }
-  search->uses = uses;
+  search->usage = usage;
   search->place_count = 0;
-  for (size_t i = 0; i < uses->source_count && !uses->blind_spot; i++)
-    (uses->sources[i].from.bytes ? search_upload : search_place)(search, uses->sources[i]);
+  for (size_t i = 0; i < usage->source_count && !usage->blind_spot; i++)
+    (usage->sources[i].from.bytes ? search_upload : search_place)(search, usage->sources[i]);
   free(search);
 }

@@ -4,7 +4,7 @@
  * a pointer. Pointers to pinned memory are followed. Memory that cannot be read is left alone. */
 #pragma once
 
-#include "shim/cuda/paging/uses.h"
+#include "shim/cuda/paging/usage.h"
 
 /* Adds the words that its sources hold now. */
-void sources_search(struct uses *uses);
+void sources_search(struct usage *usage);

@@ -86,7 +86,7 @@ static bool is_capturing(CUstream stream) {
 /* Calls */
 
 void work_open(struct work_call *call, enum work_kind kind, uint64_t code, CUstream stream) {
-  call->uses = (struct uses){
+  call->usage = (struct usage){
       .words = call->first_words, .capacity = FIRST_WORDS, .borrowed = call->first_words};
   call->work = (struct work){.kind = kind, .code = code};
   call->stream = stream;
@@ -107,9 +107,9 @@ static void end_in_pools(struct work_call *call) {
 
 static CUresult begin_in_pools(struct work_call *call) {
   struct work *work = &call->work;
-  work->words = call->uses.words;
-  work->count = call->uses.count;
-  work->store = call->uses.store;
+  work->words = call->usage.words;
+  work->count = call->usage.count;
+  work->store = call->usage.store;
   if (work->kind == WORK_QUERY && !work->count) return CUDA_SUCCESS;
   for (struct device *device = devices(); device; device = device->next) {
     if (!pool_follows_work(device->pool)) continue;
@@ -128,10 +128,10 @@ static CUresult begin_capture(struct work_call *call) {
   CUresult result = begin_in_pools(call);
   end_in_pools(call);
   if (result != CUDA_SUCCESS) return result;
-  struct uses spans = {0};
-  uses_add_spans(&spans, &call->uses);
-  uses_release(&call->uses);
-  call->uses = spans;
+  struct usage spans = {0};
+  usage_add_spans(&spans, &call->usage);
+  usage_release(&call->usage);
+  call->usage = spans;
   call->work.kind = WORK_QUERY;
   return spans.failure != CUDA_SUCCESS ? spans.failure : begin_in_pools(call);
 }
@@ -139,7 +139,7 @@ static CUresult begin_capture(struct work_call *call) {
 /* A call on a stream that the driver will not describe is about to fail. Should it succeed after
  * all, its pages are still held as a query's when work_end sees that. */
 static CUresult begin(struct work_call *call) {
-  struct uses *uses = &call->uses;
+  struct usage *usage = &call->usage;
   CUresult result = blind_check();
   bool is_captured = false;
   if (call->work.kind != WORK_QUERY && !find_stream(call->stream, &call->work.stream)) {
@@ -147,9 +147,9 @@ static CUresult begin(struct work_call *call) {
     call->has_unknown_stream = !is_captured;
     call->work.kind = WORK_QUERY;
   }
-  if (uses->source_count && !is_captured && blind_may_unmap()) sources_search(uses);
-  if (result == CUDA_SUCCESS) result = uses->failure;
-  if (result == CUDA_SUCCESS && uses->blind_spot) result = blind_keep_mapped(uses->blind_spot);
+  if (usage->source_count && !is_captured && blind_may_unmap()) sources_search(usage);
+  if (result == CUDA_SUCCESS) result = usage->failure;
+  if (result == CUDA_SUCCESS && usage->blind_spot) result = blind_keep_mapped(usage->blind_spot);
   if (result != CUDA_SUCCESS) return result;
   return is_captured ? begin_capture(call) : begin_in_pools(call);
 }
@@ -165,15 +165,15 @@ CUresult work_end(struct work_call *call, CUresult result) {
   if (call->has_unknown_stream && result == CUDA_SUCCESS)
     (void)blind_keep_mapped("the driver did not describe a stream");
   end_in_pools(call);
-  if (call->blocks && call->uses.has_host_end) record_wait();
-  uses_release(&call->uses);
+  if (call->blocks && call->usage.has_host_end) record_wait();
+  usage_release(&call->usage);
   return work_note_result(result);
 }
 
 CUresult work_begin_query(struct work_call *call, struct span span) {
   work_open(call, WORK_QUERY, 0, NULL);
   if (!work_is_followed()) return CUDA_SUCCESS;
-  uses_add_span(&call->uses, span);
+  usage_add_span(&call->usage, span);
   return work_begin(call);
 }
 

@@ -1,7 +1,7 @@
 /* Tells the pools of each call that can touch or validate an address:
  *
  *   work_open(&call, kind, code, stream);
- *   add what it uses to call.uses
+ *   add what it uses to call.usage
  *   result = work_begin(&call);
  *   if (result == CUDA_SUCCESS) result = work_end(&call, the driver's call, through the gate);
  *
@@ -9,7 +9,7 @@
 #pragma once
 
 #include "shim/cuda/paging/blind.h"
-#include "shim/cuda/paging/uses.h"
+#include "shim/cuda/paging/usage.h"
 
 extern atomic_bool follows_work;
 
@@ -25,7 +25,7 @@ void work_forget_kernels(void);
 enum { FIRST_WORDS = 48 };
 
 struct work_call {
-  struct uses uses;
+  struct usage usage;
   struct work work;
   CUstream stream;
   bool blocks; /* the call is synchronous if it is a copy to or from the host */

@@ -14,7 +14,7 @@ struct source {
 };
 
 /* All zero is an empty one. */
-struct uses {
+struct usage {
   struct word *words;
   size_t count, capacity;
   struct word *borrowed; /* the first array, if it is not the heap's */
@@ -34,22 +34,22 @@ static inline bool may_be_page(uint64_t address) {
 }
 
 /* Adds exactly these bytes, or the first if there are none. */
-void uses_add_span(struct uses *uses, struct span span);
+void usage_add_span(struct usage *usage, struct span span);
 /* Adds a pointer that the call leaves in `store`, which is empty if that is no ordinary memory. */
-void uses_add_stored(struct uses *uses, uint64_t address, struct span store);
+void usage_add_stored(struct usage *usage, uint64_t address, struct span store);
 /* Adds both ends. An address of 0 stands for an array. */
-void uses_add_copy(struct uses *uses, struct span to, struct span from);
+void usage_add_copy(struct usage *usage, struct span to, struct span from);
 
 /* Adds each 8 bytes that may point to a page or to pinned memory, as words like `first`, and
  * returns whether there were any. The bytes need no alignment, and may never have been written. */
-bool uses_scan(struct uses *uses, const void *start, size_t bytes, struct word first);
+bool usage_scan(struct usage *usage, const void *start, size_t bytes, struct word first);
 /* Stored words have been added that go to `store`. */
-void uses_note_store(struct uses *uses, struct span store);
+void usage_note_store(struct usage *usage, struct span store);
 
-void uses_add_all(struct uses *uses, const struct uses *other);
+void usage_add_all(struct usage *usage, const struct usage *other);
 /* Adds only the spans, which the driver validates as soon as it is given them. */
-void uses_add_spans(struct uses *uses, const struct uses *other);
+void usage_add_spans(struct usage *usage, const struct usage *other);
 /* Leaves each word once, with the sum of its passes, and each source once. */
-void uses_merge(struct uses *uses);
+void usage_merge(struct usage *usage);
 
-void uses_release(struct uses *uses);
+void usage_release(struct usage *usage);
