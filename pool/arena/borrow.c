@@ -23,7 +23,7 @@ static const uint64_t circles[] = {BY_EVENTS,         2 * MILLISECOND,    20 * M
 
 /* Where a block's memory is to come from. */
 struct plan {
-  struct search search;
+  struct range_search search;
   const struct request *request;
   uint64_t wanted;
   struct free_run *runs;
@@ -31,7 +31,7 @@ struct plan {
   uint64_t bytes; /* in all of them */
 };
 
-static void offer(struct search *search, uint64_t circle) {
+static void offer(struct range_search *search, uint64_t circle) {
   struct arena *arena = search->arena;
   list_init(&search->lenders);
   events_offer(arena, search->lane, &search->lenders);
@@ -53,7 +53,7 @@ static void offer(struct search *search, uint64_t circle) {
 }
 
 /* Before the lock is dropped. */
-static void withdraw(struct search *search) {
+static void withdraw(struct range_search *search) {
   LIST_EACH (link, &search->lenders) OWNER(link, struct lane, lender)->lends_until = 0;
   list_init(&search->lenders);
 }
@@ -79,7 +79,7 @@ static bool list_waits(const struct lane *lane, struct free_run run, struct poin
 /* STATUS_OK if the stream is ordered behind every fence on the runs. Otherwise it drops the lock to
  * make it so, and STATUS_BUSY asks for a new plan. If that fails, as when the lender's context is
  * just ending, the error is not the borrower's: there is only nothing to lend. */
-static int await_runs(struct search *search, const struct free_run *runs, size_t count) {
+static int await_runs(struct range_search *search, const struct free_run *runs, size_t count) {
   struct lane *lane = search->lane;
   struct points waits = {0};
   bool ordered = true;
@@ -169,7 +169,7 @@ static int carry_out(struct plan plan, uint64_t circle, int (*take)(struct plan 
                      struct range **range) {
   uint64_t steps = (plan.request->effort == EFFORT_PLAIN ? 256 : 16384) + plan.wanted / (16 * KIB);
   plan.search.lane = plan.request->lane;
-  plan.search.reach = REACH_LENDERS;
+  plan.search.supply = SUPPLY_LENDERS;
   int status = STATUS_BUSY;
   for (int plans = 0; status == STATUS_BUSY && plans < PLANS_MAX; plans++) {
     plan.search.steps = steps;

@@ -36,14 +36,14 @@ static uint64_t page_ahead(const struct arena *arena, int zone, uint64_t block_b
   return greater(SLOT_BYTES, round_down(lesser(wanted, most), SLOT_BYTES));
 }
 
-static bool plan_growth(struct arena *arena, const struct lane *lane, enum reach reach, int zone,
+static bool plan_growth(struct arena *arena, const struct lane *lane, enum supply supply, int zone,
                         uint64_t bytes, struct growth *growth) {
   growth->hole =
       range_of(bins_fit(&arena->ranges.zones[zone].unmapped, round_up(bytes, SLOT_BYTES)));
   if (!growth->hole) return false;
   const struct range *first = growth->hole;
   while (growth->hole->address - first->address < bytes &&
-         range_is_within(first->before, lane, reach))
+         range_is_within(first->before, lane, supply))
     first = first->before;
   growth->start = first->address;
   growth->bytes = round_up(minus(first->address + bytes, growth->hole->address), SLOT_BYTES);
@@ -100,10 +100,10 @@ int grow_on_card(struct arena *arena, const struct request *request, uint64_t by
                  struct range **first, uint64_t *start) {
   struct growth growth;
   int zone = zone_for(bytes);
-  if (!plan_growth(arena, request->lane, REACH_OWN, zone, bytes, &growth)) {
+  if (!plan_growth(arena, request->lane, SUPPLY_OWN, zone, bytes, &growth)) {
     /* The zone's addresses are cut up. The driver can serve the block once the card has room. */
     (void)release_idle(arena, zone, UINT64_MAX, 0, true);
-    if (!plan_growth(arena, request->lane, REACH_OWN, zone, bytes, &growth))
+    if (!plan_growth(arena, request->lane, SUPPLY_OWN, zone, bytes, &growth))
       return budget_room(arena->budget, 0) < round_up(bytes, SLOT_BYTES) ? STATUS_FULL
                                                                          : STATUS_DECLINED;
   }
@@ -147,7 +147,7 @@ int grow_onto_host(struct arena *arena, const struct lane *lane, uint64_t bytes,
   struct budget *budget = arena->budget;
   struct growth growth;
   int zone = zone_for(bytes);
-  while (zone < ZONES && !plan_growth(arena, lane, REACH_HOST, zone, bytes, &growth)) zone++;
+  while (zone < ZONES && !plan_growth(arena, lane, SUPPLY_HOST, zone, bytes, &growth)) zone++;
   if (zone >= ZONES || !arena_reserve(arena, GROWTH_RECORDS)) return STATUS_FULL;
   uint64_t host_room = round_down(budget_spill_room(budget), SLOT_BYTES);
   uint64_t on_card = round_down(budget_room_when_spilling(budget), SLOT_BYTES);

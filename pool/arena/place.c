@@ -174,7 +174,7 @@ int place(struct arena *arena, const struct request *request, uint64_t bytes,
 
 int place_spilled(struct arena *arena, const struct request *request, uint64_t bytes,
                   struct range **range) {
-  struct search search = {arena, request->lane, REACH_HOST, ALL_ZONES, .steps = UINT64_MAX};
+  struct range_search search = {arena, request->lane, SUPPLY_HOST, ALL_ZONES, .steps = UINT64_MAX};
   struct range *first = fit(arena, request->lane, ON_HOST, bytes);
   if (!first) first = runs_fit(&search, bytes);
   int status = first ? STATUS_OK : grow_onto_host(arena, request->lane, bytes, &first);

@@ -3,11 +3,11 @@
 
 #include "pool/arena/arena.h"
 
-/* The free memory that a request may use. Each reach includes idle memory on the card. */
-enum reach {
-  REACH_OWN,     /* what is pending behind a fence that its stream is ordered behind */
-  REACH_HOST,    /* the same, on the host too */
-  REACH_LENDERS, /* the same as the first, and what other lanes offer: see `lends_until` */
+/* The free memory that a request may use. Each supply includes idle memory on the card. */
+enum supply {
+  SUPPLY_OWN,     /* what is pending behind a fence that its stream is ordered behind */
+  SUPPLY_HOST,    /* the same, on the host too */
+  SUPPLY_LENDERS, /* the same as the first, and what other lanes offer: see `lends_until` */
 };
 
 /* lanes.c */
@@ -57,24 +57,24 @@ struct free_run {
   uint64_t address, bytes;
 };
 
-struct search {
+struct range_search {
   struct arena *arena;
   struct lane *lane; /* or null */
-  enum reach reach;
+  enum supply supply;
   unsigned zones;      /* a bit for each that will do */
-  struct link lenders; /* for REACH_LENDERS */
+  struct link lenders; /* for SUPPLY_LENDERS */
   uint64_t steps;      /* how many ranges it may look at */
 };
 
 /* `range` may be null. */
-bool range_is_within(const struct range *range, const struct lane *lane, enum reach reach);
+bool range_is_within(const struct range *range, const struct lane *lane, enum supply supply);
 
 /* Calls `visit` once on each run with a pending range and, `with_idle`, on each other one of a slot
  * or more, until it returns false. The time goes by the free ranges, and not by the blocks. */
-void runs_visit(struct search *search, bool with_idle, bool (*visit)(struct free_run, void *),
+void runs_visit(struct range_search *search, bool with_idle, bool (*visit)(struct free_run, void *),
                 void *argument);
 /* The start of a short run that is long enough and has a pending range; or null. */
-struct range *runs_fit(struct search *search, uint64_t bytes);
+struct range *runs_fit(struct range_search *search, uint64_t bytes);
 
 /* place.c and borrow.c: each finds a taken range of `bytes` for the request, and may drop the lock
  * on the way. */

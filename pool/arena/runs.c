@@ -5,16 +5,16 @@
 /* Once it has a run that fits, a search looks at this many more ranges for a shorter one. */
 enum { STEPS_FOR_BETTER = 256 };
 
-bool range_is_within(const struct range *range, const struct lane *lane, enum reach reach) {
-  if (!range || (range->on_host && reach != REACH_HOST)) return false;
+bool range_is_within(const struct range *range, const struct lane *lane, enum supply supply) {
+  if (!range || (range->on_host && supply != SUPPLY_HOST)) return false;
   if (range->state != RANGE_PENDING || !lane) return range->state == RANGE_IDLE;
   if (stages_keep(&lane->arena->stages, lane, range_bytes(range))) return false;
-  return (reach == REACH_LENDERS && range->seqno <= lane_of(range->backlog)->lends_until) ||
+  return (supply == SUPPLY_LENDERS && range->seqno <= lane_of(range->backlog)->lends_until) ||
          lane_follows(lane, range->backlog, range->seqno);
 }
 
 struct walk {
-  struct search *search;
+  struct range_search *search;
   bool (*visit)(struct free_run, void *);
   void *argument;
   uint16_t mark; /* on the ranges that it has passed */
@@ -27,16 +27,16 @@ static void step(struct walk *walk, struct range *range) {
 
 /* False once the walk is over. */
 static bool visit_around(struct walk *walk, struct range *range) {
-  const struct search *search = walk->search;
+  const struct range_search *search = walk->search;
   bool is_new = range->mark != walk->mark && search->zones >> range->zone & 1 &&
-                range_is_within(range, search->lane, search->reach);
+                range_is_within(range, search->lane, search->supply);
   step(walk, range);
   if (!is_new) return search->steps;
   struct range *first = range;
   struct range *last = range;
-  while (search->steps && range_is_within(first->before, search->lane, search->reach))
+  while (search->steps && range_is_within(first->before, search->lane, search->supply))
     step(walk, first = first->before);
-  while (search->steps && range_is_within(last->after, search->lane, search->reach))
+  while (search->steps && range_is_within(last->after, search->lane, search->supply))
     step(walk, last = last->after);
   struct free_run run = {first, first->address, range_end(last) - first->address};
   return walk->visit(run, walk->argument) && search->steps;
@@ -51,11 +51,11 @@ static bool visit_queue(struct walk *walk, struct backlog *backlog, uint64_t las
   return true;
 }
 
-void runs_visit(struct search *search, bool with_idle, bool (*visit)(struct free_run, void *),
+void runs_visit(struct range_search *search, bool with_idle, bool (*visit)(struct free_run, void *),
                 void *argument) {
   struct walk walk = {search, visit, argument, ++search->arena->walks};
   if (search->lane && !visit_queue(&walk, &search->lane->backlog, UINT64_MAX)) return;
-  if (search->reach == REACH_LENDERS) {
+  if (search->supply == SUPPLY_LENDERS) {
     LIST_EACH (link, &search->lenders) {
       struct lane *lender = OWNER(link, struct lane, lender);
       if (!visit_queue(&walk, &lender->backlog, lender->lends_until)) return;
@@ -72,7 +72,7 @@ void runs_visit(struct search *search, bool with_idle, bool (*visit)(struct free
 }
 
 struct fit {
-  struct search *search;
+  struct range_search *search;
   uint64_t bytes;
   struct free_run best;
 };
@@ -91,7 +91,7 @@ static bool keep_shortest(struct free_run run, void *argument) {
   return run.bytes > fit->bytes;
 }
 
-struct range *runs_fit(struct search *search, uint64_t bytes) {
+struct range *runs_fit(struct range_search *search, uint64_t bytes) {
   struct fit fit = {search, bytes, {.bytes = UINT64_MAX}};
   runs_visit(search, false, keep_shortest, &fit);
   return fit.best.from;

@@ -82,6 +82,6 @@ executable('cases', '../support/harness/program.c',
   'spill.c', 'stand_ins.c', 'fit.c',
   'stitch.c',
   'streams.c',
-  'turns.c',
+  'paging.c',
   dependencies: [runner_dep, sim_dep])
 executable('unlinked-cases', 'unlinked.c', dependencies: runner_dep)

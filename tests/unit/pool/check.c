@@ -177,14 +177,12 @@ static const char *check_ledger(const struct ledger *ledger, uint64_t *charged) 
 
 const char *check_pool(const struct pool *pool) {
   uint64_t held = 0;
-  uint64_t spilled = 0;
-
   RULES(check_cache(&pool->cache, &held));
-  RULES(check_arena(&pool->arena, &held, &spilled));
+  RULES(check_arena(&pool->arena));
+  RULES(check_paging(&pool->pager, &held));
   RULES(check_ledger(&pool->ledger, &held));
   const struct budget *budget = &pool->budget;
   RULE(budget->held == held, "budget: held bytes add up");
-  RULE(budget->spilled == spilled, "budget: spilled bytes add up");
   RULE(budget->held <=
            plus(budget->settings.limit,
                 pool->cache.pages.by_address.count || pool->cache.unsettled ? SLOT_BYTES : 0),

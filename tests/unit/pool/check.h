@@ -7,8 +7,9 @@
 const char *check_bins(const struct bins *bins, size_t *entries);
 const char *check_hash_table(const struct hash_table *table);
 const char *check_fences(const struct fences *fences);
-/* Adds the bytes of its pages to `*on_card` and `*on_host`. */
-const char *check_arena(const struct arena *arena, uint64_t *on_card, uint64_t *on_host);
+const char *check_arena(const struct arena *arena);
+/* The pages' frames and the pager, whose mover rests. Adds the bytes on the card to `*held`. */
+const char *check_paging(const struct pager *pager, uint64_t *held);
 const char *check_pool(const struct pool *pool);
 
 /* For the checker's own files. */

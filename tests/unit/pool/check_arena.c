@@ -243,7 +243,7 @@ static int by_page(const void *left, const void *right) {
   return (a > b) - (a < b);
 }
 
-static const char *check_pages(struct survey *survey, uint64_t *on_card, uint64_t *on_host) {
+static const char *check_pages(struct survey *survey) {
   if (survey->count) qsort(survey->sightings, survey->count, sizeof *survey->sightings, by_page);
   uint64_t spare[PLACES] = {0};
   size_t host_pages = 0;
@@ -266,21 +266,13 @@ static const char *check_pages(struct survey *survey, uint64_t *on_card, uint64_
     RULE(page->users == users, "pages: users add up");
     if (page->place == PLACE_CARD) card_pages += page->bytes;
     if (!occupied) spare[page->place] += page->bytes;
-    *(page->place == PLACE_HOST ? on_host : on_card) += page->bytes;
     host_pages += page->place == PLACE_HOST;
   }
   const struct pages *pages = &survey->arena->pages;
   for (int place = 0; place < PLACES; place++)
     RULE(spare[place] == pages->spare[place], "pages: spare bytes add up");
-  for (struct link *link = pages->orphans.next; link != &pages->orphans; link = link->next) {
-    const struct page *page = OWNER(link, struct page, member);
-    RULE(!page->mappings, "pages: orphans are unmapped");
-    *(page->place == PLACE_HOST ? on_host : on_card) += page->bytes;
-    host_pages += page->place == PLACE_HOST;
-  }
   RULE(pages->spare_slots + survey->used_slots == card_pages, "pages: spare slots add up");
   RULE(host_pages == pages->on_host, "pages: those on the host are counted");
-  *on_card += pages->live;
   return check_hash_table(&pages->handles);
 }
 
@@ -309,11 +301,11 @@ static const char *check_accounts(const struct survey *survey) {
   return NULL;
 }
 
-const char *check_arena(const struct arena *arena, uint64_t *on_card, uint64_t *on_host) {
+const char *check_arena(const struct arena *arena) {
   struct survey survey = {.arena = arena};
   const char *broken = check_zones(&survey);
   if (!broken) broken = check_lanes(&survey);
-  if (!broken) broken = check_pages(&survey, on_card, on_host);
+  if (!broken) broken = check_pages(&survey);
   if (!broken) broken = check_accounts(&survey);
   free(survey.sightings);
   return broken;

@@ -16,6 +16,8 @@ void model_init(struct model *model, uint64_t card, uint64_t seed) {
   for (unsigned i = 0; i < CONTEXTS; i++) model->contexts[i].model = model;
   for (unsigned i = 0; i < STREAMS; i++)
     model->streams[i] = (struct stream){.context = &model->contexts[i % CONTEXTS], .number = i};
+  model->own_context.model = model;
+  model->channel.context = &model->own_context;
   current = model;
 }
 
@@ -27,6 +29,7 @@ void model_destroy(struct model *model) {
   free(model->regions);
   free(model->leaving);
   free(model->slots);
+  free(model->window_slots);
   current = NULL;
 }
 
@@ -143,7 +146,55 @@ static bool is_idle(struct queue queue) {
 
 static bool is_in_call(void *stream) { return ((const struct stream *)stream)->in_call; }
 
+/* NOLINTBEGIN(misc-unused-parameters) */
+#pragma GCC diagnostic ignored "-Wunused-parameter"
+
+static int grant_as(void *device, uint64_t address, uint64_t bytes, struct access access) {
+  return model_grant(device, address, bytes);
+}
+
+static int channel_open(void *device, enum channel channel, struct queue *queue) {
+  struct model *model = device;
+  *queue = (struct queue){&model->own_context, &model->channel};
+  return STATUS_OK;
+}
+
+static int channel_wait(struct queue queue) {
+  stream_finish(queue.stream);
+  return STATUS_OK;
+}
+
+static bool wait_while(const atomic_uint *word, unsigned value, uint64_t deadline) {
+  while (*word == value && current->time < deadline) {
+    current->move(current);
+    model_sleep(current, lesser(100 * MICROSECOND, deadline - current->time));
+  }
+  return *word != value;
+}
+
+static void paging_failed(void *device, const char *what, int status) {
+  require(((struct model *)device)->injected, "paging fails only if the backend does");
+}
+
+static int mover_start(void *device) { return STATUS_OK; }
+static int timer_start(struct queue queue, void **timer) { return STATUS_DECLINED; }
+static void moved(void *device, uint64_t start, uint64_t end, uint64_t bytes) {}
+static void paging_began(void *device) {}
+static void wake(const atomic_uint *word) {}
+/* NOLINTEND(misc-unused-parameters) */
+
 const struct backend model_backend = {
+    .grant_as = grant_as,
+    .unreserve = model_unreserve,
+    .mover_start = mover_start,
+    .channel_open = channel_open,
+    .channel_wait = channel_wait,
+    .timer_start = timer_start,
+    .moved = moved,
+    .paging_began = paging_began,
+    .paging_failed = paging_failed,
+    .wait_while = wait_while,
+    .wake = wake,
     .pause = begin_pause,
     .copy = model_copy,
     .resume = end_pause,

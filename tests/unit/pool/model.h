@@ -71,6 +71,7 @@ struct tenancy {
 
 struct model_page {
   uint64_t bytes; /* 0 if the record is unused */
+  uint64_t twin;  /* has the same contents, until one of the two is mapped in the arena; or 0 */
   bool on_host;
   unsigned mappings;
   struct tenancy *tenancies;
@@ -115,12 +116,17 @@ struct model {
   unsigned fail_one_in;        /* and, if not 0, some at random */
   unsigned broken;             /* and these kinds, one bit each */
   uint64_t injected;
+  void (*move)(struct model *model); /* one round of the mover, which runs while the pool waits */
 
   struct context contexts[CONTEXTS];
+  struct context own_context; /* of the channels, whose copies are over at once */
+  struct stream channel;
   struct stream streams[STREAMS]; /* stream i is in context i % CONTEXTS */
 
   uint64_t reserved;
-  struct model_slot *slots;
+  struct model_slot *slots, *window_slots;
+  size_t window_slot_count, window_slot_capacity;
+  uint64_t windows; /* reservations besides the arena */
   struct model_page *pages;
   size_t page_count, page_capacity, unused_page;
   struct model_region *regions;
@@ -181,6 +187,7 @@ void model_sleep(void *device, uint64_t ns);
 /* model_pages.c */
 
 #define MODEL_ARENA (UINT64_C(1) << 44)
+#define MODEL_WINDOWS (UINT64_C(1) << 45)
 
 /* The program gets, or frees, arena memory in the order of a stream; null if in none. */
 void model_occupy(struct model *model, uint64_t address, uint64_t bytes, const struct stream *user);
@@ -193,12 +200,13 @@ uint64_t model_pinned_pages(struct model *model, bool on_host);
 uint64_t model_pinned_slots(struct model *model);
 
 int model_reserve(void *device, uint64_t bytes, uint64_t *base);
+void model_unreserve(void *device, uint64_t base, uint64_t bytes);
 int model_page_create(void *device, uint64_t bytes, bool on_host, uint32_t traits,
                       uint64_t *handle);
 int model_page_release(void *device, uint64_t handle);
 int model_map(void *device, uint64_t address, uint64_t bytes, uint64_t handle);
 int model_grant(void *device, uint64_t address, uint64_t bytes);
-int model_copy(void *device, uint64_t to, uint64_t from, uint64_t bytes);
+int model_copy(struct queue channel, uint64_t to, uint64_t from, uint64_t bytes);
 int model_unmap(void *device, uint64_t address, uint64_t bytes);
 
 /* model_blocks.c */

@@ -5,6 +5,8 @@
 #include <string.h>
 
 static struct model_slot *slot_at(struct model *model, uint64_t address) {
+  if ((address - MODEL_WINDOWS) / SLOT_BYTES < model->window_slot_count)
+    return &model->window_slots[(address - MODEL_WINDOWS) / SLOT_BYTES];
   require(address - MODEL_ARENA < model->reserved, "addresses lie in the reservation");
   return &model->slots[(address - MODEL_ARENA) / SLOT_BYTES];
 }
@@ -86,24 +88,42 @@ void model_expect_block(struct model *model, uint64_t address, uint64_t bytes) {
   }
 }
 
-/* The tenancies stand for the contents. The new page will be mapped where the copy came from. */
-int model_copy(void *device, uint64_t to, uint64_t from, uint64_t bytes) {
-  struct model *model = device;
+/* The twin is left with no contents. */
+static void forget_twin(struct model *model, struct model_page *page) {
+  if (page->twin) model->pages[page->twin - 1].count = model->pages[page->twin - 1].twin = 0;
+  page->twin = 0;
+}
+
+/* The tenancies stand for the contents. Unless the copy is between two windows, the new page will
+ * be mapped where it came from. */
+int model_copy(struct queue channel, uint64_t to, uint64_t from, uint64_t bytes) {
+  struct model *model = ((struct context *)channel.context)->model;
+  uint64_t handles[] = {slot_at(model, from)->page, slot_at(model, to)->page};
+  bool is_move = from >= MODEL_WINDOWS;
   require(model->paused, "pages are copied only during a pause");
   if (model_refuses(model, CALL_COPY)) return MODEL_ERROR;
   struct tenancy source;
   struct tenancy target;
   uint64_t start = from;
-  const struct model_page *old = next_part(model, &from, from + bytes, &source);
+  struct model_page *old = next_part(model, &from, from + bytes, &source);
   struct model_page *new = next_part(model, &to, to + bytes, &target);
   require(from == start + bytes && !target.from && target.to == new->bytes,
           "a copy fills one page from another");
+  require(!is_move || old->mappings == 1, "a page is unmapped before it moves");
+  if (is_move) {
+    forget_twin(model, old);
+    forget_twin(model, new);
+    new->count = 0;
+    old->twin = handles[1];
+    new->twin = handles[0];
+  }
   for (size_t i = 0; i < old->count; i++) {
     struct tenancy part = old->tenancies[i];
     if (part.to <= source.from || part.from >= source.to) continue;
     new->tenancies = model_extend(new->tenancies, new->count, &new->capacity, sizeof part);
-    new->tenancies[new->count++] = (struct tenancy){
-        start, minus(part.from, source.from), lesser(part.to, source.to) - source.from, NULL, 0};
+    new->tenancies[new->count++] =
+        (struct tenancy){is_move ? part.mapping : start, minus(part.from, source.from),
+                         lesser(part.to, source.to) - source.from, NULL, 0};
   }
   return STATUS_OK;
 }
@@ -132,10 +152,30 @@ uint64_t model_pinned_pages(struct model *model, bool on_host) {
   return bytes;
 }
 
+static uint64_t reserve_window(struct model *model, uint64_t bytes) {
+  uint64_t base = MODEL_WINDOWS + model->window_slot_count * SLOT_BYTES;
+  for (uint64_t at = 0; at < bytes; at += SLOT_BYTES) {
+    model->window_slots = model_extend(model->window_slots, model->window_slot_count,
+                                       &model->window_slot_capacity, sizeof *model->window_slots);
+    model->window_slots[model->window_slot_count++] = (struct model_slot){0};
+  }
+  model->windows++;
+  return base;
+}
+
+void model_unreserve(void *device, uint64_t base, uint64_t bytes) {
+  for (uint64_t at = base; at < base + bytes; at += SLOT_BYTES)
+    require(!slot_at(device, at)->page, "only unmapped addresses are given back");
+  ((struct model *)device)->windows--;
+}
+
 int model_reserve(void *device, uint64_t bytes, uint64_t *base) {
   struct model *model = device;
-  require(!model->reserved, "addresses are reserved once");
   if (model_refuses(model, CALL_RESERVE)) return STATUS_FULL;
+  if (model->reserved) {
+    *base = reserve_window(model, bytes);
+    return STATUS_OK;
+  }
   model->slots = reallocarray(NULL, bytes / SLOT_BYTES, sizeof *model->slots);
   require(model->slots, "the host has memory for the model");
   memset(model->slots, 0, bytes / SLOT_BYTES * sizeof *model->slots);
@@ -173,7 +213,8 @@ int model_page_release(void *device, uint64_t handle) {
   require(!page->mappings, "a page goes back only with its last mapping");
   if (model_refuses(model, CALL_PAGE_RELEASE)) return MODEL_ERROR;
   *(page->on_host ? &model->spilled : &model->held) -= page->bytes;
-  page->bytes = page->count = 0;
+  if (page->twin) model->pages[page->twin - 1].twin = 0;
+  page->bytes = page->count = page->twin = 0;
   page->next_unused = model->unused_page;
   model->unused_page = handle;
   return STATUS_OK;
@@ -188,6 +229,7 @@ int model_map(void *device, uint64_t address, uint64_t bytes, uint64_t handle) {
     require(!slot_at(model, at)->page, "nothing is mapped over a mapping");
     *slot_at(model, at) = (struct model_slot){.start = address, .page = (uint32_t)handle};
   }
+  if (address < MODEL_WINDOWS) forget_twin(model, page);
   page->mappings++;
   return STATUS_OK;
 }

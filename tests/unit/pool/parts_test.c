@@ -181,7 +181,7 @@ RIG_TEST(pages, the_programs_count_until_their_last_mapping_and_reference_are_go
   pool_note_map(pool, GIB, 1);
   pool_note_map(pool, 2 * GIB, 1);
   const struct page *page = pages_at(&pool->arena.pages, GIB + 3 * MIB)->page;
-  cr_assert(page->frame.handle == 1 && page->mappings->address == 2 * GIB &&
+  cr_assert(page->handle == 1 && page->mappings->address == 2 * GIB &&
             page->mappings->next->address == GIB);
   pool_note_retain(pool, GIB);
   for (int i = 0; i < 2; i++) cr_assert_eq(pool_release_page(pool, 1), STATUS_OK);

@@ -8,15 +8,21 @@
 enum { ATTEMPTS_MAX = 100000 };
 
 struct pool_settings rig_settings(uint64_t card) {
-  return (struct pool_settings){
-      .total = card, .limit = UINT64_MAX, .idle = 2 * SECOND, .drain_timeout = 30 * SECOND};
+  return (struct pool_settings){.total = card,
+                                .limit = UINT64_MAX,
+                                .own_access = 1,
+                                .idle = 2 * SECOND,
+                                .drain_timeout = 30 * SECOND};
 }
+
+static void move(struct model *model) { (void)pool_move(OWNER(model, struct rig, model)->pool); }
 
 struct rig *rig_create(struct pool_settings settings, uint64_t seed) {
   struct rig *rig = reallocarray(NULL, 1, sizeof *rig);
   require(rig, "the host has memory for the model");
   memset(rig, 0, sizeof *rig);
   model_init(&rig->model, settings.total, seed);
+  rig->model.move = move;
   rig->pool = pool_create(&model_backend, &rig->model, settings);
   for (int i = 0; i < CONTEXTS; i++)
     rig->caches[i] = pool_add_context_cache(rig->pool, &rig->model.contexts[i]);
@@ -51,7 +57,7 @@ static void after_call(struct rig *rig) {
   rig->copies = rig->model.calls[CALL_COPY];
   require(pool->budget.held == rig->model.held + pool->ledger.live + pool->arena.pages.live,
           "held is what the driver gave");
-  require(pool->budget.spilled == rig->model.spilled, "spilled is what the host gave");
+  require(pool->budget.host_held == rig->model.spilled, "host memory is what the host gave");
   require(pool->cache.live == rig->cache_live &&
               pool->cache.live + pool->arena.live - quick == rig->live,
           "live is what the program has");
@@ -279,6 +285,7 @@ void rig_idle(struct rig *rig, uint64_t ns) {
   for (; ns; ns -= lesser(ns, interval)) {
     rig->model.time += lesser(ns, interval);
     pool_tick(rig->pool);
+    if (pool_follows_work(rig->pool)) move(&rig->model);
   }
   after_call(rig);
 }
@@ -304,9 +311,10 @@ void rig_destroy(struct rig *rig) {
   model_run(model);
   pool_collect(rig->pool);
   (void)pool_release(rig->pool, UINT64_MAX);
+  pool_release_host_pages(rig->pool);
   rig_check(rig);
   struct totals totals = pool_totals(rig->pool);
-  require(!model->held && !model->spilled, "in the end, everything goes back");
+  require(!model->held && !model->spilled && !model->windows, "in the end, everything goes back");
   require(!totals.live && !totals.pending && !totals.idle && !totals.reclaimable &&
               !totals.forwarded,
           "in the end, every total is zero");

@@ -1,0 +1,2 @@
+/* x */
+#include "tests/support/harness/segment.h"
