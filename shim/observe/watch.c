@@ -1,7 +1,6 @@
 #include "shim/observe/watch.h"
 
 #include "shim/base/sizes.h"
-#include "shim/cuda/paging/record.h"
 #include "shim/frameworks/callers.h"
 #include "shim/observe/sites.h"
 
@@ -15,7 +14,6 @@ void watch_device(const struct device *device) {
 void watch_allocation(const struct device *device, enum trace_kind kind, uint64_t address,
                       uint64_t bytes, uint8_t library) {
   trace_allocate(device->card.ordinal, address, bytes, kind, library);
-  if (kind != TRACE_MAPPED) record_span("block", (struct span){address, bytes});
   if (stacks_are_on()) sites_add(device->card.ordinal, address, bytes, library, latest_caller());
   if (options.log == LOG_LEVEL_DEBUG)
     log_line(LOG_LEVEL_DEBUG, "allocate %" PRIu64 " bytes at %#" PRIx64 " on device %d for %s",
@@ -24,7 +22,6 @@ void watch_allocation(const struct device *device, enum trace_kind kind, uint64_
 
 void watch_free(const struct device *device, const struct block_info *block) {
   trace_free(device->card.ordinal, block->address, block->bytes, block->tag);
-  record_span("end-block", (struct span){block->address, block->bytes});
   if (stacks_are_on()) sites_remove(device->card.ordinal, block->address, block->tag);
   if (options.log == LOG_LEVEL_DEBUG)
     log_line(LOG_LEVEL_DEBUG, "free %" PRIu64 " bytes at %#" PRIx64 " on device %d", block->bytes,
