@@ -69,8 +69,9 @@ static inline struct region *operand_region(const struct operand *operand) {
 struct hold {
   struct movable *page;
   uint64_t serial;
-  uint64_t bytes;  /* of the page, that the call is likely to use */
-  uint32_t passes; /* in PASS */
+  uint64_t bytes;    /* of the page, that the call is likely to use */
+  uint64_t distance; /* for sorting */
+  uint32_t passes;   /* in PASS */
   bool is_held, is_wanted, goes;
 };
 
@@ -99,6 +100,11 @@ static inline struct touch *log_last_touch(const struct log *log, const struct m
 /* Whether the page's next use has a forecast that is not long overdue. */
 static inline bool log_foresees(const struct log *log, const struct movable *page) {
   return page->next != NEVER && page->next + 64 + log->period / 16 >= log->now;
+}
+
+/* Calls until its next use. With no forecast, it is taken to stay unused for as long again. */
+static inline uint64_t log_distance(const struct log *log, const struct movable *page) {
+  return log_foresees(log, page) ? minus(page->next, log->now) : minus(log->now, page->last);
 }
 
 /* Whether its data is of the kind that each period makes anew. */

@@ -92,6 +92,8 @@ struct movable {
 
 /* One pass over a page, in the log's unit. */
 enum { PASS = 16 };
+/* A move between the card and in place, out and in, costs about this many. */
+enum { PRICE_OF_A_MOVE = 3 * PASS };
 
 static inline uint64_t movable_bytes(const struct movable *page) { return page->page->bytes; }
 

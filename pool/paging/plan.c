@@ -139,6 +139,8 @@ static void offer_whole_period(struct plan *plan, struct movable *page) {
               offer);
     return;
   }
+  /* It pays for a pause at each use, and then pushes out the page that is needed last. */
+  if (!may_go && page->most_passes >= PRICE_OF_A_MOVE) return;
   /* A host page is dear to make, so one that is there already counts as a little colder. */
   bool is_sparse = 2 * page->most_passes < PASS && page->has_data;
   uint64_t class = is_sparse ? 0 : class_of(page->heat);

@@ -5,8 +5,8 @@
 #include "pool/base/array.h"
 #include "pool/paging/pager.h"
 
-/* A move out and in costs about this many passes. Each one that was in vain doubles the price. */
-enum { PRICE = 3 * PASS, REFUSALS_MAX = 10 };
+/* Each attempt that was in vain doubles the price of a move. */
+enum { REFUSALS_MAX = 10 };
 
 /* A pause that was waited for in vain is followed by this many times as long without one. */
 #define PAUSE_PATIENCE (1000 * MILLISECOND)
@@ -26,7 +26,7 @@ static bool is_in_place(const struct movable *page) {
 
 static bool has_paid(const struct movable *page) {
   return is_in_place(page) && !page->prefers_host &&
-         page->paid >= (uint32_t)PRICE << page->refusals;
+         page->paid >= (uint32_t)PRICE_OF_A_MOVE << page->refusals;
 }
 
 /* Until it arrives on the card, the attempt counts as one in vain. */
@@ -41,11 +41,9 @@ static uint64_t free_bytes(const struct pager *pager) {
          (room > 0 ? (uint64_t)room : 0);
 }
 
-/* Those that the plan has put in place come first, and then the least recently used. */
-static int by_coldness(const void *a, const void *b) {
-  const struct movable *pages[] = {((const struct hold *)a)->page, ((const struct hold *)b)->page};
-  if (pages[0]->prefers_host != pages[1]->prefers_host) return pages[0]->prefers_host ? -1 : 1;
-  return (pages[0]->last > pages[1]->last) - (pages[0]->last < pages[1]->last);
+static int by_distance(const void *a, const void *b) {
+  const struct hold *holds[] = {a, b};
+  return (holds[0]->distance < holds[1]->distance) - (holds[0]->distance > holds[1]->distance);
 }
 
 /* Fills an empty reach with pages of the card, up to these bytes, and returns their bytes. They are
@@ -58,7 +56,9 @@ static uint64_t choose_lowered(struct pager *pager, struct reach *moves, uint64_
     if (is_settled(page) && movable_is_on_card(page) && !movable_may_go_away(pager, page) &&
         (page->prefers_host || page->last < unused_since))
       (void)reach_add_page(pager, moves, page);
-  if (moves->hold_count) qsort(moves->holds, moves->hold_count, sizeof *moves->holds, by_coldness);
+  for (struct hold *hold = moves->holds; hold < moves->holds + moves->hold_count; hold++)
+    hold->distance = hold->page->prefers_host ? NEVER : log_distance(&pager->log, hold->page);
+  if (moves->hold_count) qsort(moves->holds, moves->hold_count, sizeof *moves->holds, by_distance);
   uint64_t chosen = 0;
   size_t count = 0;
   for (; count < moves->hold_count; count++) {
@@ -201,7 +201,7 @@ void pager_pin(struct pager *pager, struct reach *reach) {
   for (size_t i = 0; i < reach->hold_count; i++) {
     struct movable *page = reach->holds[i].page;
     page->prefers_host = false;
-    page->paid = is_in_place(page) ? PRICE : 0;
+    page->paid = is_in_place(page) ? PRICE_OF_A_MOVE : 0;
     page->paying_since = pager->log.now;
     page->refusals = 0;
     page->last = greater(page->last, pager->log.now);

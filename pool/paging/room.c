@@ -63,13 +63,12 @@ static void refresh(struct pager *pager) {
   }
 }
 
-/* A page with no forecast is taken to stay unused for as long again as it has been. */
 static struct movable *next_victim(const struct pager *pager) {
   struct movable *oldest = heap_page(&pager->oldest, 0);
   struct movable *furthest = heap_page(&pager->furthest, 0);
   if (!oldest || !furthest) return oldest ? oldest : furthest;
-  uint64_t now = pager->log.now;
-  return now - oldest->last >= minus(furthest->next, now) ? oldest : furthest;
+  return log_distance(&pager->log, oldest) >= log_distance(&pager->log, furthest) ? oldest
+                                                                                  : furthest;
 }
 
 /* Sends pages off until the frames to come will do. Returns the bytes that are still lacking. */

@@ -5,7 +5,7 @@
  *   more ADDRESS:BYTES:OFFSET:PASSES ...     the rest of its words
  *   took N NS                                the device's time for work N, once that is known
  *   wait                                     the host has waited for the device
- *   tensor, block, map, end-tensor, end-block or unmap, and then ADDRESS BYTES
+ *   tensor, end-tensor, map or unmap, and then ADDRESS BYTES
  *
  * HOST_NS is the time since the last work or wait, less what the recording took. */
 #pragma once

@@ -1,1 +1,1 @@
-executable('replay', 'replay.c', dependencies: parts_dep)
+executable('replay', 'replay.c', 'timeline.c', dependencies: parts_dep)

@@ -1,36 +1,39 @@
-/* Replays a job through the pool on a card that is too small, with an H100's costs, and prints the
- * time lost in the second half beside its floor.
+/* Replays a recorded PyTorch job through the pool, on a card that is too small for it.
  *
- *   replay PERCENT STEPS < log
+ *   replay PERCENT [mapped] < recording
  *
- * The log is that of GPUSHIM_MODE=fit GPUSHIM_LOG=debug on a card with room, or only the numbers of
- * its `use` lines. PERCENT is the job's peak of tensors over the card, and STEPS how many it has.
- */
+ * PERCENT is the job's peak of tensors over the card. shim/cuda/paging/record.h has the recording's
+ * lines. The job adds `step` after each of its steps, and `constant ADDRESS BYTES` for each tensor
+ * that it never writes again; any other counts as written by every call that names it.
+ *
+ * It prints the excess, and then a row for each step. */
 #include "pool/base/array.h"
 #include "pool/front/private.h"
+#include "tests/unit/policy/timeline.h"
 
+#include <inttypes.h>
 #include <stdio.h>
 
-/* For a GiB: a pass in place, and a copy beside one in the other direction. */
-#define PASS_MS 22.0
-#define COPY_MS 12.0
-/* For a page of PyTorch's, with the grant and the unmapping that go with it. */
-#define HOST_MAP_MS 0.33
-#define CARD_MAP_MS 0.085
-#define PAUSE_MS 0.5
-enum { REREADS = 16, WORDS_MAX = 256 };
+/* How often a matrix product reads an operand that is in place. */
+enum { REREADS = 16 };
 
-struct use {
-  uint64_t launch, address, bytes, kind;
+struct line {
+  enum { WORK, WAIT, STEP, TENSOR, END_TENSOR, CONSTANT, MAP, UNMAP } kind;
+  struct span span;
+  struct work work;
+  uint64_t host_ns, device_ns;
+  size_t first_word;
 };
 
-static struct use *uses;
-static size_t use_count, use_capacity;
-static struct pool *pool;
-static uint64_t card, peak;
-static struct losses { double in_place, moving, pauses; } lost;
+static struct {
+  struct line *lines;
+  struct word *words;
+  size_t *works; /* their lines, by their numbers */
+  size_t line_count, word_count, work_count, line_capacity, word_capacity, work_capacity;
+} job;
 
-static double gib(uint64_t bytes) { return (double)bytes / (double)GIB; }
+static struct pool *pool;
+static struct hash_table writes, constants; /* by a slot's number, and by an address */
 
 static void require(bool holds, const char *what) {
   if (holds) return;
@@ -38,162 +41,213 @@ static void require(bool holds, const char *what) {
   exit(1);
 }
 
-/* A card that only counts. A page's handle says whether it is on the host. */
-
-static int create(void *device, uint64_t bytes, bool on_host, uint32_t traits, uint64_t *page) {
-  (void)device, (void)traits;
-  *page = bytes + on_host;
-  return STATUS_OK;
+static uint64_t number_at(char **text) {
+  uint64_t number = strtoull(*text, text, 10);
+  *text += **text == ':';
+  return number;
 }
 
-static int map(void *device, uint64_t address, uint64_t bytes, uint64_t page) {
-  (void)device, (void)address;
-  lost.moving += page > bytes ? HOST_MAP_MS : CARD_MAP_MS;
-  return STATUS_OK;
+static struct line *add_line(struct line line) {
+  require(array_reserve(&job.lines, job.line_count, &job.line_capacity, sizeof line),
+          "read it all");
+  job.lines[job.line_count] = line;
+  return &job.lines[job.line_count++];
 }
 
-static int copy(void *device, enum direction way, uint64_t to, uint64_t from, uint64_t bytes) {
-  (void)device, (void)way, (void)to, (void)from;
-  lost.moving += gib(bytes) * COPY_MS;
-  return STATUS_OK;
-}
-
-static int pause_card(void *device, uint64_t deadline) {
-  (void)device, (void)deadline;
-  lost.pauses++;
-  lost.moving += PAUSE_MS;
-  return STATUS_OK;
-}
-
-static int reserve(void *device, uint64_t bytes, uint64_t *base) {
-  (void)device, (void)bytes;
-  *base = UINT64_C(1) << 40;
-  return STATUS_OK;
-}
-
-static bool room(void *device, uint64_t *bytes) {
-  (void)device;
-  *bytes = minus(card, gauge_read(&pool->budget.held));
-  return true;
-}
-
-static uint64_t now(void *device) {
-  static uint64_t time;
-  (void)device;
-  return time += MILLISECOND;
-}
-
-// clang-format off
-// NOLINTBEGIN(misc-unused-parameters)
-#pragma GCC diagnostic ignored "-Wunused-parameter"
-static int succeed(void *device, uint64_t page) { return STATUS_OK; }
-static int succeed_on(void *device, uint64_t address, uint64_t bytes) { return STATUS_OK; }
-static int grant_as(void *device, uint64_t at, uint64_t bytes, struct access how) { return STATUS_OK; }
-static int copy_end(void *device, enum direction way) { return STATUS_OK; }
-static uint64_t host_room(void *device) { return UINT64_MAX / 2; }
-static bool never(void) { return false; }
-static void resume(void *device) {}
-static void unreserve(void *device, uint64_t base, uint64_t bytes) {}
-static void used(void *device, uint64_t launch, uint64_t at, uint64_t bytes, unsigned use) {}
-static void moved(void *device, uint64_t start, uint64_t end, uint64_t bytes) {}
-// NOLINTEND(misc-unused-parameters)
-
-static const struct backend backend = {
-    .reserve = reserve, .unreserve = unreserve, .page_create = create, .page_release = succeed,
-    .map = map, .grant = succeed_on, .unmap = succeed_on, .grant_as = grant_as,
-    .pause = pause_card, .resume = resume, .copy_begin = copy, .copy_end = copy_end,
-    .has_captured = never, .used = used, .moved = moved, .room = room, .host_room = host_room,
-    .now = now};
-// clang-format on
-
-/* On pages as PyTorch's expandable segments cut them. */
-static void begin_tensor(struct span tensor) {
-  struct page_request request = {.bytes = tensor.bytes > MIB ? 20 * MIB : 2 * MIB,
-                                 .effort = EFFORT_SPILL};
-  for (uint64_t at = tensor.address - tensor.address % request.bytes, handle = 0;
-       at < tensor.address + tensor.bytes; at += request.bytes) {
-    if (pages_next(&pool->arena.pages, at, at + request.bytes)) continue;
-    require(pool_create_stand_in(pool, &request, &handle) == STATUS_OK &&
-                pool_map_stand_in(pool, at, handle) == STATUS_OK,
-            "map a page");
-    pool_note_access(pool, (struct span){at, request.bytes}, 1, (struct access){.writers = 1});
-  }
-  require(pool_add_tensor(pool, tensor), "add a tensor");
-}
-
-/* A list names a tensor in each of the launches that share the work on it. */
-static bool was_just_listed(const struct use *use) {
-  for (const struct use *old = use; old-- > uses && old->launch + 1 >= use->launch;)
-    if (old->launch < use->launch && old->address == use->address) return true;
-  return false;
-}
-
-static void pay(const struct use *use) {
-  if (use->kind & USE_IS_SPARSE || (use->kind & USE_IN_A_LIST && was_just_listed(use))) return;
-  struct span span = {use->address, use->bytes};
-  PAGES_EACH (mapping, &pool->arena.pages, span) {
-    uint64_t bytes = lesser(span.address + span.bytes, mapping_end(mapping)) -
-                     greater(span.address, mapping->address);
-    if (mapping->page->place == PLACE_HOST)
-      lost.in_place += gib(bytes) * PASS_MS * (use->kind & USE_REREADS ? REREADS : 1);
+static void read_words(char *text) {
+  require(job.work_count, "read words that belong to no work");
+  for (struct word word = {0}; (word.address = number_at(&text));) {
+    word.bytes = number_at(&text);
+    word.offset = (uint32_t)number_at(&text);
+    word.passes = (uint16_t)number_at(&text);
+    require(array_reserve(&job.words, job.word_count, &job.word_capacity, sizeof word),
+            "read it all");
+    job.words[job.word_count++] = word;
+    job.lines[job.works[job.work_count - 1]].work.count++;
   }
 }
 
-/* Returns the first use of the next launch. */
-static const struct use *launch(const struct use *first) {
-  uint64_t words[WORDS_MAX];
-  size_t count = 0;
-  uint64_t kinds = 0;
-  const struct use *end = first;
-  for (; end < uses + use_count && end->launch == first->launch && count < WORDS_MAX; end++) {
-    words[count++] = end->address;
-    kinds |= end->kind;
-  }
-  pool_before_launch(pool, &(struct launch){words, count, kinds & USE_IS_SPARSE ? 1024 : UINT32_MAX,
-                                            kinds & USE_REREADS, kinds & USE_IN_A_LIST});
-  for (; first < end; first++) pay(first);
-  return end;
+static void read_work(char *text) {
+  require(number_at(&text) == job.work_count, "read a recording that lacks some work");
+  require(array_reserve(&job.works, job.work_count, &job.work_capacity, sizeof *job.works),
+          "read it all");
+  job.works[job.work_count++] = job.line_count;
+  struct line *line = add_line((struct line){.kind = WORK, .first_word = job.word_count});
+  line->host_ns = number_at(&text);
+  line->work.kind = (enum work_kind)number_at(&text);
+  line->work.code = number_at(&text);
+  line->work.threads = number_at(&text);
+  line->work.stream.id = number_at(&text);
+  read_words(text);
 }
 
-static void read_uses(void) {
-  char line[256];
-  for (uint64_t live = 0; fgets(line, sizeof line, stdin); peak = greater(peak, live)) {
-    char *prefix = strstr(line, ": use ");
-    char *text = prefix ? prefix + strlen(": use ") : line;
-    struct use use = {0};
-    uint64_t *fields[] = {&use.launch, &use.address, &use.bytes, &use.kind};
-    for (size_t i = 0; i < 4; i++) *fields[i] = strtoull(text, &text, 10);
-    if (!use.bytes) continue;
-    require(array_reserve((void *)&uses, use_count, &use_capacity, sizeof use), "hold the log");
-    uses[use_count++] = use;
-    live += use.kind == TENSOR_BEGINS ? use.bytes : use.kind == TENSOR_ENDS ? -use.bytes : 0;
+static void read_line(char *text) {
+  static const char *const names[] = {
+      [WAIT] = "wait",         [STEP] = "step", [TENSOR] = "tensor", [END_TENSOR] = "end-tensor",
+      [CONSTANT] = "constant", [MAP] = "map",   [UNMAP] = "unmap"};
+  if (!strncmp(text, "gpushim: ", strlen("gpushim: "))) text += strlen("gpushim: ");
+  const char *name = strsep(&text, " \n");
+  if (!text) return;
+  if (!strcmp(name, "work")) read_work(text);
+  if (!strcmp(name, "more")) read_words(text);
+  uint64_t first = number_at(&text);
+  uint64_t second = number_at(&text);
+  if (!strcmp(name, "took") && first < job.work_count)
+    job.lines[job.works[first]].device_ns = second;
+  for (unsigned kind = WAIT; kind <= UNMAP; kind++)
+    if (!strcmp(name, names[kind]))
+      (void)add_line((struct line){.kind = kind, .span = {first, second}});
+}
+
+static void set(struct hash_table *table, uint64_t key, uint64_t value) {
+  (void)hash_table_remove(table, key);
+  require(hash_table_reserve(table), "keep a table");
+  if (value) hash_table_put(table, key, (void *)(uintptr_t)value);
+}
+
+static uint64_t get(const struct hash_table *table, uint64_t key) {
+  return (uintptr_t)hash_table_get(table, key);
+}
+
+static uint64_t peak_of_tensors(void) {
+  uint64_t live = 0;
+  uint64_t peak = 0;
+  for (const struct line *line = job.lines; line < job.lines + job.line_count; line++) {
+    if (line->kind == TENSOR) peak = greater(peak, live += line->span.bytes);
+    if (line->kind == END_TENSOR) live -= line->span.bytes;
+  }
+  return peak;
+}
+
+uint64_t timeline_contents(uint64_t address, uint64_t bytes) {
+  uint64_t last = 0;
+  for (uint64_t at = address; at < address + bytes; at += SLOT_BYTES)
+    last = greater(last, get(&writes, at / SLOT_BYTES));
+  return last;
+}
+
+static void note_writes(const struct reach *reach, uint64_t number) {
+  for (size_t i = 0; i < reach->operand_count; i++) {
+    const struct region *region = operand_region(&reach->operands[i]);
+    if (!region || get(&constants, region->span.address)) continue;
+    for (uint64_t at = region->span.address; at < span_end(region->span); at += SLOT_BYTES)
+      set(&writes, at / SLOT_BYTES, number);
+  }
+}
+
+/* A kernel that was over too soon to read all that it reaches has read that share of it. */
+static uint64_t time_in_place(const struct line *line, const struct reach *reach) {
+  uint64_t bytes = 1;
+  double in_place = 0;
+  for (const struct hold *hold = reach->holds; hold < reach->holds + reach->hold_count; hold++) {
+    bytes += hold->bytes;
+    if (!movable_is_on_card(hold->page))
+      in_place += (double)hold->bytes * (hold->passes > PASS ? REREADS : 1);
+  }
+  double share = (double)(line->device_ns * (CARD_RATE / MILLISECOND)) / (double)bytes;
+  return (uint64_t)(in_place * (share < 1 ? share : 1) / (double)GIB * (double)PASS_NS);
+}
+
+static void run_work(const struct line *line) {
+  struct work work = line->work;
+  struct reach reach;
+  work.words = job.words + line->first_word;
+  if (work.stream.id) work.stream.queue = timeline_stream(work.stream.id);
+  timeline_spend(line->host_ns);
+  require(pool_begin_work(pool, &work, &reach) == STATUS_OK, "map a call's pages");
+  if (work.stream.id) {
+    note_writes(&reach, (uint64_t)(line - job.lines));
+    timeline_launch(work.stream.queue, line->device_ns + time_in_place(line, &reach));
+  }
+  pool_end_work(pool, &reach);
+}
+
+static void map(struct span span) {
+  struct page_request request = {.bytes = span.bytes, .effort = pool_first_effort(pool)};
+  uint64_t handle = 0;
+  int status = pool_create_stand_in(pool, &request, &handle);
+  struct ladder ladder;
+  ladder_start(&ladder, pool, (struct demand){.bytes = span.bytes, .spillable = true});
+  while (status == STATUS_FULL && ladder_next(&ladder, &request.effort))
+    status = pool_create_stand_in(pool, &request, &handle);
+  require(status == STATUS_OK && pool_map_stand_in(pool, span.address, handle) == STATUS_OK &&
+              pool_grant_stand_ins(pool, span, 1, (struct access){.writers = 1}) == STATUS_OK &&
+              pool_release_page(pool, handle) == STATUS_OK,
+          "create a page");
+}
+
+static double gib(uint64_t bytes) { return (double)bytes / (double)GIB; }
+static double ms(uint64_t ns) { return (double)ns / (double)MILLISECOND; }
+
+static void end_step(void) {
+  static uint64_t began, stalled;
+  const struct pager *pager = &pool->pager;
+  struct totals totals = pool_totals(pool);
+  uint64_t in_place = 0;
+  PAGER_EACH (page, pager) in_place += page->page->frames[PLACE_HOST] ? movable_bytes(page) : 0;
+  printf("%7.1f %7.1f %6.2f %6.2f %6.2f %6.2f %6.2f %6.2f %6" PRIu64 " %6" PRIu64 "\n",
+         ms(timeline_now() - began), ms(totals.stalled_ns - stalled), gib(timeline_totals.to_card),
+         gib(timeline_totals.to_host), gib(timeline_totals.mapped), gib(timeline_totals.hashed),
+         gib(in_place), gib(totals.host_bytes), timeline_totals.rounds, pager->log.period);
+  began = timeline_now();
+  stalled = totals.stalled_ns;
+  timeline_totals = (struct timeline_totals){0};
+}
+
+static void run(const struct line *line) {
+  struct span span = line->span;
+  switch (line->kind) {
+  case WORK:
+    run_work(line);
+    break;
+  case WAIT:
+    timeline_synchronize();
+    break;
+  case STEP:
+    end_step();
+    break;
+  case TENSOR:
+    require(pool_add_tensor(pool, span), "add a tensor");
+    break;
+  case END_TENSOR:
+    pool_end_tensor(pool, span.address);
+    set(&constants, span.address, 0);
+    break;
+  case CONSTANT:
+    set(&constants, span.address, 1);
+    break;
+  case MAP:
+    map(span);
+    break;
+  case UNMAP:
+    require(pool_unmap_stand_ins(pool, span) == STATUS_OK, "unmap pages");
+    break;
   }
 }
 
 int main(int count, char **arguments) {
-  uint64_t percent = count == 3 ? strtoull(arguments[1], NULL, 10) : 0;
-  double steps = count == 3 ? strtod(arguments[2], NULL) : 0;
-  if (percent > 100) read_uses();
-  if (percent <= 100 || !peak || steps <= 0) {
-    fprintf(stderr, "usage: replay PERCENT STEPS < log, with PERCENT over 100\n");
-    return 2;
-  }
-  card = peak * 100 / percent;
-  pool = pool_create(
-      &backend, NULL,
-      (struct pool_settings){
-          .total = card, .limit = UINT64_MAX, .spill = 4 * peak, .own_access = 1, .fits = true});
+  uint64_t percent = count >= 2 ? strtoull(arguments[1], NULL, 10) : 0;
+  require(percent, "run without PERCENT");
+  char *text = NULL;
+  for (size_t length = 0; getline(&text, &length, stdin) > 0;) read_line(text);
+  free(text);
+  uint64_t peak = peak_of_tensors();
+  uint64_t card = round_down(peak * 100 / percent, SLOT_BYTES);
+  pool = pool_create(&timeline_backend, NULL,
+                     (struct pool_settings){.total = 80 * GIB,
+                                            .limit = UINT64_MAX,
+                                            .spill = 1024 * GIB,
+                                            .idle = 2000 * MILLISECOND,
+                                            .drain_timeout = 30000 * MILLISECOND,
+                                            .own_access = 1,
+                                            .card_rate = CARD_RATE,
+                                            .unmaps = count < 3,
+                                            .fits = true});
   require(pool, "make a pool");
-  for (const struct use *use = uses; use < uses + use_count;) {
-    if (use < uses + use_count / 2) lost = (struct losses){0};
-    if (use->kind == TENSOR_BEGINS) begin_tensor((struct span){use->address, use->bytes});
-    if (use->kind == TENSOR_ENDS) pool_end_tensor(pool, use->address);
-    use = use->launch ? launch(use) : use + 1;
-  }
-  printf("%.2f GiB too many; a step pauses %.0f times, and loses %.0f ms to moves and %.0f in "
-         "place: %.2f times the floor\n",
-         gib(peak - card), lost.pauses * 2 / steps, lost.moving * 2 / steps,
-         lost.in_place * 2 / steps,
-         (lost.moving + lost.in_place) * 2 / steps / (gib(peak - card) * PASS_MS));
+  timeline_begin(pool, card);
+  printf(
+      "excess %.3f GiB\n     ms  waited     in    out mapped hashed placed   host rounds period\n",
+      gib(minus(peak, card)));
+  for (const struct line *line = job.lines; line < job.lines + job.line_count; line++) run(line);
   return 0;
 }
