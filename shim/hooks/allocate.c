@@ -50,7 +50,7 @@ APART CUresult forward_plain(struct context *context, CUdeviceptr *address, size
 APART CUresult allocate_unseen(CUdeviceptr *address, size_t bytes) {
   CUresult result = driver()->cuMemAlloc_v2(address, bytes);
   if (result == CUDA_SUCCESS && bytes < SLOT_BYTES && shim_is_active()) (void)device_trim(-1);
-  return result;
+  return work_note_result(result);
 }
 
 CUresult hook_cuMemAlloc_v2(CUdeviceptr *address, size_t bytes) {

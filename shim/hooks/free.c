@@ -78,15 +78,15 @@ CUresult hook_cuMemFree_v2(CUdeviceptr address) {
   if (!address || !shim_is_active()) return driver()->cuMemFree_v2(address);
   flush_progress();
   struct device *device = device_of_arena_address(address);
-  if (device) return free_in_arena(device, address);
+  if (device) return work_note_result(free_in_arena(device, address));
   struct block_info block;
   int status = free_in_cache(address, NULL, &device, &block);
   /* The driver has that block, but the program has freed it already. */
   if (status == STATUS_INVALID) return driver()->cuMemFree_v2(unfreeable(address));
-  if (status != STATUS_DECLINED) return (CUresult)status;
+  if (status != STATUS_DECLINED) return work_note_result((CUresult)status);
   contexts_finish_postponed();
   struct forwarded_free freeing = forward_before_free(FORWARDED_BLOCK, address);
-  return forward_after_free(&freeing, driver()->cuMemFree_v2(address));
+  return work_note_result(forward_after_free(&freeing, driver()->cuMemFree_v2(address)));
 }
 
 static CUresult free_in_arena_ordered(struct device *device, CUdeviceptr address, CUstream stream) {

@@ -89,6 +89,17 @@ CASE(copies_and_memsets_find_their_bytes_mapped, POOL, .env = {PAGING}, .talks =
   expect_bytes(copy, BLOCK, MARK, NULL);
 }
 
+CASE(a_call_whose_page_cannot_be_mapped_is_not_made, POOL, .env = {PAGING}, .talks = true) {
+  start();
+  CUdeviceptr block = block_away();
+  sim_fail("cuMemMap", 1, true, CUDA_ERROR_UNKNOWN);
+  REFUSED(sim_launch(NULL, checking(block, 0)), UNKNOWN);
+  REFUSED(cuMemsetD8(block, 9, BLOCK), UNKNOWN);
+  EQUAL(sim_calls("cuMemsetD8"), 0);
+  sim_fail(NULL, 0, false, CUDA_SUCCESS);
+  expect_bytes(block, BLOCK, MARK, NULL);
+}
+
 CASE(queries_answer_for_a_page_that_is_away, POOL, .env = {PAGING}, .talks = true) {
   CUdeviceptr start_of_block = 0;
   size_t bytes = 0;
@@ -211,7 +222,9 @@ CASE(a_block_leaves_while_its_stream_waits, POOL, .env = {PAGING}, .talks = true
   OK(cuCtxSynchronize());
 }
 
-static CUresult see_fault(void) {
+static CUresult see_fault(CUdeviceptr block) {
+  if (setting_is("SEEN", "free")) return cuMemFree(block);
+  if (setting_is("SEEN", "allocation")) return cuMemAlloc(&block, MIB);
   if (setting_is("SEEN", "synchronize")) return cuCtxSynchronize();
   if (setting_is("SEEN", "query")) return cuStreamQuery(NULL);
   if (setting_is("SEEN", "launch")) return sim_kernel(NULL, 0, 0);
@@ -220,13 +233,14 @@ static CUresult see_fault(void) {
 
 /* The last call has no hook, so the line comes at the exit. */
 CASE(a_fault_after_pages_were_away_names_the_option, POOL, .env = {PAGING}, .says = ADVICE,
-     .each = {"SEEN=synchronize", "SEEN=query", "SEEN=launch", "SEEN=elsewhere"}) {
+     .each = {"SEEN=synchronize", "SEEN=query", "SEEN=launch", "SEEN=free", "SEEN=allocation",
+              "SEEN=elsewhere"}) {
   start();
-  block_away();
+  CUdeviceptr block = block_away();
   OK(sim_fault(NULL));
   sim_retire_all();
-  REFUSED(see_fault(), ILLEGAL_ADDRESS);
-  REFUSED(see_fault(), ILLEGAL_ADDRESS);
+  REFUSED(see_fault(block), ILLEGAL_ADDRESS);
+  REFUSED(see_fault(block), ILLEGAL_ADDRESS);
   if (!setting_is("SEEN", "elsewhere")) _exit(0);
 }
 

@@ -3,6 +3,7 @@
 #include "pool/paging.h"
 #include "tests/support/harness/away.h"
 #include "tests/support/harness/hooked.h"
+#include "tests/support/harness/segment.h"
 #include "tests/support/harness/text.h"
 
 #include <stdlib.h>
@@ -75,6 +76,15 @@ CASE(a_launch_reports_its_words_its_shape_and_its_time, POOL, .env = {RECORDING}
   REPORTS(reread(block, BLOCK), WORK_KERNEL, {block, 0});
   EQUAL(last.words[0].passes, TILED_PASSES);
   AT_LEAST(last.host_ns, 30 * MILLISECOND);
+}
+
+CASE(tensors_are_recorded_as_they_begin_and_end, POOL, .env = {RECORDING}) {
+  static struct segment segment;
+  start();
+  CUdeviceptr tensor = tensor_begin(&segment, MIB, 4 * KIB);
+  tensor_end(&segment, MIB, 4 * KIB);
+  HOLDS(after(contents_of("log"), formatted("gpushim: tensor %llu 4096\n", tensor)),
+        formatted("gpushim: end-tensor %llu 4096\n", tensor));
 }
 
 CASE(no_word_of_a_long_list_is_lost, POOL, .env = {RECORDING}) {
