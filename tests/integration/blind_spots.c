@@ -142,8 +142,8 @@ CASE(nothing_moves_once_an_unknown_entry_point_is_looked_up, POOL, .env = {TOLD,
               "SYMBOL=cuGraphUpload_v2"}) {
   start();
   CUdeviceptr block = block_away();
-  const char *name = getenv("NAME");
-  EXPECT(name ? resolve(name, 99000) : dlsym(RTLD_DEFAULT, getenv("SYMBOL")));
+  const char *name = getenv("NAME"), *symbol = getenv("SYMBOL");
+  EXPECT(symbol ? dlsym(RTLD_DEFAULT, symbol) : resolve(name, 99000));
   expect_still(block);
 }
 

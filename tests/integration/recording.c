@@ -189,8 +189,9 @@ CASE(queries_report_one_byte_and_textures_their_block, POOL, .env = {RECORDING})
 CASE(long_memory_is_searched_only_if_its_head_has_a_pointer, POOL, .env = {RECORDING},
      .each = {"MEMORY=pinned", "MEMORY=pageable"}) {
   start();
-  const size_t count = 2 * MIB / 8, head = 16 * KIB / 8;
-  uint64_t *words = setting_is("MEMORY", "pinned") ? pinned_words(2 * MIB) : calloc(count, 8);
+  static uint64_t pageable[2 * MIB / 8];
+  const size_t count = COUNT(pageable), head = 16 * KIB / 8;
+  uint64_t *words = setting_is("MEMORY", "pinned") ? pinned_words(2 * MIB) : pageable;
   CUdeviceptr to = allocate(BLOCK), near = allocate(BLOCK), far = allocate(BLOCK);
   words[MIB / 8 - 1] = near;
   words[count - 1] = far;
@@ -204,7 +205,6 @@ CASE(long_memory_is_searched_only_if_its_head_has_a_pointer, POOL, .env = {RECOR
   /* It is the destination that aligns a pointer. */
   memcpy((char *)words + 4, &far, sizeof far);
   REPORTS(cuMemcpyHtoD(to + 7, (char *)words + 3, 9), WORK_COPY, {to + 7, 9}, {far, 0});
-  if (setting_is("MEMORY", "pageable")) free(words);
 }
 
 CASE(a_graph_reports_each_word_once_with_the_sum_of_its_passes, POOL, .env = {RECORDING}) {
