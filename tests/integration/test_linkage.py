@@ -37,7 +37,8 @@ def other_than(pattern, names):
 
 def test_only_loader_and_driver_functions_and_our_names_are_exported():
     names = exports() - {"AsyncRT_DeviceContext_createBuffer_async"}
-    assert other_than(r"dl(sym|m?open)|_ZN3c1027reportMemoryUsage\w+|cu[A-Z]\w+|gpushim_\w+", names) == []
+    allowed = r"dl(sym|m?open)|_ZN3c1027reportMemoryUsage\w+|cu[A-Z]\w+|gpushim_\w+"
+    assert other_than(allowed, names) == []
 
 
 def test_the_allocation_functions_and_both_resolvers_are_exported():
