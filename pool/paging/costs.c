@@ -4,6 +4,7 @@
 
 /* A pass over less is too short to be told from a launch. */
 #define TIMED_MIN (64 * MIB)
+#define LAUNCH_MAX (10 * MICROSECOND)
 #define STALL_REPORTED (200 * MICROSECOND)
 /* A call is timed with those after it, since it may only prepare their pointers. */
 enum { CALLS_IN_A_SAMPLE = 3 };
@@ -112,7 +113,8 @@ static void learn(struct pager *pager, const struct timing *timing, uint64_t ns)
   if (timing->kind == TIMED_COPY) costs->bus_rate = timing->bytes * MILLISECOND / greater(ns, 1);
   struct cost *cost = cost_of(costs, timing->key);
   if (timing->kind != TIMED_CALL || cost->key != timing->key || !cost->calls_left) return;
-  cost->took_ns += ns;
+  costs->least_ns = costs->least_ns ? lesser(costs->least_ns, ns) : ns;
+  cost->took_ns += ns - lesser(costs->least_ns, LAUNCH_MAX);
   if (--cost->calls_left) return;
   uint8_t share = (uint8_t)lesser(PASS, 1 + cost->took_ns * PASS / greater(cost->pass_ns, 1));
   pager->is_unsettled |= (2 * share < PASS) != (2 * cost->shares[0] < PASS);

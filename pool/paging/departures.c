@@ -76,7 +76,7 @@ static bool is_wanted_back(const struct movable *page) {
 /* Data that each step makes anew is not worth a hash. */
 static bool may_stay_unchanged(const struct pager *pager, const struct movable *page) {
   return movable_destination(page) == PLACE_CARD && !log_finds_young(&pager->log, page) &&
-         (page->habit != HABIT_CHANGES || page->departures % RETEST_INTERVAL < 2);
+         (page->changes < CHANGES_OF_A_HABIT || page->departures % RETEST_INTERVAL < 2);
 }
 
 bool mover_unmap(struct pager *pager, struct movable *page) {
@@ -119,10 +119,9 @@ void mover_compare(struct pager *pager, struct movable *page, const struct diges
   bool is_known = digest && page->is_hashed && page->buffer;
   bool is_same = is_known && digest->low == page->digest.low && digest->high == page->digest.high;
   if (is_known) {
-    enum habit habit = is_same ? HABIT_STAYS : HABIT_CHANGES;
     pager->is_unsettled |= pager_expects_change(pager, page) == is_same;
-    ++*(is_same ? &pager->stayed : &pager->changed);
-    page->habit = habit;
+    pager->changes_seen = pager->changes_seen << 1 | !is_same;
+    page->changes = (int8_t)(is_same ? -1 : page->changes <= 0 ? 1 : CHANGES_OF_A_HABIT);
     if (!is_same) page->departures = 2;
   }
   if (is_same && movable_destination(page) == PLACE_CARD) {

@@ -6,9 +6,10 @@
 /* A library that picks other kernels for another shape adds or drops a few calls. */
 enum { SLIP_MAX = 8 };
 enum { MATCH_MAX = 1024, ANCHORS_TRIED = 64, CODES_TRIED = 16 };
-/* The log leaves its stretch for one that matches this many calls, or after this many misses among
- * the last 8. */
-enum { MATCH_TO_JUMP = 16, MISSES_TO_JUMP = 3 };
+/* The log leaves its stretch after this many misses among the last 8 calls, or for one that matches
+ * this many calls. A stale word in a kernel's arguments can cause a lone miss, which is no reason to
+ * go back by more of the same periods. */
+enum { MISSES_TO_JUMP = 3, MATCH_TO_JUMP = 16 };
 
 static struct region *find_anchor(const struct reach *reach) {
   struct region *anchor = NULL;
@@ -64,8 +65,9 @@ static void realign(struct log *log) {
     consider(log, log->now - earlier, &best);
     earlier = log_call(log, earlier)->same_code;
   }
-  bool is_lost = !log->period || __builtin_popcount(log->misses & 0xff) >= MISSES_TO_JUMP;
-  if (best.period != slip.period && (is_lost || best.length >= MATCH_TO_JUMP)) {
+  bool is_lost = !log->period || __builtin_popcountll(log->misses & 0xff) >= MISSES_TO_JUMP;
+  bool is_more_of_the_same = !is_lost && best.period % log->period == 0 && __builtin_popcountll(log->misses) < MISSES_TO_JUMP;
+  if (best.period != slip.period && (is_lost || (best.length >= MATCH_TO_JUMP && !is_more_of_the_same))) {
     log->period = best.period;
     log->jumped_at = log->now;
     log->misses = 0;

@@ -48,7 +48,7 @@ struct log {
   uint64_t now, oldest;                /* the next call, and the first that is still whole */
   uint64_t operand_count, touch_count; /* since the start */
   uint64_t period;                     /* or 0 */
-  uint32_t misses;                     /* a bit for each of the last calls that did not match */
+  uint64_t misses;                     /* a bit for each of the last calls that did not match */
   uint64_t jumped_at;                  /* the call at which the period was last found anew */
 };
 

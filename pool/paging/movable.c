@@ -105,7 +105,7 @@ void movable_note_vacancy(struct pager *pager, struct movable *page) {
   if (page->is_raw || !page->has_data) return;
   page->has_data = false;
   page->was_emptied = true;
-  page->habit = HABIT_UNKNOWN;
+  page->changes = 0;
   page->escaped_at = 0;
   pager->data_bytes -= movable_bytes(page);
   struct touch *touch = log_last_touch(&pager->log, page);

@@ -25,9 +25,6 @@ enum page_state {
   PAGE_STATES
 };
 
-/* What the last comparison with its host copy showed. */
-enum habit { HABIT_UNKNOWN, HABIT_STAYS, HABIT_CHANGES };
-
 struct movable {
   struct link member; /* in the pager's list for its state, longest there first */
   struct link listed; /* among all */
@@ -81,7 +78,7 @@ struct movable {
   bool has_new_digest; /* or of what is being saved */
   uint8_t departures;  /* so far, modulo 256 */
   uint32_t arrived_at; /* the budget's time */
-  enum habit habit;
+  int8_t changes;      /* comparisons in a row that found it changed; -1 if the last did not */
   uint64_t seqno; /* of its copy, on the channel for its state */
 
   /* For the plan being made */
@@ -89,6 +86,10 @@ struct movable {
   uint32_t heat, most_passes;
   size_t choice;
 };
+
+/* A page that has changed once may only have been filled. One that has done so this often is taken
+ * to go on changing. */
+enum { CHANGES_OF_A_HABIT = 2 };
 
 /* One pass over a page, in the log's unit. */
 enum { PASS = 16 };

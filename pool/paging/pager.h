@@ -61,7 +61,7 @@ struct pager {
 
   uint64_t planned_at;      /* a call */
   bool is_unsettled;        /* something has happened that the plan did not expect */
-  uint64_t stayed, changed; /* comparisons with host copies */
+  uint64_t changes_seen; /* a bit for each of the last comparisons that found a page changed */
 
   atomic_bool has_mover, mover_sleeps;
   atomic_uint mover_calls; /* moves on when the mover has new work */

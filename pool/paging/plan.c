@@ -29,7 +29,7 @@ enum offer_kind {
 };
 
 /* What a gap costs the bus and the mover, in tenths of a copy. */
-enum { COST_EMPTY = 2, COST_UNCHANGED = 10, COST_CHANGED = 20, COST_OF_A_PAGE = 2 * MIB };
+enum { COST_EMPTY = 1, COST_UNCHANGED = 10, COST_CHANGED = 30, COST_OF_A_PAGE = 2 * MIB };
 
 struct offer {
   uint64_t order; /* the kind, the merit's class, and a rank that spreads equals evenly */
@@ -56,8 +56,8 @@ uint64_t pager_least_slack(const struct pager *pager) {
 
 bool pager_expects_change(const struct pager *pager, const struct movable *page) {
   if (log_finds_young(&pager->log, page)) return true;
-  return page->habit == HABIT_UNKNOWN ? pager->changed > pager->stayed
-                                      : page->habit == HABIT_CHANGES;
+  if (page->changes < 0 || page->changes == CHANGES_OF_A_HABIT) return page->changes > 0;
+  return __builtin_popcountll(pager->changes_seen) > 32;
 }
 
 static enum offer_kind kind_of(const struct offer *offer) { return offer->order >> 56; }
