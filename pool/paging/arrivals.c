@@ -16,7 +16,8 @@ static struct movable *find_empty(const struct pager *pager, const struct movabl
   struct movable *best = NULL;
   for (size_t i = 0; i < pager->empties.count && (i < EMPTIES_LOOKED_AT || (!page && !best)); i++) {
     struct movable *empty = heap_page(&pager->empties, i);
-    bool can_spare = !page || !log_foresees(&pager->log, empty) ||
+    bool can_spare = !page || !log_foresees_births(&pager->log) ||
+                     !log_foresees(&pager->log, empty) ||
                      (empty->is_offered && empty->next > page->next);
     if (can_spare && (!best || empty->entry.key < best->entry.key) && !movable_is_fixed(empty) &&
         uses_have_retired(&empty->uses) && !search_reads(&pager->search, empty))
@@ -154,13 +155,23 @@ static struct movable *next_to_load(struct pager *pager) {
                  ? OWNER(pager->wanted[place].next, struct movable, wanted)
                  : NULL;
   struct movable *page = NULL;
-  while ((page = heap_page(&pager->coming, 0)) && !log_foresees(&pager->log, page)) {
+  const struct log *log = &pager->log;
+  while ((page = heap_page(&pager->coming, 0)) &&
+         !(page->has_data ? log_foresees(log, page)
+                          : log_foresees_births(log) && page->next + 1 >= log->now)) {
     page->next = NEVER;
     movable_refile(pager, page);
   }
-  return pager->loading_bytes < LOADS_AHEAD && !pager->wanted_bytes && pager_room(pager) >= 0
-             ? page
-             : NULL;
+  if (!page || pager->loading_bytes >= LOADS_AHEAD || pager->wanted_bytes || pager_room(pager) < 0)
+    return NULL;
+  return mover_surplus(pager, page->next) >= 0 ? page : NULL;
+}
+
+int64_t mover_surplus(const struct pager *pager, uint64_t until) {
+  if (log_foresees_births(&pager->log)) return 0;
+  uint64_t free = gauge_read(&pager->pages->frames.spare_bytes[PLACE_CARD]) + pager->empty_bytes +
+                  pager->leaving_bytes;
+  return (int64_t)free + pager_room(pager) - (int64_t)log_growth(&pager->log, until);
 }
 
 bool mover_load(struct pager *pager) {

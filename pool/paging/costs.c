@@ -8,7 +8,8 @@
 #define STALL_REPORTED (200 * MICROSECOND)
 /* A call is timed with those after it, since it may only prepare their pointers. */
 enum { CALLS_IN_A_SAMPLE = 3 };
-enum { SAMPLES_AT_FIRST = 2, CALLS_BETWEEN_SAMPLES = 4096 };
+/* The calls between two samples double so often. */
+enum { FIRST_INTERVAL = 32, DOUBLINGS = 7 };
 
 bool costs_meet(struct costs *costs, uint64_t code) {
   size_t place = hash_key(code) % COSTS_KEPT;
@@ -56,27 +57,54 @@ static struct timing *timing_for(uint64_t key) {
   return timing;
 }
 
+/* A shorter operand may have been read in full in the same time. */
+static void limit_passes(const struct pager *pager, struct reach *reach, uint64_t share,
+                         uint64_t longest) {
+  for (size_t i = 0; i < reach->operand_count; i++) {
+    struct span span = reach->operands[i].span;
+    uint64_t its_share = share * longest / span.bytes;
+    if (its_share < PASS) reach_limit_passes(pager, reach, span, (uint32_t)its_share);
+  }
+}
+
+static void end_sample(struct pager *pager, struct cost *cost, unsigned calls) {
+  if ((cost->calls_left = (uint8_t)minus(cost->calls_left, calls))) return;
+  uint8_t share = (uint8_t)lesser(PASS, 1 + cost->took_ns * PASS / greater(cost->pass_ns, 1));
+  pager->is_unsettled |= (2 * share < PASS) != (2 * cost->shares[0] < PASS);
+  cost->shares[1] = cost->shares[0];
+  cost->shares[0] = share;
+}
+
+/* Null unless a sample with that key is under way. */
+static struct cost *sampled(struct costs *costs, uint64_t key) {
+  struct cost *cost = cost_of(costs, key);
+  return cost->key == key && cost->calls_left ? cost : NULL;
+}
+
 struct timing *costs_apply(struct pager *pager, const struct work *work, struct reach *reach) {
   if (work->kind != WORK_KERNEL || !pager->is_short) return NULL;
   struct track *track = reach->track;
-  struct timing *timing = track->timed_calls ? timing_for(track->timed_key) : NULL;
-  track->timed_calls -= track->timed_calls > 0;
   struct span longest = {0};
   for (size_t i = 0; i < reach->operand_count; i++)
     if (reach->operands[i].span.bytes > longest.bytes) longest = reach->operands[i].span;
   uint64_t bytes = 0;
   uint64_t ns = longest.bytes >= TIMED_MIN ? pass_ns(pager, reach, longest, &bytes) : 0;
-  if (bytes < TIMED_MIN) return timing;
+  unsigned following = track->timed_calls;
+  track->timed_calls = bytes < TIMED_MIN ? (unsigned)minus(following, 1) : 0;
+  if (bytes < TIMED_MIN) return following ? timing_for(track->timed_key) : NULL;
+  /* A call with a long operand of its own is no part of an earlier one's sample. */
+  struct cost *cost = following ? sampled(&pager->costs, track->timed_key) : NULL;
+  if (cost) end_sample(pager, cost, following);
 
   uint64_t key = work->code ^ magnitude(work->threads) << 50 ^ magnitude(bytes) << 56;
-  struct cost *cost = cost_of(&pager->costs, key);
+  cost = cost_of(&pager->costs, key);
   if (cost->key != key) *cost = (struct cost){.key = key, .shares = {PASS, PASS}};
   /* A sample can only come out too long. */
-  unsigned share = (unsigned)lesser(cost->shares[0], cost->shares[1]);
-  if (share < PASS) reach_limit_passes(pager, reach, longest, share);
-  bool is_due = (cost->samples < SAMPLES_AT_FIRST && !cost->calls_left) ||
-                pager->log.now >= cost->timed_at + CALLS_BETWEEN_SAMPLES;
-  if (timing || !is_due) return timing;
+  limit_passes(pager, reach, lesser(cost->shares[0], cost->shares[1]), longest.bytes);
+  /* A sample's times come only once the device has got there, or never if a timer has failed. */
+  uint64_t interval = (uint64_t)FIRST_INTERVAL << (cost->calls_left ? DOUBLINGS : cost->samples);
+  if (cost->timed_at && pager->log.now < cost->timed_at + interval) return NULL;
+  if (cost->samples < DOUBLINGS) cost->samples++;
   cost->pass_ns = ns;
   cost->took_ns = 0;
   cost->timed_at = pager->log.now;
@@ -111,16 +139,11 @@ static void learn(struct pager *pager, const struct timing *timing, uint64_t ns)
   struct costs *costs = &pager->costs;
   if (timing->kind == TIMED_STALL) gauge_add(&pager->stalled_ns, ns);
   if (timing->kind == TIMED_COPY) costs->bus_rate = timing->bytes * MILLISECOND / greater(ns, 1);
-  struct cost *cost = cost_of(costs, timing->key);
-  if (timing->kind != TIMED_CALL || cost->key != timing->key || !cost->calls_left) return;
+  struct cost *cost = timing->kind == TIMED_CALL ? sampled(costs, timing->key) : NULL;
+  if (!cost) return;
   costs->least_ns = costs->least_ns ? lesser(costs->least_ns, ns) : ns;
   cost->took_ns += ns - lesser(costs->least_ns, LAUNCH_MAX);
-  if (--cost->calls_left) return;
-  uint8_t share = (uint8_t)lesser(PASS, 1 + cost->took_ns * PASS / greater(cost->pass_ns, 1));
-  pager->is_unsettled |= (2 * share < PASS) != (2 * cost->shares[0] < PASS);
-  cost->shares[1] = cost->shares[0];
-  cost->shares[0] = share;
-  if (cost->samples < SAMPLES_AT_FIRST) cost->samples++;
+  end_sample(pager, cost, 1);
 }
 
 /* The timings of a stream end in order, so most looks stop at the first. One that has not ended

@@ -35,7 +35,7 @@ struct costs {
   uint64_t codes[COSTS_KEPT];  /* kernels that have run, by their hash */
   pthread_mutex_t reader_lock; /* held while one is being read; outside the pool's other locks */
   struct link timings;         /* stopped, and not read yet */
-  uint64_t least_ns; /* that a call has taken, which is what timing it adds; or 0 */
+  uint64_t least_ns;           /* that a call has taken, which is what timing it adds; or 0 */
   uint64_t bus_rate;           /* bytes in a ms */
   gauge reported;              /* moved bytes that the backend has been told of */
 };

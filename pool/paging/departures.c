@@ -11,15 +11,17 @@
 #define SEARCH_INTERVAL (300 * MICROSECOND)
 /* After the host has refused a page, no other is sent for so long. */
 #define SAVE_RETRY (100 * MILLISECOND)
-/* Copies of pages that are back on the card are kept while the buffers come to less than this much
- * more than the most that was away, and a third. */
+/* Copies of pages that are back on the card are kept while the host's memory comes to less than the
+ * most that was spilled, a quarter of that, and this. */
 #define COPIES_KEPT (256 * MIB)
 
 /* Whether its frame would serve a page that is needed sooner. */
 static bool is_worth_sending(const struct pager *pager, const struct movable *page) {
   const struct movable *next = heap_page(&pager->coming, 0);
   return page->is_forced || page->insists || page->next == NEVER || !movable_is_on_card(page) ||
-         pager->wanted_bytes || (next && next->next < page->next);
+         pager->wanted_bytes || (next && next->next < page->next) ||
+         mover_surplus(pager, page->next) <
+             (int64_t)(log_foresees_births(&pager->log) ? 0 : pager->leaving_bytes);
 }
 
 bool mover_admit(struct pager *pager) {
@@ -166,13 +168,23 @@ static bool drop_a_copy(struct pager *pager) {
   return false;
 }
 
+static bool has_enough_of_the_host(const struct pager *pager) {
+  uint64_t peak = gauge_read(&pager->budget->peak_spilled);
+  return gauge_read(&pager->budget->host_held) >= peak + peak / 4 + COPIES_KEPT;
+}
+
+void mover_thin_buffers(struct pager *pager) {
+  if (!has_enough_of_the_host(pager)) return;
+  while (drop_a_copy(pager)) continue;
+  pager_release_buffers(pager, 0);
+}
+
 static int take_buffer(struct pager *pager, struct movable *page) {
   struct buffers *buffers = &pager->buffers;
   uint64_t bytes = movable_bytes(page);
-  uint64_t peak = gauge_read(&pager->budget->peak_spilled);
   int status = STATUS_OK;
   while (!page->buffer && !(page->buffer = buffers_take(buffers, bytes))) {
-    bool has_enough = status != STATUS_OK || buffers->bytes >= peak + peak / 3 + COPIES_KEPT;
+    bool has_enough = status != STATUS_OK || has_enough_of_the_host(pager);
     if (has_enough && drop_a_copy(pager)) continue;
     if (status != STATUS_OK) return status;
     status = buffers_grow(buffers, bytes);

@@ -7,8 +7,8 @@
 enum { SLIP_MAX = 8 };
 enum { MATCH_MAX = 1024, ANCHORS_TRIED = 64, CODES_TRIED = 16 };
 /* The log leaves its stretch after this many misses among the last 8 calls, or for one that matches
- * this many calls. A stale word in a kernel's arguments can cause a lone miss, which is no reason to
- * go back by more of the same periods. */
+ * this many calls. A stale word in a kernel's arguments can cause a lone miss, which is no reason
+ * to go back by more of the same periods. */
 enum { MISSES_TO_JUMP = 3, MATCH_TO_JUMP = 16 };
 
 static struct region *find_anchor(const struct reach *reach) {
@@ -66,8 +66,10 @@ static void realign(struct log *log) {
     earlier = log_call(log, earlier)->same_code;
   }
   bool is_lost = !log->period || __builtin_popcountll(log->misses & 0xff) >= MISSES_TO_JUMP;
-  bool is_more_of_the_same = !is_lost && best.period % log->period == 0 && __builtin_popcountll(log->misses) < MISSES_TO_JUMP;
-  if (best.period != slip.period && (is_lost || (best.length >= MATCH_TO_JUMP && !is_more_of_the_same))) {
+  bool is_more_of_the_same = !is_lost && best.period % log->period == 0 &&
+                             __builtin_popcountll(log->misses) < MISSES_TO_JUMP;
+  if (best.period != slip.period &&
+      (is_lost || (best.length >= MATCH_TO_JUMP && !is_more_of_the_same))) {
     log->period = best.period;
     log->jumped_at = log->now;
     log->misses = 0;
@@ -76,7 +78,7 @@ static void realign(struct log *log) {
   }
 }
 
-void log_align(struct log *log, uint64_t code, const struct reach *reach) {
+void log_align(struct log *log, uint64_t code, const struct reach *reach, uint64_t data_bytes) {
   struct region *anchor = find_anchor(reach);
   uint64_t *last_with_code = &log->last_with_code[hash_key(code) % CODES_KEPT];
   log->oldest = greater(log->oldest, minus(log->now + 1, CALLS_KEPT));
@@ -86,11 +88,21 @@ void log_align(struct log *log, uint64_t code, const struct reach *reach) {
                                                   .same_anchor = anchor ? anchor->anchored : 0,
                                                   .same_code = *last_with_code,
                                                   .first_operand = log->operand_count,
-                                                  .first_touch = log->touch_count};
+                                                  .first_touch = log->touch_count,
+                                                  .data_bytes = data_bytes};
   *last_with_code = log->now;
   if (anchor) anchor->anchored = log->now;
   if (log->period > log->now - log->oldest) log->period = 0;
   bool is_hit = log->period && matches(log, log->now, log->period);
   log->misses = log->misses << 1 | !is_hit;
   if (!is_hit) realign(log);
+}
+
+uint64_t log_growth(const struct log *log, uint64_t until) {
+  if (!log->period || log->now - log->period < log->oldest) return 0;
+  uint64_t then = log->now - log->period;
+  uint64_t most = 0;
+  for (uint64_t call = then; call < lesser(log->now, minus(until, log->period) + 1); call++)
+    most = greater(most, log_call(log, call)->data_bytes);
+  return minus(most, log_call(log, then)->data_bytes);
 }

@@ -4,6 +4,9 @@
 
 #include <stdlib.h>
 
+/* Calls by which a use may miss its forecast. */
+enum { STRAY_MIN = 16 };
+
 bool log_init(struct log *log) {
   *log = (struct log){.calls = calloc(CALLS_KEPT, sizeof *log->calls),
                       .operands = calloc(OPERANDS_KEPT, sizeof *log->operands),
@@ -89,6 +92,9 @@ static void add_touches(struct log *log, const struct pages *pages, struct reach
     struct touch *before = is_first ? log_last_touch(log, page) : NULL;
     if (before) before->gap = (uint32_t)(log->now - page->last);
     if (before && page->has_data) before->full_for = 0;
+    if (is_first && !page->has_data && page->live && page->was_emptied)
+      log->strays = log->strays << 1 |
+                    (greater(page->next, log->now) - lesser(page->next, log->now) > STRAY_MIN);
     struct touch touch = {0};
     if (is_first) {
       struct hold *hold = &reach->holds[page->hold];

@@ -38,6 +38,7 @@ struct logged_call {
   uint64_t anchor, anchor_born;
   uint64_t same_anchor, same_code; /* the call before with that, or 0 */
   uint64_t first_operand, first_touch;
+  uint64_t data_bytes; /* of the pages that had data when it began */
 };
 
 struct log {
@@ -49,7 +50,8 @@ struct log {
   uint64_t operand_count, touch_count; /* since the start */
   uint64_t period;                     /* or 0 */
   uint64_t misses;                     /* a bit for each of the last calls that did not match */
-  uint64_t jumped_at;                  /* the call at which the period was last found anew */
+  uint64_t strays;    /* and for each of the last empty pages that was used unlike its forecast */
+  uint64_t jumped_at; /* the call at which the period was last found anew */
 };
 
 /* What a call reaches through one region, or as a part of a graph. */
@@ -102,6 +104,12 @@ static inline bool log_foresees(const struct log *log, const struct movable *pag
   return page->next != NEVER && page->next + 64 + log->period / 16 >= log->now;
 }
 
+/* Whether new tensors lie where their forerunners did, so that an empty page has a forecast too. A
+ * cache that grows, or a batch whose length varies, lies elsewhere in each step. */
+static inline bool log_foresees_births(const struct log *log) {
+  return __builtin_popcountll(log->strays) <= 16;
+}
+
 /* Calls until its next use. With no forecast, it is taken to stay unused for as long again. */
 static inline uint64_t log_distance(const struct log *log, const struct movable *page) {
   return log_foresees(log, page) ? minus(page->next, log->now) : minus(log->now, page->last);
@@ -113,6 +121,8 @@ static inline bool log_finds_young(const struct log *log, const struct movable *
 }
 
 /* forecast.c: begins the record of call `now`, and finds the period for it. */
-void log_align(struct log *log, uint64_t code, const struct reach *reach);
+void log_align(struct log *log, uint64_t code, const struct reach *reach, uint64_t data_bytes);
+/* The most by which the pages with data are to grow from now until that call. */
+uint64_t log_growth(const struct log *log, uint64_t until);
 /* log.c: ends that record. Each page gets its forecast, and each hold says whether it goes. */
 void log_add(struct log *log, const struct pages *pages, struct reach *reach);

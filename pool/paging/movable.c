@@ -24,7 +24,11 @@ static struct heap *heap_for(struct pager *pager, const struct movable *page, ui
     if (!page->is_offered && page->next != NEVER) *key += FAR;
     return &pager->empties;
   }
-  if (page->next != NEVER) return &pager->furthest;
+  if (page->next != NEVER) {
+    /* A page that must be copied out counts as needed sooner. */
+    if (pager_expects_change(pager, page)) *key += minus(page->next, pager->log.now) / 3 * 2;
+    return &pager->furthest;
+  }
   *key = page->last;
   return &pager->oldest;
 }

@@ -79,7 +79,7 @@ struct movable {
   uint8_t departures;  /* so far, modulo 256 */
   uint32_t arrived_at; /* the budget's time */
   int8_t changes;      /* comparisons in a row that found it changed; -1 if the last did not */
-  uint64_t seqno; /* of its copy, on the channel for its state */
+  uint64_t seqno;      /* of its copy, on the channel for its state */
 
   /* For the plan being made */
   uint64_t first_touched;

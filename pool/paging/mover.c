@@ -41,6 +41,7 @@ int mover_take_host_frame(struct pager *pager, struct movable *page, uint64_t *w
   struct frames *frames = &pager->pages->frames;
   struct frame *frame = page->page->frames[PLACE_HOST];
   if (frame) return STATUS_OK;
+  mover_thin_buffers(pager);
   bool is_filled = page->has_data;
   pager_unlock(pager);
   int status = frame_take(frames, PLACE_HOST, movable_bytes(page), 0, 0, &frame);

@@ -28,6 +28,8 @@ bool mover_unmap(struct pager *pager, struct movable *page);
 bool mover_unmap_cleared(struct pager *pager);
 /* Spares the copy of a page that is wanted again, or has lost its data. */
 bool mover_turn_back(struct pager *pager);
+/* Before a page goes in place: gives back buffers if too much of the host is taken. */
+void mover_thin_buffers(struct pager *pager);
 bool mover_save(struct pager *pager);
 bool mover_end_saves(struct pager *pager, bool waits);
 
@@ -35,6 +37,9 @@ bool mover_end_saves(struct pager *pager, bool waits);
 
 /* Gives frames back while the card has less room than it owes. */
 bool mover_repay(struct pager *pager);
+/* The frames that are free or about to be, less what new tensors need until that call. It is 0
+ * where births are foreseen, since their pages then wait their turn as others do. */
+int64_t mover_surplus(const struct pager *pager, uint64_t until);
 bool mover_load(struct pager *pager);
 bool mover_end_loads(struct pager *pager, bool waits);
 bool mover_map(struct pager *pager);

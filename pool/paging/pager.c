@@ -180,6 +180,10 @@ uint64_t pager_release_frames(struct pager *pager, uint32_t age) {
 
 /* The driver may wait for the device before it lets go of a buffer, so that is left until there is
  * nothing to wait for. */
+void pager_release_buffers(struct pager *pager, uint32_t age) {
+  if (tracks_are_idle(&pager->tracks)) buffers_release(&pager->buffers, age);
+}
+
 void pager_release_host(struct pager *pager, uint32_t age) {
   if (!gauge_read(&pager->budget->host_held)) return;
   (void)tracks_poll(&pager->tracks);
@@ -191,7 +195,7 @@ void pager_release_host(struct pager *pager, uint32_t age) {
     if (age && budget_time(pager->budget) - page->arrived_at < COPY_IS_KEPT) break;
     if (movable_is_mapped(page)) movable_drop_buffer(pager, page);
   }
-  if (tracks_are_idle(&pager->tracks)) buffers_release(&pager->buffers, age);
+  pager_release_buffers(pager, age);
   pager_unlock(pager);
   unlock(&pager->pages->map_lock);
 }

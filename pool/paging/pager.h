@@ -59,8 +59,8 @@ struct pager {
   unsigned pauses_missed;
   bool must_lower; /* the plan has put a page in place that can only move in a pause */
 
-  uint64_t planned_at;      /* a call */
-  bool is_unsettled;        /* something has happened that the plan did not expect */
+  uint64_t planned_at;   /* a call */
+  bool is_unsettled;     /* something has happened that the plan did not expect */
   uint64_t changes_seen; /* a bit for each of the last comparisons that found a page changed */
 
   atomic_bool has_mover, mover_sleeps;
@@ -115,6 +115,8 @@ void pager_tick(struct pager *pager);
 uint64_t pager_release_frames(struct pager *pager, uint32_t age);
 /* Gives back the host memory that holds no page's only copy, and is `age` ms old. */
 void pager_release_host(struct pager *pager, uint32_t age);
+/* With both of the pages' locks: the same for the chunks of buffers alone. */
+void pager_release_buffers(struct pager *pager, uint32_t age);
 
 /* movable.c */
 

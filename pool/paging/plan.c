@@ -87,7 +87,10 @@ static void add_offer(struct plan *plan, enum offer_kind kind, uint64_t class, u
 static void offer_gap(struct plan *plan, struct touch *touch, uint64_t call, uint32_t after,
                       uint32_t gap, bool is_empty) {
   uint32_t length = (uint32_t)minus(gap, after);
-  if (!length || length < plan->period / SHORTEST_SHARE) return;
+  /* Where births are not foreseen, any empty page gives its frame to the next that needs one. */
+  bool is_hole = is_empty && (length >= plan->period / OFFERED_SHARE ||
+                              !log_foresees_births(&plan->pager->log));
+  if (!length || (!is_hole && length < plan->period / SHORTEST_SHARE)) return;
   struct movable *page = touch->page;
   uint64_t cost = is_empty                                                     ? COST_EMPTY
                   : touch->full_for || pager_expects_change(plan->pager, page) ? COST_CHANGED
@@ -97,7 +100,6 @@ static void offer_gap(struct plan *plan, struct touch *touch, uint64_t call, uin
    */
   uint64_t dearness = (plan->period * cost << 16) / COST_UNCHANGED / (length + 1) *
                       (bytes < 4 * (uint64_t)COST_OF_A_PAGE ? 2 : 1);
-  bool is_hole = is_empty && length >= plan->period / OFFERED_SHARE;
   add_offer(
       plan, is_hole ? OFFER_HOLE : OFFER_GAP, class_of(dearness), rank_of(page),
       (struct offer){.page = page,
@@ -142,10 +144,10 @@ static void offer_whole_period(struct plan *plan, struct movable *page) {
   /* It pays for a pause at each use, and then pushes out the page that is needed last. */
   if (!may_go && page->most_passes >= PRICE_OF_A_MOVE) return;
   /* A host page is dear to make, so one that is there already counts as a little colder. */
-  bool is_sparse = 2 * page->most_passes < PASS && page->has_data;
+  bool is_sparse = page->most_passes < (page->prefers_host ? PASS : PASS / 2) && page->has_data;
   uint64_t class = is_sparse ? 0 : class_of(page->heat);
   add_offer(plan, is_sparse && pager_unmaps(plan->pager) ? OFFER_SPARSE : OFFER_DENSE,
-            2 * class + 3 * (uint64_t)!is_in_place, rank_of(page), offer);
+            4 * class + (is_in_place ? 0 : 5 + (uint64_t)is_on_card), rank_of(page), offer);
 }
 
 static void list_offers(struct plan *plan) {
@@ -242,7 +244,11 @@ static void apply(struct plan *plan, struct movable *page, bool is_new_period) {
   page->prefers_host = whole && kind_of(whole) != OFFER_COLD;
   if (page->prefers_host) page->paid = 0;
   bool is_lowered = page->prefers_host && movable_is_on_card(page);
-  bool goes = whole ? !page->prefers_host : touch && touch->goes;
+  /* Where new tensors lie elsewhere each time, the last plan has sent others in this one's stead.
+   */
+  bool is_replaced =
+      !is_new_period && !log_foresees_births(&pager->log) && log_finds_young(&pager->log, page);
+  bool goes = whole ? !page->prefers_host : touch && touch->goes && !is_replaced;
   if (is_lowered || (goes && page->has_data && movable_is_on_card(page)))
     (void)movable_send(pager, page);
   if (is_lowered && page->state != PAGE_MAPPED) page->insists = true;

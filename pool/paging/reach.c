@@ -204,7 +204,7 @@ static int prepare(struct pager *pager, const struct work *work, struct reach *r
   if (is_tiled && work->kind == WORK_KERNEL && pager->is_short) find_single_passes(pager, reach);
   reach->timing = costs_apply(pager, work, reach);
   if (!reach->hold_count) return STATUS_OK;
-  log_align(&pager->log, work->code, reach);
+  log_align(&pager->log, work->code, reach, pager->data_bytes);
   if (pager->is_short) pager_plan(pager);
   log_add(&pager->log, pager->pages, reach);
   return STATUS_OK;
