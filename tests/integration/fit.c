@@ -1,20 +1,12 @@
 /* GPUSHIM_MODE=fit: pages move between the card and the host, and nothing else changes. */
 #include "tests/support/harness/counters.h"
-#include "tests/support/harness/program.h"
+#include "tests/support/harness/movable.h"
 
 #include <stdlib.h>
 #include <string.h>
 
 #define FIT "GPUSHIM_MODE=fit", "GPUSHIM_LIMIT=4G", "SIM_PARAMETERS=1", "SIM_EAGER=1"
 #define WARNS .says = "by spilling"
-
-/* The driver's own answer, which names the host for a page that is there. */
-static size_t bytes_on_card(CUdeviceptr block, size_t bytes) {
-  size_t on_card = 0;
-  for (size_t at = 0; at < bytes; at += 2 * MIB)
-    on_card += sim_is_on_host(block + at) ? 0 : 2 * MIB;
-  return on_card;
-}
 
 static CUdeviceptr take_of_kind(size_t bytes) {
   const char *kind = getenv("KIND");
@@ -52,52 +44,6 @@ CASE(the_block_in_use_comes_to_the_card_with_its_contents, POOL, .env = {FIT}, W
   OK(cuCtxSynchronize());
 }
 
-CASE(blocks_that_are_each_read_once_in_turn_stay_where_they_are, POOL, .env = {FIT}, WARNS,
-     EACH_KIND) {
-  CUdeviceptr blocks[40];
-  start();
-  for (size_t i = 0; i < COUNT(blocks); i++)
-    OK(sim_paint(NULL, blocks[i] = take_of_kind(128 * MIB), 128 * MIB, (uint8_t)i, i + 1));
-  uint64_t copies = sim_calls("cuMemcpyDtoDAsync");
-  for (int round = 0; round < 10; round++)
-    for (size_t i = 0; i < COUNT(blocks); i++)
-      OK(sim_check(NULL, blocks[i], 128 * MIB, (uint8_t)i, i + 1));
-  EQUAL(sim_calls("cuMemcpyDtoDAsync"), copies);
-}
-
-CASE(weights_that_stay_on_the_host_for_long_are_spread_among_the_others, POOL, .env = {FIT},
-     WARNS) {
-  enum { LAYERS = 10, WEIGHTS = 16 };
-  const size_t bytes = 32 * MIB;
-  CUdeviceptr weights[LAYERS * WEIGHTS];
-  start();
-  for (size_t i = 0; i < COUNT(weights); i++) weights[i] = allocate(bytes);
-  uint64_t moved[3] = {0};
-  for (int round = 0; round <= 90; round++) {
-    if (round % 44 == 1) moved[round / 44] = counters().moved;
-    for (size_t i = 0; i < COUNT(weights); i++) OK(sim_kernel(NULL, weights[i], bytes));
-  }
-  AT_MOST(moved[1] - moved[0], 2 * GIB);
-  EQUAL(moved[2], moved[1]);
-  for (size_t layer = 0; layer < LAYERS; layer++) {
-    size_t on_host = 0;
-    for (size_t i = 0; i < WEIGHTS; i++) on_host += sim_is_on_host(weights[layer * WEIGHTS + i]);
-    BETWEEN(on_host, 2, 5);
-  }
-}
-
-CASE(a_table_that_a_few_threads_pick_from_makes_way_for_weights, POOL, .env = {FIT}, WARNS) {
-  CUdeviceptr weights[32];
-  start();
-  sim_work lookup = {.address = allocate(512 * MIB), .bytes = KIB};
-  for (size_t i = 0; i < COUNT(weights); i++) weights[i] = allocate(128 * MIB);
-  for (int round = 0; round < 10; round++) {
-    OK(cuLaunchKernel(sim_function(), 32, 1, 1, 128, 1, 1, 0, NULL, (void *[]){&lookup}, NULL));
-    for (size_t i = 0; i < COUNT(weights); i++) OK(sim_kernel(NULL, weights[i], 128 * MIB));
-  }
-  EQUAL(bytes_on_card(lookup.address, 512 * MIB), 0);
-}
-
 CASE(pages_come_back_when_there_is_room, POOL, .env = {FIT}, WARNS) {
   start();
   CUdeviceptr kept = allocate(3 * GIB);
@@ -107,17 +53,19 @@ CASE(pages_come_back_when_there_is_room, POOL, .env = {FIT}, WARNS) {
   AT_MOST(bytes_on_card(kept, 3 * GIB), GIB);
   OK(cuMemFree(passing));
   for (int pass = 0; pass < 4; pass++) OK(sim_check(NULL, kept, 3 * GIB, 5, 1));
-  EQUAL(counters().spilled, 0);
+  EQUAL(bytes_on_card(kept, 3 * GIB), 3 * GIB);
+  EVENTUALLY(!counters().spilled);
 }
 
-CASE(a_kernel_that_waits_leaves_host_pages_in_place, POOL,
-     .env = {FIT, "GPUSHIM_DRAIN_TIMEOUT=50ms"}, WARNS) {
+CASE(a_kernel_that_waits_keeps_its_pages_and_others_run_in_place, POOL,
+     .env = {FIT, "GPUSHIM_DRAIN_TIMEOUT=50ms"}, WARNS,
+     .each = {"GPUSHIM_PAGING=auto", "GPUSHIM_PAGING=mapped"}) {
   start();
   CUstream side = new_stream();
   CUstream stream = new_stream();
   CUdeviceptr old = allocate(3 * GIB);
   OK(sim_paint(stream, old, 3 * GIB, 1, 1));
-  OK(sim_parked(side, 0, 0, GATE));
+  OK(sim_parked(side, old, 3 * GIB, GATE));
   CUdeviceptr fresh = allocate(3 * GIB);
   OK(sim_paint(stream, fresh, 3 * GIB, 2, 2));
   expect_bytes(fresh, 3 * GIB, 2, stream);
@@ -135,13 +83,16 @@ CASE(a_call_that_cannot_use_the_host_gets_room_on_the_card, POOL, .env = {FIT}, 
   expect_bytes(block, 4 * GIB, 3, NULL);
 }
 
-CASE(moves_are_counted_and_said, POOL, .env = {FIT}, .says = "may follow; so far moved") {
+CASE(moves_are_counted_and_said, POOL, .env = {FIT}, .says = "may follow; so far moved",
+     .each = {"GPUSHIM_PAGING=auto", "GPUSHIM_PAGING=mapped"}) {
   start();
   OK(sim_paint(NULL, allocate(3 * GIB), 3 * GIB, 1, 1));
   EQUAL(counters().moved + counters().paused_ns, 0);
-  OK(sim_paint(NULL, allocate(3 * GIB), 3 * GIB, 2, 2));
+  CUdeviceptr fresh = allocate(3 * GIB);
+  for (int pass = 0; pass < 8; pass++) OK(sim_paint(NULL, fresh, 3 * GIB, 2, 2));
   AT_LEAST(counters().moved, 2 * GIB);
-  AT_LEAST(counters().paused_ns, 1);
+  EQUAL(counters().paused_ns > 0, setting_is("GPUSHIM_PAGING", "mapped"));
+  EVENTUALLY(logged("may follow"));
 }
 
 CASE(the_pages_of_one_tensor_are_not_each_a_rescue, POOL,

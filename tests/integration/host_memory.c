@@ -21,11 +21,11 @@ static void enter_cgroup(void) {
   put("memory.max", "1610612736\n");
 }
 
-/* Returns the bytes that went to the host. */
+/* Returns the bytes that the card has no room for. */
 static size_t take_until_refused(void) {
   start();
   for (CUdeviceptr block = 0; try_take(&block, 64 * MIB, NULL) == CUDA_SUCCESS;) continue;
-  return sim_host_bytes();
+  return counters().live - counters().held;
 }
 
 CASE(host_pages_count_against_the_cgroup, POOL, .talks = true,

@@ -1,2 +1,155 @@
-/* x */
+/* Under GPUSHIM_MODE=fit, pages go away and come back beside the kernels. */
+#include "tests/support/harness/away.h"
+#include "tests/support/harness/counters.h"
+#include "tests/support/harness/hiding.h"
 #include "tests/support/harness/segment.h"
+
+#define QUIETLY "GPUSHIM_LOG_FILE=log"
+
+CASE(a_hidden_pointer_finds_its_block_until_it_is_gone, POOL, .env = {PAGING, QUIETLY},
+     EACH_HIDING) {
+  const char *number = getenv("WAY");
+  enum hiding way = number ? (enum hiding)strtoul(number, NULL, 10) : HIDINGS;
+  start();
+  CUdeviceptr block = block_away();
+  struct hidden hidden = hide(way, block, 0, NULL);
+  for (int round = 0; round < 40; round++) {
+    crowd_once();
+    OK(sim_launch(NULL, through(&hidden, checking(block, 0))));
+  }
+  unhide(&hidden, NULL);
+  if (way != HIDING_VARIABLE) send_away(block);
+  expect_bytes(block, BLOCK, MARK, NULL);
+}
+
+CASE(a_page_stays_under_a_kernel_whose_table_has_been_freed, POOL, .env = {PAGING, QUIETLY}) {
+  start();
+  CUstream stream = new_stream();
+  CUdeviceptr block = marked_block();
+  struct hidden hidden = hide(HIDING_UPLOADED, block, 0, stream);
+  OK(cuStreamSynchronize(stream));
+  sim_work work = through(&hidden, checking(block, 0));
+  work.gate = GATE;
+  OK(sim_launch(stream, work));
+  unhide(&hidden, stream);
+  CUdeviceptr others[] = {allocate(CROWD_BLOCK), allocate(CROWD_BLOCK)};
+  for (size_t i = 0; i < 16; i++) reread(others[i % 2], CROWD_BLOCK);
+  EQUAL(bytes_away(block), 0);
+  sim_open(GATE);
+  OK(cuStreamSynchronize(stream));
+}
+
+CASE(an_unchanged_page_is_not_copied_out_again_and_a_changed_one_is, POOL,
+     .env = {FITTING, "GPUSHIM_LIMIT=512M", "SIM_EAGER=1", QUIETLY}) {
+  enum { WEIGHTS = 12, STEPS = 6 };
+  CUdeviceptr weights[WEIGHTS];
+  start();
+  for (size_t i = 0; i < WEIGHTS; i++) weights[i] = marked_block();
+  for (int step = 0; step < 3 * STEPS; step++) {
+    if (step == 2 * STEPS) sim_reset_calls();
+    for (size_t i = 0; i < WEIGHTS; i++) OK(sim_launch(NULL, checking(weights[i], 0)));
+  }
+  AT_MOST(4 * sim_calls("cuMemcpyDtoHAsync"), sim_calls("cuMemcpyHtoDAsync"));
+  AT_LEAST(sim_calls("cuMemcpyHtoDAsync"), STEPS);
+  AT_MOST(sim_host_bytes(), 3 * (WEIGHTS * BLOCK - 512 * MIB) / 2 + GIB);
+  for (uint8_t step = 1; step <= STEPS; step++)
+    for (size_t i = 0; i < WEIGHTS; i++) {
+      OK(sim_check(NULL, weights[i] + BLOCK - 1, 1, MARK + step - 1, 0));
+      OK(sim_paint(NULL, weights[i] + BLOCK - 1, 1, MARK + step, 0));
+    }
+  OK(cuCtxSynchronize());
+}
+
+#define TENSOR (128 * MIB)
+
+static struct segment segment;
+
+static CUdeviceptr compute(size_t offset, uint8_t value, CUstream stream) {
+  CUdeviceptr tensor = tensor_begin(&segment, offset, TENSOR);
+  OK(sim_paint(stream, tensor, TENSOR, value, 0));
+  return tensor;
+}
+
+CASE(the_holes_of_a_cache_are_never_copied_and_take_no_host_memory, POOL,
+     .env = {FITTING, "GPUSHIM_LIMIT=512M", "SIM_EAGER=1", QUIETLY}) {
+  start();
+  CUdeviceptr weights = compute(0, 1, NULL);
+  for (size_t step = 0; step < 40; step++) {
+    size_t offset = (1 + step % 8) * TENSOR;
+    OK(sim_check(NULL, compute(offset, 2, NULL), TENSOR, 2, 0));
+    tensor_end(&segment, offset, TENSOR);
+    OK(sim_check(NULL, weights, TENSOR, 1, 0));
+  }
+  OK(cuCtxSynchronize());
+  EQUAL(counters().moved + sim_host_bytes(), 0);
+  AT_MOST(taken_from(0), 512 * MIB);
+}
+
+CASE(a_tensor_that_was_freed_just_now_is_still_there_for_the_next_kernel, POOL,
+     .env = {PAGING, QUIETLY}) {
+  start();
+  CUdeviceptr freed = compute(0, 3, NULL);
+  CUdeviceptr others[] = {compute(TENSOR, 4, NULL), compute(2 * TENSOR, 5, NULL)};
+  tensor_end(&segment, 0, TENSOR);
+  for (size_t i = 0; i < 8; i++) reread(others[i % 2], TENSOR);
+  expect_bytes(freed, TENSOR, 3, NULL);
+}
+
+CASE(tensors_keep_their_contents_when_their_books_do_not_add_up, POOL, .env = {PAGING, QUIETLY}) {
+  start();
+  for (uint8_t i = 0; i < 3; i++) compute(i * TENSOR, i, NULL);
+  segment.allocated += MIB;
+  compute(3 * TENSOR, 3, NULL);
+  for (uint8_t i = 0; i < 8; i++) expect_bytes(segment.base + i % 4 * TENSOR, TENSOR, i % 4, NULL);
+}
+
+CASE(a_call_that_needs_more_than_the_card_runs_in_place, POOL, .env = {PAGING, QUIETLY}) {
+  const size_t bytes = 640 * MIB;
+  start();
+  CUdeviceptr block = allocate(bytes);
+  use(block, bytes, NULL);
+  size_t on_host = 0;
+  for (size_t at = 0; at < bytes; at += SLOT_BYTES) on_host += sim_is_on_host(block + at);
+  BETWEEN(on_host * SLOT_BYTES, bytes - 256 * MIB, bytes - 128 * MIB);
+}
+
+CASE(pages_that_are_away_outlast_their_context, POOL, .env = {PAGING, QUIETLY}) {
+  CUdeviceptr blocks[6];
+  start();
+  for (uint8_t i = 0; i < COUNT(blocks); i++)
+    OK(sim_paint(NULL, blocks[i] = allocate_on(BLOCK, NULL), BLOCK, i, 0));
+  for (int reset = 0; reset < 2; reset++) {
+    OK(cuDevicePrimaryCtxReset(0));
+    start();
+    for (uint8_t i = 0; i < COUNT(blocks); i++) expect_bytes(blocks[i], BLOCK, i, NULL);
+    AT_LEAST(sim_host_bytes(), 2 * BLOCK);
+  }
+}
+
+CASE(a_failure_gives_an_error_and_one_line_and_loses_nothing, POOL, .env = {PAGING},
+     .says = "no data was lost", .each = {"CALL=cuMemcpyHtoDAsync", "CALL=cuMemMap", "CALL=cuMemSetAccess"}) {
+  start();
+  CUdeviceptr block = block_away();
+  send_away(block + BLOCK - 1);
+  sim_fail(getenv("CALL"), 1, true, CUDA_ERROR_UNKNOWN);
+  for (int i = 0; i < 2; i++) EXPECT(sim_launch(NULL, checking(block, 0)) != CUDA_SUCCESS);
+  sim_fail(NULL, 0, false, CUDA_SUCCESS);
+  expect_bytes(block, BLOCK, MARK, NULL);
+}
+
+static CUdeviceptr kept_to_the_end;
+
+static void check_at_exit(void) {
+  expect_bytes(kept_to_the_end, BLOCK, MARK, NULL);
+  uint64_t calls = sim_calls("cuEventQuery");
+  sleep_ms(30);
+  EQUAL(sim_calls("cuEventQuery"), calls);
+}
+
+/* It is registered before gpushim's own handler, and so runs after that. */
+CASE(an_exit_handler_gets_its_pages_and_the_mover_then_stays_out_of_the_driver, POOL,
+     .env = {PAGING, QUIETLY}) {
+  EXPECT(atexit(check_at_exit) == 0);
+  start();
+  kept_to_the_end = block_away();
+}

@@ -243,7 +243,7 @@ PROGRAM(soak_fitting) {
   printf("live:     %.1f%% of the limit at the median\n", load);
   printf("at most:  %" PRIu64 " MiB on the card, %" PRIu64 " on the host\n", end.peak_held / MiB,
          end.peak_spilled / MiB);
-  printf("moved:    %.1f GiB, for which calls waited %.1f s\n", double(end.moved) / GiB,
+  printf("moved:    %.1f GiB, with pauses of %.1f s\n", double(end.moved) / GiB,
          double(end.paused_ns) / 1e9);
   CHECK(load >= LOAD_PERCENT - 10, "the load was too low");
   CHECK(totals.unnamed, "no kernel used a table");

@@ -1,5 +1,5 @@
 /* Live blocks change their pages. A driver that refuses every mapping from then on cannot be made
- * to put one back, so here it fails only once. */
+ * to put one back before a pause ends, so where there are pauses it fails only once. */
 #include "tests/stress/faults/sweep.h"
 #include "tests/support/harness/segment.h"
 
@@ -30,8 +30,9 @@ SCENARIO(compacting, POOL, ("SIM_MEMORY=1G", "DRIVER_FAILS=once"),
 }
 
 /* Two blocks of three quarters of the limit each. A mapped one must be long to have many pages. */
-#define IN_THE_ARENA (FITTING, "GPUSHIM_LIMIT=16M", "DRIVER_FAILS=once")
-#define MAPPED (FITTING, "GPUSHIM_LIMIT=128M", "DRIVER_FAILS=once", "KIND=mapped")
+#define IN_THE_ARENA (FITTING, "GPUSHIM_LIMIT=16M")
+#define MAPPED (FITTING, "GPUSHIM_LIMIT=128M", "KIND=mapped")
+#define IN_PAUSES (FITTING, "GPUSHIM_LIMIT=16M", "GPUSHIM_PAGING=mapped", "DRIVER_FAILS=once")
 #define BOTH_CALLS .each = {"KIND=plain", "KIND=ordered"}
 #define LIMIT (setting_is("KIND", "mapped") ? 128 * MIB : 16 * MIB)
 #define SWAPPED (LIMIT / 4 * 3)
@@ -78,11 +79,7 @@ static void check_and_free(CUdeviceptr block, uint8_t value, CUstream stream) {
   shelter(false);
 }
 
-static bool has_host_page(CUdeviceptr block) {
-  bool found = false;
-  for (size_t at = 0; at < SWAPPED; at += 2 * MIB) found |= sim_is_on_host(block + at);
-  return found;
-}
+static bool has_left(CUdeviceptr block) { return bytes_on_card(block, SWAPPED) < SWAPPED; }
 
 static CUdeviceptr oldest_block(CUstream stream) {
   CUdeviceptr block = 0;
@@ -90,16 +87,16 @@ static CUdeviceptr oldest_block(CUstream stream) {
   return block;
 }
 
-/* The first swap makes its host pages, and the second finds them spare. */
+/* The first swap takes host memory, and the second finds some spare. */
 static void swap(void) {
   start();
   CUstream stream = new_stream();
   CUdeviceptr old = oldest_block(stream);
   CUdeviceptr fresh = take_of_kind(stream);
-  launch_stripes(SIM_PAINT, fresh, 20, stream);
-  if (!has_failed()) EXPECT(has_host_page(old) && !has_host_page(fresh));
+  for (int pass = 0; pass < PASSES; pass++) launch_stripes(SIM_PAINT, fresh, 20, stream);
+  if (!has_failed()) EXPECT(has_left(old) && !has_left(fresh));
   for (int pass = 0; pass < PASSES; pass++) launch_stripes(SIM_CHECK, old, 10, stream);
-  if (!has_failed()) EXPECT(has_host_page(fresh) && !has_host_page(old));
+  if (!has_failed()) EXPECT(has_left(fresh) && !has_left(old));
   if (!has_failed()) AT_MOST(taken_from(0), LIMIT);
   check_and_free(fresh, 20, stream);
   check_and_free(old, 10, stream);
@@ -115,41 +112,51 @@ static void evict_and_fetch(void) {
   /* A failed eviction puts the next one off, so the call may stay refused for a while. */
   bool is_refused = step_failed(HERE, "cuMemAllocPitch",
                                 cuMemAllocPitch(&pitched, &pitch, MIB, LIMIT / 8 * 5 / MIB, 4));
-  if (!has_failed()) EXPECT(has_host_page(old));
+  if (!has_failed()) EXPECT(has_left(old));
   if (!is_refused) STEP(cuMemFree(pitched));
   for (int pass = 0; pass < PASSES; pass++) launch_stripes(SIM_CHECK, old, 10, stream);
-  if (!has_failed()) EXPECT(!has_host_page(old));
+  if (!has_failed()) EXPECT(!has_left(old));
   check_and_free(old, 10, stream);
 }
 
-/* Two tensors take turns on the card, and are then needed together. */
-SCENARIO(taking_turns, POOL, (FITTING, "GPUSHIM_LIMIT=160M", "DRIVER_FAILS=once"), ONCE) {
-  const size_t bytes = 4 * SEGMENT_PAGE;
+/* The first tensor's pages lose their frames without a copy, and the second one's are copied. */
+SCENARIO(paging_tensors, POOL, (FITTING, "GPUSHIM_LIMIT=96M"), ONCE) {
+  const size_t bytes = 2 * SEGMENT_PAGE;
   static struct segment segment;
   start();
   CUstream stream = new_stream();
-  WITHOUT_FAILURES(tensor_begin(&segment, 0, MIB); segment_map(&segment, SEGMENT_PAGE, 2 * bytes));
-  for (uint8_t turn = 0; turn < 4; turn++) {
-    size_t offset = SEGMENT_PAGE + turn % 2 * bytes;
-    sim_work work = {SIM_PAINT, segment.base + offset, bytes, .value = turn};
-    step_begin();
-    tensor_begin(&segment, offset, bytes);
-    if (!has_failed() && turn < 3) EXPECT(!sim_is_on_host(work.address));
-    shelter(true);
-    OK(sim_launch(stream, work));
-    if (turn < 2) tensor_end(&segment, offset, bytes);
-    for (int i = 0; i < 2; i++) OK(sim_kernel(stream, segment.base, MIB));
-    shelter(false);
+  WITHOUT_FAILURES(segment_map(&segment, 0, 3 * bytes));
+  for (uint8_t i = 0; i < 3; i++) {
+    expose();
+    segment_report(&segment, i * bytes, (int64_t)bytes);
+    STEP(sim_paint(stream, segment.base + i * bytes, bytes, i, 0));
+    if (!i) tensor_end(&segment, 0, bytes);
   }
+  for (uint8_t i = 1; i < 3; i++) STEP(sim_check(stream, segment.base + i * bytes, bytes, i, 0));
   shelter(true);
-  for (uint8_t i = 0; i < 2; i++)
-    OK(sim_check(stream, segment.base + SEGMENT_PAGE + i * bytes, bytes, 2 + i, 0));
-  segment_unmap(&segment, 0, SEGMENT_PAGE + 2 * bytes);
+  segment_unmap(&segment, 0, 3 * bytes);
   OK(cuMemAddressFree(segment.base, SEGMENT_PAGES * SEGMENT_PAGE));
   shelter(false);
 }
 
+/* The first block is found only through a table, and so the second cannot have its frames. */
+SCENARIO(searching, POOL, IN_THE_ARENA, .each = {"KIND=plain"}) {
+  start();
+  CUstream stream = new_stream();
+  CUdeviceptr old = oldest_block(stream);
+  CUdeviceptr table = 0;
+  STEP(cuMemAlloc(&table, KIB));
+  STEP(sim_store(stream, table, old));
+  CUdeviceptr fresh = take_of_kind(stream);
+  launch_stripes(SIM_PAINT, fresh, 20, stream);
+  STEP(sim_launch(stream, (sim_work){SIM_CHECK, table, SWAPPED / STRIPES, 10, .hops = 1}));
+  WITHOUT_FAILURES(OK(cuMemFree(table)));
+  check_and_free(fresh, 20, stream);
+  check_and_free(old, 10, stream);
+}
+
 SCENARIO(swapping, POOL, IN_THE_ARENA, BOTH_CALLS) { swap(); }
+SCENARIO(swapping_in_pauses, POOL, IN_PAUSES, BOTH_CALLS) { swap(); }
 SCENARIO(swapping_mapped_pages, POOL, MAPPED, ONCE) { swap(); }
 SCENARIO(evicting, POOL, IN_THE_ARENA, BOTH_CALLS) { evict_and_fetch(); }
 SCENARIO(evicting_mapped_pages, POOL, MAPPED, ONCE) { evict_and_fetch(); }

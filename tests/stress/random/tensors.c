@@ -42,6 +42,8 @@ CASE(random_tensors_keep_their_contents, POOL,
       live++;
     }
     AT_MOST(taken_from(0), 512 * MIB);
+    const char *broken = host_broken_rule();
+    if (broken) fail(HERE, "%s", broken);
   }
   OK(cuCtxSynchronize());
 }

@@ -7,3 +7,6 @@ executable('gate-races', 'copies.c', 'gate.c', 'race.c', '../../support/harness/
   objects: library_objects,
   link_args: own_unwinder,
   dependencies: [runner_dep, sim_dep])
+
+executable('decoy-races', 'decoys.c', 'race.c', '../../support/harness/program.c',
+  link_with: [decoy_library, sim_driver], dependencies: [runner_dep, sim_dep])

@@ -6,7 +6,7 @@
 #include <string.h>
 
 #define LIMIT (256 * MIB)
-enum { COPIES_WANTED = 200, PASSES = 4, SAMPLE_BYTES = 64 };
+enum { PASSES = 4, SAMPLE_BYTES = 64 };
 
 static struct movable painted(struct actor *actor, enum movable_kind kind, uint8_t value) {
   struct movable block = movable_take(kind, 2 * MIB + below(actor, 150 * MIB), actor->stream);
@@ -50,7 +50,6 @@ static void map_again(struct actor *actor) {
   movable_give(&block, actor->stream);
 }
 
-/* Copies and fills are not launches, so nothing fetches a page ahead of them. */
 static void copy_through(struct actor *actor) {
   struct movable block = painted(actor, (enum movable_kind)below(actor, MOVABLE_KINDS), 0);
   uint8_t sent[SAMPLE_BYTES];
@@ -76,14 +75,14 @@ static void read_counters(struct actor *actor) {
 
 CASE(pages_move_under_every_call, POOL, .talks = true,
      .env = {FITTING, "GPUSHIM_LIMIT=256M", "GPUSHIM_IDLE=10ms"},
-     .each = {"SIM_EAGER=0", "SIM_EAGER=1"}) {
+     .each = {"SIM_EAGER=0", "SIM_EAGER=1", "GPUSHIM_PAGING=mapped"}) {
   start();
   CUstream stream = new_stream();
   struct movable bystander = movable_take(MOVABLE_PLAIN, LIMIT / 2, stream);
   OK(sim_paint(stream, bystander.address, bystander.bytes, 201, 1));
   START(alternate_plain, alternate_ordered, alternate_mapped, map_again, copy_through, churn_plain,
-        churn_ordered, read_counters, trim);
-  EVENTUALLY(copies_of_pages() >= COPIES_WANTED);
+        churn_ordered, read_counters, trim, cycle_stream, cycle_thread, capture);
+  EVENTUALLY(counters().moved >= 4 * LIMIT);
   race_stop();
   expect_bytes(bystander.address, bystander.bytes, 201, stream);
   movable_give(&bystander, stream);
@@ -92,4 +91,13 @@ CASE(pages_move_under_every_call, POOL, .talks = true,
   AT_MOST(counters().peak_held, LIMIT);
   EVENTUALLY((gpushim_trim(-1), !counters().held && !counters().spilled && !sim_host_bytes()));
   EQUAL(sim_count_objects().mappings + sim_count_objects().handles, 0);
+}
+
+CASE(pages_move_while_contexts_end, POOL, .talks = true,
+     .env = {FITTING, "GPUSHIM_LIMIT=256M", "SIM_DEVICES=2", "SIM_EAGER=1"}) {
+  start();
+  START(alternate_plain, alternate_ordered, map_again, reset_device, cycle_context_on_other_device);
+  EVENTUALLY(counters().moved >= 4 * LIMIT);
+  race_stop();
+  EQUAL(counters().live + counters().failures, 0);
 }

@@ -52,5 +52,9 @@ static inline void movable_give(struct movable *block, CUstream stream) {
   block->address = 0;
 }
 
-/* Of the simulated driver's copies within the device, which only moves make in these tests. */
-static inline uint64_t copies_of_pages(void) { return sim_calls("cuMemcpyDtoDAsync"); }
+static inline size_t bytes_on_card(CUdeviceptr block, size_t bytes) {
+  size_t on_card = 0;
+  for (size_t at = 0; at < bytes; at += 2 * MIB)
+    on_card += sim_is_mapped(block + at) && !sim_is_on_host(block + at) ? 2 * MIB : 0;
+  return on_card;
+}

@@ -184,7 +184,7 @@ SIM_API void sim_set_lenient(bool lenient);
 /* What cuMemGetInfo gives bare. The idle chunks of the driver's pools are not free. */
 SIM_API size_t sim_free_bytes(int device);
 SIM_API size_t sim_total_bytes(int device);
-/* Host pages and pinned allocations. */
+/* Host pages, pinned allocations, and registered memory in whole pages of 2 MiB. */
 SIM_API size_t sim_host_bytes(void);
 SIM_API bool sim_is_mapped(CUdeviceptr address);
 SIM_API bool sim_is_on_host(CUdeviceptr address);

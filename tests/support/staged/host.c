@@ -2,6 +2,9 @@
 #include "tests/support/staged/host.h"
 
 #include "shim/base/host_memory.h"
+#include "shim/cuda/device.h"
+#include "tests/support/harness/wrap.h"
+#include "tests/unit/pool/check.h"
 
 #include <errno.h>
 #include <linux/futex.h>
@@ -14,7 +17,6 @@
 #include <time.h>
 
 #define SECOND UINT64_C(1000000000)
-#define MILLISECOND UINT64_C(1000000)
 /* Reading the clock takes time, or a loop that spins on it would never end. */
 #define READING UINT64_C(5000)
 /* No tick is shorter than this, and no pause inside a tick is as long. */
@@ -22,11 +24,6 @@
 
 /* Of the movers between two ticks. */
 enum { MOST_TURNS = 8 };
-
-#define WRAP(type, name, parameters)                                                               \
-  type __real_##name parameters;                                                                   \
-  type __wrap_##name parameters;                                                                   \
-  type __wrap_##name parameters
 
 static _Atomic uint64_t countdown, failures;
 static atomic_bool lasting, paused;
@@ -76,7 +73,7 @@ WRAP(struct host_memory, host_memory_read, (void)) {
 static _Atomic uint64_t now = 1000 * SECOND;
 static void (*on_sleep)(void);
 
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static pthread_mutex_t stage = PTHREAD_MUTEX_INITIALIZER;
 static pthread_cond_t changed = PTHREAD_COND_INITIALIZER;
 static unsigned running;   /* the library's threads, apart from one that waits for its tick */
 static uint64_t next_tick; /* ns until it is due; 0 unless the background thread is waiting */
@@ -94,16 +91,16 @@ static _Thread_local bool is_mover, is_moving;
 static unsigned moving; /* movers that have been woken, and do not rest yet */
 
 static void count_running(bool starts) {
-  pthread_mutex_lock(&lock);
+  pthread_mutex_lock(&stage);
   running = starts ? running + 1 : running - 1;
   pthread_cond_broadcast(&changed);
-  pthread_mutex_unlock(&lock);
+  pthread_mutex_unlock(&stage);
 }
 
 static void wait_for_threads(void) {
-  pthread_mutex_lock(&lock);
-  while (running) pthread_cond_wait(&changed, &lock);
-  pthread_mutex_unlock(&lock);
+  pthread_mutex_lock(&stage);
+  while (running) pthread_cond_wait(&changed, &stage);
+  pthread_mutex_unlock(&stage);
 }
 
 struct start {
@@ -142,25 +139,25 @@ WRAP(int, clock_gettime, (clockid_t clock, struct timespec *time)) {
 }
 
 static void wait_for_tick(uint64_t interval) {
-  pthread_mutex_lock(&lock);
+  pthread_mutex_lock(&stage);
   next_tick = interval;
   running--;
   pthread_cond_broadcast(&changed);
-  while (next_tick) pthread_cond_wait(&changed, &lock);
-  pthread_mutex_unlock(&lock);
+  while (next_tick) pthread_cond_wait(&changed, &stage);
+  pthread_mutex_unlock(&stage);
 }
 
 static void rest_until(const atomic_uint *word, unsigned value, uint64_t deadline) {
-  pthread_mutex_lock(&lock);
+  pthread_mutex_lock(&stage);
   struct rest rest = {word, value, deadline, .next = rests};
   rests = &rest;
   moving--;
   pthread_cond_broadcast(&changed);
-  while (!rest.is_over) pthread_cond_wait(&changed, &lock);
-  pthread_mutex_unlock(&lock);
+  while (!rest.is_over) pthread_cond_wait(&changed, &stage);
+  pthread_mutex_unlock(&stage);
 }
 
-/* With the lock. Gives one mover whose rest is over its turn; false if there is none. */
+/* With `stage`. Gives one mover whose rest is over its turn; false if there is none. */
 static bool run_a_mover(void) {
   struct rest **link = &rests;
   while (*link && *(*link)->word == (*link)->value && (*link)->deadline > now) link = &(*link)->next;
@@ -169,7 +166,7 @@ static bool run_a_mover(void) {
   *link = (*link)->next;
   moving++;
   pthread_cond_broadcast(&changed);
-  while (moving) pthread_cond_wait(&changed, &lock);
+  while (moving) pthread_cond_wait(&changed, &stage);
   return true;
 }
 
@@ -177,15 +174,15 @@ static bool run_a_mover(void) {
 WRAP(int, prctl, (int option, unsigned long argument)) {
   if (option != PR_SET_TIMERSLACK) return __real_prctl(option, argument);
   is_mover = true;
-  pthread_mutex_lock(&lock);
+  pthread_mutex_lock(&stage);
   moving++;
   running--;
-  pthread_mutex_unlock(&lock);
+  pthread_mutex_unlock(&stage);
   rest_until(&(atomic_uint){0}, 0, 0);
   return 0;
 }
 
-WRAP(uint64_t, pool_move, (void *pool)) {
+WRAP(uint64_t, pool_move, (struct pool *pool)) {
   is_moving = true;
   uint64_t rest = __real_pool_move(pool);
   is_moving = false;
@@ -205,9 +202,9 @@ static void pause_for(uint64_t ns) {
   now += ns;
   if (on_sleep) on_sleep();
   if (is_mover) return;
-  pthread_mutex_lock(&lock);
+  pthread_mutex_lock(&stage);
   (void)run_a_mover();
-  pthread_mutex_unlock(&lock);
+  pthread_mutex_unlock(&stage);
 }
 
 WRAP(int, clock_nanosleep,
@@ -238,9 +235,9 @@ void host_on_sleep(void (*function)(void)) { on_sleep = function; }
 
 void host_pass(uint64_t ms) {
   uint64_t left = ms * MILLISECOND;
-  pthread_mutex_lock(&lock);
+  pthread_mutex_lock(&stage);
   while (true) {
-    while (running) pthread_cond_wait(&changed, &lock);
+    while (running) pthread_cond_wait(&changed, &stage);
     for (int turns = 0; turns < MOST_TURNS && run_a_mover(); turns++) continue;
     if (!next_tick || next_tick > left) break;
     left -= next_tick;
@@ -251,5 +248,12 @@ void host_pass(uint64_t ms) {
   }
   if (next_tick) next_tick -= left;
   now += left;
-  pthread_mutex_unlock(&lock);
+  pthread_mutex_unlock(&stage);
+}
+
+const char *host_broken_rule(void) {
+  const char *broken = NULL;
+  for (const struct device *device = devices(); device && !broken; device = device->next)
+    broken = check_pool(device->pool);
+  return broken;
 }

@@ -16,6 +16,9 @@ HOST_API void host_pass(uint64_t ms);
 /* `function` stands for the card's progress: it is called whenever the library waits a moment. */
 HOST_API void host_on_sleep(void (*function)(void));
 
+/* The first of the pools' invariants that does not hold, or null. */
+HOST_API const char *host_broken_rule(void);
+
 /* Fails the library's `nth` request from now for memory, a thread, a thread key or an exit handler;
  * with `from_then_on`, all later ones too. These three work as sim_fail and its relatives do. */
 HOST_API void host_fail(uint64_t nth, bool from_then_on);

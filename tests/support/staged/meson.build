@@ -6,12 +6,12 @@ foreach name : ['malloc', 'calloc', 'realloc', 'aligned_alloc', 'atexit', 'pthre
   wrapped += '-Wl,--wrap=' + name
 endforeach
 
-staged_library = shared_library('gpushim-staged', 'host.c',
+staged_library = shared_library('gpushim-staged', 'host.c', pool_checks,
   objects: library_objects,
   link_args: ['-Wl,-Bsymbolic-functions', wrapped, own_unwinder],
   gnu_symbol_visibility: 'hidden',
   include_directories: root_include,
-  dependencies: [threads, libdl])
+  dependencies: [cuda_headers, threads, libdl])
 
 staged_dep = declare_dependency(link_with: [staged_library, sim_driver],
   sources: files('../../support/harness/program.c'),

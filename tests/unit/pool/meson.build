@@ -1,7 +1,8 @@
+pool_checks = files('check.c', 'check_arena.c', 'check_paging.c')
+
 # The model can make the pool's host allocations fail too.
 pool_rig = declare_dependency(
-  link_whole: static_library('pool-rig', 'check.c', 'check_arena.c', 'check_paging.c',
-    'model.c', 'model_blocks.c',
+  link_whole: static_library('pool-rig', pool_checks, 'model.c', 'model_blocks.c',
     'model_pages.c', 'model_work.c', 'rig.c', include_directories: root_include),
   link_args: '-Wl,--wrap=calloc,--wrap=realloc,--wrap=aligned_alloc',
   dependencies: parts_dep)

@@ -1,0 +1,63 @@
+/* Threads reach their blocks through hidden pointers, while every page that can leave does so. */
+#include "tests/support/decoys/decoys.h"
+#include "tests/stress/threads/race.h"
+#include "tests/support/harness/counters.h"
+#include "tests/support/harness/hiding.h"
+#include "tests/support/harness/movable.h"
+
+#include <stdatomic.h>
+
+static atomic_uint uses[HIDINGS];
+
+static void hide_and_use(struct actor *actor) {
+  CUstream stream = actor->stream;
+  enum hiding way = (enum hiding)below(actor, HIDINGS);
+  struct movable block = movable_take((enum movable_kind)below(actor, MOVABLE_KINDS),
+                                      2 * MIB + below(actor, 20 * MIB), stream);
+  /* The pointer may lie anywhere in the block. */
+  size_t skipped = below(actor, 2) * below(actor, block.bytes);
+  sim_work work = {SIM_PAINT, block.address + skipped, block.bytes - skipped, .value = 1};
+  OK(sim_launch(stream, work));
+  struct hidden hidden = hide(way, work.address, actor->owner >> 32, stream);
+  for (uint64_t passes = 1 + below(actor, 4); passes; passes--) {
+    for (int step = 0; step < 2; step++) {
+      work.action = step ? SIM_PAINT : SIM_CHECK;
+      work.value += (uint8_t)step;
+      OK(sim_launch(stream, below(actor, 4) ? through(&hidden, work) : work));
+    }
+    if (!below(actor, 3)) OK(cuStreamSynchronize(stream));
+  }
+  unhide(&hidden, stream);
+  if (below(actor, 2)) OK(sim_check(stream, work.address, work.bytes, work.value, 0));
+  movable_give(&block, stream);
+  atomic_fetch_add_explicit(&uses[way], 1, memory_order_relaxed);
+}
+
+CASE(hidden_pointers_never_lead_to_a_decoy, POOL, .talks = true,
+     .env = {FITTING, "PRELOAD=", "GPUSHIM_LIMIT=256M"}, .each = {"SIM_EAGER=0", "SIM_EAGER=1"}) {
+  (void)decoys_arm(true);
+  START(hide_and_use, hide_and_use, hide_and_use, hide_and_use);
+  for (enum hiding way = 0; way < HIDINGS; way++)
+    EVENTUALLY(atomic_load_explicit(&uses[way], memory_order_relaxed) >= 3);
+  race_stop();
+  AT_LEAST(decoys_arm(false), 50);
+  EQUAL(counters().live + counters().failures, 0);
+}
+
+/* The test itself: without the search, the same program would go wrong. */
+CASE(a_disguised_pointer_leads_to_one, POOL, .talks = true,
+     .env = {FITTING, "PRELOAD=", "SIM_EAGER=1", "SIM_LENIENT=1"}) {
+  start();
+  CUdeviceptr block = allocate(64 * MIB);
+  CUdeviceptr table = allocate(KIB);
+  OK(sim_paint(NULL, block, 64 * MIB, 1, 0));
+  OK(cuMemsetD32(table + 4, (uint32_t)block, 1));
+  OK(cuMemsetD32(table + 8, (uint32_t)(block >> 32), 1));
+  sim_work work = {SIM_CHECK, table + 4, 64 * MIB, .value = 1, .hops = 1};
+  OK(sim_launch(NULL, work));
+  OK(cuCtxSynchronize());
+  (void)decoys_arm(true);
+  CUresult result = CUDA_SUCCESS;
+  EVENTUALLY(((void)sim_launch(NULL, work), result = cuCtxSynchronize()) != CUDA_SUCCESS);
+  EQUAL(result, CUDA_ERROR_ASSERT);
+}
