@@ -241,7 +241,8 @@ static enum action evict(struct ladder *ladder) {
   return pool_evict(ladder->pool, room) || !ladder->demand.bytes ? TRY_AND_RETURN : GO_ON;
 }
 
-/* Draining comes first even if it cannot be enough, so that only the excess is spilled. */
+/* Draining comes first even if it cannot be enough, so that only the excess is spilled. Pages that
+ * can go away take nothing from the host until they must, and need not wait for that. */
 static enum action spill(struct ladder *ladder) {
   struct budget *budget = &ladder->pool->budget;
   const struct outer_steps *outer = &ladder->demand.outer;
@@ -252,7 +253,7 @@ static enum action spill(struct ladder *ladder) {
     gauge_set(&budget->spill_ceiling, lesser(stranded, budget->settings.total));
   }
   if (!ladder->demand.spillable) return evict(ladder);
-  if (ladder->visits[STEP_SPILL] == 1) return START_OVER;
+  if (ladder->visits[STEP_SPILL] == 1 && !budget->unmaps) return START_OVER;
   enter(ladder, STEP_SPILL);
   ladder->effort = EFFORT_SPILL;
   gauge_set(&ladder->pool->spilled_at, now(ladder));

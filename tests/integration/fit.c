@@ -16,7 +16,8 @@ static CUdeviceptr take_of_kind(size_t bytes) {
   CUmemGenericAllocationHandle handle = 0;
   CUdeviceptr address = 0;
   OK(cuMemCreate(&handle, bytes, &properties, 0));
-  OK(cuMemAddressReserve(&address, bytes, 0, 0, 0));
+  /* Mappings that lie side by side would count as one block. */
+  OK(cuMemAddressReserve(&address, bytes + 2 * MIB, 0, 0, 0));
   OK(cuMemMap(address, bytes, 0, handle, 0));
   OK(cuMemRelease(handle));
   OK(cuMemSetAccess(address, bytes,

@@ -6,19 +6,23 @@
 
 #define QUIETLY "GPUSHIM_LOG_FILE=log"
 
-CASE(a_hidden_pointer_finds_its_block_until_it_is_gone, POOL, .env = {PAGING, QUIETLY},
+/* Checks a marked block, as a kernel that rereads it. */
+static CUresult multiply_by(CUdeviceptr block, size_t bytes) {
+  sim_work work = {SIM_CHECK, block, bytes, .value = MARK};
+  return cuLaunchKernel(sim_function(), 1024, 1, 1, 256, 1, 1, 48 * KIB, NULL, (void *[]){&work},
+                        NULL);
+}
+
+CASE(a_hidden_pointer_finds_its_block, POOL, .env = {PAGING, QUIETLY},
      EACH_HIDING) {
-  const char *number = getenv("WAY");
-  enum hiding way = number ? (enum hiding)strtoul(number, NULL, 10) : HIDINGS;
   start();
   CUdeviceptr block = block_away();
-  struct hidden hidden = hide(way, block, 0, NULL);
+  struct hidden hidden = hide(chosen_hiding(), block, 0, NULL);
   for (int round = 0; round < 40; round++) {
     crowd_once();
     OK(sim_launch(NULL, through(&hidden, checking(block, 0))));
   }
   unhide(&hidden, NULL);
-  if (way != HIDING_VARIABLE) send_away(block);
   expect_bytes(block, BLOCK, MARK, NULL);
 }
 
@@ -41,21 +45,22 @@ CASE(a_page_stays_under_a_kernel_whose_table_has_been_freed, POOL, .env = {PAGIN
 
 CASE(an_unchanged_page_is_not_copied_out_again_and_a_changed_one_is, POOL,
      .env = {FITTING, "GPUSHIM_LIMIT=512M", "SIM_EAGER=1", QUIETLY}) {
-  enum { WEIGHTS = 12, STEPS = 6 };
+  enum { WEIGHTS = 24, STEPS = 6 };
+  const size_t bytes = 32 * MIB;
   CUdeviceptr weights[WEIGHTS];
   start();
-  for (size_t i = 0; i < WEIGHTS; i++) weights[i] = marked_block();
+  for (size_t i = 0; i < WEIGHTS; i++) OK(sim_paint(NULL, weights[i] = allocate(bytes), bytes, MARK, 0));
   for (int step = 0; step < 3 * STEPS; step++) {
     if (step == 2 * STEPS) sim_reset_calls();
-    for (size_t i = 0; i < WEIGHTS; i++) OK(sim_launch(NULL, checking(weights[i], 0)));
+    for (size_t i = 0; i < WEIGHTS; i++) OK(multiply_by(weights[i], bytes));
   }
   AT_MOST(4 * sim_calls("cuMemcpyDtoHAsync"), sim_calls("cuMemcpyHtoDAsync"));
   AT_LEAST(sim_calls("cuMemcpyHtoDAsync"), STEPS);
-  AT_MOST(sim_host_bytes(), 3 * (WEIGHTS * BLOCK - 512 * MIB) / 2 + GIB);
+  AT_MOST(sim_host_bytes(), 3 * (WEIGHTS * bytes - 512 * MIB) / 2 + GIB);
   for (uint8_t step = 1; step <= STEPS; step++)
     for (size_t i = 0; i < WEIGHTS; i++) {
-      OK(sim_check(NULL, weights[i] + BLOCK - 1, 1, MARK + step - 1, 0));
-      OK(sim_paint(NULL, weights[i] + BLOCK - 1, 1, MARK + step, 0));
+      OK(sim_check(NULL, weights[i] + bytes - 1, 1, MARK + step - 1, 0));
+      OK(sim_paint(NULL, weights[i] + bytes - 1, 1, MARK + step, 0));
     }
   OK(cuCtxSynchronize());
 }

@@ -44,6 +44,22 @@ CASE(hidden_pointers_never_lead_to_a_decoy, POOL, .talks = true,
   EQUAL(counters().live + counters().failures, 0);
 }
 
+CASE(an_escape_ends_when_its_pointer_is_gone, POOL, .env = {FITTING, "PRELOAD=", "SIM_EAGER=1"},
+     .talks = true, EACH_HIDING) {
+  const size_t bytes = 128 * MIB;
+  start();
+  CUdeviceptr block = allocate(bytes);
+  OK(sim_paint(NULL, block, bytes, 1, 0));
+  struct hidden hidden = hide(chosen_hiding(), block, 0, NULL);
+  (void)decoys_arm(true);
+  for (int i = 0; i < 8; i++)
+    OK(sim_launch(NULL, through(&hidden, (sim_work){SIM_CHECK, block, bytes, .value = 1})));
+  unhide(&hidden, NULL);
+  if (chosen_hiding() != HIDING_VARIABLE)
+    EVENTUALLY((OK(sim_kernel(NULL, 0, 0)), counters().spilled >= bytes));
+  expect_bytes(block, bytes, 1, NULL);
+}
+
 /* The test itself: without the search, the same program would go wrong. */
 CASE(a_disguised_pointer_leads_to_one, POOL, .talks = true,
      .env = {FITTING, "PRELOAD=", "SIM_EAGER=1", "SIM_LENIENT=1"}) {

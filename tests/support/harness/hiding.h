@@ -21,6 +21,12 @@ enum hiding {
 #define EACH_HIDING                                                                                \
   .each = {"WAY=0", "WAY=1", "WAY=2", "WAY=3", "WAY=4", "WAY=5", "WAY=6", "WAY=7", "WAY=8"}
 
+static inline enum hiding chosen_hiding(void) {
+  const char *number = getenv("WAY");
+  EXPECT(number);
+  return (enum hiding)strtoul(number, NULL, 10);
+}
+
 struct hidden {
   enum hiding way;
   CUdeviceptr argument; /* for a sim_work, with `hops` */

@@ -40,7 +40,14 @@ CUresult check_ranges(const Command *command) {
   return CUDA_SUCCESS;
 }
 
-static bool load_pointers(sim_work *work, const Context *context) {
+/* The first lies in the kernel's `source`, which may have been freed in stream order since. */
+static bool load_pointers(Operation *operation, const Context *context) {
+  sim_work *work = &operation->command.work;
+  const Use *slot = operation->source.items;
+  if (work->hops && slot) {
+    work->address = memory_word(slot->region->memory, slot->offset);
+    work->hops--;
+  }
   for (; work->hops; work->hops--) {
     if (!range_is_usable(work->address, sizeof work->address, context, false)) return false;
     const Region *region = tree_containing(regions, work->address);
@@ -53,7 +60,7 @@ void kernel_resolve(Operation *operation) {
   sim_work *work = &operation->command.work;
   const Context *context = operation->mark.queue->context;
   bool writes = work->action == SIM_PAINT || work->action == SIM_STORE;
-  if (!load_pointers(work, context) ||
+  if (!load_pointers(operation, context) ||
       !range_is_usable(work->address, work->bytes, context, writes)) {
     MISUSE("illegal address: device %d cannot use %zu bytes at %#llx", context->device, work->bytes,
            work->address);
@@ -73,7 +80,9 @@ static CUresult submit_kernel(Stream *stream, Command command) {
     work->address += variable - SIM_IN_VARIABLE;
   }
   Operation *operation = queue_append(stream->queue, &command, stream_dependencies(stream));
-  if (!work->hops || (operation == stream->queue->first && marks_passed(&operation->after)))
+  bool has_slot = work->hops && range_is_usable(work->address, 8, stream->context, false);
+  if (has_slot) operation->source = uses_of_range(operation, work->address, 8);
+  if (!has_slot || (operation == stream->queue->first && marks_passed(&operation->after)))
     kernel_resolve(operation);
   queue_start(operation);
   return CUDA_SUCCESS;

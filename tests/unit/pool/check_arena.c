@@ -246,7 +246,6 @@ static int by_page(const void *left, const void *right) {
 static const char *check_pages(struct survey *survey) {
   if (survey->count) qsort(survey->sightings, survey->count, sizeof *survey->sightings, by_page);
   uint64_t spare[PLACES] = {0};
-  size_t host_pages = 0;
   uint64_t card_pages = 0;
   for (size_t first = 0, i = 0; first < survey->count; first = i) {
     const struct page *page = survey->sightings[first].page;
@@ -266,13 +265,11 @@ static const char *check_pages(struct survey *survey) {
     RULE(page->users == users, "pages: users add up");
     if (page->place == PLACE_CARD) card_pages += page->bytes;
     if (!occupied) spare[page->place] += page->bytes;
-    host_pages += page->place == PLACE_HOST;
   }
   const struct pages *pages = &survey->arena->pages;
   for (int place = 0; place < PLACES; place++)
     RULE(spare[place] == pages->spare[place], "pages: spare bytes add up");
   RULE(pages->spare_slots + survey->used_slots == card_pages, "pages: spare slots add up");
-  RULE(host_pages == pages->on_host, "pages: those on the host are counted");
   return check_hash_table(&pages->handles);
 }
 

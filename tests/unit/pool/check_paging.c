@@ -3,7 +3,7 @@
 struct sums {
   uint64_t frames[PLACES], off_card, spilled, buffered, data;
   uint64_t leaving, empty, wanted, loading;
-  size_t pages, unmapped, in_heaps, in_state[PAGE_STATES];
+  size_t made_on_host, pages, unmapped, in_heaps, in_state[PAGE_STATES];
 };
 
 static uint64_t bytes_in(const struct link *frames, struct sums *sums) {
@@ -23,6 +23,7 @@ static const char *check_page(const struct pages *pages, const struct page *page
     RULE(!frame || (frame->place == place && frame->bytes == page->bytes), "frames: each fits");
     sums->frames[place] += frame ? page->bytes : 0;
   }
+  sums->made_on_host += page->place == PLACE_HOST;
   sums->off_card += page->frames[PLACE_CARD] ? 0 : page->bytes;
   sums->spilled += page->frames[PLACE_HOST] ? page->bytes : 0;
   RULE(!page->shown || page->shown == page->frames[page->shown->place],
@@ -109,6 +110,7 @@ const char *check_paging(const struct pager *pager, uint64_t *held) {
     RULE(bytes_in(&pages->frames.spares[place], &sums) == pages->frames.spare_bytes[place],
          "frames: spares add up");
   (void)bytes_in(&pages->frames.orphans, &sums);
+  RULE(sums.made_on_host == pages->on_host, "pages: those on the host are counted");
   RULES(check_pager(pager, &sums));
   RULE(sums.off_card == budget->off_card && sums.spilled == budget->spilled,
        "budget: spilled bytes add up");
