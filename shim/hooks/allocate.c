@@ -46,11 +46,18 @@ APART CUresult forward_plain(struct context *context, CUdeviceptr *address, size
   return forward_once(context->device, &allocation, make_plain, (const void *)&address);
 }
 
-/* A block that no pool knows may land on a page of idle ones, which would still count as free. */
+/* No search reads a block that no pool knows. A failure here is the next call's to report. */
+static CUresult note_unknown_block(CUresult result) {
+  if (result == CUDA_SUCCESS && shim_is_active())
+    (void)blind_keep_mapped("a block went unrecorded, and may hold pointers");
+  return work_note_result(result);
+}
+
+/* Such a block may also land on a page of idle ones, which would still count as free. */
 APART CUresult allocate_unseen(CUdeviceptr *address, size_t bytes) {
   CUresult result = driver()->cuMemAlloc_v2(address, bytes);
   if (result == CUDA_SUCCESS && bytes < SLOT_BYTES && shim_is_active()) (void)device_trim(-1);
-  return work_note_result(result);
+  return note_unknown_block(result);
 }
 
 CUresult hook_cuMemAlloc_v2(CUdeviceptr *address, size_t bytes) {
@@ -114,7 +121,8 @@ CUresult hook_cuMemAllocPitch_v2(CUdeviceptr *address, size_t *pitch, size_t wid
   uint64_t bytes = 0;
   if (!context || !address || !pitch || width > SIZE_MAX - (BLOCK_ALIGNMENT - 1) ||
       __builtin_mul_overflow(round_up(width, BLOCK_ALIGNMENT), height, &bytes) || !bytes)
-    return driver()->cuMemAllocPitch_v2(address, pitch, width, height, element_bytes);
+    return note_unknown_block(
+        driver()->cuMemAllocPitch_v2(address, pitch, width, height, element_bytes));
   struct forwarded allocation = {.bytes = bytes,
                                  .charged = plain_block_bytes(bytes),
                                  .context = context,
@@ -175,7 +183,7 @@ APART CUresult allocate_uncounted(const struct ordered_call *call) {
   CUresult result = CUDA_SUCCESS;
   do result = ask_driver(call);
   while (rescue_again_unless_max(&rescue, result));
-  return result;
+  return capture_is_running() ? result : note_unknown_block(result);
 }
 
 HOT CUresult allocate_from(const struct ordered_call *call, struct mempool *mempool,

@@ -13,8 +13,7 @@ static CUresult multiply_by(CUdeviceptr block, size_t bytes) {
                         NULL);
 }
 
-CASE(a_hidden_pointer_finds_its_block, POOL, .env = {PAGING, QUIETLY},
-     EACH_HIDING) {
+CASE(a_hidden_pointer_finds_its_block, POOL, .env = {PAGING, QUIETLY}, EACH_HIDING) {
   start();
   CUdeviceptr block = block_away();
   struct hidden hidden = hide(chosen_hiding(), block, 0, NULL);
@@ -49,7 +48,8 @@ CASE(an_unchanged_page_is_not_copied_out_again_and_a_changed_one_is, POOL,
   const size_t bytes = 32 * MIB;
   CUdeviceptr weights[WEIGHTS];
   start();
-  for (size_t i = 0; i < WEIGHTS; i++) OK(sim_paint(NULL, weights[i] = allocate(bytes), bytes, MARK, 0));
+  for (size_t i = 0; i < WEIGHTS; i++)
+    OK(sim_paint(NULL, weights[i] = allocate(bytes), bytes, MARK, 0));
   for (int step = 0; step < 3 * STEPS; step++) {
     if (step == 2 * STEPS) sim_reset_calls();
     for (size_t i = 0; i < WEIGHTS; i++) OK(multiply_by(weights[i], bytes));
@@ -132,7 +132,8 @@ CASE(pages_that_are_away_outlast_their_context, POOL, .env = {PAGING, QUIETLY}) 
 }
 
 CASE(a_failure_gives_an_error_and_one_line_and_loses_nothing, POOL, .env = {PAGING},
-     .says = "no data was lost", .each = {"CALL=cuMemcpyHtoDAsync", "CALL=cuMemMap", "CALL=cuMemSetAccess"}) {
+     .says = "no data was lost",
+     .each = {"CALL=cuMemcpyHtoDAsync", "CALL=cuMemMap", "CALL=cuMemSetAccess"}) {
   start();
   CUdeviceptr block = block_away();
   send_away(block + BLOCK - 1);

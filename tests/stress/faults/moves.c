@@ -36,6 +36,8 @@ SCENARIO(compacting, POOL, ("SIM_MEMORY=1G", "DRIVER_FAILS=once"),
 #define BOTH_CALLS .each = {"KIND=plain", "KIND=ordered"}
 #define LIMIT (setting_is("KIND", "mapped") ? 128 * MIB : 16 * MIB)
 #define SWAPPED (LIMIT / 4 * 3)
+/* Mappings that lie side by side would count as one block. */
+#define RESERVED (SWAPPED + 2 * MIB)
 enum { STRIPES = 3, PASSES = 4 };
 
 static CUdeviceptr take_of_kind(CUstream stream) {
@@ -50,7 +52,7 @@ static CUdeviceptr take_of_kind(CUstream stream) {
   CUmemGenericAllocationHandle handle = 0;
   STEP(cuMemCreate(&handle, SWAPPED, &properties, 0));
   spare();
-  OK(cuMemAddressReserve(&address, SWAPPED, 0, 0, 0));
+  OK(cuMemAddressReserve(&address, RESERVED, 0, 0, 0));
   OK(cuMemMap(address, SWAPPED, 0, handle, 0));
   OK(cuMemRelease(handle));
   OK(cuMemSetAccess(address, SWAPPED, &access, 1));
@@ -72,7 +74,7 @@ static void check_and_free(CUdeviceptr block, uint8_t value, CUstream stream) {
   OK(cuStreamSynchronize(stream));
   if (setting_is("KIND", "mapped")) {
     OK(cuMemUnmap(block, SWAPPED));
-    OK(cuMemAddressFree(block, SWAPPED));
+    OK(cuMemAddressFree(block, RESERVED));
   } else {
     OK(cuMemFree(block));
   }

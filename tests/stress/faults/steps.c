@@ -57,6 +57,7 @@ void free_either(struct block *block, CUstream stream) {
 
 static void expect_empty(CUdevice device) {
   OK(cuCtxSynchronize());
+  if (sim_host_bytes()) host_pass(200); /* buffers stay until a tick finds the streams idle */
   (void)gpushim_trim(device);
   struct gpushim_counters counters;
   (void)gpushim_read_counters(device, &counters);

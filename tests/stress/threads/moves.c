@@ -81,7 +81,8 @@ CASE(pages_move_under_every_call, POOL, .talks = true,
   struct movable bystander = movable_take(MOVABLE_PLAIN, LIMIT / 2, stream);
   OK(sim_paint(stream, bystander.address, bystander.bytes, 201, 1));
   START(alternate_plain, alternate_ordered, alternate_mapped, map_again, copy_through, churn_plain,
-        churn_ordered, read_counters, trim, cycle_stream, cycle_thread, capture);
+        churn_ordered, read_counters, trim, cycle_stream, cycle_thread,
+        setting_is("GPUSHIM_PAGING", "mapped") ? NULL : capture); /* which forbids a pause */
   EVENTUALLY(counters().moved >= 4 * LIMIT);
   race_stop();
   expect_bytes(bystander.address, bystander.bytes, 201, stream);

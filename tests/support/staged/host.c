@@ -86,7 +86,7 @@ static struct rest {
   uint64_t deadline;
   bool is_over;
   struct rest *next;
-} *rests;
+} * rests;
 static _Thread_local bool is_mover, is_moving;
 static unsigned moving; /* movers that have been woken, and do not rest yet */
 
@@ -160,7 +160,8 @@ static void rest_until(const atomic_uint *word, unsigned value, uint64_t deadlin
 /* With `stage`. Gives one mover whose rest is over its turn; false if there is none. */
 static bool run_a_mover(void) {
   struct rest **link = &rests;
-  while (*link && *(*link)->word == (*link)->value && (*link)->deadline > now) link = &(*link)->next;
+  while (*link && *(*link)->word == (*link)->value && (*link)->deadline > now)
+    link = &(*link)->next;
   if (!*link) return false;
   (*link)->is_over = true;
   *link = (*link)->next;
@@ -182,7 +183,7 @@ WRAP(int, prctl, (int option, unsigned long argument)) {
   return 0;
 }
 
-WRAP(uint64_t, pool_move, (struct pool *pool)) {
+WRAP(uint64_t, pool_move, (struct pool * pool)) {
   is_moving = true;
   uint64_t rest = __real_pool_move(pool);
   is_moving = false;

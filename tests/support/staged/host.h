@@ -2,8 +2,8 @@
  *
  * Its clock is virtual: it moves when the library reads it or sleeps, and at host_pass(). Its
  * background thread runs only inside host_pass(), while the program stands still, and its movers
- * only then and while another thread waits. So what the library does depends on the program's calls alone. The program's own calls of libc, and the
- * simulated driver's, are not affected. */
+ * only then and while another thread waits. So what the library does depends on the program's calls
+ * alone. The program's own calls of libc, and the simulated driver's, are not affected. */
 #pragma once
 
 #include <stdbool.h>
