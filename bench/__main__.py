@@ -1,4 +1,4 @@
-"""Time ordinary CUDA programs bare and with gpushim preloaded, and print a Markdown table.
+"""Time ordinary CUDA programs bare and with gpushim preloaded, and print Markdown tables.
 
 It needs an idle GPU, and fills it. The exit status is 1 if a row could not be measured; a missed
 target is only reported.
@@ -16,18 +16,21 @@ import time
 from collections import Counter
 from dataclasses import asdict, replace
 from fnmatch import fnmatchcase
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from bench import call_rows, job_rows, process_rows, torch_rows, trial_rows
+from bench import call_rows, process_rows, torch_rows, trial_rows
+from bench.jobs import command as jobs
+from bench.jobs.findings import Findings
 from bench.results import PARITY, Result, table_head, table_row
 from bench.workers import Bench, Row
 from tests.gpu.binaries import ROOT, BuildError, Program, add_build_options, build, is_built
 from tests.gpu.processes import Failed, Skipped, card_name, checked_library
 
 # The rows of a section share their workers.
-SECTIONS = [call_rows.ROWS, trial_rows.ROWS, process_rows.ROWS, torch_rows.ROWS, job_rows.ROWS]
-NAMES = [name for section in SECTIONS for name in section]
+SECTIONS = [call_rows.ROWS, trial_rows.ROWS, process_rows.ROWS, torch_rows.ROWS]
+NAMES = [name for section in SECTIONS for name in section] + list(jobs.ROWS)
 LEGEND = f"""\
 Cells are medians ± half the distance between the quartiles. A speed-up is the median over
 alternating slices ± its 95% interval, and a target of 1x is met from {PARITY}x. The tuned pool is
@@ -42,10 +45,12 @@ def parse_arguments() -> argparse.Namespace:
     add("rows", nargs="*", metavar="ROW", help="a name, the part before its colon, or a pattern")
     add_build_options(parser)
     add("--json", type=Path, metavar="FILE", help="also write the figures here")
-    add("--against", type=Path, metavar="LIBRARY", help="time the calls beside another build too")
+    add("--against", type=Path, metavar="LIBRARY", help="time another build of it too")
     add("--list", action="store_true", help="name the rows")
-    add("--deadline", type=float, default=240, metavar="S", help="start no row after (240)")
+    add("--deadline", type=float, default=1200, metavar="S", help="start nothing after (1200)")
+    jobs.add_options(parser)
     arguments = parser.parse_intermixed_args()
+    jobs.check_options(parser, arguments)
     if arguments.library and "/" not in arguments.library and ".so" not in arguments.library:
         arguments.rows.insert(0, arguments.library)
         arguments.library = None
@@ -128,10 +133,6 @@ def run_row(name: str, row: Row, bench: Bench, deadline: float) -> list[Result]:
 def run_rows(bench: Bench, deadline: float) -> list[dict[str, Any]]:
     records = []
     for section in SECTIONS:
-        # The jobs have other columns, and so a table of their own.
-        line = job_rows.table_row if section is job_rows.ROWS else table_row
-        if section is job_rows.ROWS and bench.chosen:
-            print(f"\n{job_rows.table_head()}", flush=True)
         try:
             for name in [name for name in section if name in bench.chosen]:
                 start = time.monotonic()
@@ -139,17 +140,40 @@ def run_rows(bench: Bench, deadline: float) -> list[dict[str, Any]]:
                 bench.chosen.remove(name)
                 seconds = round(time.monotonic() - start, 2)
                 for result in results:
-                    print(line(result), flush=True)
+                    print(table_row(result), flush=True)
                     records.append({"row": name, "row_seconds": seconds, **asdict(result)})
         finally:
             bench.finish_workers()
     return records
 
 
+def print_rows(bench: Bench, card: str, deadline: float) -> list[dict[str, Any]]:
+    start = time.monotonic()
+    print(f"Measured on {card}.\n\n{table_head()}", flush=True)
+    records = run_rows(bench, deadline)
+    counts = Counter(record["verdict"].split(",")[0].split(":")[0] for record in records)
+    summary = ", ".join(f"{counts[word]} {word}" for word in ("met", "missed", "failed", "skipped"))
+    print(f"\n{LEGEND}" + ("" if "bench_rmm" in bench.built else " RMM is not installed."))
+    print(f"\n{summary}, in {time.monotonic() - start:.0f} s\n", flush=True)
+    return records
+
+
+def save(path: Path | None, records: list[dict[str, Any]], findings: Findings) -> None:
+    """The file is whole at every moment, in case the benchmark is killed."""
+    if path:
+        stored = {"card": findings.card, "results": records, "jobs": asdict(findings)}
+        draft = path.with_name(f"{path.name}.part")
+        draft.write_text(json.dumps(stored) + "\n")
+        draft.replace(path)
+
+
 def main() -> int:
     arguments = parse_arguments()
     if arguments.list:
         print("\n".join(NAMES))
+        return 0
+    if arguments.show:
+        jobs.show(arguments.show, arguments.plot)
         return 0
     chosen = choose(arguments.rows)
     build_dir = arguments.build_dir.resolve()
@@ -161,22 +185,23 @@ def main() -> int:
         sys.exit("the benchmark needs a GPU, and there is none; --build-only compiles it")
     library = checked_library(Path(arguments.library) if arguments.library else build_library())
     other = arguments.against and checked_library(arguments.against)
-    only_jobs = chosen <= job_rows.ROWS.keys()
-    built = set() if only_jobs else build_programs(build_dir, arguments.arch)
+    findings = jobs.resumed(arguments.json, card) if arguments.resume else Findings(card)
+    chosen_jobs = [job for name, job in jobs.ROWS.items() if name in chosen]
+    chosen -= jobs.ROWS.keys()
+    built = build_programs(build_dir, arguments.arch) if chosen else set()
 
-    start = time.monotonic()
-    print(f"Measured on {card}." + ("" if only_jobs else f"\n\n{table_head()}"), flush=True)
-    with tempfile.TemporaryDirectory() as scratch:
-        bench = Bench(library, build_dir, built, Path(scratch), chosen, other)
-        records = run_rows(bench, start + arguments.deadline)
-    counts = Counter(record["verdict"].split(",")[0].split(":")[0] for record in records)
-    summary = ", ".join(f"{counts[word]} {word}" for word in ("met", "missed", "failed", "skipped"))
-    if not only_jobs:
-        print(f"\n{LEGEND}" + ("" if "bench_rmm" in built else " RMM is not installed."))
-    print(f"\n{summary}, in {time.monotonic() - start:.0f} s")
-    if arguments.json:
-        arguments.json.write_text(json.dumps({"card": card, "results": records}, indent=1) + "\n")
-    return 1 if counts["failed"] else 0
+    deadline, records = time.monotonic() + arguments.deadline, []
+    if chosen:
+        with tempfile.TemporaryDirectory() as scratch:
+            bench = Bench(library, build_dir, built, Path(scratch), chosen, other)
+            records = print_rows(bench, card, deadline)
+    store = partial(save, arguments.json, records, findings)
+    store()
+    if chosen_jobs and not jobs.run(
+        findings, chosen_jobs, library, arguments.runs, deadline, store
+    ):
+        return 1
+    return 1 if any(record["verdict"] == "failed" for record in records) else 0
 
 
 if __name__ == "__main__":

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from functools import partial
 
-from bench.results import Result, alternate, beside_floor, judge_rivals, number, ratio, speed_up
+from bench.results import Result, alternate, beside_floor, judge_rivals, show_other_build, speed_up
 from bench.workers import ALL_CORES, FEW_CORES, Bench, Row
 
 KIB, MIB, GIB = 1 << 10, 1 << 20, 1 << 30
@@ -28,9 +28,7 @@ class Calls:
     processes: int = 1
 
     def sample(self, bench: Bench) -> dict[str, list[float]]:
-        variants = {"bare": ("bare", self.allocator), "gpushim": ("gpushim", self.allocator)}
-        if bench.other_library:
-            variants |= {"other": ("other", self.allocator)}
+        variants = {side: (side, self.allocator) for side in bench.sides}
         if self.work not in ("launch", "copy", "query"):
             variants |= {"tuned": ("bare", "tuned"), "cub": ("bare", "cub")}
             variants |= {"rmm": ("rmm", "rmm")} if "bench_rmm" in bench.built else {}
@@ -66,10 +64,7 @@ class Calls:
             result.outcome += " on the tuned pool"
         if self.allocator == "ordered":
             judge_rivals(result, samples)
-        if "other" in samples:
-            change = ratio(samples["other"], samples["gpushim"])
-            result.outcome += f"; {number(change.median)}x ±{change.doubt:.2f} on the other build"
-        return [result]
+        return [show_other_build(result, samples)]
 
 
 SIZES = {"4k": (4 * KIB, "4 KiB"), "4m": (4 * MIB, "4 MiB"), "1g": (GIB, "1 GiB")}

@@ -122,6 +122,14 @@ def show_rivals(result: Result, samples: dict[str, list[float]]) -> Result:
     return result
 
 
+def show_other_build(result: Result, samples: dict[str, list[float]]) -> Result:
+    """Adds the lead on the library of --against, if that was measured."""
+    if "other" in samples:
+        lead = ratio(samples["other"], samples["gpushim"])
+        result.outcome += f"; {number(lead.median)}x ±{lead.doubt:.2f} on the other build"
+    return result
+
+
 def judge_rivals(result: Result, samples: dict[str, list[float]]) -> Result:
     """Also adds to the target that gpushim is ahead of each."""
     leads = leads_on_rivals(samples)

@@ -16,6 +16,7 @@ from bench.results import (
     figures,
     number,
     ratio,
+    show_other_build,
     speed_up,
     verdict,
 )
@@ -25,15 +26,19 @@ from tests.gpu.processes import TORCH_ALLOCATORS, Failed, python_program
 SLICE_S = 0.015
 SPILL_STEPS = 6
 ASYNC = "cudaMallocAsync"
+STEP_ROWS = {f"torch:{allocator}": allocator for allocator in ("default", ASYNC, "uncached")}
 
-# The processes that each row compares, as (allocator, side).
+# The processes that each of the other rows compares, as (allocator, side).
 SIDES = {
     "torch:peak": [(ASYNC, "bare"), (ASYNC, "gpushim")],
-    **{f"torch:{a}": [(a, "bare"), (a, "gpushim")] for a in ("default", ASYNC, "uncached")},
     "torch:stacks": [("default", "gpushim"), ("default", "stacks")],
     **{f"torch:traced_{a}": [(a, "gpushim"), (a, "traced")] for a in ("default", ASYNC)},
     "torch:spill": [("default", "unlimited")],
 }
+
+
+def sides(bench: Bench, row: str) -> list[tuple[str, str]]:
+    return [(STEP_ROWS[row], side) for side in bench.sides] if row in STEP_ROWS else SIDES[row]
 
 
 def trainer(bench: Bench, allocator: str, side: str, limit: int = 0) -> Worker:
@@ -54,12 +59,12 @@ def trainer(bench: Bench, allocator: str, side: str, limit: int = 0) -> Worker:
 def trainers(bench: Bench, row: str) -> list[Worker]:
     """This row's processes, once every process has finished its imports."""
     waiting = set(bench.workers)
-    for name in SIDES.keys() & bench.chosen:
-        for allocator, side in SIDES[name]:
+    for name in ROWS.keys() & bench.chosen:
+        for allocator, side in sides(bench, name):
             trainer(bench, allocator, side)
     for key in bench.workers.keys() - waiting:
         bench.workers[key].receive(60)
-    return [trainer(bench, allocator, side) for allocator, side in SIDES[row]]
+    return [trainer(bench, allocator, side) for allocator, side in sides(bench, row)]
 
 
 def time_steps(bench: Bench, workers: dict[str, Worker]) -> dict[str, list[float]]:
@@ -67,8 +72,8 @@ def time_steps(bench: Bench, workers: dict[str, Worker]) -> dict[str, list[float
         return float(worker.ask(f"slice {seconds}"))
 
     # Those of later rows start now too, side by side.
-    later = (SIDES.keys() & bench.chosen) - {"torch:spill"}
-    starting = {trainer(bench, *process) for row in later for process in SIDES[row]}
+    later = (ROWS.keys() & bench.chosen) - {"torch:spill"}
+    starting = {trainer(bench, *process) for row in later for process in sides(bench, row)}
     for worker in starting:
         worker.send("start")
     for worker in starting:
@@ -94,9 +99,10 @@ def peak(bench: Bench) -> list[Result]:
 
 
 def step(allocator: str, target: float, bench: Bench) -> list[Result]:
-    bare, ours = trainers(bench, f"torch:{allocator}")
-    samples = time_steps(bench, {"bare": bare, "gpushim": ours})
-    return [speed_up(f"PyTorch step, {allocator} allocator, ms", samples, "bare", target)]
+    workers = trainers(bench, f"torch:{allocator}")
+    samples = time_steps(bench, dict(zip(bench.sides, workers, strict=True)))
+    result = speed_up(f"PyTorch step, {allocator} allocator, ms", samples, "bare", target)
+    return [show_other_build(result, samples)]
 
 
 def option_cost(work: str, samples: dict[str, list[float]]) -> Result:

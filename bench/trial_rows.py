@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from bench.results import Result, show_rivals, speed_up
+from bench.results import Result, show_other_build, show_rivals, speed_up
 from bench.workers import FEW_CORES, Bench, Row
 
 SAMPLES = 3
@@ -27,7 +27,7 @@ class Trial:
 
     def one_round(self, bench: Bench) -> dict[str, list[float]]:
         prefix = "cold " if self.cold else ""
-        variants = {side: (prefix + side, self.allocator) for side in ("bare", "gpushim")}
+        variants = {side: (prefix + side, self.allocator) for side in bench.sides}
         if self.allocator != "plain":
             variants |= {"cub": ("bare", "cub")}
             variants |= {"rmm": ("rmm", "empty_rmm")} if "bench_rmm" in bench.built else {}
@@ -49,7 +49,7 @@ class Trial:
         for part, title in enumerate(self.titles):
             samples = {name: [times[name][part] for times in rounds] for name in rounds[0]}
             result = speed_up(f"{title}, {self.unit}", samples, "bare", self.target)
-            results.append(show_rivals(result, samples))
+            results.append(show_other_build(show_rivals(result, samples), samples))
         return results
 
 

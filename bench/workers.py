@@ -111,11 +111,15 @@ class Bench:
     other_library: Path | None = None
     workers: dict[str, Worker] = field(default_factory=dict)
 
+    @property
+    def sides(self) -> list[str]:
+        return ["bare", "gpushim", "other"] if self.other_library else ["bare", "gpushim"]
+
     def worker(
         self, key: str, command: Command, preloaded: bool, variables: dict[str, str]
     ) -> Worker:
         if key not in self.workers:
-            library = self.other_library if key == "other" else self.library
+            library = self.other_library if key.endswith("other") else self.library
             self.workers[key] = Worker(command, library if preloaded else None, variables)
         return self.workers[key]
 
