@@ -190,7 +190,8 @@ def main() -> int:
     chosen -= jobs.ROWS.keys()
     built = build_programs(build_dir, arguments.arch) if chosen else set()
 
-    deadline, records = time.monotonic() + arguments.deadline, []
+    records = json.loads(arguments.json.read_text())["results"] if arguments.resume else []
+    deadline = time.monotonic() + arguments.deadline
     if chosen:
         with tempfile.TemporaryDirectory() as scratch:
             bench = Bench(library, build_dir, built, Path(scratch), chosen, other)

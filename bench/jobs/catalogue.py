@@ -34,7 +34,8 @@ WAYS = {
     "checkpoint_2": Way("every 2nd layer", family="checkpointing"),
     "checkpoint_3": Way("every 3rd layer", family="checkpointing"),
     "save_on_cpu": Way("`save_on_cpu`", family="offloading"),
-    "accelerate": Way("accelerate", family="offloading"),
+    # It empties PyTorch's cache after each weight, and expandable segments would be mapped anew.
+    "accelerate": Way("accelerate", "bare", family="offloading"),
     "leaves": Way("group offloading, leaves", family="offloading"),
     "blocks": Way("group offloading, blocks", family="offloading"),
     "cache": Way("offloaded cache", family="offloading"),
