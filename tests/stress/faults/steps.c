@@ -99,6 +99,6 @@ void expect_recovery(void) {
   sim_objects left = sim_count_objects();
   EQUAL(left.blocks + left.pool_blocks, 0);
   EQUAL(left.mappings + left.handles, 0);
-  AT_MOST(left.reservations, devices);
+  AT_MOST(left.reservations, (size_t)devices + sim_failures()); /* a refused free of addresses */
   EQUAL(sim_host_bytes(), 0);
 }
