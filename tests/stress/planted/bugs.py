@@ -25,6 +25,8 @@ class Bug:
 POOL = Test("plain", "tests/unit/pool/pool-tests", ("--fail-fast",))
 SIMULATION = Test("plain", "tests/unit/pool/simulate", ("--seconds", "5"))
 FITTING = Test("plain", "tests/stress/random/fitting", ("tests/stress/random/fitting.c",), True)
+LOOPS = Test("plain", FITTING.program, ("tests/stress/random/loops.c",), True)
+DECOYS = Test("plain", "tests/stress/threads/decoy-races", ("tests/stress/threads/decoys.c",), True)
 
 
 def pool(suite: str) -> Test:
@@ -89,8 +91,8 @@ BUGS = [
     ),
     Bug(
         "move-does-not-copy",
-        "shim/cuda/paging/moves.c",
-        "driver_table.cuMemcpyDtoDAsync_v2(to, from, bytes, stream);",
+        "shim/cuda/paging/channels.c",
+        "driver_table.cuMemcpyDtoDAsync_v2(to, from, bytes, channel.stream);",
         "CUDA_SUCCESS;",
         cases("compact/"),
     ),
@@ -180,33 +182,94 @@ BUGS = [
     ),
     Bug(
         "eviction-does-not-copy",
-        "shim/cuda/paging/moves.c",
-        ") result = driver_table.cuMemcpyDtoDAsync_v2(",
-        " && direction != TO_HOST) result = driver_table.cuMemcpyDtoDAsync_v2(",
+        "shim/cuda/paging/channels.c",
+        "driver_table.cuMemcpyDtoHAsync_v2(target, from, bytes, channel.stream);",
+        "CUDA_SUCCESS;",
         FITTING,
     ),
     Bug(
         "fetch-does-not-restore-access",
-        "pool/pages/move.c",
-        "? backend->grant_as(budget->device, mapping->address, bytes, mapping->access)",
-        "? (mapping->page->place == PLACE_HOST"
-        " ? backend->grant(budget->device, mapping->address, bytes)"
-        " : backend->grant_as(budget->device, mapping->address, bytes, mapping->access))",
+        "pool/pages/mapping.c",
+        "if (!mapping->page->stand_in)\n",
+        "if (true)\n",
         FITTING,
     ),
     Bug(
-        "turn-is-taken-from-a-live-tensor",
-        "pool/paging/turns.c",
-        "if (is_free && !has_better)",
-        "if (!has_better)",
-        cases("turns/"),
+        "page-leaves-under-its-kernels",
+        "pool/paging/departures.c",
+        "if (!uses_have_retired(&page->uses)) continue;",
+        "",
+        FITTING,
     ),
     Bug(
-        "turn-is-taken-without-a-pause",
-        "pool/paging/turns.c",
-        "if (is_paused) share_in_pause(pool, tensor);",
-        "share_in_pause(pool, tensor);",
-        cases("turns/"),
+        "empty-page-leaves-under-its-kernels",
+        "pool/paging/arrivals.c",
+        "uses_have_retired(&empty->uses) && ",
+        "",
+        LOOPS,
+    ),
+    Bug(
+        "page-is-mapped-before-its-copy-ends",
+        "pool/paging/mover.c",
+        "if (status == STATUS_BUSY) return false;",
+        "if (status == STATUS_BUSY) status = STATUS_OK;",
+        FITTING,
+    ),
+    Bug(
+        "changed-page-is-not-copied",
+        "pool/paging/departures.c",
+        "if (is_same && movable_destination(page) == PLACE_CARD) {",
+        "if (is_known && movable_destination(page) == PLACE_CARD) {",
+        cases("paging/"),
+    ),
+    Bug(
+        "found-pointer-is-ignored",
+        "pool/paging/search.c",
+        "stays |= verdict->is_named[candidate->first_target + at];",
+        "stays |= false;",
+        DECOYS,
+    ),
+    Bug(
+        "operands-are-not-searched",
+        "pool/paging/reach.c",
+        "if (pager_unmaps(pager)) suspect_operands(pager, work, reach);",
+        "",
+        DECOYS,
+    ),
+    Bug(
+        "variable-is-forgotten",
+        "pool/paging/reach.c",
+        "pointee->has_escaped = true;",
+        "",
+        DECOYS,
+    ),
+    Bug(
+        "freed-table-is-not-searched",
+        "pool/paging/regions.c",
+        "if (uses_have_retired(&region->uses)) discard(regions, region);",
+        "discard(regions, region);",
+        cases("paging/"),
+    ),
+    Bug(
+        "freed-tensor-is-lost-at-once",
+        "pool/paging/regions.c",
+        "if (!pager_unmaps(pager)) {\n    region_end(pager, tensor);",
+        "if (true) {\n    region_end(pager, tensor);",
+        cases("paging/"),
+    ),
+    Bug(
+        "buffers-are-not-registered-again",
+        "shim/cuda/paging/channels.c",
+        "buffers_adopt(context);",
+        "",
+        cases("paging/"),
+    ),
+    Bug(
+        "mover-stops-at-the-exit",
+        "shim/cuda/paging/mover.c",
+        "return !is_exiting || waiters;",
+        "return !is_exiting;",
+        cases("paging/"),
     ),
     Bug(
         "quick-list-lock-dropped",
