@@ -17,7 +17,8 @@ int pool_release_page(struct pool *pool, uint64_t handle);
 
 struct page_request {
   uint64_t bytes;
-  uint32_t traits; /* for the backend's page_create */
+  uint32_t traits;       /* as the program asked */
+  uint32_t frame_traits; /* for the backend's page_create */
   enum effort effort;
   uint8_t tag;
   bool is_pinned;
@@ -31,17 +32,15 @@ struct stand_in_info {
 /* One attempt. */
 int pool_create_stand_in(struct pool *pool, const struct page_request *request, uint64_t *handle);
 int pool_describe_stand_in(struct pool *pool, uint64_t handle, struct stand_in_info *info);
-/* Pins it as pool_pin does, and gives the driver's handle. STATUS_FULL if the card has no room for
- * it, and STATUS_INVALID if it has many pages. */
-int pool_export_stand_in(struct pool *pool, uint64_t handle, uint64_t *own);
 int pool_map_stand_in(struct pool *pool, uint64_t address, uint64_t handle);
 int pool_retain_stand_in(struct pool *pool, uint64_t address, uint64_t *handle);
 /* The whole mapping of the stand-in at an address. */
-bool pool_stand_in_around(struct pool *pool, uint64_t address, struct span *whole);
+bool pool_stand_in_around(struct pool *pool, uint64_t address, struct span *whole,
+                          struct stand_in_info *info);
 
 /* The first stretch of a span at which stand-ins lie side by side; or none, of length 0. The driver
  * may not know those addresses, so the next two take such a stretch in its place. Both give
- * STATUS_INVALID if it cuts a page. */
+ * STATUS_INVALID if it cuts a page, and the first if it cuts a stand-in. */
 struct span pool_find_stand_ins(struct pool *pool, struct span span);
 int pool_unmap_stand_ins(struct pool *pool, struct span span);
 /* Sets what these devices may do. */

@@ -6,7 +6,7 @@ pool_sources = files(
   'cache/allocate.c', 'cache/cache.c', 'cache/contexts.c', 'cache/release.c', 'cache/small.c',
   'core/allowance.c', 'core/budget.c', 'core/fences.c',
   'front/ladder.c', 'front/ledger.c', 'front/mappings.c', 'front/paging.c', 'front/pool.c',
-  'front/release.c',
+  'front/release.c', 'front/sharing.c',
   'pages/frames.c', 'pages/mapping.c', 'pages/page_table.c', 'pages/pages.c', 'pages/program.c',
   'pages/replace.c', 'pages/stand_ins.c',
   'paging/arrivals.c', 'paging/buffers.c', 'paging/channels.c', 'paging/costs.c',

@@ -82,10 +82,6 @@ int pool_keep_mapped(struct pool *pool);
 /* Whether a page is unmapped that the program has been given. Takes no lock. */
 bool pool_has_pages_away(const struct pool *pool);
 
-/* Brings the pages that a span touches to the card, if it can, and keeps them where they are then.
- * Can wait. */
-void pool_pin(struct pool *pool, struct span span);
-
 /* Sends pages to the host until the card has this much room. False if it gained none. Can wait, and
  * outside the gate can pause. */
 bool pool_evict(struct pool *pool, uint64_t room);

@@ -33,27 +33,6 @@ int pool_describe_stand_in(struct pool *pool, uint64_t handle, struct stand_in_i
   return seen(pool, stand_in_describe(look(pool), handle, info));
 }
 
-int pool_export_stand_in(struct pool *pool, uint64_t handle, uint64_t *own) {
-  struct pager *pager = &pool->pager;
-  struct stand_in_info info;
-  struct pages *pages = look(pool);
-  int status = stand_in_describe(pages, handle, &info);
-  struct page *page = stand_in_only_page(pages, handle);
-  if (!page) return seen(pool, status == STATUS_OK ? STATUS_INVALID : status);
-  struct reach reach;
-  pager_lock(pager);
-  unlock(&pool->arena.lock);
-  reach_begin(pager, &reach, WORK_QUERY);
-  pool_add_to_pin(pool, &reach, page);
-  pager_pin(pager, &reach);
-  pager_unlock(pager);
-
-  page = stand_in_only_page(enter(pool), handle);
-  bool is_on_card = page && page->is_pinned && page->shown && page->shown->place == PLACE_CARD;
-  if (is_on_card) *own = page->shown->handle;
-  return leave(pool, is_on_card ? STATUS_OK : STATUS_FULL);
-}
-
 int pool_map_stand_in(struct pool *pool, uint64_t address, uint64_t handle) {
   return leave(pool, stand_in_map(enter(pool), address, handle));
 }
@@ -62,8 +41,14 @@ int pool_retain_stand_in(struct pool *pool, uint64_t address, uint64_t *handle) 
   return seen(pool, stand_in_retain(look(pool), address, handle));
 }
 
-bool pool_stand_in_around(struct pool *pool, uint64_t address, struct span *whole) {
-  return pool_may_use_host(pool) && seen(pool, stand_in_around(look(pool), address, whole));
+bool pool_stand_in_around(struct pool *pool, uint64_t address, struct span *whole,
+                          struct stand_in_info *info) {
+  if (!pool_may_use_host(pool)) return false;
+  const struct pages *pages = look(pool);
+  bool is_found = stand_in_around(pages, address, whole);
+  if (is_found)
+    *info = (struct stand_in_info){whole->bytes, pages_at(pages, address)->page->stand_in->traits};
+  return seen(pool, is_found);
 }
 
 int pool_release_page(struct pool *pool, uint64_t handle) {

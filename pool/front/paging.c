@@ -44,24 +44,11 @@ int pool_keep_mapped(struct pool *pool) {
 
 bool pool_has_pages_away(const struct pool *pool) { return gauge_read(&pool->pager.away_count); }
 
-void pool_pin(struct pool *pool, struct span span) {
-  struct pager *pager = &pool->pager;
-  struct reach reach;
-  pager_lock(pager);
-  reach_begin(pager, &reach, WORK_QUERY);
-  PAGES_EACH (mapping, pager->pages, span) pool_add_to_pin(pool, &reach, mapping->page);
-  pager_pin(pager, &reach);
-  pager_unlock(pager);
-}
-
-void pool_add_to_pin(struct pool *pool, struct reach *reach, struct page *page) {
-  if (!page->movable || !reach_add_page(&pool->pager, reach, page->movable)) page->is_pinned = true;
-}
-
 bool pool_evict(struct pool *pool, uint64_t room) {
   if (!pool->pager.follows) return false;
   (void)pool_card_room(pool);
   pager_lock(&pool->pager);
+  if (room > budget_sampled_room(&pool->budget)) pager_note_shortage(&pool->pager);
   bool has_gained = pager_evict(&pool->pager, lesser(room, pool->budget.settings.total));
   pager_unlock(&pool->pager);
   return has_gained;

@@ -7,7 +7,8 @@ struct pool *pool_create(const struct backend *backend, void *device,
                          struct pool_settings settings) {
   struct pool *pool = aligned_alloc(_Alignof(struct pool), sizeof *pool);
   if (!pool) return NULL;
-  pool->retired_at_tick = pool->spilled_at = 0;
+  pool->retired_at_tick = pool->spilled_at = pool->loan_count = 0;
+  list_init(&pool->loans);
   pool->stopping = pool->has_plain_in_arena = false;
   budget_init(&pool->budget, backend, device, settings);
   allowance_init(&pool->allowance, &pool->budget);
@@ -93,8 +94,11 @@ static int free_block(struct pool *pool, const struct free_request *request, uin
 int pool_free(struct pool *pool, const struct free_request *request, uint64_t address,
               struct block_info *info) {
   if (!pager_follows(pool, address)) return free_block(pool, request, address, info);
+  bool may_be_lent = !request->lane && pool_in_arena(pool, address);
+  int status = may_be_lent ? pool_keep_if_lent(pool, address, info) : STATUS_DECLINED;
+  if (status != STATUS_DECLINED) return status;
   struct ending ending = pager_begin_free(&pool->pager, region_kind_at(pool, address), address);
-  int status = free_block(pool, request, address, info);
+  status = free_block(pool, request, address, info);
   pager_end_free(&pool->pager, ending, status == STATUS_OK);
   return status;
 }

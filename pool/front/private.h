@@ -6,6 +6,7 @@
 #include "pool/core/allowance.h"
 #include "pool/front/ledger.h"
 #include "pool/paging/pager.h"
+#include "pool/sharing.h"
 
 struct pool {
   struct arena arena;
@@ -14,6 +15,8 @@ struct pool {
   struct cache cache;
   struct ledger ledger;
   struct pager pager;
+  struct link loans; /* under the arena's lock */
+  gauge loan_count;
   gauge spilled_at;      /* ns: when a ladder last came to its spill */
   gauge retired_at_tick; /* the cache's figure */
   _Atomic bool stopping, has_plain_in_arena;
@@ -32,5 +35,6 @@ int pool_free_cached(struct pool *pool, const struct free_request *request, uint
 
 /* Pages may be on the host from now on. If the host has no memory for that, they never move. */
 void pool_start_paging(struct pool *pool);
-/* With the pages' lock: adds a page to a reach for pager_pin, or pins it if it cannot move. */
-void pool_add_to_pin(struct pool *pool, struct reach *reach, struct page *page);
+
+/* sharing.c: puts off the free of a block that is lent, or declines. */
+int pool_keep_if_lent(struct pool *pool, uint64_t address, struct block_info *info);

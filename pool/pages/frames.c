@@ -20,7 +20,8 @@ struct frame *frame_reuse(struct frames *frames, enum place place, uint64_t byte
   const struct link *spares = &frames->spares[place];
   for (struct link *link = spares->previous; link != spares; link = link->previous) {
     struct frame *spare = OWNER(link, struct frame, member);
-    if (spare->bytes == bytes && (place == PLACE_HOST || spare->traits == traits))
+    if (spare->bytes == bytes && !spare->was_lent &&
+        (place == PLACE_HOST || spare->traits == traits))
       return unlist(frames, spare);
   }
   return NULL;

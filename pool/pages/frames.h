@@ -17,7 +17,8 @@ struct frame {
   uint32_t traits;
   uint32_t freed_at; /* the budget's time when it became a spare */
   enum place place;
-  bool is_open; /* the window has been granted */
+  bool is_open;  /* the window has been granted */
+  bool was_lent; /* another process may still map it, so no other page gets it */
 };
 
 struct frames {

@@ -46,9 +46,20 @@ struct page {
   struct link member;           /* among the program's pages */
   struct stand_in *stand_in;    /* that it is a part of, or null */
   uint32_t traits;
+  _Atomic uint32_t loans; /* to other processes; changed under `lock` */
   bool is_programs;
   _Atomic bool is_pinned; /* something outside the driver's mappings refers to it */
   uint8_t tag;            /* of the program's */
+};
+
+static inline bool page_stays(const struct page *page) { return page->is_pinned || page->loans; }
+
+struct stand_in {
+  uint64_t bytes, serial;
+  uint32_t references, traits;
+  bool was_mapped;
+  size_t count;
+  struct page *pages[];
 };
 
 struct pages;
@@ -178,10 +189,10 @@ static inline uint64_t pages_stranded(const struct pages *pages) {
 /* The time in ms since a block last left the page that starts at `address`. */
 uint32_t pages_age(const struct pages *pages, uint64_t address);
 
-/* Compacting: replace.c */
+/* Compacting and joining: replace.c */
 
 static inline bool page_can_be_replaced(const struct page *page) {
-  return !page->is_pinned && !page->mappings->next && page->shown == page->frames[page->place];
+  return !page_stays(page) && !page->mappings->next && page->shown == page->frames[page->place];
 }
 
 /* Puts a new page under each of these parts of a mapping, with its contents, and leaves the rest
@@ -189,6 +200,10 @@ static inline bool page_can_be_replaced(const struct page *page) {
  */
 int pages_replace(struct pages *pages, struct mapping *mapping, const struct span *parts,
                   size_t count, enum place place);
+
+/* With `map_lock`: gives a new page the contents and the addresses of these, which lie side by side
+ * at each of theirs. The device is paused. A failure changes nothing. */
+int pages_join(struct pages *pages, struct page *const *old, size_t count, struct page *whole);
 
 /* The program's pages: program.c. pool/mappings.h describes the calls of like names, and those
  * that change anything need `map_lock`. */
@@ -212,7 +227,9 @@ bool stand_in_around(const struct pages *pages, uint64_t address, struct span *w
 struct span stand_ins_find(const struct pages *pages, struct span span);
 int stand_ins_unmap(struct pages *pages, struct span span);
 int stand_ins_grant(struct pages *pages, struct span span, uint64_t devices, struct access access);
-/* Null if it has many. */
-struct page *stand_in_only_page(const struct pages *pages, uint64_t handle);
+/* Null unless the program has a reference to it. */
+struct stand_in *stand_in_of(const struct pages *pages, uint64_t handle);
+/* As pages_join. On success, `whole` is its only page. */
+int stand_in_join(struct pages *pages, struct stand_in *stand_in, struct page *whole);
 void stand_in_end_if_unused(struct pages *pages, struct stand_in *stand_in);
 void stand_ins_destroy(struct pages *pages);

@@ -1,4 +1,5 @@
-/* Shorter pages take the place of one that is in use, with its contents. The device is paused. */
+/* Shorter pages take the place of one that is in use, or one long page that of many, with the
+ * contents. The device is paused. */
 #include "pool/pages/pages.h"
 
 /* A live block must not be left without its page, so putting that back is tried for long. */
@@ -108,4 +109,55 @@ int pages_replace(struct pages *pages, struct mapping *mapping, const struct spa
   int status = replace(pages, mapping, parts, count, place);
   unlock(&pages->map_lock);
   return status;
+}
+
+/* A page that is not shown has no contents. */
+static int copy_frames(struct pages *pages, struct page *const *old, size_t count,
+                       struct frame *to) {
+  const struct backend *backend = pages->budget->backend;
+  struct queue channel;
+  int status = frame_open_window(&pages->frames, to);
+  if (status == STATUS_OK) status = backend->channel_open(pages->budget->device, TO_CARD, &channel);
+  if (status != STATUS_OK) return status;
+  uint64_t offset = 0;
+  for (size_t i = 0; status == STATUS_OK && i < count; offset += old[i++]->bytes) {
+    struct frame *from = old[i]->shown;
+    if (from && (status = frame_open_window(&pages->frames, from)) == STATUS_OK)
+      status = backend->copy(channel, to->window + offset, from->window, from->bytes);
+  }
+  int ended = backend->channel_wait(channel);
+  return status == STATUS_OK ? ended : status;
+}
+
+static int hide(const struct pages *pages, struct page *page) {
+  int status = STATUS_OK;
+  for (int tries = 0; (status = page_hide(pages, page)) != STATUS_OK;)
+    if (!tries_again(pages->budget, &tries)) break;
+  return status;
+}
+
+int pages_join(struct pages *pages, struct page *const *old, size_t count, struct page *whole) {
+  const struct budget *budget = pages->budget;
+  struct frame *frame = whole->shown;
+  int status = copy_frames(pages, old, count, frame);
+  if (status != STATUS_OK) return status;
+  pages->watcher->before_unmapping(pages);
+  for (size_t i = 0; status == STATUS_OK && i < count; i++) status = hide(pages, old[i]);
+  whole->shown = NULL;
+  while (old[0]->mappings) {
+    struct span span = {old[0]->mappings->address, whole->bytes};
+    struct access access = {0};
+    for (uint64_t address = span.address; address < span_end(span);) {
+      struct mapping *mapping = pages_at(pages, address);
+      access.readers |= mapping->access.readers;
+      access.writers |= mapping->access.writers;
+      address += pages_unlink(pages, mapping)->bytes;
+    }
+    pages_link(pages, whole, span.address);
+    whole->mappings->access = access;
+  }
+  if (status == STATUS_OK) status = restore(pages, whole, frame);
+  if (status != STATUS_OK)
+    budget->backend->paging_failed(budget->device, "map memory again after joining it", status);
+  return STATUS_OK;
 }

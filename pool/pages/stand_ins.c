@@ -7,27 +7,34 @@
 /* No driver's handle has this bit. */
 #define STAND_IN_BIT (UINT64_C(1) << 62)
 
-struct stand_in {
-  uint64_t bytes;
-  uint32_t references, traits;
-  size_t count;
-  struct page *pages[];
-};
-
 static uint64_t handle_of(const struct stand_in *stand_in) {
   return (uintptr_t)stand_in | STAND_IN_BIT;
 }
 
-static struct stand_in *find(const struct pages *pages, uint64_t handle) {
+struct stand_in *stand_in_of(const struct pages *pages, uint64_t handle) {
   struct stand_in *stand_in = hash_table_get(&pages->stand_ins, handle);
   return stand_in && stand_in->references ? stand_in : NULL;
 }
 
-static void destroy(struct pages *pages, struct stand_in *stand_in) {
+static void add_page(struct pages *pages, struct stand_in *stand_in, struct page *page,
+                     uint8_t tag) {
+  page->is_programs = true;
+  page->stand_in = stand_in;
+  page->tag = tag;
+  list_append(&pages->programs, &page->member);
+  stand_in->pages[stand_in->count++] = page;
+}
+
+static void release_pages(struct pages *pages, struct stand_in *stand_in) {
   for (size_t i = 0; i < stand_in->count; i++) {
     list_remove(&stand_in->pages[i]->member);
     budget_note_return(pages->budget, page_release(pages, stand_in->pages[i]));
   }
+  stand_in->count = 0;
+}
+
+static void destroy(struct pages *pages, struct stand_in *stand_in) {
+  release_pages(pages, stand_in);
   free(stand_in);
 }
 
@@ -49,14 +56,10 @@ static int add_pages(struct pages *pages, struct stand_in *stand_in,
   uint64_t each = is_whole || stays ? bytes : MOVING_PAGE;
   for (uint64_t length = 0; (length = lesser(each, bytes)); bytes -= length) {
     struct page *page = NULL;
-    int status = page_create(pages, length, place, request->traits, &page);
+    int status = page_create(pages, length, place, request->frame_traits, &page);
     if (status != STATUS_OK) return status;
-    page->is_programs = true;
     page->is_pinned = request->is_pinned;
-    page->stand_in = stand_in;
-    page->tag = request->tag;
-    list_append(&pages->programs, &page->member);
-    stand_in->pages[stand_in->count++] = page;
+    add_page(pages, stand_in, page, request->tag);
   }
   return STATUS_OK;
 }
@@ -93,6 +96,7 @@ int stand_in_create(struct pages *pages, const struct page_request *request, uin
     return status;
   }
   stand_in->bytes = request->bytes;
+  stand_in->serial = budget_new_serial(budget);
   stand_in->references = 1;
   stand_in->traits = request->traits;
   hash_table_put(&pages->stand_ins, *handle = handle_of(stand_in), stand_in);
@@ -104,23 +108,36 @@ int stand_in_create(struct pages *pages, const struct page_request *request, uin
 }
 
 int stand_in_describe(const struct pages *pages, uint64_t handle, struct stand_in_info *info) {
-  const struct stand_in *stand_in = find(pages, handle);
+  const struct stand_in *stand_in = stand_in_of(pages, handle);
   if (!stand_in) return STATUS_DECLINED;
   *info = (struct stand_in_info){.bytes = stand_in->bytes, .traits = stand_in->traits};
   return STATUS_OK;
 }
 
-struct page *stand_in_only_page(const struct pages *pages, uint64_t handle) {
-  const struct stand_in *stand_in = find(pages, handle);
-  return stand_in && stand_in->count == 1 ? stand_in->pages[0] : NULL;
+int stand_in_join(struct pages *pages, struct stand_in *stand_in, struct page *whole) {
+  whole->stand_in = stand_in;
+  int status =
+      stand_in->was_mapped ? pages_join(pages, stand_in->pages, stand_in->count, whole) : STATUS_OK;
+  if (status != STATUS_OK) return status;
+  uint8_t tag = stand_in->pages[0]->tag;
+  release_pages(pages, stand_in);
+  add_page(pages, stand_in, whole, tag);
+  return STATUS_OK;
+}
+
+static int unmap(struct pages *pages, struct span span) {
+  int status = pages_unmap(pages, span);
+  if (status == STATUS_OK) pages_note_unmap(pages, span.address, span.bytes);
+  return status;
 }
 
 int stand_in_map(struct pages *pages, uint64_t address, uint64_t handle) {
-  const struct stand_in *stand_in = find(pages, handle);
+  struct stand_in *stand_in = stand_in_of(pages, handle);
   if (!stand_in) return STATUS_DECLINED;
   /* The driver cannot refuse an address for a page that is away. */
   if (address % SLOT_BYTES || stand_ins_find(pages, (struct span){address, stand_in->bytes}).bytes)
     return STATUS_INVALID;
+  stand_in->was_mapped = true;
   uint64_t end = address;
   int status = STATUS_OK;
   for (size_t i = 0; status == STATUS_OK && i < stand_in->count; i++) {
@@ -128,7 +145,7 @@ int stand_in_map(struct pages *pages, uint64_t address, uint64_t handle) {
     if (status == STATUS_OK) end += stand_in->pages[i]->bytes;
   }
   if (status != STATUS_OK && end > address)
-    (void)stand_ins_unmap(pages, (struct span){address, end - address});
+    (void)unmap(pages, (struct span){address, end - address});
   return status;
 }
 
@@ -153,9 +170,12 @@ static bool is_whole_pages(const struct pages *pages, struct span span) {
 }
 
 int stand_ins_unmap(struct pages *pages, struct span span) {
-  int status = is_whole_pages(pages, span) ? pages_unmap(pages, span) : STATUS_INVALID;
-  if (status == STATUS_OK) pages_note_unmap(pages, span.address, span.bytes);
-  return status;
+  struct span first = {0};
+  struct span last = {0};
+  bool is_whole = is_whole_pages(pages, span) && stand_in_around(pages, span.address, &first) &&
+                  stand_in_around(pages, span_end(span) - 1, &last) &&
+                  span_hull(first, last).bytes == span.bytes;
+  return is_whole ? unmap(pages, span) : STATUS_INVALID;
 }
 
 int stand_ins_grant(struct pages *pages, struct span span, uint64_t devices, struct access access) {
@@ -177,7 +197,7 @@ int stand_in_retain(struct pages *pages, uint64_t address, uint64_t *handle) {
 }
 
 int stand_in_release(struct pages *pages, uint64_t handle) {
-  struct stand_in *stand_in = find(pages, handle);
+  struct stand_in *stand_in = stand_in_of(pages, handle);
   if (!stand_in) return STATUS_DECLINED;
   stand_in->references--;
   stand_in_end_if_unused(pages, stand_in);

@@ -104,7 +104,7 @@ static inline bool movable_is_on_card(const struct movable *page) {
 
 /* A fixed page never moves once it is mapped. */
 static inline bool movable_is_fixed(const struct movable *page) {
-  return page->page->is_pinned || movable_bytes(page) > PAGE_BYTES_MAX;
+  return page_stays(page->page) || movable_bytes(page) > PAGE_BYTES_MAX;
 }
 
 static inline bool movable_is_mapped(const struct movable *page) {

@@ -171,8 +171,9 @@ uint64_t pager_capacity(const struct pager *pager, uint64_t *total);
 void pager_lift(struct pager *pager, struct reach *reach);
 /* Puts pages in place that cannot go away, until there is this much more room. */
 void pager_lower(struct pager *pager, uint64_t bytes);
-/* As pool_pin. Ends the reach. */
-void pager_pin(struct pager *pager, struct reach *reach);
+/* Holds the pages of the reach, on the card where it can. STATUS_FULL if they cannot all be there,
+ * and STATUS_BUSY if another attempt may bring them. */
+int pager_fetch(struct pager *pager, struct reach *reach);
 
 /* plan.c */
 

@@ -197,12 +197,30 @@ void pager_lift(struct pager *pager, struct reach *reach) {
     lift_in_a_pause(pager, unused_since);
 }
 
-void pager_pin(struct pager *pager, struct reach *reach) {
+static int check_arrival(const struct pager *pager, const struct reach *reach) {
+  uint64_t bytes = 0;
+  uint64_t total = 0;
+  bool are_all_there = true;
   for (size_t i = 0; i < reach->hold_count; i++) {
-    struct movable *page = reach->holds[i].page;
+    const struct movable *page = hold_page(&reach->holds[i]);
+    if (!page) return STATUS_BUSY;
+    if (movable_is_fixed(page) && !movable_is_on_card(page)) return STATUS_FULL;
+    are_all_there &= movable_is_on_card(page);
+    bytes += movable_is_fixed(page) ? 0 : movable_bytes(page);
+  }
+  if (are_all_there) return STATUS_OK;
+  return bytes > pager_capacity(pager, &total) ? STATUS_FULL : STATUS_BUSY;
+}
+
+int pager_fetch(struct pager *pager, struct reach *reach) {
+  for (struct hold *hold = reach->holds; hold < reach->holds + reach->hold_count; hold++) {
+    struct movable *page = hold->page;
     page->prefers_host = false;
     page->paid = is_in_place(page) ? PRICE_OF_A_MOVE : 0;
-    page->paying_since = pager->log.now;
+    /* Any other page may make way, so those that are there already are held at once. */
+    page->paying_since = pager->log.now + 1;
+    hold->is_held = page->state == PAGE_MAPPED && movable_is_on_card(page);
+    page->holds += hold->is_held;
     page->refusals = 0;
     page->last = greater(page->last, pager->log.now);
     page->touch = 0;
@@ -210,13 +228,7 @@ void pager_pin(struct pager *pager, struct reach *reach) {
   }
   pager_lift(pager, reach);
   const char *failed = NULL;
-  (void)pager_obtain(pager, reach, &failed);
-  for (size_t i = 0; i < reach->hold_count; i++)
-    if (hold_page(&reach->holds[i]) && reach->holds[i].is_held) {
-      reach->holds[i].page->page->is_pinned = true;
-      reach->holds[i].page->is_raw = true;
-      movable_fill(pager, reach->holds[i].page);
-    }
+  int status = pager_obtain(pager, reach, &failed);
   pager->is_unsettled = true;
-  reach_end(pager, reach);
+  return status == STATUS_OK ? check_arrival(pager, reach) : status;
 }

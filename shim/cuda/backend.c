@@ -118,7 +118,7 @@ static void unreserve(void *device, uint64_t base, uint64_t bytes) {
 static int page_create(void *token, uint64_t bytes, bool on_host, uint32_t traits, uint64_t *page) {
   CUdevice ordinal = ((const struct device *)token)->card.ordinal;
   if (on_host) return host_page_create(ordinal, bytes, page) ? STATUS_OK : STATUS_FULL;
-  CUmemAllocationProp properties = stand_in_properties(ordinal, traits, true);
+  CUmemAllocationProp properties = stand_in_frame_properties(token, traits);
   CUmemGenericAllocationHandle handle = 0;
   CUresult result = driver_table.cuMemCreate(&handle, bytes, &properties, 0);
   *page = handle;

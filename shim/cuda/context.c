@@ -3,6 +3,7 @@
 #include "shim/cuda/capture.h"
 #include "shim/cuda/paging/mover.h"
 #include "shim/cuda/paging/work.h"
+#include "shim/cuda/sharing/borrower.h"
 #include "shim/options/options.h"
 
 #include <stdlib.h>
@@ -254,6 +255,7 @@ void context_end_teardown(struct context *context, bool gone) {
   if (gone) {
     capture_forget_context(context);
     work_forget_kernels();
+    borrowed_blocks_close_context(context);
     for (struct device *device = devices(); device; device = device->next)
       pool_close_context(device->pool, context);
   }

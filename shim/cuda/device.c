@@ -125,6 +125,9 @@ static struct device *create(CUdevice ordinal, bool unmaps) {
     spill = host_room_now(RESERVE_FIFTH).most;
   }
   device->fits = fits;
+  if (spill)
+    (void)ask(ordinal, CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED,
+              &device->lends);
   if (wants_host && obstacle)
     log_line(LOG_LEVEL_WARN, "%s on device %d: %s",
              options.mode == MODE_FIT ? "GPUSHIM_MODE=fit cannot help" : "GPUSHIM_SPILL is ignored",

@@ -3,6 +3,7 @@
 
 #include "pool/mappings.h"
 #include "pool/paging.h"
+#include "pool/sharing.h"
 #include "shim/cuda/cards.h"
 #include "shim/driver/driver.h"
 #include "shim/neighbours/host_room.h"
@@ -16,6 +17,7 @@ struct device {
   bool caches;                             /* cuMemAlloc goes through the block cache */
   bool has_arena;                          /* stream-ordered blocks can come from the arena */
   bool fits;                               /* GPUSHIM_MODE=fit works here */
+  bool lends;                              /* every frame on the card can be exported */
   bool can_spill;                          /* the arena could take host pages */
   struct mempool *_Atomic current_mempool; /* null if the driver's is not one that we know */
   _Atomic uint64_t peers;                  /* a bit for each device that may use the arena */

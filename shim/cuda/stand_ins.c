@@ -2,7 +2,7 @@
 
 #include "shim/base/log.h"
 #include "shim/base/scope.h"
-#include "shim/options/options.h"
+#include "shim/cuda/sharing/borrower.h"
 
 #include <unistd.h>
 
@@ -36,30 +36,44 @@ CUresult stand_in_probe(const CUmemAllocationProp *properties, bool can_do_witho
                                                                                   : CUDA_SUCCESS;
 }
 
-/* This kernel module lets a network card reach a page with no call that a hook could see. */
+/* These kernel modules let a network card or a disk reach a page with no call that a hook could
+ * see. */
 static bool has_peer_memory(void) {
+  static const char *const modules[] = {"/sys/module/nvidia_peermem", "/sys/module/nv_peer_mem",
+                                        "/sys/module/efa", "/sys/module/nvidia_fs"};
   static atomic_int answer;
   KEEP_ERRNO;
-  if (!answer) answer = access("/sys/module/nvidia_peermem", F_OK) == 0 ? 1 : -1;
+  for (size_t i = 0; !answer && i < sizeof modules / sizeof *modules; i++)
+    if (access(modules[i], F_OK) == 0) answer = 1;
+  if (!answer) answer = -1;
   return answer > 0;
 }
 
-struct page_request stand_in_request(size_t bytes, const CUmemAllocationProp *properties) {
+/* Under fit, a network card must not be given a page, since that may move. Frames that differ in
+ * nothing then serve any page. */
+struct page_request stand_in_request(const struct device *device, size_t bytes,
+                                     const CUmemAllocationProp *properties) {
   bool for_rdma = properties->allocFlags.gpuDirectRDMACapable;
-  return (struct page_request){
-      .bytes = bytes,
-      .traits = (uint32_t)properties->requestedHandleTypes | (for_rdma ? FOR_RDMA : 0),
-      .is_pinned = for_rdma && options.mode != MODE_FIT && has_peer_memory()};
+  uint32_t traits = (uint32_t)properties->requestedHandleTypes | (for_rdma ? FOR_RDMA : 0);
+  uint32_t needless = (device->fits ? FOR_RDMA : 0) |
+                      (device->lends ? CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR : 0);
+  return (struct page_request){.bytes = bytes,
+                               .traits = traits,
+                               .frame_traits = traits & ~needless,
+                               .is_pinned = for_rdma && !device->fits && has_peer_memory()};
 }
 
-CUmemAllocationProp stand_in_properties(CUdevice ordinal, uint32_t traits, bool as_created) {
-  /* A network card must not be given a page that may move. */
-  if (as_created && options.mode == MODE_FIT) traits &= ~(uint32_t)FOR_RDMA;
+CUmemAllocationProp stand_in_properties(CUdevice ordinal, uint32_t traits) {
   return (CUmemAllocationProp){.type = CU_MEM_ALLOCATION_TYPE_PINNED,
                                .requestedHandleTypes =
                                    (CUmemAllocationHandleType)(traits & HANDLE_TYPES),
                                .location = {CU_MEM_LOCATION_TYPE_DEVICE, ordinal},
                                .allocFlags.gpuDirectRDMACapable = (traits & FOR_RDMA) != 0};
+}
+
+CUmemAllocationProp stand_in_frame_properties(const struct device *device, uint32_t frame_traits) {
+  if (device->lends) frame_traits |= CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR;
+  return stand_in_properties(device->card.ordinal, frame_traits);
 }
 
 struct device *stand_in_find(CUmemGenericAllocationHandle handle, struct stand_in_info *info) {
@@ -80,10 +94,12 @@ CUresult stand_in_unwrap(CUmemGenericAllocationHandle *handle, const char *funct
       break;
     }
     log_line(atomic_flag_test_and_set(&said) ? LOG_LEVEL_INFO : LOG_LEVEL_ERROR,
-             "%s failed: that memory cannot be shared, because gpushim has %s", function,
-             status == STATUS_FULL ? "put it on the host, as the card was full"
-                                   : "cut it into pages that can move to the host");
+             "%s failed: that memory cannot be shared, because %s", function,
+             status == STATUS_FULL
+                 ? "it must be on the card in one piece, and the card has no room for that"
+                 : "it must be moved first, and the device did not pause for that");
     return CUDA_ERROR_NOT_SUPPORTED;
   }
+  borrowed_note_export(*handle);
   return CUDA_SUCCESS;
 }

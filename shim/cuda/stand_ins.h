@@ -8,7 +8,8 @@ bool stand_in_would_do(const struct device *device, size_t bytes,
                        const CUmemAllocationProp *properties, unsigned long long flags);
 
 /* All but the tag and the effort. */
-struct page_request stand_in_request(size_t bytes, const CUmemAllocationProp *properties);
+struct page_request stand_in_request(const struct device *device, size_t bytes,
+                                     const CUmemAllocationProp *properties);
 
 /* PyTorch learns from its first call whether there are fabric handles, so neither the limit nor the
  * host may answer that. Returns the driver's refusal of them, if that is what it would say. A full
@@ -16,8 +17,9 @@ struct page_request stand_in_request(size_t bytes, const CUmemAllocationProp *pr
  * caller that `can_do_without` is then refused. */
 CUresult stand_in_probe(const CUmemAllocationProp *properties, bool can_do_without);
 
-/* For pages on the card: what the program asked for or, with `as_created`, what it gets. */
-CUmemAllocationProp stand_in_properties(CUdevice ordinal, uint32_t traits, bool as_created);
+/* What the program asked for, and what a frame on the card is made with. */
+CUmemAllocationProp stand_in_properties(CUdevice ordinal, uint32_t traits);
+CUmemAllocationProp stand_in_frame_properties(const struct device *device, uint32_t frame_traits);
 
 /* The device whose pool has this stand-in, or null for any other handle. */
 struct device *stand_in_find(CUmemGenericAllocationHandle handle, struct stand_in_info *info);

@@ -30,6 +30,7 @@ enum { LOCATION_LOCALITY_DOMAIN = 6 };
 #undef cuGraphExecKernelNodeSetParams
 #undef cuGraphExecUpdate
 #undef cuGraphInstantiate
+#undef cuIpcOpenMemHandle
 #undef cuMemPrefetchAsync
 #undef cuMemcpy3DBatchAsync
 #undef cuMemcpyBatchAsync
@@ -72,6 +73,10 @@ enum { LOCATION_LOCALITY_DOMAIN = 6 };
   ROW(cuPointerSetAttribute, (const void *, CUpointer_attribute, CUdeviceptr)) \
   ROW(cuIpcGetMemHandle, (CUipcMemHandle *, CUdeviceptr)) \
   ROW(cuMemGetHandleForAddressRange, (void *, CUdeviceptr, size_t, int, unsigned long long)) \
+  /* hooks/ipc.c */ \
+  ROW(cuIpcOpenMemHandle, (CUdeviceptr *, CUipcMemHandle, unsigned)) \
+  ROW(cuIpcOpenMemHandle_v2, (CUdeviceptr *, CUipcMemHandle, unsigned)) \
+  ROW(cuIpcCloseMemHandle, (CUdeviceptr)) \
   /* hooks/bindings.c */ \
   ROW(cuMulticastBindAddr, (CUmemGenericAllocationHandle, size_t, CUdeviceptr, size_t, unsigned long long)) \
   ROW(cuMulticastBindAddr_v2, (CUmemGenericAllocationHandle, CUdevice, size_t, CUdeviceptr, size_t, unsigned long long)) \
@@ -89,6 +94,7 @@ enum { LOCATION_LOCALITY_DOMAIN = 6 };
   ROW(cuMemGetMemPool, (CUmemoryPool *, CUmemLocation *, CUmemAllocationType)) \
   ROW(cuMemSetMemPool, (CUmemLocation *, CUmemAllocationType, CUmemoryPool)) \
   /* hooks/mappings.c */ \
+  ROW(cuMemAddressReserve, (CUdeviceptr *, size_t, size_t, CUdeviceptr, unsigned long long)) \
   ROW(cuMemCreate, (CUmemGenericAllocationHandle *, size_t, const CUmemAllocationProp *, unsigned long long)) \
   ROW(cuMemRelease, (CUmemGenericAllocationHandle)) \
   ROW(cuMemMap, (CUdeviceptr, size_t, size_t, CUmemGenericAllocationHandle, unsigned long long)) \
@@ -115,6 +121,7 @@ enum { LOCATION_LOCALITY_DOMAIN = 6 };
   /* hooks/handles.c */ \
   ROW(cuMemGetAllocationPropertiesFromHandle, (CUmemAllocationProp *, CUmemGenericAllocationHandle)) \
   ROW(cuMemExportToShareableHandle, (void *, CUmemGenericAllocationHandle, CUmemAllocationHandleType, unsigned long long)) \
+  ROW(cuMemImportFromShareableHandle, (CUmemGenericAllocationHandle *, void *, CUmemAllocationHandleType)) \
   ROW(cuMulticastBindMem, (CUmemGenericAllocationHandle, size_t, CUmemGenericAllocationHandle, size_t, size_t, unsigned long long)) \
   ROW(cuMulticastBindMem_v2, (CUmemGenericAllocationHandle, CUdevice, size_t, CUmemGenericAllocationHandle, size_t, size_t, unsigned long long)) \
   ROW(cuLogicalEndpointBindMem, (cuuint32_t, CUdevice, cuuint64_t, CUmemGenericAllocationHandle, cuuint64_t, cuuint64_t, unsigned long long)) \
@@ -336,7 +343,6 @@ enum { LOCATION_LOCALITY_DOMAIN = 6 };
 /* The ladder: the driver takes device memory for itself, and cannot take it from us. With lazy
  * loading, any call that needs a kernel may load its code. */
 #define RESCUE_HOOKS(ROW) \
-  ROW(cuIpcOpenMemHandle_v2, (CUdeviceptr *, CUipcMemHandle, unsigned)) \
   ROW(cuModuleLoad, (CUmodule *, const char *)) \
   ROW(cuModuleLoadData, (CUmodule *, const void *)) \
   ROW(cuModuleLoadDataEx, (CUmodule *, const void *, unsigned, void *, void **)) \
@@ -399,7 +405,6 @@ enum { LOCATION_LOCALITY_DOMAIN = 6 };
   ROW(cuEventElapsedTime, (float *, CUevent, CUevent)) \
   ROW(cuCtxGetStreamPriorityRange, (int *, int *)) \
   ROW(cuMemHostGetDevicePointer_v2, (CUdeviceptr *, void *, unsigned)) \
-  ROW(cuMemAddressReserve, (CUdeviceptr *, size_t, size_t, CUdeviceptr, unsigned long long)) \
   ROW(cuMemAddressFree, (CUdeviceptr, size_t)) \
   ROW(cuFuncGetParamInfo, (CUfunction, size_t, size_t *, size_t *)) \
   ROW(cuKernelGetParamInfo, (CUkernel, size_t, size_t *, size_t *)) \

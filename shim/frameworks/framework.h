@@ -43,6 +43,9 @@ struct framework_traits {
    * refused. */
   uint64_t (*segment_bound)(void);
   void (*lengthen_segment)(uint64_t bytes);
+  /* With this, its allocator exports pages only to its like in another process, so a ticket will do
+   * for a descriptor. It is called when the allocator reserves addresses. */
+  void (*prepare_import)(void);
 
   /* What it holds unused: framework_tensors knows, or else this function says, in MiB. Its argument
    * is the request's bytes, above 8 bits for the device. */

@@ -60,13 +60,11 @@ APART CUresult allocate_unseen(CUdeviceptr *address, size_t bytes) {
   return note_unknown_block(result);
 }
 
-CUresult hook_cuMemAlloc_v2(CUdeviceptr *address, size_t bytes) {
-  bool green = false;
-  struct context *context = address && bytes && shim_is_active() ? context_current(&green) : NULL;
-  if (!context) return allocate_unseen(address, bytes);
+HOT CUresult allocate_plain(const char *function, struct context *context, bool green,
+                            CUdeviceptr *address, size_t bytes, uint8_t library) {
   struct device *device = context->device;
   bool pooled = device->caches && !green && !capture_may_forbid();
-  struct request request = {.cache = context->cache, .bytes = bytes, .tag = CALLING_LIBRARY()};
+  struct request request = {.cache = context->cache, .bytes = bytes, .tag = library};
   /* A framework with a cache of its own frees only in order to give memory back. */
   request.uncacheable = pooled && library_has_own_cache(request.tag);
 
@@ -74,7 +72,7 @@ CUresult hook_cuMemAlloc_v2(CUdeviceptr *address, size_t bytes) {
   bool stays = fits && is_for_communication(request.tag);
   request.may_move = fits && !stays && bytes >= SLOT_BYTES;
   struct rescue rescue;
-  rescue_begin(&rescue, (struct call){.function = "cuMemAlloc",
+  rescue_begin(&rescue, (struct call){.function = function,
                                       .device = device,
                                       .bytes = bytes,
                                       .library = request.tag,
@@ -98,6 +96,13 @@ CUresult hook_cuMemAlloc_v2(CUdeviceptr *address, size_t bytes) {
   return finish_plain(context, address, bytes, request.tag);
 }
 
+CUresult hook_cuMemAlloc_v2(CUdeviceptr *address, size_t bytes) {
+  bool green = false;
+  struct context *context = address && bytes && shim_is_active() ? context_current(&green) : NULL;
+  return context ? allocate_plain("cuMemAlloc", context, green, address, bytes, CALLING_LIBRARY())
+                 : allocate_unseen(address, bytes);
+}
+
 struct pitched_call {
   CUdeviceptr *address;
   size_t *pitch;
@@ -114,15 +119,25 @@ static int make_pitched(const void *arguments, struct forwarded *allocation) {
   return (int)result;
 }
 
-/* The driver chooses the pitch, so it allocates too. Pitches are multiples of the alignment. */
+/* The driver chooses the pitch, so it allocates too, unless the block may need the host. Its pitch
+ * is the width, rounded up to the alignment. */
 CUresult hook_cuMemAllocPitch_v2(CUdeviceptr *address, size_t *pitch, size_t width, size_t height,
                                  unsigned element_bytes) {
-  struct context *context = shim_is_active() ? context_current(NULL) : NULL;
+  bool green = false;
+  struct context *context = shim_is_active() ? context_current(&green) : NULL;
   uint64_t bytes = 0;
   if (!context || !address || !pitch || width > SIZE_MAX - (BLOCK_ALIGNMENT - 1) ||
       __builtin_mul_overflow(round_up(width, BLOCK_ALIGNMENT), height, &bytes) || !bytes)
     return note_unknown_block(
         driver()->cuMemAllocPitch_v2(address, pitch, width, height, element_bytes));
+  bool is_valid =
+      (element_bytes == 4 || element_bytes == 8 || element_bytes == 16) && width <= INT32_MAX;
+  if (is_valid && pool_settings(context->device->pool)->spill) {
+    CUresult result =
+        allocate_plain("cuMemAllocPitch", context, green, address, bytes, CALLING_LIBRARY());
+    if (result == CUDA_SUCCESS) *pitch = bytes / height;
+    return result;
+  }
   struct forwarded allocation = {.bytes = bytes,
                                  .charged = plain_block_bytes(bytes),
                                  .context = context,

@@ -4,6 +4,7 @@
 #include "shim/cuda/stream.h"
 #include "shim/hooks/forward.h"
 #include "shim/hooks/hook.h"
+#include "shim/hooks/ipc.h"
 #include "shim/rescue/flush.h"
 
 /* The driver does not know the arena's blocks. To learn which error it has for a call, apart from
@@ -18,7 +19,7 @@ static CUresult allocate_token(const struct context *context, CUdeviceptr *token
 }
 
 /* During a capture, the driver's own free is the one context-wide wait that is allowed. */
-static CUresult wait_as_a_free_does(struct context *context) {
+CUresult wait_as_a_free_does(struct context *context) {
   int status = cuda_backend.context_wait(context);
   if (status != STATUS_DECLINED) return (CUresult)status;
   bool pushed = false;

@@ -2,6 +2,7 @@
  * These calls pass the gate, so that no page moves between the driver's answer and our record. */
 #include "shim/cuda/context.h"
 #include "shim/cuda/paging/record.h"
+#include "shim/cuda/sharing/borrower.h"
 #include "shim/cuda/stand_ins.h"
 #include "shim/frameworks/framework.h"
 #include "shim/hooks/forward.h"
@@ -13,6 +14,14 @@
 
 /* What this thread has created since it last mapped or released anything. */
 static _Thread_local uint64_t unmapped_bytes __attribute__((tls_model("initial-exec")));
+
+CUresult hook_cuMemAddressReserve(CUdeviceptr *address, size_t bytes, size_t alignment,
+                                  CUdeviceptr hint, unsigned long long flags) {
+  enum framework framework =
+      shim_is_active() ? framework_of_library(CALLING_LIBRARY()) : FRAMEWORK_NONE;
+  if (framework_traits(framework)->prepare_import) framework_traits(framework)->prepare_import();
+  return driver()->cuMemAddressReserve(address, bytes, alignment, hint, flags);
+}
 
 struct pages_call {
   CUmemGenericAllocationHandle *handle;
@@ -36,7 +45,7 @@ static CUresult create(struct device *device, const struct pages_call *call, boo
         .kind = FORWARDED_PAGE, .bytes = call->bytes, .charged = call->bytes, .tag = call->library};
     return forward_once(device, &allocation, make_pages, call);
   }
-  struct page_request request = stand_in_request(call->bytes, call->properties);
+  struct page_request request = stand_in_request(device, call->bytes, call->properties);
   request.tag = call->library;
   request.effort = effort;
   uint64_t handle = 0;
@@ -89,13 +98,14 @@ CUresult hook_cuMemCreate(CUmemGenericAllocationHandle *handle, size_t bytes,
 }
 
 CUresult hook_cuMemRelease(CUmemGenericAllocationHandle handle) {
+  if (!shim_is_active()) return driver()->cuMemRelease(handle);
   int status = STATUS_DECLINED;
   for (struct device *device = devices(); device && status == STATUS_DECLINED;
        device = device->next)
     status = pool_release_page(device->pool, handle);
   unmapped_bytes = 0;
   flush_progress();
-  return status == STATUS_DECLINED ? driver()->cuMemRelease(handle) : (CUresult)status;
+  return status == STATUS_DECLINED ? borrowed_release(handle) : (CUresult)status;
 }
 
 static CUresult map_inside(CUdeviceptr address, size_t bytes, size_t offset,
@@ -110,6 +120,7 @@ static CUresult map_inside(CUdeviceptr address, size_t bytes, size_t offset,
   CUresult result = driver_table.cuMemMap(address, bytes, offset, handle, flags);
   for (struct device *device = devices(); device && result == CUDA_SUCCESS; device = device->next)
     pool_note_map(device->pool, address, handle);
+  if (result == CUDA_SUCCESS) borrowed_note_map(address, handle);
   return result;
 }
 
@@ -208,7 +219,7 @@ static CUresult unmap(struct device *owner, struct span span, const void *unused
   (void)unused;
   record_span("unmap", span);
   if (owner) return (CUresult)pool_unmap_stand_ins(owner->pool, span);
-  CUresult result = driver_table.cuMemUnmap(span.address, span.bytes);
+  CUresult result = borrowed_unmap(span);
   for (struct device *device = devices(); device && result == CUDA_SUCCESS; device = device->next)
     pool_note_unmap(device->pool, span.address, span.bytes);
   return result;
@@ -243,5 +254,6 @@ CUresult hook_cuMemRetainAllocationHandle(CUmemGenericAllocationHandle *handle, 
   CUresult result = driver()->cuMemRetainAllocationHandle(handle, address);
   for (struct device *device = devices(); device && result == CUDA_SUCCESS; device = device->next)
     pool_note_retain(device->pool, (uintptr_t)address);
+  if (result == CUDA_SUCCESS) borrowed_note_retain((uintptr_t)address);
   return result;
 }

@@ -2,7 +2,11 @@
 #include "pool/mappings.h"
 #include "shim/base/log.h"
 #include "shim/cuda/mempool.h"
+#include "shim/cuda/sharing/borrower.h"
+#include "shim/cuda/stand_ins.h"
+#include "shim/hooks/forward.h"
 #include "shim/hooks/hook.h"
+#include "shim/hooks/ipc.h"
 
 #include <string.h>
 
@@ -15,21 +19,32 @@ struct pointee {
     POINTS_NOWHERE,
     POINTS_TO_CACHE,
     POINTS_TO_ARENA,
-    POINTS_TO_STAND_IN
+    POINTS_TO_STAND_IN,
+    POINTS_TO_BORROWED
   } kind;
   struct device *device;
   struct block_info block;
+  unsigned handle_types; /* that the program asked for */
   bool entered;
   struct work_call call;
 };
 
 static void describe(struct pointee *pointee, CUdeviceptr address) {
+  struct span whole;
+  struct context *context = NULL;
+  if (borrowed_block_around(address, &whole, &context)) {
+    pointee->kind = POINTS_TO_BORROWED;
+    pointee->block = (struct block_info){.address = whole.address, .bytes = whole.bytes};
+    return;
+  }
   struct device *owner = device_of_arena_address(address);
   for (pointee->device = owner ? owner : devices(); pointee->device;
        pointee->device = pointee->device->next) {
-    struct span whole;
-    if (!owner && pool_stand_in_around(pointee->device->pool, address, &whole)) {
+    struct stand_in_info info;
+    if (!owner && pool_stand_in_around(pointee->device->pool, address, &whole, &info)) {
       pointee->kind = POINTS_TO_STAND_IN;
+      pointee->handle_types =
+          stand_in_properties(pointee->device->card.ordinal, info.traits).requestedHandleTypes;
       pointee->block = (struct block_info){.address = whole.address, .bytes = whole.bytes};
       break;
     }
@@ -45,6 +60,7 @@ static void describe(struct pointee *pointee, CUdeviceptr address) {
 /* Has the bytes mapped and enters the gate, until `finish`. After a failure, nothing is left. */
 static CUresult locate(struct pointee *pointee, struct span span, const void *caller) {
   pointee->kind = POINTS_ELSEWHERE;
+  pointee->handle_types = 0;
   pointee->entered = shim_is_active();
   if (!pointee->entered) return CUDA_SUCCESS;
   blind_note_asker(caller);
@@ -71,12 +87,28 @@ static CUdeviceptr to_ask(const struct pointee *pointee, CUdeviceptr address) {
   return pointee->kind == POINTS_NOWHERE ? NOWHERE : address;
 }
 
-/* Whoever gets a handle may go on using the memory, or keep state about it, after the free. */
-static void note_export(const struct pointee *pointee) {
-  if (pointee->kind == POINTS_TO_CACHE || pointee->kind == POINTS_TO_ARENA)
-    pool_note_export(pointee->device->pool, pointee->block.address);
-  if (pointee->kind == POINTS_TO_STAND_IN)
-    pool_pin(pointee->device->pool, (struct span){pointee->block.address, pointee->block.bytes});
+/* Whoever registers memory may go on using it, or keep state about it, after the free. A call that
+ * names one byte stands for all of the tensor or block. Call it outside the gate. */
+static void note_export(struct span span) {
+  struct pointee pointee = {.kind = POINTS_ELSEWHERE};
+  if (shim_is_active()) describe(&pointee, span.address);
+  if (pointee.kind == POINTS_TO_CACHE)
+    pool_note_export(pointee.device->pool, pointee.block.address);
+  if (pointee.kind != POINTS_TO_ARENA && pointee.kind != POINTS_TO_STAND_IN) return;
+  if (span.bytes > 1)
+    pool_pin(pointee.device->pool,
+             (struct span){span.address, lesser(span.bytes, pointee.device->card.total)});
+  else
+    pool_pin_around(pointee.device->pool, span.address);
+}
+
+/* cuFile and libfabric register memory with the kernel, after nothing but questions about it. */
+static bool registers(uint8_t library, const CUpointer_attribute *attributes, unsigned count) {
+  for (unsigned i = 0; attributes && i < count; i++)
+    if (attributes[i] == CU_POINTER_ATTRIBUTE_P2P_TOKENS) return true;
+  if (!work_is_followed() && !options.spill.value) return false;
+  const char *name = library_name(library);
+  return strstr(name, "libcufile") || strstr(name, "libfabric");
 }
 
 static void put32(void *value, uint32_t number) { memcpy(value, &number, sizeof number); }
@@ -93,6 +125,7 @@ static void correct_place(const struct pointee *pointee, CUpointer_attribute att
   if (attribute == CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL)
     put32(value, (uint32_t)pointee->device->card.ordinal);
   if (attribute == CU_POINTER_ATTRIBUTE_MEMORY_TYPE) put32(value, CU_MEMORYTYPE_DEVICE);
+  if (attribute == CU_POINTER_ATTRIBUTE_ALLOWED_HANDLE_TYPES) put64(value, pointee->handle_types);
 }
 
 static void correct_for_arena(const struct pointee *pointee, CUpointer_attribute attribute,
@@ -114,13 +147,13 @@ static void correct(const struct pointee *pointee, CUdeviceptr address,
     if (attribute == CU_POINTER_ATTRIBUTE_HOST_POINTER) put64(value, address);
     return;
   }
-  if (attribute == CU_POINTER_ATTRIBUTE_P2P_TOKENS) note_export(pointee);
   if (pointee->kind == POINTS_TO_STAND_IN) {
     correct_place(pointee, attribute, value);
     return;
   }
   if (attribute == CU_POINTER_ATTRIBUTE_RANGE_START_ADDR) put64(value, pointee->block.address);
   if (attribute == CU_POINTER_ATTRIBUTE_RANGE_SIZE) put64(value, pointee->block.bytes);
+  if (pointee->kind == POINTS_TO_BORROWED) return;
   if (attribute == CU_POINTER_ATTRIBUTE_BUFFER_ID) put64(value, pointee->block.serial);
   if (pointee->kind == POINTS_TO_ARENA) correct_for_arena(pointee, attribute, value);
 }
@@ -138,6 +171,7 @@ CUresult hook_cuMemGetAddressRange_v2(CUdeviceptr *start, size_t *bytes, CUdevic
 
 CUresult hook_cuPointerGetAttribute(void *value, CUpointer_attribute attribute,
                                     CUdeviceptr address) {
+  if (registers(CALLING_LIBRARY(), &attribute, 1)) note_export((struct span){address, 1});
   LOCATE(address, 1);
   CUresult result = finish(
       &pointee, driver()->cuPointerGetAttribute(value, attribute, to_ask(&pointee, address)));
@@ -147,6 +181,7 @@ CUresult hook_cuPointerGetAttribute(void *value, CUpointer_attribute attribute,
 
 CUresult hook_cuPointerGetAttributes(unsigned count, CUpointer_attribute *attributes, void **values,
                                      CUdeviceptr address) {
+  if (registers(CALLING_LIBRARY(), attributes, count)) note_export((struct span){address, 1});
   LOCATE(address, 1);
   CUresult result = finish(&pointee, driver()->cuPointerGetAttributes(count, attributes, values,
                                                                       to_ask(&pointee, address)));
@@ -158,8 +193,8 @@ CUresult hook_cuPointerGetAttributes(unsigned count, CUpointer_attribute *attrib
 /* The flag would stay on a cached block. Mapped pages refuse it, which mempool blocks do not. */
 CUresult hook_cuPointerSetAttribute(const void *value, CUpointer_attribute attribute,
                                     CUdeviceptr address) {
+  note_export((struct span){address, 1});
   LOCATE(address, 1);
-  note_export(&pointee);
   CUresult result = finish(
       &pointee, driver()->cuPointerSetAttribute(value, attribute, to_ask(&pointee, address)));
   if (pointee.kind != POINTS_TO_ARENA || result != CUDA_ERROR_NOT_SUPPORTED) return result;
@@ -170,39 +205,32 @@ CUresult hook_cuPointerSetAttribute(const void *value, CUpointer_attribute attri
   return CUDA_SUCCESS;
 }
 
-/* Once for each call. A stream-ordered block would be refused in any mode. */
-static void explain_refusal(const struct pointee *pointee, atomic_flag *said, const char *function,
-                            const char *lack) {
-  bool may_move = pointee->kind == POINTS_TO_ARENA ? pointee->block.context != NULL
-                                                   : pointee->kind == POINTS_TO_STAND_IN;
-  if (may_move && pointee->device->fits && !atomic_flag_test_and_set(said))
-    log_line(LOG_LEVEL_ERROR,
-             "%s failed because GPUSHIM_MODE=fit makes this memory from movable pages, which have "
-             "no %s; use --spill instead of --fit, and allocate what you share first",
-             function, lack);
-}
-
 CUresult hook_cuIpcGetMemHandle(CUipcMemHandle *handle, CUdeviceptr address) {
-  static atomic_flag said = ATOMIC_FLAG_INIT;
+  const struct device *owner = handle ? device_of_arena_address(address) : NULL;
+  struct memory_name name;
+  if (owner && pool_name_block(owner->pool, address, &name) == STATUS_OK)
+    return ipc_issue(handle, owner, name);
   LOCATE(address, 1);
-  note_export(&pointee);
-  CUresult result =
-      finish(&pointee, driver()->cuIpcGetMemHandle(handle, to_ask(&pointee, address)));
-  if (result != CUDA_SUCCESS && handle && pointee.kind == POINTS_TO_ARENA)
-    explain_refusal(&pointee, &said, "cuIpcGetMemHandle", "legacy IPC handle");
-  return result;
+  if (pointee.kind == POINTS_TO_CACHE)
+    pool_note_export(pointee.device->pool, pointee.block.address);
+  return finish(&pointee, driver()->cuIpcGetMemHandle(handle, to_ask(&pointee, address)));
 }
 
 CUresult hook_cuMemGetHandleForAddressRange(void *handle, CUdeviceptr address, size_t bytes,
                                             int type, unsigned long long flags) {
   static atomic_flag said = ATOMIC_FLAG_INIT;
+  note_export((struct span){address, bytes});
   LOCATE(address, bytes);
-  note_export(&pointee);
-  if (pointee.kind == POINTS_TO_STAND_IN)
-    pool_pin(pointee.device->pool, (struct span){address, bytes});
   CUresult result = finish(&pointee, driver()->cuMemGetHandleForAddressRange(
                                          handle, to_ask(&pointee, address), bytes, type, flags));
-  if (result != CUDA_SUCCESS && handle)
-    explain_refusal(&pointee, &said, "cuMemGetHandleForAddressRange", "dma-buf handle for RDMA");
+  /* A stream-ordered block would be refused in any mode. */
+  bool may_move = pointee.kind == POINTS_TO_ARENA ? pointee.block.context != NULL
+                                                  : pointee.kind == POINTS_TO_STAND_IN;
+  if (result != CUDA_SUCCESS && handle && may_move && pointee.device->fits &&
+      !atomic_flag_test_and_set(&said))
+    log_line(LOG_LEVEL_ERROR,
+             "cuMemGetHandleForAddressRange failed because GPUSHIM_MODE=fit makes this memory from "
+             "movable pages, which have no dma-buf handle for RDMA; use --spill instead of --fit, "
+             "and allocate what you share first");
   return result;
 }

@@ -104,18 +104,6 @@ CASE(the_pages_of_one_tensor_are_not_each_a_rescue, POOL,
   BETWEEN(counters().rescues, 1, 8);
 }
 
-CASE(legacy_ipc_is_refused_with_one_line_that_says_why, POOL, .env = {FIT},
-     .says = "no legacy IPC handle") {
-  CUipcMemHandle handle;
-  start();
-  REFUSED(cuIpcGetMemHandle(&handle, allocate_on(64 * MIB, NULL)), INVALID_VALUE);
-  EQUAL(logged("no legacy IPC handle"), 0);
-  CUdeviceptr block = allocate(64 * MIB);
-  for (int i = 0; i < 2; i++) REFUSED(cuIpcGetMemHandle(&handle, block), INVALID_VALUE);
-  EQUAL(logged("no legacy IPC handle"), 1);
-  use(block, 64 * MIB, NULL);
-}
-
 CASE(a_handle_for_rdma_is_refused_with_one_line_that_says_why, POOL, .env = {FIT},
      .says = "no dma-buf handle for RDMA", .each = {"KIND=plain", "KIND=mapped"}) {
   const CUmemRangeHandleType type = CU_MEM_RANGE_HANDLE_TYPE_DMA_BUF_FD;

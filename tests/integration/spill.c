@@ -145,11 +145,11 @@ CASE(freeing_a_spilled_block_waits_as_any_other, POOL, .env = {SPILLING}, WARNS)
   REFUSED(cuMemFree(block), INVALID_VALUE);
 }
 
-CASE(a_spilled_block_has_no_ipc_handle, POOL, .env = {SPILLING}, WARNS) {
+CASE(a_spilled_block_has_an_ipc_handle_too, POOL, .env = {SPILLING}, WARNS) {
   CUipcMemHandle handle;
   start();
   OK(cuIpcGetMemHandle(&handle, allocate(CARD - GIB)));
-  REFUSED(cuIpcGetMemHandle(&handle, allocate(2 * GIB)), INVALID_VALUE);
+  OK(cuIpcGetMemHandle(&handle, allocate(2 * GIB)));
 }
 
 CASE(a_spilled_block_goes_with_its_context, POOL, .env = {SPILLING}, WARNS) {

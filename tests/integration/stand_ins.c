@@ -55,7 +55,7 @@ CASE(a_page_on_the_host_answers_as_device_memory, POOLING, SMALL_CARD, WARNS) {
 }
 
 CASE(exporting_a_page_on_the_host_fails_with_the_reason, POOLING, SMALL_CARD,
-     .says = "cannot be shared, because gpushim has put it on the host") {
+     .says = "cannot be shared, because it must be on the card") {
   CUmemGenericAllocationHandle handle = 0;
   int descriptor = -1;
   start();
@@ -114,10 +114,17 @@ CASE(a_shared_page_stays_on_the_card, POOL, SHARING, WARNS) {
   EXPECT(!sim_is_on_host(shared));
 }
 
-CASE(memory_that_was_cut_into_pages_is_not_shared, POOL, SHARING, .says = "cut it into pages") {
+CASE(memory_that_was_cut_into_pages_is_shared, POOL, SHARING, .talks = true) {
   Handle handle = 0;
   start();
   (void)map_new(192 * MIB, &handle);
+  OK(share(handle));
+}
+
+CASE(more_than_the_card_is_not_shared, POOL, SHARING, .says = "the card has no room for that") {
+  Handle handle = 0;
+  start();
+  (void)map_new(384 * MIB, &handle);
   REFUSED(share(handle), NOT_SUPPORTED);
 }
 

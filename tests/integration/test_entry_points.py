@@ -25,7 +25,7 @@ HARMLESS = {
         cuMemcpy([HDA]to[HDA]|2D|2DUnaligned|3D) cuMemset(D2)?D(8|16|32) cuMemcpyHtoDAsync
         cuMemcpyDtoHAsync cuMemcpyDtoDAsync cuMemcpyHtoAAsync cuMemcpyAtoHAsync cuMemcpy2DAsync
         cuMemcpy3DAsync""",
-    "replaced before CUDA 12, and only loses the ladder": "cuMemHostRegister cuIpcOpenMemHandle",
+    "replaced before CUDA 12, and only loses the ladder": "cuMemHostRegister",
     "describes the driver, a device, a context or code": r"""
         cuInit cuDriverGetVersion cuGetError(Name|String) cuDeviceGet\w* cuDeviceCanAccessPeer
         cuDeviceComputeCapability cuDevicePrimaryCtxGetState cu(Green)?CtxGet\w+ cuFuncIsLoaded
@@ -39,11 +39,10 @@ HARMLESS = {
         cuDevSmResourceSplit(ByCount)? cuDevResourceGenerateDesc cuFuncSet(BlockShape|SharedSize)
         cuParamSet(Size|i|f|v|TexRef)""",
     "gives back what is the driver's": r"""
-        cuDeviceGraphMemTrim cuIpcCloseMemHandle cuMemAddressFree""",
+        cuDeviceGraphMemTrim cuMemAddressFree""",
     "works on the host alone": r"""
         cuLink(Create|AddData|AddFile|Complete|Destroy)(_v2)? cuLogs\w+ cuCoredump\w+
-        cuDevice(Register|Unregister)AsyncNotification cuUserObject(Create|Retain|Release)
-        cuMemAddressReserve""",
+        cuDevice(Register|Unregister)AsyncNotification cuUserObject(Create|Retain|Release)""",
     "makes or reads an event": r"""
         cuEvent(Create|ElapsedTime)(_v2)? cuIpc(Get|Open)EventHandle""",
     "concerns memory that gpushim never serves: host, managed, exportable or imported": r"""
@@ -53,7 +52,7 @@ HARMLESS = {
         cuGraphics(Sub)?ResourceGetMapped\w+ cuGraphicsResourceSetMapFlags(_v2)?
         cuGraphicsUnregisterResource cuGraphAddMem(Alloc|Free)Node""",
     "takes a handle that is the driver's own, and no address": r"""
-        cuMemImportFromShareableHandle cuMemPoolGetAccess
+        cuMemPoolGetAccess
         cuMemGetAllocationGranularity cu(Mipmapped)?Array(3D)?Get\w+
         cuMulticast(Create|AddDevice|GetGranularity) cuLogicalEndpointId(Reserve|Release)
         cuLogicalEndpoint(Create|AddDevice|Destroy|Unbind|Export|Import|Query|GetLimits)""",

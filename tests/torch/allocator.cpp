@@ -11,6 +11,10 @@ using c10::CachingAllocator::setAllocatorSettings;
 using c10::cuda::CUDACachingAllocator::setAllocatorSettings;
 #endif
 
+#include <linux/filter.h>
+#include <linux/seccomp.h>
+#include <sys/prctl.h>
+
 namespace c10::cuda::_internal {
 void setHasPrimaryContext(bool (*answer)(DeviceIndex));
 }
@@ -72,6 +76,33 @@ void *PyCapsule_GetPointer(void *capsule, const char *name);
 void allocator_give_capsule(void *capsule) {
   allocator_give(PyCapsule_GetPointer(capsule, nullptr));
 }
+
+/* As torch.multiprocessing sends a tensor. The result is the handle's length. */
+size_t allocator_share(void *tensor, char *handle, ptrdiff_t *offset) {
+  auto shared = caching::shareIpcHandle(tensor);
+  *offset = shared.offset;
+  return shared.handle.copy(handle, shared.handle.size());
+}
+
+/* It lets go of the one before. */
+void *allocator_receive(const char *handle, size_t length) {
+  static std::shared_ptr<void> received;
+  received = nullptr;
+  if (length) received = caching::getIpcDevPtr(std::string(handle, length));
+  return received.get();
+}
+
+/* As a container's profile does, for this thread. */
+bool deny_system_call(unsigned number, unsigned error) {
+  sock_filter rules[] = {BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(seccomp_data, nr)),
+                         BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, number, 0, 1),
+                         BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | error),
+                         BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW)};
+  sock_fprog filter = {std::size(rules), rules};
+  return !prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) &&
+         !prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &filter);
+}
+
 void allocator_empty() { caching::emptyCache(); }
 int64_t allocator_allocated() { return caching::getDeviceStats(0).allocated_bytes[0].current; }
 int64_t allocator_profiled() { return profiler->sum; }

@@ -84,6 +84,21 @@ cudaError_t cudaFree(void *address) {
   return IN_CONTEXT(address ? cuMemFree(reinterpret_cast<CUdeviceptr>(address)) : CUDA_SUCCESS);
 }
 
+cudaError_t cudaIpcGetMemHandle(cudaIpcMemHandle_t *handle, void *address) {
+  return IN_CONTEXT(cuIpcGetMemHandle(reinterpret_cast<CUipcMemHandle *>(handle),
+                                      reinterpret_cast<CUdeviceptr>(address)));
+}
+
+cudaError_t cudaIpcOpenMemHandle(void **address, cudaIpcMemHandle_t given, unsigned flags) {
+  CUipcMemHandle handle;
+  std::memcpy(&handle, &given, sizeof handle);
+  return IN_CONTEXT(cuIpcOpenMemHandle(reinterpret_cast<CUdeviceptr *>(address), handle, flags));
+}
+
+cudaError_t cudaIpcCloseMemHandle(void *address) {
+  return IN_CONTEXT(cuIpcCloseMemHandle(reinterpret_cast<CUdeviceptr>(address)));
+}
+
 cudaError_t cudaMallocAsync(void **address, size_t bytes, cudaStream_t stream) {
   return IN_CONTEXT(cuMemAllocAsync(reinterpret_cast<CUdeviceptr *>(address), bytes, stream));
 }

@@ -2,10 +2,12 @@
 
 import ctypes
 import dis  # noqa: F401 (the real PyTorch imports it)
+import errno
 import gc
 import os
 import random
 import sqlite3
+import subprocess
 import sys
 import threading
 import time
@@ -80,6 +82,44 @@ def churn():
             torch.allocator_empty()
         assert profiled() == allocated()
     assert tensors
+
+
+def share_one_at_a_time():
+    """The worker checks each tensor, and leaves its answer in it."""
+    share = declare(torch.allocator_share, c_size_t, c_void_p, c_char_p, c_void_p)
+    command = sys.executable, __file__, sys.argv[1], "receive_tensors"
+    tensors = [Tensor(30 * MIB, mark) for mark in range(1, 11)]
+    text, offset = ctypes.create_string_buffer(4096), c_int64()
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as end:
+        for tensor in 2 * tensors:
+            assert not driver.cuCtxSynchronize()
+            length = share(tensor.address, text, ctypes.byref(offset))
+            words = text.raw[:length].hex(), offset.value, tensor.size, tensor.mark
+            print(*words, file=end.stdin, flush=True)
+            tensor.mark += 20
+            assert end.stdout.readline() == "done\n"
+    assert end.returncode == 0
+    for tensor in tensors:
+        tensor.drop()
+    torch.allocator_empty()
+
+
+def receive_tensors():
+    receive = declare(torch.allocator_receive, c_void_p, c_char_p, c_size_t)
+    pidfd_open, pidfd_getfd = 434, 438
+    denials = {
+        "denied": [(pidfd_getfd, errno.EPERM)],
+        "old_kernel": [(pidfd_open, errno.ENOSYS), (pidfd_getfd, errno.ENOSYS)],
+    }
+    for number, error in denials.get(os.environ["KIND"], []):
+        assert declare(torch.deny_system_call, c_bool, c_int, c_int)(number, error)
+    for line in sys.stdin:
+        text, offset, size, mark = line.split()
+        address = receive(bytes.fromhex(text), len(text) // 2) + int(offset)
+        Tensor.check(types.SimpleNamespace(address=address, size=int(size), mark=int(mark)))
+        assert not driver.cuMemsetD8_v2(c_uint64(address), int(mark) + 20, c_size_t(int(size)))
+        receive(None, 0)
+        print("done", flush=True)
 
 
 def sums():

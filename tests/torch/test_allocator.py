@@ -105,6 +105,16 @@ def test_the_async_backend_can_size_a_workspace_while_tensors_are_on_the_host(sc
     )
 
 
+@pytest.mark.parametrize("kind", ["expandable", "denied", "old_kernel", "default"])
+def test_tensors_that_outgrow_the_card_are_shared_one_at_a_time(scene, kind):
+    variables = {"GPUSHIM_LIMIT": "200M", "SIM_PARAMETERS": "1", "SIM_EAGER": "1", "KIND": kind}
+    if kind == "default":
+        variables["PYTORCH_CUDA_ALLOC_CONF"] = ""
+    ended = scene("share_one_at_a_time", GPUSHIM_MODE="fit", **variables)
+    assert ended.out == ""
+    assert "failed, because" not in ended.err
+
+
 def test_every_release_takes_the_setting_of_fit(scene):
     assert scene("expandable", GPUSHIM_MODE="fit").out == "True\n"
 

@@ -6,6 +6,7 @@
 #include "shim/frameworks/framework.h"
 #include "shim/frameworks/python.h"
 #include "shim/frameworks/torch/c10.h"
+#include "shim/frameworks/torch/descriptors.h"
 #include "shim/frameworks/torch/segments.h"
 #include "shim/frameworks/torch/variables.h"
 #include "shim/options/options.h"
@@ -59,6 +60,7 @@ const struct framework_traits torch_traits = {
     .empty_on_main_thread = empty_on_main_thread,
     .segment_bound = torch_segment_bound,
     .lengthen_segment = torch_lengthen_segment,
+    .prepare_import = torch_prepare_import,
     .garbage = "garbage_in_torch",
     .defragment = defragment,
     .view_of_card = view_of_card,

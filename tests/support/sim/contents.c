@@ -1,5 +1,7 @@
 /* The bytes of physical memory, kept as extents: a fill costs one node however long it is. */
 #include "tests/support/sim/driver.h"
+#include <sys/mman.h>
+#include <unistd.h>
 
 #define EACH_BYTE 0x01010101U
 
@@ -91,7 +93,27 @@ Memory *memory_new(void) {
 void memory_release(Memory *memory) {
   if (--memory->references) return;
   erase(memory, 0, UINT64_MAX);
+  if (memory->shared_bytes) {
+    munmap(memory->host, memory->shared_bytes);
+    close(memory->file);
+  }
   free(memory);
+}
+
+void memory_share(Memory *memory, uint64_t bytes, int file) {
+  if (memory->shared_bytes) return;
+  if (file < 0 &&
+      ((file = memfd_create("sim-pages", MFD_CLOEXEC)) < 0 || ftruncate(file, (off_t)bytes) != 0))
+    die("no file for exported memory");
+  Memory shared = {.host = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0)};
+  if (shared.host == MAP_FAILED) die("exported memory cannot be mapped");
+  for (const Node *range = tree_from(memory->extents, 0); range;
+       range = tree_from(memory->extents, range->start + range->size))
+    memory_copy(&shared, range->start, memory, range->start, range->size);
+  erase(memory, 0, UINT64_MAX);
+  memory->host = shared.host;
+  memory->shared_bytes = bytes;
+  memory->file = file;
 }
 
 void memory_fill(Memory *memory, uint64_t offset, uint64_t bytes, uint32_t pattern) {

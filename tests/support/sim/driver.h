@@ -163,13 +163,17 @@ typedef struct Use Use;
 typedef struct Memory {
   size_t references;
   Node *extents;
-  uint8_t *host; /* if set, the bytes are here and not in `extents` */
+  uint8_t *host;         /* if set, the bytes are here and not in `extents` */
+  uint64_t shared_bytes; /* if not 0, `host` maps this much of `file` */
+  int file;
   LIST_HEAD(, Use) uses;
   Node *claims; /* the uses with an owner, which a later owner must be ordered behind */
 } Memory;
 
 Memory *memory_new(void);
 void memory_release(Memory *memory);
+/* Adopts a file as its bytes. With -1 it makes one, which gets the bytes that have been written. */
+void memory_share(Memory *memory, uint64_t bytes, int file);
 void memory_fill(Memory *memory, uint64_t offset, uint64_t bytes, uint32_t pattern);
 void memory_copy(Memory *to, uint64_t to_offset, const Memory *from, uint64_t from_offset,
                  uint64_t bytes);

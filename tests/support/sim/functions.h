@@ -198,6 +198,7 @@
   FUNCTION(cuMemGetAllocationGranularity, , 10020) \
   FUNCTION(cuMemGetAllocationPropertiesFromHandle, , 10020) \
   FUNCTION(cuMemExportToShareableHandle, , 10020) \
+  FUNCTION(cuMemImportFromShareableHandle, , 10020) \
   FUNCTION(cuMemRetainAllocationHandle, , 11000) \
   FUNCTION(cuPointerGetAttribute, , 4000) \
   FUNCTION(cuPointerGetAttributes, , 7000) \

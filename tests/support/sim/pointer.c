@@ -42,6 +42,10 @@ static uint64_t handle_types(const Region *region) {
   return region->pool ? pool_handle_types(region->pool) : CU_MEM_HANDLE_TYPE_NONE;
 }
 
+static bool has_host_pointer(const Region *region) {
+  return region->memory->host && !region->memory->shared_bytes;
+}
+
 static uint64_t attribute_of(const Region *region, CUpointer_attribute attribute,
                              CUdeviceptr address) {
   const Node *range =
@@ -56,7 +60,7 @@ static uint64_t attribute_of(const Region *region, CUpointer_attribute attribute
   case CU_POINTER_ATTRIBUTE_DEVICE_POINTER:
     return context_current() ? address : 0;
   case CU_POINTER_ATTRIBUTE_HOST_POINTER:
-    return region->memory->host ? address : 0;
+    return has_host_pointer(region) ? address : 0;
   case CU_POINTER_ATTRIBUTE_SYNC_MEMOPS:
     return region->sync_memops;
   case CU_POINTER_ATTRIBUTE_BUFFER_ID:
@@ -112,7 +116,7 @@ SIM_API CUresult cuPointerGetAttribute(void *out, CUpointer_attribute attribute,
   const Region *region = tree_containing(regions, address);
   REQUIRE(region);
   TRY(answer(out, attribute, attribute_of(region, attribute, address)));
-  REQUIRE(attribute != CU_POINTER_ATTRIBUTE_HOST_POINTER || region->memory->host);
+  REQUIRE(attribute != CU_POINTER_ATTRIBUTE_HOST_POINTER || has_host_pointer(region));
   if (attribute == CU_POINTER_ATTRIBUTE_DEVICE_POINTER && !context_current())
     return CUDA_ERROR_INVALID_CONTEXT;
   return CUDA_SUCCESS;

@@ -1,11 +1,14 @@
 /* Virtual memory management: reserved addresses, physical allocations, and mappings between them.
  * An allocation is mapped whole, at any number of addresses, and no call here waits for work. */
 #include "tests/support/sim/driver.h"
+#include <fcntl.h>
+#include <sys/stat.h>
 
 typedef struct Physical {
   Node handle; /* keyed by a serial number, which is never reused */
   uint64_t size;
   int device;
+  bool is_imported; /* so that it is not charged here */
   size_t retains, mappings;
   CUmemAllocationProp properties;
   Memory *memory;
@@ -109,9 +112,22 @@ SIM_API CUresult cuMemAddressFree(CUdeviceptr address, size_t size) {
   return CUDA_SUCCESS;
 }
 
+static Physical *physical_new(uint64_t size, int device, const CUmemAllocationProp *properties) {
+  static uint64_t serial;
+  Physical *physical = NEW(Physical);
+  *physical = (Physical){.handle.start = ++serial,
+                         .size = size,
+                         .device = device,
+                         .retains = 1,
+                         .properties = *properties,
+                         .memory = memory_new()};
+  tree_insert(&physicals, &physical->handle);
+  objects.handles++;
+  return physical;
+}
+
 SIM_API CUresult cuMemCreate(CUmemGenericAllocationHandle *handle, size_t size,
                              const CUmemAllocationProp *properties, unsigned long long flags) {
-  static uint64_t serial;
   ENTER(cuMemCreate);
   int device = HOST;
   REQUIRE(handle && is_pages(size) && flags == 0);
@@ -128,16 +144,7 @@ SIM_API CUresult cuMemCreate(CUmemGenericAllocationHandle *handle, size_t size,
     return CUDA_ERROR_NOT_PERMITTED;
   }
   if (node) *node += size;
-  Physical *physical = NEW(Physical);
-  *physical = (Physical){.handle.start = ++serial,
-                         .size = size,
-                         .device = device,
-                         .retains = 1,
-                         .properties = *properties,
-                         .memory = memory_new()};
-  tree_insert(&physicals, &physical->handle);
-  objects.handles++;
-  *handle = serial;
+  *handle = physical_new(size, device, properties)->handle.start;
   return CUDA_SUCCESS;
 }
 
@@ -148,7 +155,7 @@ static Physical *retained(CUmemGenericAllocationHandle handle) {
 
 static void destroy_if_unused(Physical *physical) {
   if (physical->retains || physical->mappings) return;
-  card_refund(physical->device, physical->size);
+  if (!physical->is_imported) card_refund(physical->device, physical->size);
   uint64_t *node = node_of(&physical->properties.location);
   if (node) *node -= physical->size;
   memory_release(physical->memory);
@@ -256,14 +263,32 @@ SIM_API CUresult cuMemGetAllocationPropertiesFromHandle(CUmemAllocationProp *pro
   return CUDA_SUCCESS;
 }
 
-/* Nothing can import it. */
+/* The descriptor is that of a file with the bytes, in which those never written read as 0. */
 SIM_API CUresult cuMemExportToShareableHandle(void *shared, CUmemGenericAllocationHandle handle,
                                               CUmemAllocationHandleType type,
                                               unsigned long long flags) {
   ENTER(cuMemExportToShareableHandle);
   const Physical *physical = retained(handle);
   REQUIRE(shared && physical && !flags && physical->properties.requestedHandleTypes & type);
-  *(int *)shared = -1;
+  memory_share(physical->memory, physical->size, -1);
+  *(int *)shared = fcntl(physical->memory->file, F_DUPFD_CLOEXEC, 0);
+  return CUDA_SUCCESS;
+}
+
+/* The memory is taken to be on the first card. */
+SIM_API CUresult cuMemImportFromShareableHandle(CUmemGenericAllocationHandle *handle, void *shared,
+                                                CUmemAllocationHandleType type) {
+  ENTER(cuMemImportFromShareableHandle);
+  int file = (int)(uintptr_t)shared;
+  struct stat status;
+  REQUIRE(handle && type == CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR && fstat(file, &status) == 0 &&
+          is_pages((uint64_t)status.st_size));
+  CUmemAllocationProp properties = {.type = CU_MEM_ALLOCATION_TYPE_PINNED,
+                                    .location.type = CU_MEM_LOCATION_TYPE_DEVICE};
+  Physical *physical = physical_new((uint64_t)status.st_size, 0, &properties);
+  physical->is_imported = true;
+  memory_share(physical->memory, physical->size, fcntl(file, F_DUPFD_CLOEXEC, 0));
+  *handle = physical->handle.start;
   return CUDA_SUCCESS;
 }
 

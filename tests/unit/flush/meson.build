@@ -1,4 +1,4 @@
-flush_hooks = shared_library('flush-hooks', 'hooks.c', frameworks_sources,
+flush_hooks = shared_library('flush-hooks', 'hooks.c', frameworks_sources, ticket_sources,
   '../../../shim/hooks/api.c', '../../../shim/rescue/callbacks.c', '../../../shim/rescue/flush.c',
   dependencies: parts_dep, gnu_symbol_visibility: 'hidden')
 flush_relays = {}
