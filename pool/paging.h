@@ -72,6 +72,10 @@ int pool_begin_work(struct pool *pool, const struct work *work, struct reach *re
 /* On the same thread, whether or not the driver took the call. */
 void pool_end_work(struct pool *pool, struct reach *reach);
 
+/* Waits for the work that has been queued so far. STATUS_BUSY at the deadline. A pool that has not
+ * followed work from its start declines. */
+int pool_await_work(struct pool *pool, uint64_t deadline);
+
 /* Before the calling thread destroys the stream, captures it, or makes it wait for the outside:
  * records the fence behind its work. A stream that `ends` is not named again. */
 void pool_seal_work(struct pool *pool, uint64_t stream_id, bool ends);

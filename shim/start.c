@@ -4,6 +4,7 @@
 #include "shim/base/symbols.h"
 #include "shim/cuda/context.h"
 #include "shim/cuda/gate.h"
+#include "shim/cuda/paging/pause.h"
 #include "shim/cuda/paging/work.h"
 #include "shim/explain/explain.h"
 #include "shim/frameworks/framework.h"
@@ -49,6 +50,7 @@ static enum shim_state start(const struct driver_addresses *found) {
     return SHIM_PASSIVE;
   }
   device_listener = (struct device_listener){watch_device, lifetime_watch, watch_free, watch_move};
+  pause_is_amid_collective = stack_communicates;
   contexts_reset_primary_locks();
   frameworks_review_fit();
   neighbours_note_cuda();

@@ -28,10 +28,21 @@ bool pool_may_page(const struct pool *pool, uint64_t address) {
 }
 
 int pool_begin_work(struct pool *pool, const struct work *work, struct reach *reach) {
-  return pager_begin_work(&pool->pager, work, reach);
+  int status = pager_begin_work(&pool->pager, work, reach);
+  if (status == STATUS_OK && reach->track) reach->track->callers++;
+  return status;
 }
 
-void pool_end_work(struct pool *pool, struct reach *reach) { pager_end_work(&pool->pager, reach); }
+void pool_end_work(struct pool *pool, struct reach *reach) {
+  struct track *track = reach->track;
+  pager_end_work(&pool->pager, reach);
+  if (track) track->callers--;
+}
+
+int pool_await_work(struct pool *pool, uint64_t deadline) {
+  bool has_heard_all = pool->budget.settings.fits && pool->pager.follows;
+  return has_heard_all ? tracks_await(&pool->pager.tracks, deadline) : STATUS_DECLINED;
+}
 
 void pool_seal_work(struct pool *pool, uint64_t stream_id, bool ends) {
   if (pool->pager.follows) tracks_seal_stream(&pool->pager.tracks, stream_id, ends);

@@ -2,6 +2,8 @@
 
 #include "pool/base/array.h"
 
+#define POLL_INTERVAL (50 * MICROSECOND)
+
 void tracks_destroy(struct tracks *tracks) {
   for (struct track *track = NULL; (track = tracks->all); free(track)) {
     tracks->all = track->next;
@@ -113,6 +115,28 @@ bool tracks_are_idle(const struct tracks *tracks) {
          fences_have_retired(&track->fences, gauge_read(&track->fences.sealed)))
     track = track->next;
   return !track;
+}
+
+/* A caller may have queued work that has no seqno yet. Only it can seal an eager track. */
+static int await(struct tracks *tracks, struct track *track, uint64_t deadline) {
+  const struct budget *budget = tracks->budget;
+  for (uint64_t seqno = UINT64_MAX;; budget->backend->sleep(budget->device, POLL_INTERVAL)) {
+    lock(tracks->lock);
+    if (seqno == UINT64_MAX && !track->callers) seqno = track->seqno;
+    if (seqno == UINT64_MAX && !track->is_eager) seqno = fences_seqno(&track->fences);
+    unlock(tracks->lock);
+    tracks_seal(tracks, NULL);
+    int status = tracks_poll(tracks);
+    if (status != STATUS_OK || fences_have_retired(&track->fences, seqno)) return status;
+    if (budget_now(budget) >= deadline) return STATUS_BUSY;
+  }
+}
+
+int tracks_await(struct tracks *tracks, uint64_t deadline) {
+  int status = STATUS_OK;
+  for (struct track *track = tracks->all; track && status == STATUS_OK; track = track->next)
+    status = await(tracks, track, deadline);
+  return status;
 }
 
 void tracks_close_context(struct tracks *tracks, const void *context) {

@@ -10,6 +10,7 @@
 struct track {
   struct fences fences;
   _Atomic uint64_t is_open; /* the fences' flag */
+  atomic_uint callers;      /* between the two halves of a call on it */
   struct track *next;
   uint64_t id; /* 0 once the stream has ended */
   void *context;
@@ -56,6 +57,8 @@ int tracks_poll(struct tracks *tracks);
 /* Moves on whenever a fence retires. */
 uint64_t tracks_progress(const struct tracks *tracks);
 bool tracks_are_idle(const struct tracks *tracks);
+/* Waits for the work that has been queued so far. STATUS_BUSY at the deadline. */
+int tracks_await(struct tracks *tracks, uint64_t deadline);
 void tracks_close_context(struct tracks *tracks, const void *context);
 
 /* Whether it has work that has stood still since before this time. */

@@ -178,3 +178,19 @@ bool stack_has_reentered(void) {
   if (dl_iterate_phdr(find_own_extent, &reentry.own)) stack_walk(find_reentry, &reentry);
   return reentry.is_found;
 }
+
+bool library_communicates(const char *name) {
+  return strstr(name, "libnccl") || strstr(name, "libnvshmem") || strstr(name, "libuc");
+}
+
+static bool find_communicator(const void *address, const void *stack, void *is_found) {
+  (void)stack;
+  struct object object;
+  return !(*(bool *)is_found = object_find(address, &object) && library_communicates(object.name));
+}
+
+bool stack_communicates(void) {
+  bool is_found = false;
+  stack_walk(find_communicator, &is_found);
+  return is_found;
+}

@@ -53,3 +53,7 @@ void stack_walk(frame_visitor *visit, void *state);
 
 /* Whether gpushim is also further up the stack, as in a signal handler that has interrupted it. */
 bool stack_has_reentered(void);
+
+/* Whether a library of this name connects cards, as NCCL does, and whether one is on the stack. */
+bool library_communicates(const char *name);
+bool stack_communicates(void);

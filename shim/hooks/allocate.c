@@ -12,11 +12,19 @@ enum { POISON = 0xff };
 
 static uint8_t fill_value(void) { return options.fill == FILL_POISON ? POISON : 0; }
 
+/* Its pages may be away. */
+static CUresult fill_plain(struct context *context, struct span block) {
+  struct work_call call;
+  CUresult result = work_begin_query(&call, block);
+  if (result != CUDA_SUCCESS) return result;
+  return work_end(&call, (CUresult)backend_fill(context, block.address, block.bytes, fill_value()));
+}
+
 /* A block that cannot be filled is not handed out. `stream` is null for a block that is not
  * stream-ordered. */
 APART CUresult fill(CUdeviceptr *address, size_t bytes, struct context *context, CUstream stream) {
   CUresult result = stream ? hook_cuMemsetD8Async(*address, fill_value(), bytes, stream)
-                           : (CUresult)backend_fill(context, *address, bytes, fill_value());
+                           : fill_plain(context, (struct span){*address, bytes});
   if (result == CUDA_SUCCESS) return result;
   (void)(stream ? hook_cuMemFreeAsync(*address, stream) : hook_cuMemFree_v2(*address));
   *address = 0;
@@ -68,7 +76,8 @@ HOT CUresult allocate_plain(const char *function, struct context *context, bool 
   /* A framework with a cache of its own frees only in order to give memory back. */
   request.uncacheable = pooled && library_has_own_cache(request.tag);
 
-  bool fits = device->fits && pooled;
+  /* Where nothing can move, the block is served as it is under a spill size. */
+  bool fits = device->fits && pooled && !blind_has_stopped_moving();
   bool stays = fits && is_for_communication(request.tag);
   request.may_move = fits && !stays && bytes >= SLOT_BYTES;
   struct rescue rescue;
@@ -152,12 +161,23 @@ CUresult hook_cuMemAllocPitch_v2(CUdeviceptr *address, size_t *pitch, size_t wid
                                 : result;
 }
 
+/* It may be far larger than the card, so the program's pages keep half of that. The limit does not
+ * count it. */
+static void make_way_for_managed(uint64_t bytes) {
+  const struct context *context = context_current(NULL);
+  if (!context || !context->device->fits) return;
+  uint64_t wanted = lesser(bytes, context->device->card.total / 2);
+  if (pool_card_room(context->device->pool) < wanted)
+    (void)pool_evict(context->device->pool, wanted);
+}
+
 /* Managed memory evicts where other memory would fail, so it gets the room beforehand. */
 CUresult hook_cuMemAllocManaged(CUdeviceptr *address, size_t bytes, unsigned flags) {
   if (shim_is_active()) {
     CUresult mapped = blind_keep_mapped(MANAGED_MEMORY);
     if (mapped != CUDA_SUCCESS) return mapped;
     (void)device_trim(-1);
+    make_way_for_managed(bytes);
   }
   RETURN_WITH_RESCUE(cuMemAllocManaged, FOR_HOST, address, bytes, flags);
 }

@@ -1,9 +1,8 @@
 #include "shim/hooks/forward.h"
 
+#include "shim/frameworks/objects.h"
 #include "shim/hooks/max.h"
 #include "shim/rescue/flush.h"
-
-#include <string.h>
 
 CUresult forward_once(struct device *own, struct forwarded *allocation, driver_allocator *allocate,
                       const void *arguments) {
@@ -46,7 +45,4 @@ CUresult forward_after_free(const struct forwarded_free *freeing, CUresult resul
   return result;
 }
 
-bool is_for_communication(uint8_t library) {
-  const char *name = library_name(library);
-  return strstr(name, "libnccl") || strstr(name, "libnvshmem") || strstr(name, "libuc");
-}
+bool is_for_communication(uint8_t library) { return library_communicates(library_name(library)); }

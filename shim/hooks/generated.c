@@ -3,6 +3,7 @@
  * rest. */
 #include "shim/cuda/paging/operands.h"
 #include "shim/hooks/hook.h"
+#include "shim/hooks/peer_copies.h"
 #include "shim/rescue/rescue.h"
 
 static inline CUstream first_stream(const CUstream *streams, size_t count) {
@@ -51,16 +52,22 @@ static void queued(struct work_call *call,
   call->blocks = !operands_have(operands, OPERAND_STREAM);
 }
 
+/* The same, for a list with copies between two addresses. */
+#define COPIED(how, symbol, parameters)                                                            \
+  FOLLOWED(GATE_QUEUES, WORK_COPY, CUresult copied = CUDA_SUCCESS;                                 \
+           if (copy_as_peers(OPERANDS(parameters), call.stream, &copied)) return copied;           \
+           queued(&call, how, OPERANDS(parameters)), symbol, parameters)
+
 #define AS_GRAPH_LAUNCH(symbol, parameters)                                                        \
   LAUNCHED(WORK_GRAPH, (call.work.code = (uintptr_t)a2, READ(operands_read, parameters)), symbol,  \
            parameters)
 #define AS_OLD_LAUNCH(symbol, parameters)                                                          \
   LAUNCHED(WORK_KERNEL, call.usage.blind_spot = #symbol " does not show a kernel's arguments",     \
            symbol, parameters)
-#define AS_COPY(symbol, parameters) QUEUED(operands_read_copy, symbol, parameters)
+#define AS_COPY(symbol, parameters) COPIED(operands_read_copy, symbol, parameters)
 #define AS_FILL(symbol, parameters) QUEUED(operands_read_fill, symbol, parameters)
 #define AS_STORE(symbol, parameters) QUEUED(operands_read_store, symbol, parameters)
-#define AS_QUEUE(symbol, parameters) QUEUED(operands_read, symbol, parameters)
+#define AS_QUEUE(symbol, parameters) COPIED(operands_read, symbol, parameters)
 #define AS_STALL(symbol, parameters)                                                               \
   FOLLOWED(GATE_STALLS, WORK_COPY,                                                                 \
            (work_seal(call.stream, false), READ(operands_read, parameters)), symbol, parameters)

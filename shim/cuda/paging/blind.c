@@ -18,6 +18,8 @@ static _Atomic uint64_t loads = 1;
 static _Thread_local uint64_t loads_seen __attribute__((tls_model("initial-exec")));
 static _Atomic uint64_t cufile_start, cufile_end;
 
+bool blind_has_stopped_moving(void) { return unseen_cause; }
+
 bool blind_may_unmap(void) {
   return options.mode == MODE_FIT && options.paging == PAGING_AUTO && !first_cause;
 }

@@ -12,6 +12,9 @@
 bool work_needs_mapped_pages(void);
 bool work_can_pass_unseen(void);
 
+/* Whether the second has been found true. */
+bool blind_has_stopped_moving(void);
+
 /* Whether any pool may unmap a page, so that pointers must be searched for. */
 bool blind_may_unmap(void);
 

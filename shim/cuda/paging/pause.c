@@ -13,11 +13,28 @@ enum { BACKOFF = 4 };
 
 static _Atomic uint64_t impatient_until;
 
+bool (*pause_is_amid_collective)(void);
+
+/* Before CUDA 12.5 there is no event for a whole context. */
+static int await_streams(uint64_t deadline) {
+  int status = STATUS_OK;
+  for (struct device *device = devices(); device && status == STATUS_OK; device = device->next)
+    status = pool_await_work(device->pool, deadline);
+  return status;
+}
+
+/* Its kernels on the other cards may be waiting for the one that this thread is about to launch. */
+static bool would_wait_for_itself(void) {
+  return devices() && devices()->next && pause_is_amid_collective();
+}
+
 static int await_contexts(uint64_t deadline) {
   int status = STATUS_OK;
   for (struct context *context = contexts(); context && status == STATUS_OK;
        context = context->next)
     if (context->id) status = backend_context_await(context, deadline);
+  if (status != STATUS_OK && status != STATUS_BUSY && !capture_is_running())
+    status = await_streams(deadline);
   return status == STATUS_OK || status == STATUS_BUSY ? status : STATUS_DECLINED;
 }
 
@@ -26,7 +43,7 @@ static int await_contexts(uint64_t deadline) {
 int pause_begin(uint64_t deadline) {
   if (work_can_pass_unseen() || !contexts_find_primaries()) return STATUS_DECLINED;
   uint64_t start = clock_now();
-  bool patient = start >= impatient_until;
+  bool patient = start >= impatient_until && !would_wait_for_itself();
   deadline = patient ? greater(deadline, start + LEAST_WAIT) : start + LEAST_WAIT;
   int status = STATUS_BUSY;
   do {

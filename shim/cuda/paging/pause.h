@@ -4,6 +4,7 @@
  * queue work past the gate. */
 #pragma once
 
+#include <stdbool.h>
 #include <stdint.h>
 
 /* Waits with the gate open until the queued work has retired, then closes it and waits for the
@@ -11,3 +12,6 @@
  * pause now. After deadlines have passed, it waits less for a while. Hold no lock. */
 int pause_begin(uint64_t deadline);
 void pause_end(void);
+
+/* Whether a library of collectives is making the call. Set before the library is active. */
+extern bool (*pause_is_amid_collective)(void);

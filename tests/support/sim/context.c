@@ -325,7 +325,7 @@ static CUresult set_peer_access(CUcontext peer, bool enable) {
   TRY(context_usable(NULL, &context));
   if (!peer) return CUDA_ERROR_INVALID_CONTEXT;
   TRY(context_find(peer, &peer));
-  if (peer->device == context->device) return CUDA_ERROR_PEER_ACCESS_UNSUPPORTED;
+  if (peer->device == context->device || config.no_peers) return CUDA_ERROR_PEER_ACCESS_UNSUPPORTED;
   bool enabled = context->root->peers & device_bit(peer->device);
   if (enabled == enable)
     return enable ? CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED : CUDA_ERROR_PEER_ACCESS_NOT_ENABLED;

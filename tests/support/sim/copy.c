@@ -17,12 +17,30 @@ static CUresult fill(FunctionId function, CUdeviceptr address, uint32_t pattern,
                                    .pattern = pattern});
 }
 
+/* A bit for each card that has the address as its own; all of them for the host's memory. */
+static uint32_t cards_at(CUdeviceptr address, bool *is_mapping) {
+  const Region *region = tree_containing(regions, address);
+  if (!region || (region->kind != MAPPING && region->kind != PLAIN)) return UINT32_MAX;
+  *is_mapping |= region->kind == MAPPING;
+  return region->kind == MAPPING ? region->readers : device_bit(region->device);
+}
+
+static bool can_copy(FunctionId function, CUdeviceptr to, CUdeviceptr from) {
+  if (!config.no_peers || function == ID_cuMemcpyPeer || function == ID_cuMemcpyPeerAsync ||
+      function == ID_cuMemcpy3DPeer)
+    return true;
+  bool has_mapping = false;
+  uint32_t cards = cards_at(to, &has_mapping);
+  return cards & cards_at(from, &has_mapping) || !has_mapping;
+}
+
 static CUresult copy(FunctionId function, CUdeviceptr to, CUdeviceptr from, size_t bytes,
                      CUstream stream, bool synchronous) {
   LOCK();
   TRY(admit(function));
   TRY(stream_usable(stream, &stream));
   if (!bytes) return CUDA_SUCCESS;
+  REQUIRE(can_copy(function, to, from));
   if (synchronous && stream->capture)
     return capture_refuse(stream->capture, CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED);
   TRY(submit(stream,
@@ -114,4 +132,37 @@ SIM_API CUresult cuMemcpyDtoD_v2_ptds(CUdeviceptr to, CUdeviceptr from, size_t b
 SIM_API CUresult cuMemcpyDtoDAsync_v2(CUdeviceptr to, CUdeviceptr from, size_t bytes,
                                       CUstream stream) {
   return copy(ID_cuMemcpyDtoDAsync, to, from, bytes, stream, false);
+}
+
+SIM_API CUresult cuMemcpyPeer(CUdeviceptr to, CUcontext to_context, CUdeviceptr from,
+                              CUcontext from_context, size_t bytes) {
+  REQUIRE(to_context && from_context);
+  return copy(ID_cuMemcpyPeer, to, from, bytes, CU_STREAM_LEGACY, true);
+}
+
+SIM_API CUresult cuMemcpyPeerAsync(CUdeviceptr to, CUcontext to_context, CUdeviceptr from,
+                                   CUcontext from_context, size_t bytes, CUstream stream) {
+  REQUIRE(to_context && from_context);
+  return copy(ID_cuMemcpyPeerAsync, to, from, bytes, stream, false);
+}
+
+/* These two take only device addresses and one slice, and count as a call for each row. */
+#define COPY_ROWS(function, box)                                                                   \
+  REQUIRE((box) && (box)->srcMemoryType == CU_MEMORYTYPE_DEVICE &&                                 \
+          (box)->dstMemoryType == CU_MEMORYTYPE_DEVICE);                                           \
+  for (size_t row = 0; row < (box)->Height; row++)                                                 \
+  TRY(copy(function,                                                                               \
+           (box)->dstDevice + ((box)->dstY + row) * (box)->dstPitch + (box)->dstXInBytes,          \
+           (box)->srcDevice + ((box)->srcY + row) * (box)->srcPitch + (box)->srcXInBytes,          \
+           (box)->WidthInBytes, CU_STREAM_LEGACY, true))
+
+SIM_API CUresult cuMemcpy2D_v2(const CUDA_MEMCPY2D *rows) {
+  COPY_ROWS(ID_cuMemcpy2D, rows);
+  return CUDA_SUCCESS;
+}
+
+SIM_API CUresult cuMemcpy3DPeer(const CUDA_MEMCPY3D_PEER *box) {
+  REQUIRE(box && box->srcContext && box->dstContext && box->Depth == 1);
+  COPY_ROWS(ID_cuMemcpy3DPeer, box);
+  return CUDA_SUCCESS;
 }

@@ -68,7 +68,7 @@ SIM_API CUresult cuDeviceCanAccessPeer(int *can, CUdevice device, CUdevice peer)
   REQUIRE(can);
   TRY(check_device(device));
   TRY(check_device(peer));
-  *can = device != peer;
+  *can = device != peer && !config.no_peers;
   return CUDA_SUCCESS;
 }
 

@@ -99,7 +99,7 @@ typedef struct Config {
   int version, device_count, host_nodes;
   uint64_t card_bytes, host_bytes, context_bytes;
   const char *shared_path;
-  bool eager, lenient, no_mempolicy;
+  bool eager, lenient, no_mempolicy, no_peers;
 } Config;
 extern Config config;
 void configure(void);

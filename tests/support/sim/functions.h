@@ -249,6 +249,10 @@
   VARIANT(cuMemcpyDtoH, _v2_ptds, 7000) \
   FUNCTION(cuMemcpyDtoD, _v2, 3020) \
   VARIANT(cuMemcpyDtoD, _v2_ptds, 7000) \
+  FUNCTION(cuMemcpyPeer, , 4000) \
+  FUNCTION(cuMemcpyPeerAsync, , 4000) \
+  FUNCTION(cuMemcpy2D, _v2, 3020) \
+  FUNCTION(cuMemcpy3DPeer, , 4000) \
   FUNCTION(cuMemcpyAsync, , 4000) \
   VARIANT(cuMemcpyAsync, _ptsz, 7000) \
   FUNCTION(cuMemcpyHtoDAsync, _v2, 3020) \

@@ -17,8 +17,9 @@
  *                           nearest to node 0 (1)
  *   SIM_NO_MEMPOLICY=1      pages on a named node are offered but refused, as in a container that
  *                           denies get_mempolicy. CUDA 13.0 has pages on no named node too
- *   SIM_INTEGRATED=0        cards that say that they are integrated
- *   CUDA_VISIBLE_DEVICES    card numbers, in the order in which the process sees them
+ *   SIM_NO_PEERS=1          no card can reach another, and only a copy that names both contexts
+ * takes mapped pages from one to another SIM_INTEGRATED=0        cards that say that they are
+ * integrated CUDA_VISIBLE_DEVICES    card numbers, in the order in which the process sees them
  *   SIM_SHARED=PATH         processes that name the same file share the cards' capacity; the
  *                           memory of a process that dies comes back
  *   SIM_PARAMETERS=1        cuFuncGetParamInfo answers, so that a preload can read a launch
