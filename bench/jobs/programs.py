@@ -4,6 +4,7 @@ A program builds a model, and then yields a few numbers for each step. Reading t
 card, and they are what is compared between runs.
 """
 
+import os
 import random
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
@@ -23,6 +24,14 @@ HEAD_WIDTH, CLASSES, PROMPT_CHUNK, DENOISING_STEPS = 128, 1000, 384, 4
 
 Steps = Iterator[list[float]]
 Batch = dict[str, Any]
+
+
+def join_on_one_card(store: str, rank: int, count: int) -> None:
+    """NCCL refuses two ranks on one card, unless it takes them to be on different hosts."""
+    os.environ.update(NCCL_HOSTID=f"rank-{rank}", NCCL_NET="Socket", NCCL_SOCKET_IFNAME="lo")
+    os.environ.update(NCCL_IB_DISABLE="1", NCCL_RAS_ENABLE="0")
+    backend = torch.distributed.get_default_backend_for_device(DEVICE)
+    torch.distributed.init_process_group(backend, f"file://{store}", rank=rank, world_size=count)
 
 
 def tokens(batch: int, length: int) -> Any:

@@ -30,7 +30,7 @@ from typing import Any
 
 from bench.jobs.alternatives import ALTERNATIVES
 from bench.jobs.processes import Order
-from bench.jobs.programs import DEVICE, PROGRAMS, torch
+from bench.jobs.programs import PROGRAMS, join_on_one_card, torch
 
 # The libraries import these only at first use.
 MODULES = [
@@ -69,25 +69,12 @@ def resident_bytes(field: str) -> int:
     return int(found[1]) << 10 if found else 0
 
 
-def join_ranks(order: Order) -> None:
-    """NCCL refuses two ranks on one card, unless it takes them to be on different hosts."""
-    os.environ["NCCL_HOSTID"] = f"rank-{order.rank}"
-    os.environ.update(NCCL_NET="Socket", NCCL_SOCKET_IFNAME="lo")
-    os.environ.update(NCCL_IB_DISABLE="1", NCCL_RAS_ENABLE="0")
-    torch.distributed.init_process_group(
-        torch.distributed.get_default_backend_for_device(DEVICE),
-        init_method=f"file://{order.folder}/store",
-        rank=order.rank,
-        world_size=order.job.ranks,
-    )
-
-
 def warm_up(order: Order) -> int:
     """Loads the kernels with one layer of the job, so that they take none of the run's room."""
     # cuDNN's attention compiles a plan for each new length, which would be most of what is timed.
     torch.backends.cuda.enable_cudnn_sdp(False)
     if order.job.ranks > 1:
-        join_ranks(order)
+        join_on_one_card(f"{order.folder}/store", order.rank, order.job.ranks)
     program, shape = PROGRAMS[order.job.program], replace(order.job.shape, layers=1, steps=2)
     list(program.steps(program.build(shape), shape))
     gc.collect()

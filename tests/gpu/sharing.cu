@@ -67,21 +67,74 @@ PROGRAM(ipc_importer) {
   OK(cudaIpcCloseMemHandle(block));
 }
 
+static void share_with_importer(void *block, bool importer_has_library) {
+  cudaIpcMemHandle_t handle = {};
+  OK(cudaIpcGetMemHandle(&handle, block));
+  char text[2 * sizeof handle + 1];
+  for (size_t i = 0; i < sizeof handle; ++i)
+    snprintf(text + 2 * i, 3, "%02x", static_cast<unsigned char>(handle.reserved[i]));
+  CHECK(run_program("ipc_importer", text, importer_has_library) == 0, "the importer failed");
+}
+
 CASE(a_recycled_block_is_shared_over_ipc, "") {
   for (bool importer_has_library : {false, true}) {
     OK(cudaFree(PLAIN(BYTES)));
     void *block = PLAIN(BYTES);
     fill(block, BYTES, 1, nullptr);
     OK(cudaDeviceSynchronize());
-    cudaIpcMemHandle_t handle = {};
-    OK(cudaIpcGetMemHandle(&handle, block));
-    char text[2 * sizeof handle + 1];
-    for (size_t i = 0; i < sizeof handle; ++i)
-      snprintf(text + 2 * i, 3, "%02x", static_cast<unsigned char>(handle.reserved[i]));
-    CHECK(run_program("ipc_importer", text, importer_has_library) == 0, "the importer failed");
+    share_with_importer(block, importer_has_library);
     HOLDS(block, BYTES, 2, nullptr);
     OK(cudaFree(block));
   }
+}
+
+// Uses more than the limit of these cases, so that all other pages leave.
+static void crowd_out() {
+  void *blocks[6];
+  for (void *&block : blocks) fill(block = PLAIN(256 * MiB), 256 * MiB, 7, nullptr);
+  for (void *block : blocks) HOLDS(block, 256 * MiB, 7, nullptr);
+  for (void *block : blocks) OK(cudaFree(block));
+}
+
+CASE(fit_lends_a_block_that_is_away, "beyond GPUSHIM_MODE=fit GPUSHIM_LIMIT=1G") {
+  PLAIN(BYTES);
+  void *block = PLAIN(BYTES);
+  fill(block, BYTES, 1, nullptr);
+  crowd_out();
+  share_with_importer(block, true);
+  crowd_out();
+  HOLDS(block, BYTES, 2, nullptr);
+}
+
+static void *map_whole(CUmemGenericAllocationHandle handle, size_t bytes) {
+  CUdeviceptr base = 0;
+  CUmemAccessDesc access = {{CU_MEM_LOCATION_TYPE_DEVICE, 0}, CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
+  OK(cuMemAddressReserve(&base, bytes, 0, 0, 0));
+  OK(cuMemMap(base, bytes, 0, handle, 0));
+  OK(cuMemSetAccess(base, bytes, &access, 1));
+  return pointer(base);
+}
+
+CASE(fit_exports_a_long_allocation_in_use, "beyond GPUSHIM_MODE=fit GPUSHIM_LIMIT=1G") {
+  constexpr size_t LONG = 600 * MiB;
+  constexpr CUmemAllocationHandleType TYPE = CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR;
+  CUmemAllocationProp properties = {};
+  properties.type = CU_MEM_ALLOCATION_TYPE_PINNED;
+  properties.location.type = CU_MEM_LOCATION_TYPE_DEVICE;
+  properties.requestedHandleTypes = TYPE;
+  CUmemGenericAllocationHandle own = 0, imported = 0;
+  int descriptor = -1;
+  OK(cuMemCreate(&own, LONG, &properties, 0));
+  void *first = map_whole(own, LONG);
+  fill(first, LONG, 1, nullptr);
+  OK(cuMemExportToShareableHandle(&descriptor, own, TYPE, 0));
+  OK(cuMemImportFromShareableHandle(&imported, pointer(static_cast<CUdeviceptr>(descriptor)),
+                                    TYPE));
+  void *second = map_whole(imported, LONG);
+  crowd_out();
+  HOLDS(second, LONG, 1, nullptr);
+  fill(second, LONG, 2, nullptr);
+  HOLDS(first, LONG, 2, nullptr);
 }
 
 CASE(peers_reach_blocks_from_before_and_after_the_grant, "") {

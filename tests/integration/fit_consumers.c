@@ -17,10 +17,6 @@ static void *from_guest(const char *path, const char *name) {
   return dlsym(library, name);
 }
 
-static bool is_on_card(CUdeviceptr address) {
-  return sim_is_mapped(address) && !sim_is_on_host(address);
-}
-
 enum { BLOCKS = 10 };
 
 static void overfill(CUdeviceptr blocks[BLOCKS]) {

@@ -37,11 +37,16 @@ static CUresult open_handle(CUdeviceptr *block, CUipcMemHandle handle) {
   return cuIpcOpenMemHandle(block, handle, CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS);
 }
 
-static bool is_on_card(CUdeviceptr address) {
-  return sim_is_mapped(address) && !sim_is_on_host(address);
+/* Pages that are read in place stay there on a card whose kernels take no time, so an array helps.
+ */
+static void crowd_hard(void) {
+  CUarray array = NULL;
+  crowd_once();
+  OK(cuArrayCreate(&array, &(CUDA_ARRAY_DESCRIPTOR){8192, 16384, CU_AD_FORMAT_UNSIGNED_INT8, 1}));
+  OK(cuArrayDestroy(array));
 }
 
-static void send_off(CUdeviceptr address) { EVENTUALLY((crowd_once(), !is_on_card(address))); }
+static void send_off(CUdeviceptr address) { EVENTUALLY((crowd_hard(), !is_on_card(address))); }
 
 /* It starts amid a page. */
 static CUdeviceptr exported_block(size_t bytes) {
@@ -111,7 +116,7 @@ CASE(a_block_stays_until_its_borrower_or_that_context_ends, POOL, .env = {PAGING
   CUdeviceptr block = exported_block(LENT);
   pid_t keeper = start_keeper();
   for (int round = 0; round < 8; round++) {
-    crowd_once();
+    crowd_hard();
     EXPECT(is_on_card(block) && is_on_card(block + LENT - 1));
   }
   signal_that("done");

@@ -26,6 +26,10 @@ static inline void crowd_once(void) {
   OK(cuCtxSynchronize());
 }
 
+static inline bool is_on_card(CUdeviceptr address) {
+  return sim_is_mapped(address) && !sim_is_on_host(address);
+}
+
 static inline size_t bytes_away(CUdeviceptr block) {
   size_t bytes = 0;
   for (size_t at = 0; at < BLOCK; at += SLOT_BYTES)
