@@ -342,6 +342,8 @@ bool ladder_next(struct ladder *ladder, enum effort *effort) {
 const struct ladder_report *ladder_finish(struct ladder *ladder) {
   struct ladder_report *report = &ladder->report;
   enter(ladder, STEPS);
+  if (!ladder->demand.spillable && step_ran(&report->steps[STEP_SPILL]))
+    pager_end_eviction(&ladder->pool->pager);
   if (ladder->trimmed) report->how = "by trimming the driver's pools and graphs";
   if (ladder->effort == EFFORT_BORROW) report->how = rescued_by_reuse;
   int tried = ladder->effort == EFFORT_SPILL || !ladder->demand.spillable ? STEPS : STEP_SPILL;

@@ -159,6 +159,8 @@ static inline struct movable *hold_page(const struct hold *hold) {
 /* Holds each page of the reach, once it is mapped. After an error, `failed` says what failed. */
 int pager_obtain(struct pager *pager, struct reach *reach, const char **failed);
 bool pager_evict(struct pager *pager, uint64_t room);
+/* The request that the room was made for is over. It takes the lock itself. */
+void pager_end_eviction(struct pager *pager);
 /* What the card and the limit leave for new frames, by the last sample; negative if room is owed.
  */
 int64_t pager_room(const struct pager *pager);

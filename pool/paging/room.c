@@ -273,3 +273,9 @@ bool pager_evict(struct pager *pager, uint64_t room) {
   pager->owed_until = budget_now(budget) + ROOM_IS_KEPT;
   return gauge_read(&budget->returned) != returned;
 }
+
+void pager_end_eviction(struct pager *pager) {
+  pager_lock(pager);
+  pager->owed_until = 0;
+  pager_unlock(pager);
+}

@@ -246,7 +246,7 @@ BUGS = [
     Bug(
         "freed-table-is-not-searched",
         "pool/paging/regions.c",
-        "if (uses_have_retired(&region->uses)) discard(regions, region);",
+        "if (!region->holds && uses_have_retired(&region->uses)) discard(regions, region);",
         "discard(regions, region);",
         cases("paging/"),
     ),

@@ -119,13 +119,25 @@ static bool drive(Mark mark) { // NOLINT(misc-no-recursion)
   return true;
 }
 
-bool marks_poll(Marks *marks) {
-  if (marks_passed(marks)) return true;
+/* False if none could retire anything. */
+static bool run_an_urgent_queue(void) {
   uint64_t before = retired_count;
+  Queue *queue = NULL;
+  TAILQ_FOREACH(queue, &busy, link) {
+    if (queue->urgent) drive((Mark){queue, queue->issued});
+    if (retired_count != before) break;
+  }
+  return retired_count != before;
+}
+
+bool marks_poll(Marks *marks) {
+  static bool has_asked;
+  bool is_urgent = false;
   for (size_t i = 0; i < marks->count; i++)
-    if (marks->items[i].queue->urgent) drive(marks->items[i]);
-  if (retired_count != before) queues_settle();
-  return false;
+    is_urgent |= marks->items[i].queue->urgent && !passed(marks->items[i]);
+  if (is_urgent) has_asked = !has_asked;
+  while (is_urgent && !has_asked && run_an_urgent_queue()) queues_settle();
+  return marks_passed(marks);
 }
 
 static void settle(Queue *queue, bool everything) {
