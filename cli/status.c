@@ -6,6 +6,7 @@
 #include "shim/base/nvml.h"
 #include "shim/base/sizes.h"
 #include "shim/base/tasks.h"
+#include "shim/explain/cost.h"
 #include "shim/neighbours/neighbours.h"
 #include "shim/options/options.h"
 
@@ -68,9 +69,13 @@ static void print_row(struct neighbour *entry) {
   printf(ROW, pid, printable(entry->command), size_text(counters->live).text,
          size_text(counters->pending).text, size_text(counters->idle).text,
          size_text(counters->spilled).text, waiting);
+  /* A process of an earlier release does not tell its need. */
+  if (cost_is_due(counters) && counters->peak_need)
+    printf("%8s  %s\n", "", cost_answer(entry->card.ordinal, counters).text);
   if (counters->moved || counters->paused_ns)
-    printf("%8s  moved %s, paused for %s\n", "", size_text(counters->moved).text,
-           time_text(counters->paused_ns).text);
+    printf("%8s  moved %s%s%s\n", "", size_text(counters->moved).text,
+           counters->paused_ns ? ", paused for " : "",
+           counters->paused_ns ? time_text(counters->paused_ns).text : "");
 }
 
 static void print_table(struct neighbour *list, size_t count) {

@@ -1,7 +1,9 @@
 #include "cli/summary.h"
 
 #include "cli/text.h"
+#include "pool/units.h"
 #include "shim/base/sizes.h"
+#include "shim/explain/cost.h"
 #include "shim/neighbours/folder.h"
 
 #include <inttypes.h>
@@ -13,6 +15,7 @@ struct totals {
   uint64_t uses;       /* one for each process and card */
   uint64_t unfinished; /* of those */
   struct counters counters;
+  struct record costliest; /* of those that used host memory, the one that waited longest */
 };
 
 /* Peaks of different processes may not coincide, so amounts take the largest and do not add up. */
@@ -26,6 +29,9 @@ static void add(void *context, const struct record_key *key, const struct record
   if (key->kind == RECORD_SEEN) totals->processes++;
   if (key->kind != RECORD_USE) return;
   totals->uses++;
+  if (cost_is_due(&record->counters) &&
+      cost_wait_ns(&record->counters) >= cost_wait_ns(&totals->costliest.counters))
+    totals->costliest = *record;
   totals->unfinished += !record->finished;
 #define X(name, unit, help)                                                                        \
   totals->counters.name = combine(unit, totals->counters.name, record->counters.name);
@@ -40,25 +46,33 @@ static const char *scan_all(const char *path, struct scan *scan) {
   return folder_scan(&folder, scan);
 }
 
-static void print_totals(const struct totals *totals) {
-  const struct counters *counters = &totals->counters;
-  /* The pool, the queue and fit save jobs without any call failing first. So for a job that never
-   * ran out, a count of no rescues would not mean that gpushim did nothing. */
+/* The pool, the queue and fit save jobs without any call failing first. So for a job that never ran
+ * out, a count of no rescues would not mean that gpushim did nothing. */
+static void print_peak(const struct counters *counters) {
   char rescues[48] = "";
+  char time[80] = "";
   if (counters->rescues || counters->failures)
     (void)snprintf(rescues, sizeof rescues, "%" PRIu64 " rescue%s, ", counters->rescues,
                    plural(counters->rescues));
-  say("peak %s, %s%" PRIu64 " failure%s, waited %s, spilled %s",
-      size_text(counters->peak_held).text, rescues, counters->failures, plural(counters->failures),
-      time_text(counters->waited_ns).text, size_text(counters->peak_spilled).text);
-  if (!*rescues && counters->peak_spilled)
-    say("kept the job going with up to %s of host memory", size_text(counters->peak_spilled).text);
-  if (counters->moved || counters->paused_ns)
-    say("moved %s between the card and the host, paused for %s", size_text(counters->moved).text,
-        time_text(counters->paused_ns).text);
+  if (counters->waited_ns >= MILLISECOND)
+    (void)snprintf(time, sizeof time, ", %s spent on getting memory back",
+                   time_text(counters->waited_ns).text);
+  say("peak %s, %s%" PRIu64 " failure%s%s", size_text(counters->peak_held).text, rescues,
+      counters->failures, plural(counters->failures), time);
+}
+
+static void print_totals(const struct totals *totals) {
+  const struct record *costliest = &totals->costliest;
+  bool has_cost = cost_is_due(&costliest->counters);
+  if (!has_cost || totals->counters.failures) print_peak(&totals->counters);
+  if (has_cost) say("%s", cost_answer(costliest->ordinal, &costliest->counters).text);
+  struct cost_text advice = cost_advice(&costliest->counters);
+  if (*advice.text) say("%s", advice.text);
   if (totals->uses > 1)
-    say("%" PRIu64 " process%s used CUDA; the sizes are the most that one had on one card",
-        totals->processes, totals->processes == 1 ? "" : "es");
+    say("%" PRIu64 " process%s used CUDA; %s", totals->processes,
+        totals->processes == 1 ? "" : "es",
+        has_cost ? "the need and the wait are those of the one that waited longest"
+                 : "the peak is the most that one had on one card");
   if (totals->unfinished)
     say("a process ended abruptly or is still running, so its last 0.1 s may be missing");
 }

@@ -39,6 +39,11 @@ struct gpushim_counters {
   uint64_t waited_ns;    /* time spent reclaiming memory and waiting for it */
   uint64_t moved;        /* bytes copied between the card and the host, both ways */
   uint64_t paused_ns;    /* time for which the device was paused to move pages */
+  uint64_t peak_need;    /* the most bytes in use at once, on the card and the host together */
+  uint64_t peak_host;    /* the most bytes of host memory that were taken at once */
+  uint64_t stalled_ns;   /* measured time for which the card stood idle, waiting for pages */
+  uint64_t in_place_ns;  /* derived time that kernels spent on pages in host memory */
+  uint64_t run_ns;       /* time since the process first used the device */
 };
 
 /* Private. Stores the library's function `name` in the pointer at `function`. */

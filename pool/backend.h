@@ -108,8 +108,8 @@ struct backend {
   int (*timer_stop)(struct queue queue, void *timer);
   int (*timer_read)(struct queue queue, void *timer, uint64_t *ns);
 
-  /* For whoever listens, with no lock held: the card has waited for pages, of which this many bytes
-   * have moved since the last report; pages can move from now on; and a page could not be put at
+  /* For whoever listens, with no lock held: the device was paused, and this many bytes
+   * moved meanwhile; pages can move from now on; and a page could not be put at
    * its address, because the backend failed to do `what`. */
   void (*moved)(void *device, uint64_t start, uint64_t end, uint64_t bytes);
   void (*paging_began)(void *device);

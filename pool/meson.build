@@ -9,6 +9,7 @@ pool_sources = files(
   'front/release.c', 'front/sharing.c',
   'pages/frames.c', 'pages/mapping.c', 'pages/page_table.c', 'pages/pages.c', 'pages/program.c',
   'pages/replace.c', 'pages/stand_ins.c',
+  'paging/accounts.c', 'paging/steps.c',
   'paging/arrivals.c', 'paging/buffers.c', 'paging/channels.c', 'paging/costs.c',
   'paging/departures.c', 'paging/forecast.c', 'paging/log.c', 'paging/movable.c',
   'paging/mover.c', 'paging/pager.c', 'paging/plan.c', 'paging/reach.c', 'paging/regions.c',

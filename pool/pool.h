@@ -1,5 +1,5 @@
 /* The pool: everything that gpushim keeps for one card. This is the core of its interface;
- * mappings.h and paging.h have the rest.
+ * mappings.h, paging.h and traffic.h have the rest.
  *
  * Memory is handed out again only once its fence has retired, or to a stream that is ordered behind
  * that fence, and is given back only once the fence has retired. Every call is thread-safe. Those
@@ -209,9 +209,6 @@ struct totals {
   uint64_t held, peak_held, spilled, peak_spilled;
   uint64_t allocations, frees;
   uint64_t moved, paused_ns;
-  uint64_t stalled_ns; /* for which streams stood idle while their calls waited for pages */
-  uint64_t host_bytes, peak_host; /* all that is taken of the host, spare and copied pages too */
-  uint64_t peak_need; /* the most that was live or holding data at once, on either side */
 };
 
 struct totals pool_totals(struct pool *pool);

@@ -11,6 +11,7 @@
 #include "shim/neighbours/neighbours.h"
 #include "shim/observe/stats.h"
 #include "shim/observe/trace.h"
+#include "shim/observe/watch.h"
 #include "shim/options/options.h"
 #include "shim/rescue/idle.h"
 #include "shim/rescue/outcome.h"
@@ -19,12 +20,14 @@
 #include <stdlib.h>
 
 #define PUBLISH_INTERVAL (80 * MILLISECOND)
+/* Of the trace's samples, while pages move. */
+#define SAMPLE_INTERVAL (4 * MILLISECOND)
 /* A tick is short, unless the driver keeps it waiting behind a call of the program's. */
 #define TICK_TIMEOUT (500 * MILLISECOND)
 /* For the thread to wake up and write the files. */
 #define HANDOVER_TIMEOUT CLOCK_SECOND
 
-static atomic_bool has_thread, has_exit_handler, exiting;
+static atomic_bool has_thread, has_exit_handler, exiting, has_failed;
 static atomic_uint ticking, thread_must_finish;
 
 static void make_room(struct device *device) {
@@ -42,15 +45,23 @@ static void tick(struct device *device, bool publishing) {
   if (neighbours_waiting(&device->card)) make_room(device);
   if (!exiting) idle_drain_cache(device);
   publish_counters(device);
+  outcome_warn_if_slow(device);
   if (!exiting) outcome_sample_card(device);
 }
 
 static void finish(bool with_counters) {
   if (with_counters) series_explain_overdue(true);
-  explain_finish();
+  if (has_failed) explain_finish();
   if (with_counters) {
+    for (struct device *device = devices(); device; device = device->next) {
+      pool_collect_waits(device->pool);
+      (void)watch_paging(device);
+    }
     stats_write(STATS_EXIT);
-    for (struct device *device = devices(); device; device = device->next) publish_counters(device);
+    for (struct device *device = devices(); device; device = device->next) {
+      publish_counters(device);
+      outcome_report_cost(device);
+    }
   }
   neighbours_finish();
   trace_close();
@@ -61,10 +72,23 @@ static void clear(atomic_uint *flag) {
   if (exiting) wake_all(flag);
 }
 
+/* Sleeps until the next tick, and wakes in between for the trace's samples. */
+static void rest(void) {
+  uint64_t end = clock_now() + pool_tick_interval(options.idle);
+  for (uint64_t left = 0; !exiting && (left = minus(end, clock_now()));) {
+    bool is_paging = false;
+    ticking = true;
+    for (struct device *device = devices(); device && !exiting; device = device->next)
+      is_paging |= watch_paging(device);
+    clear(&ticking);
+    clock_sleep(is_paging ? lesser(left, SAMPLE_INTERVAL) : left);
+  }
+}
+
 static void *tick_until_exit(void *unused) {
   uint64_t published = 0;
   while (true) {
-    clock_sleep(pool_tick_interval(options.idle));
+    rest();
     ticking = true;
     if (exiting) break;
     bool publishing = clock_now() - published >= PUBLISH_INTERVAL;
@@ -82,8 +106,10 @@ static void *tick_until_exit(void *unused) {
 }
 
 /* Registered after the driver has started, so it runs while the driver still works. */
-static void at_exit(void) {
+static void at_exit(int status, void *unused) {
+  (void)unused;
   if (shim_state != SHIM_ACTIVE) return;
+  has_failed = status != 0;
   /* A signal handler that calls exit may have interrupted this thread while it held any lock. */
   bool interrupted = stack_has_reentered();
   thread_must_finish = interrupted && has_thread;
@@ -102,7 +128,8 @@ static void at_exit(void) {
 
 void lifetime_watch(void) {
   outcome_watch_python();
-  if (!atomic_exchange(&has_exit_handler, true) && atexit(at_exit) != 0) has_exit_handler = false;
+  if (!atomic_exchange(&has_exit_handler, true) && on_exit(at_exit, NULL) != 0)
+    has_exit_handler = false;
   /* Without the handler, nothing would keep the thread out of a driver that is shutting down. */
   if (!has_exit_handler || atomic_exchange(&has_thread, true)) return;
   if (thread_start("gpushim", tick_until_exit, NULL)) return;

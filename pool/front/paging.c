@@ -74,6 +74,15 @@ enum effort pool_first_effort(const struct pool *pool) {
   return is_spilling ? EFFORT_SPILL : EFFORT_PLAIN;
 }
 
+struct traffic pool_traffic(struct pool *pool) {
+  pager_lock(&pool->pager);
+  struct traffic traffic = accounts_read(&pool->pager);
+  pager_unlock(&pool->pager);
+  return traffic;
+}
+
+void pool_collect_waits(struct pool *pool) { costs_collect(&pool->pager); }
+
 uint64_t pool_move(struct pool *pool) { return pager_move(&pool->pager); }
 void pool_rest_mover(struct pool *pool, uint64_t ns) { pager_rest(&pool->pager, ns); }
 

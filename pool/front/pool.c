@@ -211,10 +211,6 @@ struct totals pool_totals(struct pool *pool) {
   totals.peak_held = gauge_read(&budget->peak_held);
   totals.moved = gauge_read(&pool->pager.moved);
   totals.paused_ns = gauge_read(&pool->pager.paused_ns);
-  totals.stalled_ns = gauge_read(&pool->pager.stalled_ns);
-  totals.host_bytes = gauge_read(&budget->host_held);
-  totals.peak_host = gauge_read(&budget->peak_host);
-  totals.peak_need = gauge_read(&pool->pager.peak_need);
   totals.spilled = gauge_read(&budget->spilled);
   totals.peak_spilled = gauge_read(&budget->peak_spilled);
   return totals;

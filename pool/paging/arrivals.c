@@ -100,7 +100,7 @@ static void end_load(struct pager *pager, struct movable *page, int status) {
     fail_to_load(pager, page, "copy a page back", status);
     return;
   }
-  gauge_add(&pager->moved, movable_bytes(page));
+  accounts_note_copy(pager, page, movable_is_on_card(page) ? PLACE_CARD : PLACE_HOST);
   bool is_on_card = movable_is_on_card(page);
   if (is_on_card) mover_drop_host_frame(pager, page);
   if (!is_on_card || !page->is_hashed || !page->has_data) movable_drop_buffer(pager, page);

@@ -5,7 +5,6 @@
 /* A pass over less is too short to be told from a launch. */
 #define TIMED_MIN (64 * MIB)
 #define LAUNCH_MAX (10 * MICROSECOND)
-#define STALL_REPORTED (200 * MICROSECOND)
 /* A call is timed with those after it, since it may only prepare their pointers. */
 enum { CALLS_IN_A_SAMPLE = 3 };
 /* The calls between two samples double so often. */
@@ -129,7 +128,6 @@ void timing_stop(struct pager *pager, struct timing *timing) {
     free(timing);
     return;
   }
-  timing->stopped = budget_now(pager->budget);
   pager_lock(pager);
   list_append(&pager->costs.timings, &timing->member);
   pager_unlock(pager);
@@ -137,7 +135,7 @@ void timing_stop(struct pager *pager, struct timing *timing) {
 
 static void learn(struct pager *pager, const struct timing *timing, uint64_t ns) {
   struct costs *costs = &pager->costs;
-  if (timing->kind == TIMED_STALL) gauge_add(&pager->stalled_ns, ns);
+  accounts_note_timing(pager, timing, ns);
   if (timing->kind == TIMED_COPY) costs->bus_rate = timing->bytes * MILLISECOND / greater(ns, 1);
   struct cost *cost = timing->kind == TIMED_CALL ? sampled(costs, timing->key) : NULL;
   if (!cost) return;
@@ -159,8 +157,6 @@ void costs_collect(struct pager *pager) {
     pager_unlock(pager);
     uint64_t ns = 0;
     status = budget->backend->timer_read(timing->queue, timing->timer, &ns);
-    if (status == STATUS_OK && timing->kind == TIMED_STALL && ns >= STALL_REPORTED)
-      pager_report(pager, minus(timing->stopped, ns), timing->stopped);
     pager_lock(pager);
     if (status == STATUS_OK) learn(pager, timing, ns);
     bool is_old = budget_now(budget) - timing->started > 1000 * MILLISECOND;
@@ -171,12 +167,6 @@ void costs_collect(struct pager *pager) {
   }
   pager_unlock(pager);
   unlock(&costs->reader_lock);
-}
-
-void pager_report(struct pager *pager, uint64_t start, uint64_t end) {
-  uint64_t moved = gauge_read(&pager->moved);
-  uint64_t bytes = minus(moved, atomic_exchange(&pager->costs.reported, moved));
-  pager->budget->backend->moved(pager->budget->device, start, end, bytes);
 }
 
 void costs_close_context(struct pager *pager, const void *context) {

@@ -5,6 +5,7 @@
 #pragma once
 
 #include "pool/paging/log.h"
+#include "pool/traffic.h"
 
 enum { COSTS_KEPT = 1 << 11 };
 
@@ -18,16 +19,18 @@ struct cost {
   uint8_t shares[2]; /* the last two, in PASS */
 };
 
-enum timed { TIMED_CALL, TIMED_STALL, TIMED_COPY };
+enum timed { TIMED_CALL, TIMED_STALL, TIMED_COPY, TIMED_READING };
 
 struct timing {
   struct link member;
   struct queue queue;
   void *timer;
   enum timed kind;
-  uint64_t key;              /* of a call's cost */
-  uint64_t bytes;            /* of a copy */
-  uint64_t started, stopped; /* ns, on the host's clock */
+  uint64_t key;        /* of a call's cost */
+  uint64_t bytes;      /* of a copy */
+  uint64_t started;    /* ns, on the host's clock */
+  uint64_t reading_ns; /* that a call should need for its pages in place */
+  enum data_kind reading_kind;
 };
 
 struct costs {
@@ -37,7 +40,6 @@ struct costs {
   struct link timings;         /* stopped, and not read yet */
   uint64_t least_ns;           /* that a call has taken, which is what timing it adds; or 0 */
   uint64_t bus_rate;           /* bytes in a ms */
-  gauge reported;              /* moved bytes that the backend has been told of */
 };
 
 struct pager;
@@ -54,7 +56,5 @@ struct timing *timing_start(struct pager *pager, struct timing *timing, struct q
 void timing_stop(struct pager *pager, struct timing *timing);
 /* Reads the timings that have ended. */
 void costs_collect(struct pager *pager);
-/* Tells the backend that the card has waited, and what has moved since the last time. */
-void pager_report(struct pager *pager, uint64_t start, uint64_t end);
 /* Forgets the timings of a context, or all for null. */
 void costs_close_context(struct pager *pager, const void *context);

@@ -218,7 +218,7 @@ static void end_save(struct pager *pager, struct movable *page, int status) {
     turn_back(pager, page);
     return;
   }
-  gauge_add(&pager->moved, movable_bytes(page));
+  accounts_note_copy(pager, page, PLACE_HOST);
   if (is_wanted_back(page))
     turn_back(pager, page);
   else

@@ -43,7 +43,10 @@ static uint64_t *sum_for(struct pager *pager, const struct movable *page) {
 static void unfile(struct pager *pager, struct movable *page) {
   if (page->heap) heap_remove(page->heap, &page->entry);
   if (page->sum) *page->sum -= movable_bytes(page);
-  if (page->is_counted_as_spilled) atomic_fetch_sub(&pager->budget->spilled, movable_bytes(page));
+  if (page->is_counted_as_spilled) {
+    atomic_fetch_sub(&pager->budget->spilled, movable_bytes(page));
+    pager->accounts.away -= movable_bytes(page);
+  }
   list_remove(&page->wanted);
   list_init(&page->wanted);
 }
@@ -56,7 +59,10 @@ void movable_refile(struct pager *pager, struct movable *page) {
     list_append(&pager->wanted[movable_destination(page)], &page->wanted);
   page->is_counted_as_spilled =
       page->has_data && !movable_is_on_card(page) && !page->page->frames[PLACE_HOST];
-  if (page->is_counted_as_spilled) atomic_fetch_add(&pager->budget->spilled, movable_bytes(page));
+  if (page->is_counted_as_spilled) {
+    atomic_fetch_add(&pager->budget->spilled, movable_bytes(page));
+    pager->accounts.away += movable_bytes(page);
+  }
 }
 
 void movable_set_state(struct pager *pager, struct movable *page, enum page_state state) {
@@ -102,7 +108,7 @@ void movable_fill(struct pager *pager, struct movable *page) {
   if (page->has_data || !(page->live || page->is_raw)) return;
   page->has_data = true;
   page->filled_at = pager->log.now;
-  gauge_raise(&pager->peak_need, pager->data_bytes += movable_bytes(page));
+  pager->data_bytes += movable_bytes(page);
 }
 
 void movable_note_vacancy(struct pager *pager, struct movable *page) {

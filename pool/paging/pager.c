@@ -217,6 +217,4 @@ void pager_tick(struct pager *pager) {
   }
   pager_unlock(pager);
   if (has_work) pager_call_mover(pager);
-  if (gauge_read(&pager->moved) != gauge_read(&pager->costs.reported))
-    pager_report(pager, budget_now(pager->budget), budget_now(pager->budget));
 }

@@ -5,6 +5,7 @@
  */
 #pragma once
 
+#include "pool/paging/accounts.h"
 #include "pool/paging/buffers.h"
 #include "pool/paging/costs.h"
 #include "pool/paging/log.h"
@@ -25,6 +26,7 @@ struct pager {
   struct tracks tracks;
   struct log log;
   struct costs costs;
+  struct accounts accounts;
   struct search search;
   struct buffers buffers; /* under `map_lock` */
   struct channel_state channels[CHANNELS];
@@ -73,7 +75,7 @@ struct pager {
   uint64_t worked_at; /* ns */
   uint64_t copies;
 
-  gauge moved, paused_ns, stalled_ns, peak_need;
+  gauge moved, paused_ns;
 };
 
 static inline bool pager_unmaps(const struct pager *pager) { return pager->budget->unmaps; }

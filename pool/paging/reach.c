@@ -248,6 +248,7 @@ int pager_begin_work(struct pager *pager, const struct work *work, struct reach 
     if (track && pager->is_short) pager_lift(pager, reach);
     status = pager_obtain(pager, reach, &failed);
   }
+  if (status == STATUS_OK && track) accounts_note_call(pager, reach);
   if (status != STATUS_OK) {
     free(reach->timing);
     if (track) release_operands(reach, NULL);

@@ -92,7 +92,10 @@ struct region *region_add(struct pager *pager, enum region_kind kind, struct spa
   list_append(&regions->live, &region->member);
   page_table_add_block(table, &region->span.address);
   count_on_pages(pager, region, 1);
-  if (kind == REGION_FIXED) search_cover(&pager->search, span);
+  if (kind == REGION_FIXED) {
+    search_cover(&pager->search, span);
+    regions->fixed_bytes += span.bytes;
+  }
   if (!is_tensor) return region;
   gauge_add(&regions->tensor_bytes, span.bytes);
   regions->expired = regions->freed_count;
@@ -113,6 +116,7 @@ void region_end(struct pager *pager, struct region *region) {
   if (region->is_freed) regions->expired = lesser(regions->expired, --regions->freed_count);
   if (region->kind == REGION_TENSOR && !region->is_freed)
     gauge_sub(&regions->tensor_bytes, region->span.bytes);
+  if (region->kind == REGION_FIXED) regions->fixed_bytes -= region->span.bytes;
   if (pager_unmaps(pager) && region->mark) use_until_now(pager, region);
   page_table_remove_block(table_for(regions, region->kind), region->span.address);
   count_on_pages(pager, region, UINT32_MAX);

@@ -47,6 +47,7 @@ struct regions {
   size_t expired; /* how many of the freed ones an allocation has followed */
   size_t freed_count;
   gauge tensor_bytes;
+  uint64_t fixed_bytes;
 };
 
 struct pager;

@@ -94,6 +94,7 @@ static void move_in_a_pause(struct pager *pager, struct reach *moves) {
     return;
   }
   uint64_t start = budget_now(budget);
+  uint64_t moved = gauge_read(&pager->moved);
   for (size_t i = 0; i < moves->hold_count; i++) {
     struct movable *page = hold_page(&moves->holds[i]);
     if (!page || !is_settled(page)) continue;
@@ -114,11 +115,11 @@ static void move_in_a_pause(struct pager *pager, struct reach *moves) {
   reach_end(pager, moves);
   uint64_t end = budget_now(budget);
   gauge_add(&pager->paused_ns, end - start);
-  gauge_add(&pager->stalled_ns, end - start);
+  moved = gauge_read(&pager->moved) - moved;
   pager_unlock(pager);
   budget->backend->resume(budget->device);
   if (status != STATUS_OK) budget->backend->paging_failed(budget->device, failed, status);
-  pager_report(pager, start, end);
+  budget->backend->moved(budget->device, start, end, moved);
   pager_lock(pager);
 }
 

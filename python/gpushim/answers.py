@@ -6,8 +6,9 @@ from collections.abc import Iterable
 from html import escape
 
 from gpushim.chart import Axis, describe_call
+from gpushim.series import Values
 from gpushim.timeline import Peak
-from gpushim.trace import Device, Diagnosis, Holders
+from gpushim.trace import Cost, Device, Diagnosis, Holders
 from gpushim.units import size_text, time_text
 
 ROWS_SHOWN = 6
@@ -88,17 +89,29 @@ def _ladder(device: Device) -> str:
     )
 
 
-def _moves(device: Device, length: float) -> str:
+def _run_length(samples: dict[str, Values], end: float) -> float:
+    """From the first use of the card, if the trace says when that was."""
+    if not samples["run_ns"].any():
+        return end
+    return float(samples["run_ns"][-1] / 1e3 + end - samples["time"][-1])
+
+
+def _moves(device: Device, end: float) -> str:
     """The counters may lag behind the events, and pages can move without a pause."""
     samples, pauses = device.samples.columns(), device.pauses
+    length = _run_length(samples, end)
     moved = max(samples["moved"].max(initial=0), sum(pause.recovered for pause in pauses))
     paused = max(samples["paused_ns"].max(initial=0) / 1e3, sum(p.duration for p in pauses))
-    if not moved and not paused:
+    if not moved and not paused and not samples["in_place_ns"].any():
         return ""
-    rows = [
-        ("Moved, both ways", size_text(moved)),
-        ("Paused", f"{time_text(paused)}, {paused / max(length, paused, 1):.0%} of the run"),
-    ]
+    rows = [("Moved, both ways", size_text(moved))]
+    for label, time in (
+        ("Idle for pages, measured", samples["stalled_ns"].max(initial=0) / 1e3),
+        ("Reading in place, estimated", samples["in_place_ns"].max(initial=0) / 1e3),
+        ("Paused", paused),
+    ):
+        if time:
+            rows.append((label, f"{time_text(time)}, {time / max(length, time, 1):.0%} of the run"))
     if pauses:
         longest = time_text(max(pause.duration for pause in pauses))
         rows.append(("Pauses", f"{len(pauses):,}, the longest {longest}"))
@@ -132,13 +145,28 @@ def tables(device: Device, peak: Peak, axis: Axis, length: float) -> str:
     )
 
 
-def figures(device: Device, peak: Peak) -> str:
+def _cost_figures(samples: dict[str, Values], end: float) -> dict[str, str]:
+    """Those of the line that the library prints, which a killed process never gets to."""
+    if not (samples["peak_spilled"].any() and samples["peak_need"].any()):
+        return {}
+    shown = {
+        "peak need": size_text(samples["peak_need"].max()),
+        "host memory taken": size_text(samples["peak_host"].max()),
+    }
+    waited = (samples["stalled_ns"] + samples["in_place_ns"]).max() / 1e3
+    if waited:
+        shown["waited for the bus"] = f"{waited / max(_run_length(samples, end), waited):.0%}"
+    return shown
+
+
+def figures(device: Device, peak: Peak, end: float) -> str:
     samples = device.samples.columns()
-    shown = {"peak live": size_text(peak.live)}
+    shown = {**_cost_figures(samples, end), "peak live": size_text(peak.live)}
     if device.framework.rows:
         shown["peak tensors"] = size_text(device.framework.columns()["tensors"].max())
     if device.samples.rows:
         shown["peak on the card"] = size_text(samples["peak_held"].max())
+    if device.samples.rows and "host memory taken" not in shown:
         shown["peak in host memory"] = size_text(samples["peak_spilled"].max())
     if device.card.rows and device.total:
         others = device.card.columns()["others"].max()
@@ -149,6 +177,14 @@ def figures(device: Device, peak: Peak) -> str:
     alarm = {"failures": ' class="alarm"'} if device.failures else {}
     items = (f"<div{alarm.get(k, '')}><dt>{k}</dt><dd>{v}</dd></div>" for k, v in shown.items())
     return f"<dl>{''.join(items)}</dl>"
+
+
+def cost_section(cost: Cost, who: str) -> str:
+    lines = (escape(text[:1].upper() + text[1:]) for text in (cost.text + ".", cost.advice) if text)
+    return (
+        f'<section class="cost"><h2>What host memory cost <span>{escape(who)}</span></h2>'
+        f"{''.join(f'<p>{line}</p>' for line in lines)}</section>"
+    )
 
 
 def diagnosis_section(diagnosis: Diagnosis, who: str, axis: Axis) -> str:

@@ -72,11 +72,16 @@ def _line(
     }
 
 
+def points_for(panels: int) -> int:
+    """What one panel may draw, on a page with that many."""
+    return max(POINTS_PER_MARK, min(PANEL_POINTS, PAGE_POINTS // panels))
+
+
 def chart_data(
     device: Device, timeline: Timeline, peak: Peak, axis: Axis, panels: int
 ) -> dict[str, object]:
     """`panels` is how many the page has."""
-    points = max(POINTS_PER_MARK, min(PANEL_POINTS, PAGE_POINTS // panels))
+    points = points_for(panels)
     marks = points // POINTS_PER_MARK
     drawn = thin(timeline, points)
     framework, card = device.framework.columns(), device.card.columns()

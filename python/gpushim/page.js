@@ -1,10 +1,16 @@
-// Draws each .chart from the JSON element after it, which chart.py wrote.
+// Draws each .chart and .paging from the JSON element after it, which chart.py or paging.py wrote.
 "use strict";
 
 const UNITS = ["B", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB"];
 const INK = "#1d2430";
 const GREY = "#5b6575";
 const GRID = "#eceef2";
+const FONT = { family: "system-ui, sans-serif", size: 12, color: GREY };
+const CONFIG = {
+  responsive: true,
+  displaylogo: false,
+  modeBarButtons: [["zoom2d", "pan2d", "resetScale2d", "toImage"]],
+};
 
 function unitOf(size) {
   const power = Math.min(UNITS.length - 1, Math.floor(Math.log2(Math.max(size, 1)) / 10));
@@ -99,7 +105,7 @@ function layoutOf(data, unit, top, showsCeiling) {
     shapes,
     annotations,
     margin: { l: 62, r: 36, t: 34, b: 32 },
-    font: { family: "system-ui, sans-serif", size: 12, color: GREY },
+    font: FONT,
     hovermode: "x unified",
     hoverdistance: 8,
     legend: { orientation: "h", x: 0, y: 1, yanchor: "bottom" },
@@ -113,6 +119,65 @@ function layoutOf(data, unit, top, showsCeiling) {
     },
     yaxis2: { domain: [0.9, 1], range: [0, 1], visible: false, fixedrange: true },
   };
+}
+
+function stretchTitle(data) {
+  const length = data.seconds < 1 ? `${(1000 * data.seconds).toFixed(0)} ms` : `${data.seconds.toFixed(2)} s`;
+  if (!data.steps) return `Paging over ${length}, in which no step repeats`;
+  return data.steps > 1 ? `${data.steps} typical steps, ${length} in all` : `A typical step, of ${length}`;
+}
+
+function drawPaging(chart, data) {
+  const unit = unitOf(Math.max(...data.on_card.map((size, i) => size + data.away[i] + data.in_place[i])));
+  const rate = unitOf(Math.max(...data.to_card, ...data.to_host, 1024 ** 2));
+  const series = (name, values, scale, text, color, style) => ({
+    name,
+    x: data.times,
+    y: values.map((value) => value / scale),
+    text: values.map(text),
+    hovertemplate: "%{text}",
+    mode: "lines",
+    line: { shape: style.yaxis ? "hv" : "linear", color, width: style.stackgroup ? 0 : 1.5 },
+    fillcolor: color,
+    ...style,
+  });
+  const place = (name, sizes, color) => series(name, sizes, unit.size, sizeText, color, { stackgroup: "places" });
+  const copies = (name, rates, color) =>
+    series(name, rates, rate.size, (size) => `${sizeText(size)}/s`, color, { yaxis: "y2" });
+  const wait = (name, shares, color) =>
+    series(name, shares, 1, (share) => `${share.toFixed(0)}%`, color, { yaxis: "y3", stackgroup: "waits" });
+  const row = (title, domain, ticksuffix) => ({
+    title: { text: title, font: { size: 12 } }, domain, ticksuffix, rangemode: "tozero", nticks: 5,
+    gridcolor: GRID, zerolinecolor: GREY, automargin: true,
+  });
+  const traces = [
+    place("on the card", data.on_card, "#2f7ab9"),
+    place("in place", data.in_place, "#f0b03f"),
+    place("away", data.away, "#ffa3d1"),
+    copies("to the card", data.to_card, "#00875a"),
+    copies("to the host", data.to_host, "#7e3fbf"),
+    wait("idle for pages", data.stalled, "#c62828"),
+    wait("reading in place (estimated)", data.reading, "#e8914a"),
+  ];
+  Plotly.newPlot(chart, traces, {
+    title: { text: `<b>${stretchTitle(data)}</b>`, x: 0, y: 0.98, font: { size: 13, color: INK } },
+    margin: { l: 62, r: 36, t: 58, b: 32 },
+    font: FONT,
+    hovermode: "x unified",
+    hoversubplots: "axis",
+    legend: { orientation: "h", x: 0, y: 1, yanchor: "bottom", traceorder: "normal" },
+    xaxis: {
+      anchor: "y3", range: [data.times[0], data.times.at(-1)], ticks: "outside", ticksuffix: " s",
+      gridcolor: GRID, zeroline: false,
+    },
+    yaxis: row("data", [0.52, 1], ` ${unit.name} `),
+    yaxis2: row("bus", [0.25, 0.46], ` ${rate.name}/s `),
+    yaxis3: { ...row("waits", [0, 0.19], "% "), range: [0, 100], dtick: 50 },
+  }, CONFIG);
+}
+
+for (const chart of document.querySelectorAll(".paging")) {
+  drawPaging(chart, JSON.parse(chart.nextElementSibling.textContent));
 }
 
 for (const chart of document.querySelectorAll(".chart")) {
@@ -130,9 +195,5 @@ for (const chart of document.querySelectorAll(".chart")) {
     markTrace("rescue", data.rescues, 0.3, { symbol: "triangle-down", color: "#00875a" }),
     markTrace("failure", data.failures, 0.7, { symbol: "x", color: "#c62828" }),
   ];
-  Plotly.newPlot(chart, traces, layoutOf(data, unit, top, showsCeiling), {
-    responsive: true,
-    displaylogo: false,
-    modeBarButtons: [["zoom2d", "pan2d", "resetScale2d", "toImage"]],
-  });
+  Plotly.newPlot(chart, traces, layoutOf(data, unit, top, showsCeiling), CONFIG);
 }

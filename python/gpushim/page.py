@@ -9,8 +9,9 @@ from pathlib import Path
 
 from plotly.offline import get_plotlyjs  # type: ignore[import-untyped]
 
-from gpushim.answers import diagnosis_section, figures, tables
-from gpushim.chart import Axis, chart_data
+from gpushim.answers import cost_section, diagnosis_section, figures, tables
+from gpushim.chart import Axis, chart_data, points_for
+from gpushim.paging import paging_data
 from gpushim.timeline import build_timeline, find_peak
 from gpushim.trace import Trace
 from gpushim.units import size_text
@@ -26,6 +27,8 @@ WORDS = (
     "<b>Pending</b>: freed, while queued work may still use it. "
     "<b>Idle</b>: freed and kept for reuse. "
     "<b>Spilled</b>: in host memory. "
+    "<b>Away</b>: in host memory until a call needs it. "
+    "<b>In place</b>: in host memory, where kernels read it across the bus. "
     "<b>Rescue</b>: a call that succeeded after the card had no room for it. "
     "Shaded times went to reclaiming memory, and purple ones to pauses for moves. "
     "Drag to zoom, and double-click to go back."
@@ -68,19 +71,24 @@ def _heading(trace: Trace, card: str) -> str:
     )
 
 
+def _chart(kind: str, data: dict[str, object]) -> str:
+    # Without "<", nothing in the data can end its element.
+    text = json.dumps(data, separators=(",", ":")).replace("<", "\\u003c")
+    return f'<div class="{kind}"></div><script type="application/json">{text}</script>'
+
+
 def _panel(trace: Trace, ordinal: int, axis: Axis, panels: int) -> str:
     device = trace.devices[ordinal]
     timeline = build_timeline(device, trace.last_time)
     peak = find_peak(device, trace.libraries, timeline)
-    data = json.dumps(chart_data(device, timeline, peak, axis, panels), separators=(",", ":"))
-    # Without "<", nothing in the data can end its element.
-    data = data.replace("<", "\\u003c")
+    charts = _chart("chart", chart_data(device, timeline, peak, axis, panels))
+    if paging := paging_data(device, axis, points_for(panels) // 4):
+        charts += _chart("paging", paging)
     card = f"Device {ordinal}"
     if device.name:
         card += f", {device.name}, {size_text(device.total)}"
     return (
-        f"<section>{_heading(trace, card)}{figures(device, peak)}"
-        f'<div class="chart"></div><script type="application/json">{data}</script>'
+        f"<section>{_heading(trace, card)}{figures(device, peak, trace.last_time)}{charts}"
         f"{tables(device, peak, axis, trace.last_time)}</section>"
     )
 
@@ -95,16 +103,18 @@ def _axes(traces: list[Trace]) -> list[Axis]:
 
 
 def render_page(traces: list[Trace]) -> str:
-    """The diagnoses, then a panel for each card of each process, in the order of their ranks."""
+    """The diagnoses and costs, then a panel for each card of each process, by rank."""
     traces = sorted(traces, key=lambda t: (t.rank is None, t.rank or 0, t.unix_us))
     count = sum(len(trace.devices) for trace in traces)
-    diagnoses, panels = [], []
+    diagnoses, costs, panels = [], [], []
     for trace, axis in zip(traces, _axes(traces)):
         for ordinal, device in sorted(trace.devices.items()):
             panels.append(_panel(trace, ordinal, axis, count))
             if device.diagnosis:
                 who = f"{_who(trace)}, device {ordinal}"
                 diagnoses.append(diagnosis_section(device.diagnosis, who, axis))
+            if device.cost:
+                costs.append(cost_section(device.cost, _who(trace)))
         if not trace.devices:
             panels.append(f"<section>{_heading(trace, '')}</section>")
     return "\n".join(
@@ -116,6 +126,7 @@ def render_page(traces: list[Trace]) -> str:
             "<body><h1>GPU memory <span>gpushim report</span></h1>",
             "<noscript><p>The charts need JavaScript.</p></noscript>",
             *diagnoses,
+            *costs,
             *panels,
             f"<footer>{WORDS}</footer>",
             f"<script>{get_plotlyjs()}</script>",

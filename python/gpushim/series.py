@@ -50,3 +50,10 @@ class Series:
         ends = np.concatenate((first, first[1:] - 1, [len(rows) - 1]))
         kept = np.unique([np.lexsort((column, stretch))[ends] for column in rows.T])
         self.rows = array("d", rows[kept].tobytes())
+
+
+class Latest(Series):
+    """Past ROWS_MAX, the earlier half goes. So the end of a long job keeps every sample."""
+
+    def _thin(self) -> None:
+        self.rows = array("d", self._in_order()[ROWS_MAX // 2 :].tobytes())

@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpushim.events import BrokenJson, PastLimit, check_count, check_length, read_events
-from gpushim.series import Series
+from gpushim.series import Latest, Series
 
 FORMAT = "gpushim-trace"
 VERSION = 1
@@ -26,8 +26,16 @@ RECLAIMS_MAX = 500_000
 """Of steps, pauses, rescues and failures together. Each takes ten times an allocation's memory."""
 NAME_MAX = 256
 HOLDERS_MAX = 10
-SAMPLED_LATER = ("moved", "paused_ns")
-"""The first release did not write these."""
+SAMPLED_LATER = (
+    "moved",
+    "paused_ns",
+    "peak_need",
+    "peak_host",
+    "stalled_ns",
+    "in_place_ns",
+    "run_ns",
+)
+"""Earlier releases did not write all of these."""
 SAMPLED = (
     "live",
     "pending",
@@ -38,6 +46,7 @@ SAMPLED = (
     "peak_spilled",
     *SAMPLED_LATER,
 )
+PAGING = ("on_card", "away", "in_place", "to_card", "to_host", "stalled_ns", "in_place_ns", "steps")
 _ZEROS = dict.fromkeys(SAMPLED_LATER, 0)
 
 
@@ -69,6 +78,13 @@ class Diagnosis(NamedTuple):
     cures: list[str]
 
 
+class Cost(NamedTuple):
+    """What the job was told at its end."""
+
+    text: str
+    advice: str
+
+
 class Holder(NamedTuple):
     where: str
     size: float
@@ -94,6 +110,8 @@ class Device:
     samples: Series = field(default_factory=lambda: Series(SAMPLED))
     framework: Series = field(default_factory=lambda: Series(("tensors", "cache")))
     card: Series = field(default_factory=lambda: Series(("free", "others")))
+    paging: Series = field(default_factory=lambda: Latest(PAGING))
+    cost: Cost | None = None
     diagnosis: Diagnosis | None = None
     """The last one."""
     holders: dict[str, Holders] = field(default_factory=dict)
@@ -185,7 +203,8 @@ def _read_start(path: Path, events: Iterator[Any]) -> Trace:
 
 
 def _add_sample(device: Device, name: str, time: float, args: Any) -> None:
-    series = {"framework": device.framework, "card": device.card}.get(name, device.samples)
+    named = {"framework": device.framework, "card": device.card, "paging": device.paging}
+    series = named.get(name, device.samples)
     counters = {**_ZEROS, **args}
     series.add([time, *[_number(counters[counter]) for counter in series.names]])
 
@@ -221,7 +240,9 @@ def _add_event(trace: Trace, event: Any) -> bool:
         device.block_times.append(time)
         device.block_changes.append(size if name == "allocate" else -size)
         device.block_libraries.append(number)
-    elif phase == "C" and (name in ("framework", "card") or _text(name).startswith("GPU ")):
+    elif phase == "C" and (
+        name in ("framework", "card", "paging") or _text(name).startswith("GPU ")
+    ):
         _add_sample(_device(trace, event["tid"]), name, time, args)
     elif phase == "X":
         size = _number(args["bytes" if name == "pause" else "recovered"])
@@ -240,6 +261,9 @@ def _add_event(trace: Trace, event: Any) -> bool:
         device.name, device.total, device.limit = card
     elif name == "diagnosis":
         _add_diagnosis(trace, time, args)
+    elif name == "cost":
+        cost = Cost(_text(args["text"]), _text(args["advice"]))
+        _device(trace, args["device"] + 1).cost = cost
     elif name == "holders":
         _add_holders(trace, time, args)
     elif name == "end":

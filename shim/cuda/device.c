@@ -112,6 +112,7 @@ static struct device *create(CUdevice ordinal, bool unmaps) {
   struct device *device = calloc(1, sizeof *device);
   if (!device) return NULL;
   device->card = card;
+  device->created_at = clock_now();
   /* Without stream-ordered frees, a cached block could not go back while kernels run. */
   device->caches = (options.mode == MODE_POOL || options.mode == MODE_FIT) && has_mempools;
   device->has_arena = device->caches && has_pages && arena_can_work(ordinal);
@@ -200,6 +201,7 @@ void device_admit_plain_peers(struct device *device) {
 
 struct counters device_counters(struct device *device) {
   struct totals totals = pool_totals(device->pool);
+  struct traffic traffic = pool_traffic(device->pool);
   return (struct counters){.live = totals.live,
                            .pending = totals.pending + totals.forwarded,
                            .idle = totals.idle,
@@ -213,7 +215,19 @@ struct counters device_counters(struct device *device) {
                            .failures = gauge_read(&device->failures),
                            .waited_ns = gauge_read(&device->waited_ns),
                            .moved = totals.moved,
-                           .paused_ns = totals.paused_ns};
+                           .paused_ns = totals.paused_ns,
+                           .peak_need = traffic.peak_need,
+                           .peak_host = traffic.peak_host,
+                           .stalled_ns = traffic.stalled_ns,
+                           .in_place_ns = traffic.in_place_ns,
+                           .run_ns = clock_now() - device->created_at,
+                           .traffic_young = traffic.by_kind[DATA_YOUNG],
+                           .traffic_unchanged = traffic.by_kind[DATA_UNCHANGED],
+                           .traffic_changing = traffic.by_kind[DATA_CHANGING],
+                           .traffic_growing = traffic.by_kind[DATA_GROWING],
+                           .batch_need = traffic.batch_need,
+                           .other_need = traffic.other_need,
+                           .searches = device->has_searched};
 }
 
 bool device_describe(int ordinal, struct card *card, struct counters *counters) {

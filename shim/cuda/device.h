@@ -4,6 +4,7 @@
 #include "pool/mappings.h"
 #include "pool/paging.h"
 #include "pool/sharing.h"
+#include "pool/traffic.h"
 #include "shim/cuda/cards.h"
 #include "shim/driver/driver.h"
 #include "shim/neighbours/host_room.h"
@@ -25,7 +26,9 @@ struct device {
   _Atomic bool shed_owed;                  /* a wait has ended just before some of the fences did */
   enum host_reserve host_reserve;
   _Atomic enum host_probe { PROBE_NOT_MADE, PROBE_PASSED, PROBE_REFUSED } host_probe;
-  _Atomic uint64_t spilled_when_warned;
+  uint64_t created_at; /* clock_now */
+  atomic_bool has_said_spill, has_said_slow;
+  atomic_bool has_searched; /* the program was ready for an error, and got host memory */
   gauge rescues, failures, waited_ns;
 };
 

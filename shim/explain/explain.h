@@ -21,8 +21,8 @@ void explain_refusal(int device, enum framework framework, uint64_t asked);
 /* Logs those of a failure, and traces all. */
 void explain_holders(const struct holder_list *list);
 
-/* At exit: explains the last failure if it was only counted and of another size, since it may have
- * ended the job. */
+/* When the job has failed: explains the last failure if it was only counted and of another size,
+ * since it may have ended the job. */
 void explain_finish(void);
 
 void explain_after_fork(void);

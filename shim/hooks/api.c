@@ -40,7 +40,7 @@ int gpushim_v1_read_counters(int device, struct gpushim_counters *counters, size
 
   struct gpushim_counters all = {.size = size < sizeof all ? size : sizeof all};
 #define X(name, unit, help) all.name = own.name;
-  COUNTERS(X)
+  PUBLIC_COUNTERS(X)
 #undef X
   memcpy(counters, &all, all.size);
   return 1;

@@ -18,6 +18,9 @@
 /* Set by `gpushim run`: the folder in which each process leaves its counters for the summary. */
 #define SUMMARY_VARIABLE "_GPUSHIM_SUMMARY"
 
+/* Whether `gpushim run` will sum this process up. */
+bool neighbours_have_summary(void);
+
 /* Call at the first use of CUDA. */
 void neighbours_note_cuda(void);
 

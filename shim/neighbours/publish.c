@@ -40,6 +40,11 @@ static void write_summary(struct publication *publication) {
     folder_write(summary_folder(), &publication->key, &publication->summary, &publication->record);
 }
 
+bool neighbours_have_summary(void) {
+  SCOPED_LOCK(&neighbours_lock);
+  return summary_folder();
+}
+
 void neighbours_note_cuda(void) {
   SCOPED_LOCK(&neighbours_lock);
   (void)shared_folder(); /* a relative GPUSHIM_DIR starts where the program is now */
@@ -57,15 +62,16 @@ void neighbours_publish(const struct card *card, const struct counters *counters
   if (is_finished || card->ordinal < 0 || card->ordinal >= DEVICES_MAX) return;
   struct publication *publication = &publications[card->ordinal];
   uint64_t now = clock_now();
+  bool is_due = now - publication->written_at >= REFRESH_NS ||
+                counters_differ(publication->record.counters, counters);
   if (!publication->key.process) {
     self_describe(RECORD_USE, card, &publication->key, &publication->record);
     /* Each newcomer clears away the records of the dead. */
     scan_others(&(struct scan){0});
-  } else if (now - publication->written_at < REFRESH_NS &&
-             memcmp(counters, &publication->record.counters, sizeof *counters) == 0) {
-    return;
+    is_due = true;
   }
   publication->record.counters = *counters;
+  if (!is_due) return;
   publication->written_at = now;
   if (publication->shared.is_open || !folder_prepare(shared_folder()))
     folder_write(shared_folder(), &publication->key, &publication->shared, &publication->record);

@@ -7,7 +7,7 @@
 #include <stdio.h>
 #include <string.h>
 
-_Static_assert(sizeof(struct record) == 320, "a new layout needs a new RECORD_VERSION");
+_Static_assert(sizeof(struct record) == 416, "a new layout needs a new RECORD_VERSION");
 
 #define HEX "%016" PRIx64
 
@@ -49,11 +49,12 @@ void record_seal(struct record *record) {
   record->checksum = checksum(record);
 }
 
-/* Version 1 lacks the last two counters. Its processes may still be running, and waiting. False if
- * the record is damaged. */
+/* Versions 1 and 2 lack the later counters. Their processes may still be running, and waiting.
+ * False if the record is damaged. */
 static bool upgrade(const char *bytes, size_t size, struct record *record) {
   size_t skipped = offsetof(struct record, pid);
-  size_t head = offsetof(struct record, counters.moved);
+  size_t head = record->version == 1 ? offsetof(struct record, counters.moved)
+                                     : offsetof(struct record, counters.peak_need);
   size_t tail = sizeof *record - offsetof(struct record, finished);
   if (size != head + tail || record->checksum != hash_of(bytes + skipped, size - skipped))
     return false;
@@ -67,7 +68,7 @@ enum record_state record_parse(const void *bytes, size_t size, struct record *re
   if (size < offsetof(struct record, checksum)) return RECORD_DAMAGED;
   memcpy(record, bytes, size < sizeof *record ? size : sizeof *record);
   if (memcmp(record->magic, magic, sizeof magic) != 0) return RECORD_DAMAGED;
-  if (record->version == 1) {
+  if (record->version == 1 || record->version == 2) {
     if (!upgrade(bytes, size, record)) return RECORD_DAMAGED;
     size = sizeof *record;
   }

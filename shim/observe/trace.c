@@ -22,6 +22,7 @@ static struct {
   struct trace_record *records;
   size_t count;
   struct counters last_sample[DEVICES_MAX];
+  struct traffic last_traffic[DEVICES_MAX];
   uint64_t last_pair[DEVICES_MAX][2][2]; /* of "framework" and "card"; inverted, so zero is none */
 } queue = {.lock = PTHREAD_MUTEX_INITIALIZER};
 
@@ -161,17 +162,43 @@ void trace_device(const struct card *card) {
 
 static bool is_new_sample(int device, const struct counters *counters) {
   SCOPED_LOCK(&queue.lock);
-  bool is_new = memcmp(&queue.last_sample[device], counters, sizeof *counters) != 0;
+  bool is_new = counters_differ(queue.last_sample[device], counters);
   queue.last_sample[device] = *counters;
   return is_new;
 }
 
-void trace_counters(int device, const struct counters *counters) {
-  if (!is_traced(device) || !is_new_sample(device, counters)) return;
+static void add_sample(int device, const struct counters *counters) {
   struct event event;
   struct json *json = begin(&event, track_name(device).text, "C", device, clock_now());
   json_object(json, "args");
   json_counters(json, counters);
+  submit(&event);
+}
+
+void trace_counters(int device, const struct counters *counters) {
+  if (is_traced(device) && is_new_sample(device, counters)) add_sample(device, counters);
+}
+
+static bool is_new_traffic(int device, const struct traffic *traffic) {
+  SCOPED_LOCK(&queue.lock);
+  bool is_new = memcmp(&queue.last_traffic[device], traffic, sizeof *traffic) != 0;
+  queue.last_traffic[device] = *traffic;
+  return is_new;
+}
+
+void trace_paging(int device, const struct traffic *traffic) {
+  if (!is_traced(device) || !is_new_traffic(device, traffic)) return;
+  struct event event;
+  struct json *json = begin(&event, "paging", "C", device, clock_now());
+  json_object(json, "args");
+  json_number(json, "on_card", traffic->on_card);
+  json_number(json, "away", traffic->away);
+  json_number(json, "in_place", traffic->in_place);
+  json_number(json, "to_card", traffic->to_card);
+  json_number(json, "to_host", traffic->to_host);
+  json_number(json, "stalled_ns", traffic->stalled_ns);
+  json_number(json, "in_place_ns", traffic->in_place_ns);
+  json_number(json, "steps", traffic->steps);
   submit(&event);
 }
 
@@ -271,6 +298,19 @@ void trace_diagnosis(int device, const char *text, const char *const *cures, siz
   trace_flush();
 }
 
+void trace_cost(int device, const struct counters *counters, const char *answer,
+                const char *advice) {
+  KEEP_ERRNO;
+  struct event event;
+  struct json *json = begin_long(&event, "cost", device);
+  if (!json) return;
+  add_sample(device, counters);
+  json_string(json, "text", answer);
+  json_string(json, "advice", advice);
+  submit(&event);
+  free(json->buffer);
+}
+
 void trace_holders(const struct holder_list *list) {
   KEEP_ERRNO;
   struct event event;
@@ -334,6 +374,7 @@ void trace_after_fork(void) {
   pthread_mutex_init(&writer.lock, NULL);
   queue.count = 0;
   memset(queue.last_sample, 0, sizeof queue.last_sample);
+  memset(queue.last_traffic, 0, sizeof queue.last_traffic);
   memset(queue.last_pair, 0, sizeof queue.last_pair);
   writer.has_thread = false;
   writer.was_opened = false;

@@ -9,6 +9,7 @@
  * static strings, and times come from clock_now. */
 #pragma once
 
+#include "pool/traffic.h"
 #include "shim/base/counters.h"
 #include "shim/frameworks/holders.h"
 
@@ -43,8 +44,13 @@ void trace_allocate(int device, uint64_t address, uint64_t bytes, enum trace_kin
                     uint8_t library);
 void trace_free(int device, uint64_t address, uint64_t bytes, uint8_t library);
 
-/* A sample that equals the device's last one is left out. */
+/* A sample that differs from the device's last one only in its time is left out. */
 void trace_counters(int device, const struct counters *counters);
+void trace_paging(int device, const struct traffic *traffic);
+
+/* At exit: the last sample, and what the user is told of it. `advice` may be empty. */
+void trace_cost(int device, const struct counters *counters, const char *answer,
+                const char *advice);
 
 void trace_step(int device, const char *step, uint64_t start_ns, uint64_t end_ns,
                 uint64_t recovered);

@@ -30,23 +30,24 @@ void watch_free(const struct device *device, const struct block_info *block) {
 
 void watch_host_use(struct device *device) {
   uint64_t ceiling = pool_settings(device->pool)->spill;
-  if (!ceiling) return;
-  struct totals totals = pool_totals(device->pool);
-  uint64_t warned = device->spilled_when_warned;
-  if (!totals.spilled || totals.spilled / 2 < warned ||
-      !atomic_compare_exchange_strong(&device->spilled_when_warned, &warned, totals.spilled))
-    return;
-  log_line(LOG_LEVEL_WARN,
-           "spilled %s of device %d to host memory%s%s %s; so far moved %s and paused for %s",
-           size_text(totals.spilled).text, device->card.ordinal,
-           warned ? " by now, with " : ", and up to ",
-           size_text(minus(ceiling, totals.spilled)).text, warned ? "more allowed" : "may follow",
-           size_text(totals.moved).text, time_text(totals.paused_ns).text);
+  uint64_t spilled = ceiling ? pool_totals(device->pool).spilled : 0;
+  if (!spilled || atomic_exchange(&device->has_said_spill, true)) return;
+  /* Fit mode is there to use the host. */
+  log_line(device->fits ? LOG_LEVEL_INFO : LOG_LEVEL_WARN,
+           "spilled %s of device %d to host memory, and up to %s may follow",
+           size_text(spilled).text, device->card.ordinal, size_text(minus(ceiling, spilled)).text);
+}
+
+bool watch_paging(struct device *device) {
+  if (!trace_enabled() || !pool_follows_work(device->pool)) return false;
+  pool_collect_waits(device->pool);
+  struct traffic traffic = pool_traffic(device->pool);
+  trace_paging(device->card.ordinal, &traffic);
+  return traffic.peak_host;
 }
 
 void watch_move(struct device *device, uint64_t start_ns, uint64_t end_ns, uint64_t bytes) {
   trace_pause(device->card.ordinal, start_ns, end_ns, bytes);
-  watch_host_use(device);
   log_line(LOG_LEVEL_DEBUG, "moved %" PRIu64 " bytes of device %d in %" PRIu64 " us", bytes,
            device->card.ordinal, (end_ns - start_ns) / 1000);
 }

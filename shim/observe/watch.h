@@ -10,12 +10,14 @@ void watch_allocation(const struct device *device, enum trace_kind kind, uint64_
                       uint64_t bytes, uint8_t library);
 void watch_free(const struct device *device, const struct block_info *block);
 
-/* Says what host memory has cost so far: at its first use, and whenever the amount has doubled.
- * Hold no lock. */
+/* Says once that host memory is in use. Hold no lock. */
 void watch_host_use(struct device *device);
+/* Gives the trace a sample of where the pages are. True once some have been on the host, from when
+ * it is worth many samples in a step. Hold no lock. */
+bool watch_paging(struct device *device);
 void watch_move(struct device *device, uint64_t start_ns, uint64_t end_ns, uint64_t bytes);
 
-/* The same two, with no call unless someone listens. */
+/* An allocation and a free, with no call unless someone listens. */
 
 static inline bool blocks_are_watched(void) {
   return trace_enabled() || options.log == LOG_LEVEL_DEBUG || options.stacks == STACKS_ON;

@@ -58,7 +58,7 @@ const struct option_row option_table[] = {
     {"GPUSHIM_TRACE_MAX", OPTION_AMOUNT, FIELD(trace_max), NULL, "1G",
      "Size at which the trace stops"},
     {"GPUSHIM_STACKS", OPTION_CHOICE, FIELD(stacks), stacks, "auto",
-     "Whether to record which line or function holds memory; auto does so in a trace"},
+     "Whether to record which line or function holds memory; auto lists functions in a trace"},
     {"GPUSHIM_DIR", OPTION_PATH, FIELD(dir), NULL, "",
      "Folder for the records that this user's processes share, instead of the runtime folder"},
 };

@@ -5,6 +5,7 @@
 #include "shim/base/sizes.h"
 #include "shim/cuda/backend.h"
 #include "shim/cuda/capture.h"
+#include "shim/explain/cost.h"
 #include "shim/explain/explain.h"
 #include "shim/frameworks/framework.h"
 #include "shim/frameworks/python.h"
@@ -70,6 +71,26 @@ void publish_counters(struct device *device) {
   if (device->fits) watch_host_use(device);
 }
 
+void outcome_warn_if_slow(struct device *device) {
+  if (device->has_said_slow || !pool_follows_work(device->pool)) return;
+  struct counters counters = device_counters(device);
+  struct cost_text warning = cost_warning(device->card.ordinal, &counters);
+  if (*warning.text && !atomic_exchange(&device->has_said_slow, true))
+    log_line(LOG_LEVEL_WARN, "%s", warning.text);
+}
+
+void outcome_report_cost(struct device *device) {
+  struct counters counters = device_counters(device);
+  if (!cost_is_due(&counters)) return;
+  struct cost_text answer = cost_answer(device->card.ordinal, &counters);
+  struct cost_text advice = cost_advice(&counters);
+  trace_cost(device->card.ordinal, &counters, answer.text, advice.text);
+  /* A cover for a stranded cache has said what it took. */
+  if (neighbours_have_summary() || !pool_settings(device->pool)->spill) return;
+  log_line(LOG_LEVEL_WARN, "%s", answer.text);
+  if (*advice.text) log_line(LOG_LEVEL_WARN, "%s", advice.text);
+}
+
 static void sample_counters(struct device *device) {
   if (!trace_enabled()) return;
   struct counters counters = device_counters(device);
@@ -102,8 +123,9 @@ static void report_rescue(const struct call *call, const char *how, uint64_t ns,
   int ordinal = call->device->card.ordinal;
   atomic_fetch_add(&call->device->rescues, 1);
   trace_rescue(ordinal, call->function, call->bytes, call->library);
-  /* A cover has a line of its own. */
-  log_line(is_cover || atomic_flag_test_and_set(&said) ? LOG_LEVEL_INFO : LOG_LEVEL_WARN,
+  /* A cover has a line of its own, and in fit mode a full card is no news. */
+  log_line(is_cover || call->device->fits || atomic_flag_test_and_set(&said) ? LOG_LEVEL_INFO
+                                                                             : LOG_LEVEL_WARN,
            "rescued %s%s on device %d%s%s, %s", call->function, of_size(call->bytes).text, ordinal,
            ns ? " in " : "", ns ? time_text(ns).text : "", how);
 }

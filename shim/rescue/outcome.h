@@ -7,6 +7,12 @@
 /* Shows the counters to neighbours, the summary and the trace. */
 void publish_counters(struct device *device);
 
+/* Says so once, if the card has spent most of the run waiting for the bus. */
+void outcome_warn_if_slow(struct device *device);
+
+/* At exit: says what host memory has cost the job, if it took any, and what would be faster. */
+void outcome_report_cost(struct device *device);
+
 /* Puts the card's free memory in the trace, if there is one. It asks the driver. */
 void outcome_sample_card(struct device *device);
 

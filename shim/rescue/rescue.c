@@ -190,12 +190,26 @@ static void fail(struct rescue *rescue, const struct ladder_report *report) {
   outcome_report_failure(&failed);
 }
 
+/* A search for a batch size waits for an error that host memory keeps from it. Asking takes the
+ * GIL, so that is done only as the job first outgrows the card. */
+static void look_for_a_search(struct rescue *rescue) {
+  enum { LOOKS_MAX = 4 };
+  static atomic_uint looks[DEVICES_MAX];
+  struct device *device = rescue->call.device;
+  atomic_uint *made = &looks[device->card.ordinal];
+  if (*made >= LOOKS_MAX || !pool_settings(device->pool)->spill || !is_from_cache(rescue)) return;
+  enum readiness readiness = framework_readiness(rescue_requester(rescue));
+  if (readiness == READINESS_READY) device->has_searched = true;
+  *made = readiness == READINESS_READY || readiness == READINESS_NONE ? LOOKS_MAX : *made + 1;
+}
+
 static void finish(struct rescue *rescue, CUresult result) {
   const struct ladder_report *report = ladder_finish(&rescue->ladder);
   note_wait(rescue, report->steps[STEP_WAIT].duration);
   if (!report->steps[STEP_SPILL].recovered) rescue->stranded = 0;
   outcome_report(rescue, report, result);
   if (result == CUDA_ERROR_OUT_OF_MEMORY) fail(rescue, report);
+  if (result == CUDA_SUCCESS && rescue->effort == EFFORT_SPILL) look_for_a_search(rescue);
   if (result != CUDA_SUCCESS || !rescue->stranded) return;
   series.eventful = true;
   series.stranded = rescue->stranded;

@@ -110,7 +110,7 @@ def expandable_torch_is_too_large(library: Path) -> None:
 def torch_is_made_to_fit(library: Path) -> None:
     job = Job(library, "five_tensors", "torch")
     job.runs_out()
-    job.prints("so far moved", "GPUSHIM_MODE=fit")
+    job.prints("of host memory", "GPUSHIM_MODE=fit")
 
 
 @recipe("Tensors pile up in reference cycles")

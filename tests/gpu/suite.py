@@ -24,6 +24,7 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
+from tests.gpu.advice import follow_all_advice
 from tests.gpu.binaries import HERE, SUPPORT, Program, find_tool, toolkit_folder
 from tests.gpu.mojo import dropped_buffers
 from tests.gpu.processes import (
@@ -228,6 +229,11 @@ def reach(job: str, setup: Setup) -> None:
     compare_with_bare(job, setup.library)
 
 
+def faster(setup: Setup) -> None:
+    assert setup.library
+    follow_all_advice(setup.library)
+
+
 def recipe_case(recipe: Recipe) -> Case:
     def run(setup: Setup) -> None:
         assert setup.library
@@ -271,6 +277,7 @@ def all_cases() -> list[Case]:
             Case(f"reach:{job}", None, partial(reach, job), ALONE_BEYOND - {"alone"})
             for job in JOBS
         ),
+        Case("advice_is_faster", None, faster, ALONE_BEYOND),
         Case("cures", None, cures, ALONE_BEYOND),
         *map(recipe_case, RECIPES),
         Case("mojo:built", None, partial(mojo, True), ALONE_BEYOND),

@@ -11,14 +11,14 @@
 CASE(run_sums_up_a_rescue, BARE) {
   setenv("CASE_WAY", formatted("%d", POOL), 1);
   const char *text = gpushim(0, "run", "--", HELPER_COMMAND("allocate_behind_slow_frees"));
-  HOLDS(after(text, "gpushim: peak 1"), "GiB, 1 rescue, 0 failures, waited ");
+  HOLDS(after(text, "gpushim: peak 1"), "GiB, 1 rescue, 0 failures, ");
 }
 
 CASE(run_passes_flags_to_the_library, BARE) {
   HOLDS(gpushim(1, "run", "--limit", "7G", HELPER_COMMAND("grow_to_half_the_card")),
         "peak 7.0 GiB, 0 rescues, 1 failure");
   HOLDS(gpushim(0, "run", "--limit", "7G", "--spill=2G", HELPER_COMMAND("grow_to_half_the_card")),
-        "spilled 1.0 GiB\n");
+        "and took 1.0 GiB of host memory");
 }
 
 CASE(fail_and_be_killed, HELPER) {

@@ -206,10 +206,13 @@ CASE(a_slow_reader_of_the_trace_keeps_no_memory_idle, POOL,
 
 CASE(a_pause_is_traced_with_what_it_moved, POOL,
      .env = {"GPUSHIM_TRACE=trace.json", "GPUSHIM_MODE=fit", "GPUSHIM_LIMIT=256M",
-             "SIM_PARAMETERS=1", "SIM_EAGER=1"},
-     .says = "by spilling") {
+             "GPUSHIM_PAGING=mapped", "SIM_PARAMETERS=1", "SIM_EAGER=1"},
+     .says = "the job needed") {
   start();
-  for (int i = 0; i < 2; i++) OK(sim_kernel(NULL, allocate(192 * MIB), 192 * MIB));
+  for (int i = 0; i < 2; i++) {
+    CUdeviceptr block = allocate(192 * MIB);
+    for (int pass = 0; pass < 8; pass++) OK(sim_kernel(NULL, block, 192 * MIB));
+  }
   EVENTUALLY(occurrences(contents_of("trace.json"), EVENT("pause")));
   AT_LEAST(number_in(after(contents_of("trace.json"), EVENT("pause")), "bytes"), 2 * MIB);
 }

@@ -6,7 +6,7 @@
 #include <string.h>
 
 #define FIT "GPUSHIM_MODE=fit", "GPUSHIM_LIMIT=4G", "SIM_PARAMETERS=1", "SIM_EAGER=1"
-#define WARNS .says = "by spilling"
+#define WARNS .says = "the job needed"
 
 static CUdeviceptr take_of_kind(size_t bytes) {
   const char *kind = getenv("KIND");
@@ -75,16 +75,15 @@ CASE(a_kernel_that_waits_keeps_its_pages_and_others_run_in_place, POOL,
 }
 
 CASE(a_call_that_cannot_use_the_host_gets_room_on_the_card, POOL, .env = {FIT}, WARNS) {
-  CUdeviceptr pitched = 0;
-  size_t pitch = 0;
+  CUarray array = NULL;
   start();
   CUdeviceptr block = allocate(4 * GIB);
   OK(sim_paint(NULL, block, 4 * GIB, 3, 1));
-  OK(cuMemAllocPitch(&pitched, &pitch, MIB, KIB, 4));
+  OK(cuArrayCreate(&array, &(CUDA_ARRAY_DESCRIPTOR){16 * KIB, 16 * KIB, CU_AD_FORMAT_FLOAT, 1}));
   expect_bytes(block, 4 * GIB, 3, NULL);
 }
 
-CASE(moves_are_counted_and_said, POOL, .env = {FIT}, .says = "may follow; so far moved",
+CASE(moves_are_counted_and_said, POOL, .env = {FIT}, .says = "the job needed 6.0 GiB",
      .each = {"GPUSHIM_PAGING=auto", "GPUSHIM_PAGING=mapped"}) {
   start();
   OK(sim_paint(NULL, allocate(3 * GIB), 3 * GIB, 1, 1));
@@ -93,7 +92,8 @@ CASE(moves_are_counted_and_said, POOL, .env = {FIT}, .says = "may follow; so far
   for (int pass = 0; pass < 8; pass++) OK(sim_paint(NULL, fresh, 3 * GIB, 2, 2));
   AT_LEAST(counters().moved, 2 * GIB);
   EQUAL(counters().paused_ns > 0, setting_is("GPUSHIM_PAGING", "mapped"));
-  EVENTUALLY(logged("may follow"));
+  EVENTUALLY(counters().stalled_ns);
+  EQUAL(logged("gpushim"), 0);
 }
 
 CASE(the_pages_of_one_tensor_are_not_each_a_rescue, POOL,

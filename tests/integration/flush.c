@@ -212,6 +212,12 @@ CASE(caches_in_python, POOL,
   run_scene(SOURCE_FOLDER "/../support/guests/caches.py");
 }
 
+CASE(searches_in_python, POOL, .env = {"SIM_PARAMETERS=1", "SIM_EAGER=1"},
+     .each = {"SCENE=a_search_that_runs_past_the_card_is_noticed",
+              "SCENE=a_job_that_is_simply_too_large_is_no_search"}) {
+  run_scene(SOURCE_FOLDER "/../support/guests/caches.py");
+}
+
 CASE(retries_in_python, POOL,
      .each = {"SCENE=an_idle_neighbour_empties_its_cache",
               "SCENE=a_private_pool_gets_every_step_at_once",

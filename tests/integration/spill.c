@@ -3,7 +3,7 @@
 #include "tests/support/harness/program.h"
 
 #define SPILLING "GPUSHIM_SPILL=4G"
-#define WARNS .says = "may follow; so far moved"
+#define WARNS .says = "may follow"
 /* What spilling leaves free on the card, and one page. */
 #define SLACK (528 * MIB)
 
@@ -38,8 +38,7 @@ CASE(four_blocks_work_where_one_fits, POOLING, .env = {"GPUSHIM_LIMIT=256M", "GP
   EQUAL(sim_host_bytes(), 3 * bytes);
   EQUAL(sim_calls("cuMemAllocManaged"), 0);
   EQUAL(logged("spilled 256.0 MiB"), 1);
-  EQUAL(logged("spilled 512.0 MiB"), 1);
-  EQUAL(logged("spilled 768.0 MiB"), 0);
+  EQUAL(logged("spilled "), 1);
   REFUSED(cuMemAlloc(blocks, 2 * bytes), OUT_OF_MEMORY);
   EQUAL(sim_host_bytes(), 3 * bytes);
 }

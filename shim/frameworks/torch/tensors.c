@@ -48,7 +48,8 @@ void torch_note_tensor(struct device *device, const struct tensor_report *report
   if (books->trust == TRUST_UNTRIED) books->trust = torch_has_cache() ? TRUST_KEPT : TRUST_LOST;
   if (books->trust == TRUST_LOST) return;
   atomic_store_explicit(&books->reserved, report->reserved, memory_order_relaxed);
-  if (stacks_are_on()) follow(books, device->card.ordinal, report->allocated);
+  /* PyTorch's record of a stack for each tensor can cost a tenth of a step. */
+  if (options.stacks == STACKS_ON) follow(books, device->card.ordinal, report->allocated);
   if (record(device->pool, report)) return;
   books->trust = TRUST_LOST;
   pool_forget_tensors(device->pool);

@@ -100,7 +100,14 @@ class Status(CommandTest):
         (entry,) = self.processes()
         self.assertEqual((entry["moved"], entry["paused_ns"]), (7 << 30, 2 * 10**9))
         _, err = self.gpushim("run", JOB, "cuda", "move", "7", "hold", "1", "finish")
-        self.assertIn("moved 7.0 GiB between the card and the host, paused for 2.0 s\n", err)
+        answer = (
+            "on device 0 the job needed 1.5 GiB, 150% of the 1.0 GiB that it had on the card, and "
+            "took 1.0 GiB of host memory; the card waited 7.0 s for the bus, 70% of the run\n"
+        )
+        self.assertIn(answer, self.gpushim("status")[0])
+        self.assertEqual((entry["peak_need"], entry["stalled_ns"]), (3 << 29, 7 * 10**9))
+        self.assertTrue(err.startswith(f"gpushim: {answer}gpushim: what would be faster? Weights"))
+        self.assertEqual(err.count("\n"), 2)
 
     def test_a_name_stays_text(self):
         self.start_job("hold", "1", name='a"\x1b[2J\n')

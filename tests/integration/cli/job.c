@@ -24,11 +24,16 @@ static void hold(uint64_t bytes) {
                                                .held = bytes,
                                                .spilled = 3 << 20,
                                                .peak_held = bytes,
-                                               .peak_spilled = 4 << 20,
+                                               .peak_spilled = moved ? 4 << 20 : 0,
                                                .rescues = rescues,
-                                               .waited_ns = CLOCK_SECOND,
+                                               .waited_ns = rescues * CLOCK_SECOND,
                                                .moved = moved,
-                                               .paused_ns = moved ? 2 * CLOCK_SECOND : 0});
+                                               .paused_ns = moved ? 2 * CLOCK_SECOND : 0,
+                                               .peak_need = bytes + bytes / 2,
+                                               .peak_host = bytes,
+                                               .stalled_ns = (moved >> 30) * CLOCK_SECOND,
+                                               .run_ns = 10 * CLOCK_SECOND,
+                                               .traffic_unchanged = moved});
 }
 
 static uint64_t gib(const char *text) { return strtoull(text, NULL, 10) << 30; }

@@ -243,22 +243,26 @@ class Signals(CommandTest):
 class Summary(CommandTest):
     def test_one_process(self):
         out, err = self.gpushim("run", JOB, "cuda", "hold", "3", "finish")
-        line = "gpushim: peak 3.0 GiB, 1 rescue, 0 failures, waited 1.0 s, spilled 4.0 MiB\n"
+        line = "gpushim: peak 3.0 GiB, 1 rescue, 0 failures, 1.0 s spent on getting memory back\n"
         self.assertEqual((out, err), ("", line))
 
-    def test_help_without_a_rescue_gets_credit_and_no_zero(self):
+    def test_a_job_that_never_ran_out_hears_of_no_rescue_and_no_wait(self):
         _, err = self.gpushim("run", JOB, "cuda", "unrescued", "hold", "3", "finish")
-        self.assertEqual(
-            err,
-            "gpushim: peak 3.0 GiB, 0 failures, waited 1.0 s, spilled 4.0 MiB\n"
-            "gpushim: kept the job going with up to 4.0 MiB of host memory\n",
-        )
+        self.assertEqual(err, "gpushim: peak 3.0 GiB, 0 failures\n")
+
+    def test_the_cost_is_that_of_the_process_that_waited_longest(self):
+        job = shlex.quote(JOB)
+        script = f"{job} cuda move 2 hold 8 finish & {job} cuda move 6 hold 4 finish & wait"
+        _, err = self.gpushim("run", "sh", "-c", script)
+        self.assertRegex(err, "needed 6.0 GiB, 150% of the 4.0 GiB .* 6.0 s for the bus, 60% of")
 
     def test_every_rank_counts_even_one_that_is_killed(self):
         job = shlex.quote(JOB)
         script = f"{job} cuda hold 2 finish & {job} cuda hold 5 die & wait"
         _, err = self.gpushim("run", "--stats", "s.json", "--dir", "/dev/null", "sh", "-c", script)
-        self.assertIn("peak 5.0 GiB, 2 rescues, 0 failures, waited 2.0 s, spilled 4.0 MiB", err)
+        self.assertIn(
+            "peak 5.0 GiB, 2 rescues, 0 failures, 2.0 s spent on getting memory back", err
+        )
         self.assertIn("2 processes used CUDA", err)
         self.assertIn("ended abruptly", err)
 

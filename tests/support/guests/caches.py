@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import json
 import os
 import subprocess
 import sys
@@ -123,6 +124,29 @@ def cupy_gets_the_error_that_it_is_ready_for():
     pool.free_bytes = lambda: (4 + 6) * GIB
     assert not attempt(6 * GIB) and "rescued" not in log() and not explanations()
     assert pool.malloc(6 * GIB)
+
+
+def searches_counted(ask):
+    """Outgrows a small card through `ask`, and returns the counter that advice goes by."""
+    os.environ.update(GPUSHIM_MODE="fit", GPUSHIM_LIMIT="1G", GPUSHIM_STATS="stats.json")
+    torch = Torch()
+    assert ask(torch, GIB // 2) and ask(torch, GIB) and not log()
+    assert not chain(CUDART)(1 << 50)  # a failure has the statistics written
+    return json.loads(Path("stats.json").read_text())["devices"][0]["searches"]
+
+
+def a_search_that_runs_past_the_card_is_noticed():
+    def attempt(torch, size):
+        try:
+            return torch.malloc(size)
+        except RuntimeError:
+            return False
+
+    assert searches_counted(attempt) == 1
+
+
+def a_job_that_is_simply_too_large_is_no_search():
+    assert searches_counted(Torch.malloc) == 0
 
 
 def cupy_gets_host_pages_only_if_its_arrays_fit():

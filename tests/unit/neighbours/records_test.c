@@ -216,6 +216,17 @@ Test(records, version_1_is_still_read) {
   cr_expect_eq(record_parse(old, sizeof old, &record), RECORD_DAMAGED);
 }
 
+Test(records, version_2_is_still_read) {
+  uint64_t old[320 / 8] = {[1] = 2, [22] = 11, [35] = 12, [36] = 1, [37] = GIB, [39] = 13};
+  memcpy(old, "gpushim", 8);
+  old[2] = hash_of((const char *)&old[3], sizeof old - 3 * sizeof *old);
+  struct record record;
+  cr_assert_eq(record_parse(old, sizeof old, &record), RECORD_GOOD);
+  cr_expect(record.counters.live == 11 && record.counters.paused_ns == 12);
+  cr_expect(!record.counters.peak_need && !record.counters.searches);
+  cr_expect(record.finished && record.wanted == GIB && record.polled_at == 13);
+}
+
 Test(records, another_version_is_passed_over_in_silence) {
   pid_t pid = spawn(hold_record, RECORD_VERSION + 1);
   AWAIT(shared->arrived);

@@ -81,25 +81,26 @@ class Formats(Case):
 
     def test_both_still_look_like_their_samples(self):
         self.write("open story close", RANK="0", **BOTH)
-        stats, sample = load(self.folder / "s.json"), load(SAMPLES / "stats-v1-moves.json")
+        stats, sample = load(self.folder / "s.json"), load(SAMPLES / "stats-v1-cost.json")
         self.assertEqual(shape(stats), shape(sample))
         self.assertEqual((stats["version"], stats["devices"]), (1, sample["devices"]))
-        trace, sample = load(self.folder / "t.json"), load(SAMPLES / "trace-v1-moves.json")
+        trace, sample = load(self.folder / "t.json"), load(SAMPLES / "trace-v1-cost.json")
         self.assertEqual(list(map(shape, trace)), list(map(shape, sample)))
         self.assertEqual([e["args"] for e in trace[2:]], [e["args"] for e in sample[2:]])
         self.assertEqual(trace[0]["args"]["version"], 1)
 
     def test_all_that_was_released_is_still_there(self):
         self.write("open story close", RANK="0", **BOTH)
-        stats, sample = load(self.folder / "s.json"), load(SAMPLES / "stats-v1.json")
-        self.assertEqual(list(stats), list(sample))
-        for new, old in zip(stats["devices"], sample["devices"]):
-            self.assertEqual(list(new.items())[: len(old)], list(old.items()))
-        trace = [event for event in load(self.folder / "t.json") if event["name"] != "pause"]
-        sample = load(SAMPLES / "trace-v1.json")
-        self.assertEqual([e["name"] for e in trace], [e["name"] for e in sample])
-        for new, old in zip(trace[2:], sample[2:]):
-            self.assertLessEqual(old["args"].items(), new["args"].items())
+        stats, trace = load(self.folder / "s.json"), load(self.folder / "t.json")
+        for release in "v1", "v1-moves":
+            sample = load(SAMPLES / f"stats-{release}.json")
+            self.assertEqual(list(stats), list(sample))
+            for new, old in zip(stats["devices"], sample["devices"]):
+                self.assertEqual(list(new.items())[: len(old)], list(old.items()))
+            later = iter(trace[2:])
+            for old in load(SAMPLES / f"trace-{release}.json")[2:]:
+                new = next(event for event in later if event["name"] == old["name"])
+                self.assertLessEqual(old["args"].items(), new["args"].items())
 
     def test_the_trace_is_in_the_trace_event_format(self):
         self.write("open story close", **BOTH)

@@ -8,7 +8,7 @@ observe_dependency = declare_dependency(sources: 'stand_ins.c', link_with: obser
 nvml_stand_in = shared_library('nvidia-ml', 'nvml_stand_in.c', soversion: '1')
 
 executable('observe-tests',
-  'advice_test.c', 'explain_test.c', 'json_test.c', 'process_test.c', 'repeats_test.c',
+  'advice_test.c', 'cost_test.c', 'explain_test.c', 'json_test.c', 'process_test.c', 'repeats_test.c',
   dependencies: [observe_dependency, criterion], export_dynamic: true)
 executable('observe-writer', 'writer.c', dependencies: observe_dependency)
 

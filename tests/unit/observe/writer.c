@@ -14,7 +14,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-enum { THREADS = 4, PAIRS = 20000, MIB = 1 << 20 };
+enum { THREADS = 4, PAIRS = 20000 };
 
 static void open_both(void) {
   stats_open();
@@ -49,6 +49,16 @@ static void story(void) {
   clock_sleep(100000);
   trace_step(0, "drain", start, clock_now(), 32 * MIB);
   trace_pause(0, start, clock_now(), 8 * MIB);
+  for (int i = 0; i < 2; i++)
+    trace_paging(0, &(struct traffic){.on_card = 56 * MIB,
+                                      .away = 6 * MIB,
+                                      .in_place = 2 * MIB,
+                                      .to_card = 2 * MIB,
+                                      .to_host = 10 * MIB,
+                                      .stalled_ns = 300000,
+                                      .in_place_ns = 40000,
+                                      .steps = 1});
+  trace_cost(0, &counters, "the answer", "the advice");
   trace_rescue(0, "cuMemCreate", 16 * MIB, 6);
   trace_allocate(0, 0, 16 * MIB, TRACE_MAPPED, 6);
   trace_failure(0, "cuLaunchKernel", 0, 1);

@@ -182,15 +182,15 @@ static double ms(uint64_t ns) { return (double)ns / (double)MILLISECOND; }
 static void end_step(void) {
   static uint64_t began, stalled;
   const struct pager *pager = &pool->pager;
-  struct totals totals = pool_totals(pool);
   uint64_t in_place = 0;
   PAGER_EACH (page, pager) in_place += page->page->frames[PLACE_HOST] ? movable_bytes(page) : 0;
   printf("%7.1f %7.1f %6.2f %6.2f %6.2f %6.2f %6.2f %6.2f %6" PRIu64 " %6" PRIu64 "\n",
-         ms(timeline_now() - began), ms(totals.stalled_ns - stalled), gib(timeline_totals.to_card),
-         gib(timeline_totals.to_host), gib(timeline_totals.mapped), gib(timeline_totals.hashed),
-         gib(in_place), gib(totals.host_bytes), timeline_totals.rounds, pager->log.period);
+         ms(timeline_now() - began), ms(pool_traffic(pool).stalled_ns - stalled),
+         gib(timeline_totals.to_card), gib(timeline_totals.to_host), gib(timeline_totals.mapped),
+         gib(timeline_totals.hashed), gib(in_place), gib(gauge_read(&pager->budget->host_held)),
+         timeline_totals.rounds, pager->log.period);
   began = timeline_now();
-  stalled = totals.stalled_ns;
+  stalled = pool_traffic(pool).stalled_ns;
   timeline_totals = (struct timeline_totals){0};
 }
 

@@ -7,7 +7,7 @@ from gpushim.chart import Axis, chart_data
 from gpushim.page import render_page
 from gpushim.timeline import build_timeline, find_peak
 from gpushim.trace import read_trace
-from traces import GIB, SAMPLE, Writer, diagnosed, training
+from traces import GIB, SAMPLE, Writer, diagnosed, paged, training
 
 
 def words(*paths):
@@ -48,6 +48,24 @@ def test_the_chart_has_the_room_the_tensors_and_the_pauses(tmp_path):
     assert data["room"]["sizes"] == 5 * [15 * GIB] + 10 * [12 * GIB]
     assert data["tensors"]["sizes"][3] == 3 * GIB
     assert data["pauses"] == [[14, 14.14], [13, 13.13]]
+
+
+def test_the_cost_comes_first_and_a_killed_job_still_has_its_figures(tmp_path):
+    assert words(paged(tmp_path / "t.json")).startswith(
+        "What host memory cost Rank 0 The answer. The advice Rank 0"
+    )
+    page = words(paged(tmp_path / "t.json", text=""))
+    assert "peak need 20.0 GiB host memory taken 6.0 GiB waited for the bus 30%" in page
+    assert "measured 800.0 ms, 25% of the run Reading in place, estimated 160.0 ms, 5% of" in page
+    assert "Paused" not in page
+
+
+def test_every_released_trace_opens_whole():
+    samples = sorted(SAMPLE.parent.glob("trace-*.json"))
+    assert len(samples) >= 3
+    for sample in samples:
+        assert read_trace(sample).damaged_events == 0
+        assert "PyTorch 64.0 MiB" in words(sample)
 
 
 def test_an_old_trace_claims_nothing_that_it_did_not_record():

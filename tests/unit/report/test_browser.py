@@ -7,7 +7,7 @@ from html.parser import HTMLParser
 
 import pytest
 from gpushim import report
-from traces import Writer, diagnosed, training
+from traces import Writer, diagnosed, paged, training
 
 BROWSER = next(filter(None, map(shutil.which, ("chromium", "chromium-browser"))), None)
 pytestmark = pytest.mark.skipif(not BROWSER, reason="Chromium is not installed")
@@ -76,6 +76,15 @@ def test_a_diagnosis_stays_text_and_its_lines_are_drawn(tmp_path):
     assert [tag for tag, _ in page.elements if tag == "img"] == []
     assert "".join(page.texts).count(text) == 4
     assert {"tensors", "room"} <= {*page.texts}
+
+
+def test_a_step_is_drawn_and_its_cost_stays_text(tmp_path):
+    text = "</p></script><img src=x>&amp;"
+    page = Page(tmp_path, [paged(tmp_path / "t.json", text=text, advice=text)])
+    assert len(page.with_class("js-plotly-plot")) == 2
+    names = {"on the card", "away", "in place", "to the card", "to the host", "idle for pages"}
+    assert names | {"A typical step, of 400 ms"} <= {*page.texts}
+    assert "".join(page.texts).count(text) == 2
 
 
 def test_the_end_of_a_long_holder_is_kept_in_one_piece(tmp_path):

@@ -114,5 +114,45 @@ def diagnosed(path, text="The data does not fit: it is 2.0 GiB over.", where="tr
     return writer.save(path)
 
 
+def paged(path, steps=8, text="the answer", advice="the advice"):
+    """Each step of 400 ms sends 4 GiB away at 20 GiB/s and fetches it again, and the card then
+    stands idle for 100 ms, of which no sample tells until that is over."""
+    writer = Writer(command=["python", "train.py"])
+    writer.event(0, "device", name="Made-up Card", uuid="", total=16 * GIB, limit=0)
+    writer.block(0, 20 * GIB)
+    end = steps * 400_000
+    for time in range(0, end + 1, 4000):
+        step, at = divmod(time, 400_000)
+        sent, fetched = (
+            4 * GIB * min(at, 200_000) // 200_000,
+            4 * GIB * max(at - 200_000, 0) // 200_000,
+        )
+        places = {"on_card": 15 * GIB, "away": sent - fetched, "in_place": GIB}
+        copies = {"to_host": step * 4 * GIB + sent, "to_card": step * 4 * GIB + fetched}
+        waits = {"stalled_ns": step * 10**8, "in_place_ns": time * 50}
+        # The library counts steps from some call in their middle.
+        writer.event(
+            time, "paging", "C", **places, **copies, **waits, steps=(time + 120_000) // 400_000
+        )
+    peaks = {"peak_held": 15 * GIB, "peak_spilled": 5 * GIB, "peak_need": 20 * GIB}
+    writer.sample(
+        end, **peaks, **waits, peak_host=6 * GIB, moved=steps * 8 * GIB, run_ns=end * 1000
+    )
+    if text:
+        writer.lines.append(
+            compact(
+                {
+                    "name": "cost",
+                    "ph": "i",
+                    "ts": end,
+                    "pid": 1,
+                    "tid": 1,
+                    "args": {"device": 0, "text": text, "advice": advice},
+                }
+            )
+        )
+    return writer.save(path)
+
+
 def holder(where, count):
     return {"where": where, "bytes": count * GIB, "count": count}
