@@ -20,7 +20,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from bench import call_rows, process_rows, torch_rows, trial_rows
+from bench import call_rows, process_rows, switch_rows, torch_rows, trial_rows
 from bench.jobs import command as jobs
 from bench.jobs.findings import Findings
 from bench.results import PARITY, Result, table_head, table_row
@@ -29,7 +29,7 @@ from tests.gpu.binaries import ROOT, BuildError, Program, add_build_options, bui
 from tests.gpu.processes import Failed, Skipped, card_name, checked_library
 
 # The rows of a section share their workers.
-SECTIONS = [call_rows.ROWS, trial_rows.ROWS, process_rows.ROWS, torch_rows.ROWS]
+SECTIONS = [call_rows.ROWS, trial_rows.ROWS, process_rows.ROWS, torch_rows.ROWS, switch_rows.ROWS]
 NAMES = [name for section in SECTIONS for name in section] + list(jobs.ROWS)
 LEGEND = f"""\
 Cells are medians ± half the distance between the quartiles. A speed-up is the median over

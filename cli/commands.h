@@ -7,6 +7,7 @@ enum { EXIT_USAGE = 2 };
 int command_run(char **arguments);
 int command_doctor(char **arguments);
 int command_status(char **arguments);
+int command_sleep(char **arguments);
 int command_report(char **arguments);
 
 /* The flags of `run`, from the option table. */

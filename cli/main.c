@@ -30,6 +30,7 @@ static const struct command {
      command_run},
     {"doctor", "", "Check the driver, the hooks and the options", command_doctor},
     {"status", "[--json]", "List your processes and their memory", command_status},
+    {"sleep", "[PID...]", "Move idle processes off the card", command_sleep},
     {"report", "TRACE... [-o PAGE]", "Draw traces as one HTML page", command_report},
     {"path", "", "Print the library's path", command_path},
 };

@@ -25,7 +25,7 @@ endif
 
 gpushim_command = executable('gpushim',
   'card.c', 'child.c', 'conflicts.c', 'doctor.c', 'findings.c', 'installation.c', 'main.c', 'monitor.c',
-  'preload.c', 'probes.c', 'report.c', 'run.c', 'scratch.c', 'settings.c', 'status.c',
+  'preload.c', 'probes.c', 'report.c', 'run.c', 'scratch.c', 'settings.c', 'sleep.c', 'status.c',
   'summary.c', 'text.c',
   '../shim/explain/cost.c', shim_base, driver_sources, neighbours_sources,
   c_args: layout,

@@ -16,7 +16,7 @@
 
 enum { LISTED_MAX = 4096, STATUS_VERSION = 1 };
 
-#define ROW "%8s  %-16.16s %10s %10s %10s %10s  %s\n"
+#define ROW "%8s  %-16.16s %-6s %10s %10s %10s %10s %10s %10s  %s\n"
 
 #define NVML_TIMEOUT (5 * CLOCK_SECOND)
 
@@ -58,6 +58,16 @@ static int compare(const void *left, const void *right) {
   return by_card ? by_card : (a->pid > b->pid) - (a->pid < b->pid);
 }
 
+static const char *state_of(const struct neighbour *entry) {
+  static const char *const names[ACTIVITIES] = {"-", "busy", "idle", "asleep"};
+  return names[entry->presence.activity];
+}
+
+/* A process of an earlier release tells only what it has spilled. */
+static uint64_t host_bytes(const struct neighbour *entry) {
+  return greater(entry->presence.host_bytes, entry->counters.spilled);
+}
+
 static void print_row(struct neighbour *entry) {
   char pid[16];
   char waiting[80] = "-";
@@ -66,7 +76,8 @@ static void print_row(struct neighbour *entry) {
     (void)snprintf(waiting, sizeof waiting, "for %s, %s so far", size_text(entry->wanted).text,
                    time_text(entry->waiting_ns).text);
   const struct counters *counters = &entry->counters;
-  printf(ROW, pid, printable(entry->command), size_text(counters->live).text,
+  printf(ROW, pid, printable(entry->command), state_of(entry), size_text(counters->held).text,
+         size_text(host_bytes(entry)).text, size_text(counters->live).text,
          size_text(counters->pending).text, size_text(counters->idle).text,
          size_text(counters->spilled).text, waiting);
   /* A process of an earlier release does not tell its need. */
@@ -88,7 +99,8 @@ static void print_table(struct neighbour *list, size_t count) {
       if (room.is_known)
         printf("%s free; %s held by other processes, CUDA contexts and the driver\n",
                size_text(room.free).text, size_text(room.others).text);
-      printf(ROW, "PID", "COMMAND", "LIVE", "PENDING", "IDLE", "SPILLED", "WAITING");
+      printf(ROW, "PID", "COMMAND", "STATE", "CARD", "HOST", "LIVE", "PENDING", "IDLE", "SPILLED",
+             "WAITING");
     }
     print_row(&list[i]);
   }
@@ -102,6 +114,9 @@ static void write_entry(struct json *json, const struct neighbour *entry) {
   json_string(json, "name", entry->card.name);
   json_number(json, "total", entry->card.total);
   json_number(json, "limit", entry->card.limit);
+  json_string(json, "state", state_of(entry));
+  json_number(json, "idle_ns", neighbour_idle_ns(entry));
+  json_number(json, "host_bytes", host_bytes(entry));
   json_counters(json, &entry->counters);
   json_number(json, "wanted", entry->wanted);
   json_number(json, "waiting_ns", entry->waiting_ns);
@@ -145,7 +160,8 @@ int command_status(char **arguments) {
   for (; *arguments; arguments++) {
     if (is_help(*arguments)) {
       puts("Usage: gpushim status [--json]\n\n"
-           "Lists your processes that use a card through gpushim, and who is waiting for memory.\n"
+           "Lists your processes that use a card through gpushim: who is busy, idle or asleep,\n"
+           "what each has on the card and on the host, and who is waiting for memory.\n"
            "If they were given GPUSHIM_DIR, set it here too.");
       return EXIT_SUCCESS;
     }

@@ -133,6 +133,15 @@ struct backend {
   bool (*room)(void *device, uint64_t *bytes);
   /* Bytes that host pages may still take. */
   uint64_t (*host_room)(void *device);
+  /* Other processes. All three may be null, and one thread at a time calls the first two.
+   *
+   * The first asks idle ones to make way until the card has these bytes free for this one, and
+   * gives the room that is on its way. It does not wait: repeat it while that is not 0, and then
+   * end with no bytes. The second waits for busy ones, if the user wants that, and the first must
+   * follow. The third gives the room that those who were waiting first are to get. */
+  uint64_t (*seek_room)(void *device, uint64_t bytes);
+  void (*wait_for_room)(void *device, uint64_t bytes);
+  uint64_t (*promised_room)(void *device);
   /* Makes the driver give up what its own pools and graphs keep. */
   void (*trim)(void *device);
 

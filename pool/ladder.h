@@ -77,6 +77,9 @@ struct outer_steps {
   bool (*flush)(void *self);
   /* Whether to fail now, for a caller that will empty its own cache and ask again. */
   bool (*defer)(void *self);
+  /* Asks an idle process to make way, for a call that wants this much free on the card, or an
+   * unknown amount for 0. True for as long as that ask is open, so repeat it. May be null. */
+  bool (*ask)(void *self, uint64_t wanted, uint64_t room);
   /* Called while waiting for other processes, with the card's free bytes. */
   enum verdict (*poll_queue)(void *self, uint64_t room);
   /* With `may_cover`, and only for a spillable call: the bytes that lie unused in the cache of the

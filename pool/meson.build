@@ -6,11 +6,12 @@ pool_sources = files(
   'cache/allocate.c', 'cache/cache.c', 'cache/contexts.c', 'cache/release.c', 'cache/small.c',
   'core/allowance.c', 'core/budget.c', 'core/fences.c',
   'front/ladder.c', 'front/ledger.c', 'front/mappings.c', 'front/paging.c', 'front/pool.c',
-  'front/release.c', 'front/sharing.c',
+  'front/release.c', 'front/sleep.c', 'front/sharing.c',
   'pages/frames.c', 'pages/mapping.c', 'pages/page_table.c', 'pages/pages.c', 'pages/program.c',
   'pages/replace.c', 'pages/stand_ins.c',
   'paging/accounts.c', 'paging/steps.c',
   'paging/arrivals.c', 'paging/buffers.c', 'paging/channels.c', 'paging/costs.c',
   'paging/departures.c', 'paging/forecast.c', 'paging/log.c', 'paging/movable.c',
   'paging/mover.c', 'paging/pager.c', 'paging/plan.c', 'paging/reach.c', 'paging/regions.c',
-  'paging/relocate.c', 'paging/room.c', 'paging/search.c', 'paging/shortfall.c', 'paging/tracks.c')
+  'paging/relocate.c', 'paging/room.c', 'paging/search.c', 'paging/shortfall.c', 'paging/tracks.c',
+  'paging/sleep.c', 'paging/waking.c')

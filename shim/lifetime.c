@@ -8,13 +8,14 @@
 #include "shim/cuda/paging/work.h"
 #include "shim/explain/explain.h"
 #include "shim/frameworks/objects.h"
-#include "shim/neighbours/neighbours.h"
+#include "shim/neighbours/asks.h"
 #include "shim/observe/stats.h"
 #include "shim/observe/trace.h"
 #include "shim/observe/watch.h"
 #include "shim/options/options.h"
 #include "shim/rescue/idle.h"
 #include "shim/rescue/outcome.h"
+#include "shim/rescue/way.h"
 #include "shim/start.h"
 
 #include <stdlib.h>
@@ -31,7 +32,9 @@ static atomic_bool has_thread, has_exit_handler, exiting, has_failed;
 static atomic_uint ticking, thread_must_finish;
 
 static void make_room(struct device *device) {
-  (void)device_compact(device->card.ordinal);
+  /* Under fit, the host's spare memory and copies are what makes the next move quick. */
+  (void)(device->fits ? device_trim : device_compact)(device->card.ordinal);
+  if (device->fits) (void)pool_compact(device->pool, UINT64_MAX, clock_now() + 20 * MILLISECOND);
   CUstreamCaptureMode mode = capture_relax();
   mempools_trim(device);
   capture_restore(mode);
@@ -44,6 +47,7 @@ static void tick(struct device *device, bool publishing) {
   if (!publishing) return;
   if (neighbours_waiting(&device->card)) make_room(device);
   if (!exiting) idle_drain_cache(device);
+  if (!exiting) way_tick(device);
   publish_counters(device);
   outcome_warn_if_slow(device);
   if (!exiting) outcome_sample_card(device);
@@ -72,16 +76,21 @@ static void clear(atomic_uint *flag) {
   if (exiting) wake_all(flag);
 }
 
-/* Sleeps until the next tick, and wakes in between for the trace's samples. */
+/* Sleeps until the next tick, and wakes in between for the trace's samples and to make way. */
 static void rest(void) {
   uint64_t end = clock_now() + pool_tick_interval(options.idle);
+  bool may_be_asked = true;
   for (uint64_t left = 0; !exiting && (left = minus(end, clock_now()));) {
     bool is_paging = false;
+    bool is_serving = false;
     ticking = true;
-    for (struct device *device = devices(); device && !exiting; device = device->next)
+    for (struct device *device = devices(); device && !exiting; device = device->next) {
       is_paging |= watch_paging(device);
+      is_serving |= may_be_asked && way_serve(device);
+    }
     clear(&ticking);
-    clock_sleep(is_paging ? lesser(left, SAMPLE_INTERVAL) : left);
+    if (is_paging) left = lesser(left, SAMPLE_INTERVAL);
+    may_be_asked = neighbours_listen(is_serving ? lesser(left, WAY_INTERVAL) : left) || is_serving;
   }
 }
 

@@ -5,11 +5,12 @@
 #define FIRST_PAUSE (20 * MICROSECOND)
 #define DRAIN_PAUSE_MAX MILLISECOND
 #define PAUSE_WAIT_MIN (50 * MILLISECOND)
+#define ASK_PAUSE (250 * MICROSECOND)
 #define WAIT_PAUSE (5 * MILLISECOND)
 
 /* With other threads freeing all the time, there is always a reason for one more attempt. */
 enum { RETRIES_ENOUGH = 64, LOOKS_ENOUGH = 16, COMPACTIONS_ENOUGH = 2, EVICTIONS_ENOUGH = 4 };
-enum { SPILLS_ENOUGH = 8 };
+enum { SPILLS_ENOUGH = 8, ASKS_ENOUGH = 16 };
 
 /* What a step's function has the ladder do. */
 enum action {
@@ -204,14 +205,29 @@ static bool neighbours_could_help(struct ladder *ladder) {
   return plus(own, ladder->demand.bytes) <= capacity(ladder);
 }
 
+/* Whether an idle process is making way. None is asked if only the limit is in the way. */
+static bool ask(struct ladder *ladder) {
+  const struct outer_steps *outer = &ladder->demand.outer;
+  uint64_t bytes = ladder->demand.bytes;
+  if (bytes && ladder->demand.spillable)
+    bytes += budget_headroom(&ladder->pool->budget, ladder->effort);
+  return outer->ask && outer->ask(outer->self, bytes, pool_card_room(ladder->pool));
+}
+
 static enum action wait_for_neighbours(struct ladder *ladder) {
   const struct outer_steps *outer = &ladder->demand.outer;
   struct pool *pool = ladder->pool;
   if (ladder->visits[STEP_WAIT] > 1) return GO_ON;
-  if (!ladder->tries) {
+  if (!ladder->wait_deadline) {
     /* Unused pages of a cache go to the host as others do, and need not be made again each step. */
     bool is_fitting = pool_first_effort(pool) == EFFORT_SPILL;
     if (!is_fitting && outer->defer && outer->defer(outer->self)) return GIVE_UP;
+    if (ladder->tries < ASKS_ENOUGH && neighbours_could_help(ladder) && ask(ladder)) {
+      enter(ladder, STEP_WAIT);
+      do pause_for(ladder, ASK_PAUSE);
+      while (ask(ladder));
+      return TRY_AND_RETURN;
+    }
     if (!outer->wait) return pass_over(ladder, STEP_OFF);
     if (!neighbours_could_help(ladder)) return pass_over(ladder, STEP_SKIPPED);
     ladder->wait_deadline = plus(now(ladder), outer->wait);
@@ -222,6 +238,7 @@ static enum action wait_for_neighbours(struct ladder *ladder) {
     (void)pool_release(pool, UINT64_MAX);
     enum verdict verdict = outer->poll_queue(outer->self, pool_card_room(pool));
     if (verdict == VERDICT_YIELD) return GO_ON;
+    if (verdict == VERDICT_TRY && ask(ladder)) continue;
     struct totals totals = pool_totals(pool);
     if (verdict != VERDICT_TRY || !could_fit(ladder, &totals)) continue;
     pause_for(ladder, ladder->pause);

@@ -48,9 +48,11 @@ bool mover_repay(struct pager *pager) {
 
 static int create_frame(struct pager *pager, const struct page *page, struct frame **frame) {
   struct budget *budget = pager->budget;
+  uint64_t headroom =
+      budget_headroom(budget, EFFORT_PLAIN) + pager_promised_room(pager, page->bytes);
   pager_unlock(pager);
-  int status = frame_take(&pager->pages->frames, PLACE_CARD, page->bytes, page->traits,
-                          budget_headroom(budget, EFFORT_PLAIN), frame);
+  int status =
+      frame_take(&pager->pages->frames, PLACE_CARD, page->bytes, page->traits, headroom, frame);
   if (status == STATUS_OK) budget_confirm(budget, page->bytes);
   pager_lock(pager);
   if (status != STATUS_FULL) return status;
@@ -64,7 +66,7 @@ static int take_card_frame(struct pager *pager, const struct movable *page, bool
                            struct frame **frame) {
   struct frames *frames = &pager->pages->frames;
   int64_t bytes = (int64_t)movable_bytes(page);
-  bool may_grow = is_wanted || pager->log.now > pager->evicted_at;
+  bool may_grow = is_wanted || pager->log.now > pager->evicted_at || pager->sleep.state == WAKING;
   while (!(*frame = frame_reuse(frames, PLACE_CARD, movable_bytes(page), page->page->traits))) {
     int64_t room = may_grow ? pager_room(pager) : 0;
     int64_t spare = may_grow ? (int64_t)gauge_read(&frames->spare_bytes[PLACE_CARD]) : 0;
@@ -154,7 +156,9 @@ static struct movable *next_to_load(struct pager *pager) {
       return pager->loading_bytes < LOADS_WANTED
                  ? OWNER(pager->wanted[place].next, struct movable, wanted)
                  : NULL;
-  struct movable *page = NULL;
+  if (sleep_has_begun(&pager->sleep)) return NULL;
+  struct movable *page = pager_next_to_wake(pager);
+  if (page) return pager->loading_bytes < LOADS_WANTED ? page : NULL;
   const struct log *log = &pager->log;
   while ((page = heap_page(&pager->coming, 0)) &&
          !(page->has_data ? log_foresees(log, page)

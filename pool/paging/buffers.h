@@ -1,5 +1,5 @@
 /* Host buffers for the contents of pages that are away, cut from long chunks. Under the pages'
- * `lock`. Growing and releasing need `map_lock` too, and drop the other for the driver. */
+ * `lock`. Growing and releasing drop it for the driver, and releasing needs `map_lock` too. */
 #pragma once
 
 #include "pool/base/list.h"

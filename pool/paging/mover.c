@@ -121,6 +121,7 @@ static bool awaits_uses(const struct pager *pager) {
 
 static bool make_a_round(struct pager *pager) {
   if (awaits_uses(pager)) poll_tracks(pager);
+  pager_continue_waking(pager);
   bool worked = mover_end_loads(pager, false);
   worked |= mover_end_saves(pager, false);
   worked |= search_collect(pager);
@@ -143,7 +144,7 @@ uint64_t pager_move(struct pager *pager) {
   bool worked = !pager->suspensions && make_a_round(pager);
   if (gauge_read(&pager->budget->returned) != returned) pager_tell_waiters(pager);
   bool is_copying = has_copies(pager);
-  bool is_waiting = !pager->suspensions && awaits_uses(pager);
+  bool is_waiting = !pager->suspensions && (awaits_uses(pager) || pager->sleep.state == WAKING);
   pager_unlock(pager);
   unlock(&pager->pages->map_lock);
 

@@ -41,6 +41,7 @@ void pager_destroy(struct pager *pager) {
   free(pager->furthest.entries);
   free(pager->oldest.entries);
   free(pager->empties.entries);
+  free(pager->sleep.queue);
   free(pager->spare.holds);
   free(pager->spare.operands);
 }
@@ -216,5 +217,5 @@ void pager_tick(struct pager *pager) {
     has_work = true;
   }
   pager_unlock(pager);
-  if (has_work) pager_call_mover(pager);
+  if (has_work && !sleep_has_begun(&pager->sleep)) pager_call_mover(pager);
 }

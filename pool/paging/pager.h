@@ -10,6 +10,7 @@
 #include "pool/paging/costs.h"
 #include "pool/paging/log.h"
 #include "pool/paging/search.h"
+#include "pool/paging/sleep.h"
 
 struct channel_state {
   struct fences fences;
@@ -28,6 +29,7 @@ struct pager {
   struct costs costs;
   struct accounts accounts;
   struct search search;
+  struct sleep sleep;
   struct buffers buffers; /* under `map_lock` */
   struct channel_state channels[CHANNELS];
 

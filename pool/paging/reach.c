@@ -238,6 +238,7 @@ int pager_begin_work(struct pager *pager, const struct work *work, struct reach 
   bool is_queued = work->kind != WORK_QUERY && work->kind != WORK_CAPTURE;
   struct track *track = NULL;
   pager_lock(pager);
+  if (sleep_has_begun(&pager->sleep)) pager_wake(pager);
   int status = is_queued ? tracks_find(&pager->tracks, &work->stream, &track) : STATUS_OK;
   reach_begin(pager, reach, work->kind);
   reach->track = track;

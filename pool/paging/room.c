@@ -15,6 +15,8 @@
 
 int64_t pager_room(const struct pager *pager) {
   const struct budget *budget = pager->budget;
+  if (pager->sleep.state == FALLING_ASLEEP)
+    return (int64_t)pager->sleep.goal - (int64_t)gauge_read(&budget->held);
   uint64_t now = budget_now(budget);
   uint64_t room = now < pager->full_until ? 0 : budget_sampled_room(budget);
   return (int64_t)room - (int64_t)(now < pager->owed_until ? pager->owed : 0);
@@ -25,7 +27,7 @@ static uint64_t spare_bytes(const struct pager *pager) {
 }
 
 uint64_t pager_capacity(const struct pager *pager, uint64_t *total) {
-  uint64_t bytes = spare_bytes(pager) + budget_sampled_room(pager->budget);
+  uint64_t bytes = spare_bytes(pager) + budget_sampled_room(pager->budget) + pager->sleep.expected;
   *total = 0;
   PAGER_EACH (page, pager) {
     if (movable_is_fixed(page)) continue;
@@ -78,6 +80,7 @@ static uint64_t make_room(struct pager *pager) {
   int64_t lack = (int64_t)(pager->wanted_bytes + stalled_bytes(pager, stalled_since)) -
                  (int64_t)(spare_bytes(pager) + pager->leaving_bytes + pager->empty_bytes) -
                  pager_room(pager);
+  lack -= (int64_t)pager->sleep.expected;
   if (lack <= 0) return 0;
   pager_note_shortage(pager);
   refresh(pager);
@@ -206,6 +209,7 @@ static int await_pages(struct pager *pager, struct reach *reach, const char **fa
     progress = seen;
     *failed = "bring a page back in time";
     if (now - progress_at > patience(pager) + PATIENCE_WITH_THE_MOVER) return STATUS_FULL;
+    if (pager->wanted_bytes) pager_seek_room(pager);
     uint64_t lack = make_room(pager);
     if (lack) overflow(pager, reach, minus(lack, later_bytes(pager, reach)));
     if (now - progress_at > greater(patience(pager), STALLED_AFTER)) {

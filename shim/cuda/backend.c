@@ -8,6 +8,7 @@
 #include "shim/cuda/paging/buffers.h"
 #include "shim/cuda/paging/mover.h"
 #include "shim/cuda/paging/pause.h"
+#include "shim/cuda/paging/room.h"
 #include "shim/cuda/paging/work.h"
 #include "shim/cuda/stand_ins.h"
 #include "shim/cuda/stream.h"
@@ -376,6 +377,9 @@ const struct backend cuda_backend = {
     .is_in_call = is_in_call,
     .room = room,
     .host_room = host_room,
+    .seek_room = room_seek,
+    .wait_for_room = room_wait,
+    .promised_room = room_promised,
     .trim = trim,
     .now = now,
     .sleep = movers_sleep,

@@ -91,12 +91,20 @@ static void note_stall(CUstream stream) {
 void gate_enter(enum gate_kind kind, CUstream stream) {
   bool has_stream = kind == GATE_QUEUES || kind == GATE_STALLS;
   if (!gate_self.depth++) step_in(has_stream ? stream : NO_STREAM);
+  if (kind != GATE_RESOLVES && gate_self.passage) gauge_add(&gate_self.passage->calls, 1);
   if (kind != GATE_RESOLVES) devices_seal(has_stream ? stream : NULL);
   if (kind == GATE_STALLS) note_stall(stream);
 }
 
 void gate_leave(void) {
   if (!--gate_self.depth) step_out();
+}
+
+uint64_t gate_calls(void) {
+  uint64_t sum = 0;
+  for (const struct passage *passage = passages; passage; passage = passage->next)
+    sum += gauge_read(&passage->calls);
+  return sum;
 }
 
 static bool membarrier(int command) {

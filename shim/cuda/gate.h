@@ -33,6 +33,9 @@ static inline void gate_leave_lightly(void);
  * thread that is just entering may be missed. */
 bool gate_has_call_on(CUstream stream);
 
+/* Moves on with each call that queues work, on any thread. */
+uint64_t gate_calls(void);
+
 /* Holds back other threads' calls until gate_open, and waits for those under way. False, with the
  * gate as it was, if that is not done by the deadline on clock_now. */
 bool gate_close(uint64_t deadline);
@@ -50,6 +53,7 @@ void gate_after_fork(void);
 /* One for each thread that has entered. Records are reused and never freed. */
 struct passage {
   _Alignas(2 * CACHE_LINE) _Atomic CUstream stream; /* null while the thread is outside */
+  gauge calls;
   atomic_bool taken;
   struct passage *next;
 };
@@ -73,6 +77,7 @@ static inline bool gate_enter_lightly(CUstream stream) {
   bool is_clear = gate_state.is_light && !gate_state.is_closed;
   for (const struct device *device = devices(); device; device = device->next)
     is_clear &= !pool_has_unsealed(device->pool);
+  gauge_add(&passage->calls, 1);
   if (is_clear)
     gate_self.depth = 1;
   else

@@ -8,7 +8,7 @@ kernels_text = import('fs').read('paging/kernels.ptx').replace('\n', '\\n')
 cuda_sources += [configure_file(input: 'paging/kernels.c.in', output: 'kernels.c',
   configuration: {'TEXT': kernels_text})]
 cuda_sources += files('paging/buffers.c', 'paging/channels.c', 'paging/inspector.c',
-  'paging/mover.c', 'paging/pause.c', 'paging/timers.c')
+  'paging/mover.c', 'paging/pause.c', 'paging/room.c', 'paging/timers.c')
 cuda_sources += files('sharing/borrower.c', 'sharing/lender.c')
 # This needs no driver.
 ticket_sources = files('sharing/ticket.c')

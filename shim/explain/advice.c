@@ -118,7 +118,7 @@ struct advice advise(const struct failure *failure, const struct holders *holder
   /* A neighbour that holds a sliver might make room for this call, but not for the next. */
   bool crowded = others >= failure->card.total / 16 && holders->others >= shortfall;
   /* A wait that ended early had no chance: the holders were waiting too. */
-  bool deadlocked = failure->steps[STEP_WAIT].state == STEP_RAN;
+  bool deadlocked = in_force->wait && failure->steps[STEP_WAIT].state == STEP_RAN;
   if (crowded && !deadlocked && !(outlasted && spill.cure == CURE_SPILL))
     return advise_time(CURE_WAIT, "GPUSHIM_WAIT", in_force->wait);
   return spill;

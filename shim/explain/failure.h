@@ -36,6 +36,13 @@ struct failure {
   uint64_t host_available; /* host memory that a spill could still take */
   uint64_t live_by_library[LIBRARIES_MAX];
 
+  struct idle_holder {
+    int pid;
+    char command[32];
+    uint64_t held, idle_ns;
+    bool fits;
+  } idle_holder; /* the largest */
+
   uint64_t tensors, cache; /* PyTorch's, if it has said */
   struct tensor_size {
     uint64_t bytes, count;

@@ -186,6 +186,19 @@ static void say_others(const struct holders *holders, const struct nvml_processe
   say(line);
 }
 
+/* One that holds less than was lacking, or a hundredth of the card, is not to blame. */
+static void say_idle_holder(const struct failure *failure) {
+  const struct idle_holder *idle = &failure->idle_holder;
+  if (failure->over_limit || !idle->held ||
+      idle->held < lesser(failure->shortfall, failure->card.total / 100))
+    return;
+  log_line(LOG_LEVEL_ERROR, "  idle:    %s (pid %d) holds %s, and has made no call for %s",
+           idle->command, idle->pid, SIZE(idle->held), time_text(idle->idle_ns).text);
+  log_line(LOG_LEVEL_ERROR, "           `gpushim sleep %d` %s", idle->pid,
+           idle->fits ? "moves it off the card, or says why it cannot"
+                      : "empties its caches; started with --fit, it would make way by itself");
+}
+
 static void say_tensors(const struct failure *failure) {
   if (!failure->tensors) {
     if (failure->framework)
@@ -256,6 +269,7 @@ void explanation_log(const struct failure *failure, const struct nvml_processes 
   say_ours(failure, &holders);
   say_tensors(failure);
   if (!failure->free_is_guessed) say_others(&holders, processes);
+  say_idle_holder(failure);
   say_cures(failure->card.ordinal, text, &diagnosis);
   bool has_cure = diagnosis.count || diagnosis.cause == CAUSE_TRACEBACK;
   if (diagnosis.cause == CAUSE_UNKNOWN) {

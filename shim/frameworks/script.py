@@ -14,6 +14,8 @@ if TYPE_CHECKING:
     from types import CodeType
     from typing import Any
 
+    from torch_script import releasable_in_torch
+
     Frame = tuple[CodeType, int, dict[str, Any]]  # with its instruction's offset, and its globals
 
     def end_pauses() -> None:
@@ -92,6 +94,17 @@ def empty_cupy(device: int) -> bool:
     if current is not default and hasattr(current, "free_all_blocks"):
         current.free_all_blocks()
     return True
+
+
+def would_free(device: int) -> int:
+    """The MiB that emptying the caches would give back to a device that has a context. CuPy's pool
+    does not say which of its free blocks are whole, so it is emptied instead."""
+    if not is_running(0):
+        return 0
+    if cupy_is_known():
+        loaded("cupy").cuda.runtime.setDevice(device)
+        empty_cupy(device)
+    return releasable_in_torch(device) >> 20
 
 
 def numba_drivers() -> "list[Any]":

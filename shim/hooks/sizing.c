@@ -4,6 +4,7 @@
 #include "shim/cuda/context.h"
 #include "shim/frameworks/framework.h"
 #include "shim/hooks/hook.h"
+#include "shim/neighbours/asks.h"
 #include "shim/neighbours/shown_card.h"
 #include "shim/options/options.h"
 
@@ -60,6 +61,9 @@ CUresult hook_cuMemGetInfo_v2(size_t *free_bytes, size_t *total) {
   struct context *context = shim_is_active() ? context_current(NULL) : NULL;
   if (!context) return driver()->cuMemGetInfo_v2(free_bytes, total);
   struct pool *pool = context->device->pool;
+  /* Others may empty their caches as they count them, so that comes before the card's figure. */
+  bool counts_neighbours = options.wait || context->device->fits;
+  uint64_t offered = counts_neighbours ? neighbours_offer(&context->device->card) : 0;
   pool_collect(pool);
   /* Memory that goes back between the two readings would be missed, so they are made again. */
   struct obtainable obtainable = {0};
@@ -73,7 +77,7 @@ CUresult hook_cuMemGetInfo_v2(size_t *free_bytes, size_t *total) {
     if (returned == pool_returned(pool)) break;
   }
   struct sizes sizes = {
-      lesser(lesser(card_free + obtainable.idle, card_total), obtainable.under_limit),
+      lesser(lesser(card_free + obtainable.idle + offered, card_total), obtainable.under_limit),
       real_size(card_total)};
   if (pool_settings(pool)->spill || options.card) sizes = beyond_the_card(context->device, sizes);
   if (total) *total = sizes.total;

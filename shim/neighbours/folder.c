@@ -6,10 +6,13 @@
 
 #include <dirent.h>
 #include <fcntl.h>
+#include <linux/futex.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <sys/resource.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 /* An empty file that nobody holds may be about to be locked, unless it is older than this. */
@@ -89,6 +92,11 @@ static bool is_still_ours(const struct record_file *file, struct stat *status) {
   return file->is_open && fstat(file->descriptor, status) == 0 && same_file(status, &file->created);
 }
 
+bool folder_still_has(const struct record_file *file) {
+  struct stat status;
+  return is_still_ours(file, &status) && status.st_nlink;
+}
+
 void folder_close(struct record_file *file) {
   struct stat status;
   if (is_still_ours(file, &status)) close(file->descriptor);
@@ -148,6 +156,40 @@ void folder_remove(const struct folder *folder, const struct record_key *key) {
   close(parent);
 }
 
+static void *map_bell(int descriptor) {
+  void *word = mmap(NULL, sizeof(uint32_t), PROT_READ, MAP_SHARED, descriptor, 0);
+  return word == MAP_FAILED ? NULL : word;
+}
+
+void bell_attach(struct bell *bell, const struct record_file *file) {
+  struct stat status;
+  if ((bell->word && same_file(&bell->file, &file->created)) || !is_still_ours(file, &status))
+    return;
+  if (bell->word) munmap(bell->word, sizeof(uint32_t));
+  *bell = (struct bell){map_bell(file->descriptor), status};
+  if (bell->word) (void)madvise(bell->word, sizeof(uint32_t), MADV_DONTFORK);
+}
+
+bool bell_wait(const struct bell *bell, uint64_t ns) {
+  KEEP_ERRNO;
+  uint64_t end = clock_now() + ns;
+  uint32_t value = 0;
+  memcpy(&value, RECORD_MAGIC, sizeof value);
+  struct timespec time = clock_timespec(ns);
+  if (bell->word && syscall(SYS_futex, bell->word, FUTEX_WAIT, value, &time, NULL, 0) == 0)
+    return true;
+  uint64_t now = clock_now();
+  if (now < end) clock_sleep(end - now);
+  return false;
+}
+
+static void ring(int descriptor) {
+  void *word = map_bell(descriptor);
+  if (!word) return;
+  (void)syscall(SYS_futex, word, FUTEX_WAKE, 1, NULL, NULL, 0);
+  munmap(word, sizeof(uint32_t));
+}
+
 /* A live writer may be in the middle of its write, so a bad reading is tried again. */
 static enum record_state read_record(int descriptor, bool is_live, struct record *record) {
   for (int attempt = 1;; attempt++) {
@@ -175,6 +217,7 @@ static bool examine(int descriptor, const struct stat *status, const struct reco
     return !is_live && scan->remove_damaged;
   }
   if (!is_live && !scan->keep_dead) return true;
+  if (scan->rings) ring(descriptor);
   if (state == RECORD_GOOD && scan->visit) {
     if (is_live && lock.l_pid > 0) record.pid = lock.l_pid;
     scan->visit(scan->context, key, &record);
@@ -190,7 +233,8 @@ static bool is_plain_file(const struct stat *status) {
 static void scan_entry(int parent, const char *name, struct scan *scan) {
   struct record_key key;
   if (!record_parse_name(name, &key) || key.process == scan->self) return;
-  if (scan->only_waiters && key.kind != RECORD_WAIT) return;
+  if (scan->kinds && !(scan->kinds & RECORD_BIT(key.kind))) return;
+  if (scan->process && key.process != scan->process) return;
   if (scan->uuid && memcmp(scan->uuid, key.uuid, sizeof key.uuid) != 0) return;
 
   struct stat status;

@@ -36,12 +36,29 @@ struct record_file {
 const char *folder_write(const struct folder *folder, const struct record_key *key,
                          struct record_file *file, struct record *record);
 
+/* False once the file has been removed. */
+bool folder_still_has(const struct record_file *file);
+
 void folder_remove(const struct folder *folder, const struct record_key *key);
 void folder_close(struct record_file *file);
 
+/* A record's bell is a futex on the file's first word, which never changes. Only the kernel reads
+ * the mapping, so a file that is cut short raises no signal. All zero is no bell. */
+struct bell {
+  void *word;
+  struct stat file;
+};
+
+/* Makes the bell that of this file, if it is open. */
+void bell_attach(struct bell *bell, const struct record_file *file);
+/* Sleeps for this long. True if a scan has rung before that. Needs no lock. */
+bool bell_wait(const struct bell *bell, uint64_t ns);
+
 struct scan {
   const uint8_t *uuid; /* only this card; null for all */
-  bool only_waiters;
+  unsigned kinds;      /* only these RECORD_BITs; 0 for all */
+  uint64_t process;    /* only this one's; 0 for all */
+  bool rings;          /* the bell of each live record */
   bool keep_dead;      /* visit the records of dead processes, instead of removing them */
   bool remove_damaged; /* those that no process holds */
   uint64_t self;       /* the process whose records are left alone */

@@ -32,21 +32,33 @@ static struct neighbour *entry_for(struct listing *listing, const struct record_
 }
 
 static void add(void *listing, const struct record_key *key, const struct record *record) {
-  struct neighbour *entry = key->kind == RECORD_HOST ? NULL : entry_for(listing, key, record);
+  struct neighbour *entry = entry_for(listing, key, record);
   if (!entry) return;
-  if (key->kind == RECORD_USE) entry->counters = record->counters;
-  if (key->kind != RECORD_WAIT) return;
+  if (key->kind == RECORD_USE) {
+    entry->counters = record->counters;
+    entry->presence = record->presence;
+    entry->listens = record->presence.activity != ACTIVITY_UNKNOWN && record_is_fresh(record);
+    return;
+  }
   uint64_t now = clock_now();
   entry->wanted += record->wanted;
   if (record->joined_at < now && now - record->joined_at > entry->waiting_ns)
     entry->waiting_ns = now - record->joined_at;
 }
 
+uint64_t neighbour_idle_ns(const struct neighbour *neighbour) {
+  const struct presence *presence = &neighbour->presence;
+  return presence->activity >= ACTIVITY_IDLE ? minus(clock_now(), presence->busy_at) : 0;
+}
+
 size_t neighbours_list(const struct card *card, struct neighbour *list, size_t capacity,
                        struct neighbours_problem *problem) {
   SCOPED_LOCK(&neighbours_lock);
   struct listing listing = {.entries = list, .capacity = capacity};
-  struct scan scan = {.uuid = card ? card->uuid : NULL, .visit = add, .context = &listing};
+  struct scan scan = {.uuid = card ? card->uuid : NULL,
+                      .kinds = RECORD_BIT(RECORD_USE) | RECORD_BIT(RECORD_WAIT),
+                      .visit = add,
+                      .context = &listing};
   const char *cause = scan_others(&scan);
   if (!cause && scan.damaged) cause = "it holds damaged records";
   if (problem) *problem->text = '\0';

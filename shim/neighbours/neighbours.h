@@ -10,6 +10,7 @@
 
 #include "pool/pool.h"
 #include "shim/base/counters.h"
+#include "shim/neighbours/presence.h"
 
 #include <stdbool.h>
 #include <stddef.h>
@@ -27,6 +28,9 @@ void neighbours_note_cuda(void);
 /* Call about ten times a second for each card in use. */
 void neighbours_publish(const struct card *card, const struct counters *counters);
 
+/* What the next publish is to say beside the counters. */
+void neighbours_present(const struct card *card, const struct presence *presence);
+
 /* Call at exit, after a last publish. Removes the records; later publishing is ignored. */
 void neighbours_finish(void);
 
@@ -40,6 +44,10 @@ bool neighbours_waiting(const struct card *card);
  * true, a process that has GPUSHIM_WAIT set joins the queue before it asks the driver. */
 bool neighbours_queue_ahead(const struct card *card);
 
+/* The bytes that other processes were waiting for before this one was, or that are being freed for
+ * them. The answer is up to 2 ms old. */
+uint64_t neighbours_promised(const struct card *card);
+
 /* One thread's place in the queue for a card. */
 struct waiter {
   uint64_t wanted; /* bytes that must be free on the card; may be changed between polls */
@@ -49,6 +57,10 @@ struct waiter {
 
 void neighbours_join(struct waiter *waiter, const struct card *card, uint64_t wanted,
                      uint64_t holds);
+
+/* For a waiter that is all zero at first: keeps other processes' pages out of these bytes, without
+ * a place in the queue. One that has a place keeps it. Repeat it as often as a poll. */
+void neighbours_claim(struct waiter *waiter, const struct card *card, uint64_t wanted);
 
 /* Call every few ms, with the driver's own count of free bytes. Others pass over a waiter that has
  * not polled for a second, until it polls again. */
@@ -64,9 +76,14 @@ struct neighbour {
   char command[32];
   struct card card; /* with the ordinal that it has in that process */
   struct counters counters;
+  struct presence presence;
+  bool listens;        /* it can be asked, and is not stopped */
   uint64_t wanted;     /* bytes that its threads are waiting for, or 0 */
   uint64_t waiting_ns; /* how long the first of them has waited */
 };
+
+/* 0 unless it is idle or asleep. */
+uint64_t neighbour_idle_ns(const struct neighbour *neighbour);
 
 struct neighbours_problem {
   char text[512];

@@ -1,24 +1,22 @@
 /* This process's counters: one record for each card in the shared folder, which goes at exit, and
  * a copy in the summary's folder, which stays. */
 #include "shim/base/clock.h"
-#include "shim/neighbours/neighbours.h"
+#include "shim/neighbours/asks.h"
 #include "shim/neighbours/self.h"
 
 #include <stdlib.h>
 #include <string.h>
-
-/* Unchanged counters are written this often, to bring back a record that was lost. */
-#define REFRESH_NS CLOCK_SECOND
 
 struct publication {
   struct record_key key; /* its process is 0 until the first publish */
   struct record record;
   struct record_file shared;
   struct record_file summary;
-  uint64_t written_at;
+  struct presence presence;
 };
 
 static struct publication publications[DEVICES_MAX];
+static struct bell bell; /* of the first record in the shared folder */
 static bool is_finished;
 static bool is_noted;
 
@@ -62,20 +60,41 @@ void neighbours_publish(const struct card *card, const struct counters *counters
   if (is_finished || card->ordinal < 0 || card->ordinal >= DEVICES_MAX) return;
   struct publication *publication = &publications[card->ordinal];
   uint64_t now = clock_now();
-  bool is_due = now - publication->written_at >= REFRESH_NS ||
+  bool is_due = now - publication->record.polled_at >= RECORD_REFRESH ||
+                memcmp(&publication->presence, &publication->record.presence,
+                       sizeof publication->presence) != 0 ||
                 counters_differ(publication->record.counters, counters);
   if (!publication->key.process) {
     self_describe(RECORD_USE, card, &publication->key, &publication->record);
+    if (!publication->presence.activity) publication->presence.activity = ACTIVITY_BUSY;
     /* Each newcomer clears away the records of the dead. */
     scan_others(&(struct scan){0});
     is_due = true;
   }
   publication->record.counters = *counters;
   if (!is_due) return;
-  publication->written_at = now;
+  publication->record.presence = publication->presence;
+  publication->record.polled_at = now;
   if (publication->shared.is_open || !folder_prepare(shared_folder()))
     folder_write(shared_folder(), &publication->key, &publication->shared, &publication->record);
   write_summary(publication);
+}
+
+void neighbours_present(const struct card *card, const struct presence *presence) {
+  SCOPED_LOCK(&neighbours_lock);
+  publications[(unsigned)card->ordinal % DEVICES_MAX].presence = *presence;
+}
+
+static void attach_bell(void) {
+  SCOPED_LOCK(&neighbours_lock);
+  size_t first = 0;
+  while (first < DEVICES_MAX && !publications[first].shared.is_open) first++;
+  if (first < DEVICES_MAX) bell_attach(&bell, &publications[first].shared);
+}
+
+bool neighbours_listen(uint64_t ns) {
+  attach_bell();
+  return bell_wait(&bell, ns);
 }
 
 static void forget(struct publication *publication) {
@@ -101,5 +120,6 @@ void neighbours_finish(void) {
 void publish_after_fork(void) {
   for (size_t i = 0; i < DEVICES_MAX; i++)
     if (publications[i].key.process) forget(&publications[i]);
+  bell = (struct bell){0};
   is_finished = is_noted = false;
 }

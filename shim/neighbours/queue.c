@@ -39,6 +39,11 @@ static bool has_warned;
  */
 static _Atomic uint64_t answers[DEVICES_MAX];
 
+static struct promise {
+  uint64_t before; /* only those who came before this time count */
+  uint64_t bytes, counted_at;
+} promises[DEVICES_MAX];
+
 static uint64_t capped(uint64_t bytes) {
   return bytes < RECORD_BYTES_MAX ? bytes : RECORD_BYTES_MAX;
 }
@@ -61,8 +66,10 @@ static _Atomic uint64_t *answer_for(const struct card *card) {
 bool neighbours_waiting(const struct card *card) {
   SCOPED_LOCK(&neighbours_lock);
   bool found = false;
-  scan_others(&(struct scan){
-      .uuid = card->uuid, .only_waiters = true, .visit = note_waiter, .context = &found});
+  scan_others(&(struct scan){.uuid = card->uuid,
+                             .kinds = RECORD_BIT(RECORD_WAIT),
+                             .visit = note_waiter,
+                             .context = &found});
   atomic_store(answer_for(card), (clock_now() & ~UINT64_C(1)) | found);
   return found;
 }
@@ -70,6 +77,27 @@ bool neighbours_waiting(const struct card *card) {
 bool neighbours_queue_ahead(const struct card *card) {
   uint64_t answer = atomic_load(answer_for(card));
   return clock_now() - answer < ANSWER_NS ? answer & 1 : neighbours_waiting(card);
+}
+
+static void add_promise(void *context, const struct record_key *key, const struct record *record) {
+  struct promise *promise = context;
+  (void)key;
+  if (is_polling(record) && record->joined_at < promise->before) promise->bytes += record->wanted;
+}
+
+uint64_t neighbours_promised(const struct card *card) {
+  SCOPED_LOCK(&neighbours_lock);
+  struct promise *promise = &promises[(unsigned)card->ordinal % DEVICES_MAX];
+  if (clock_now() - promise->counted_at < ANSWER_NS) return promise->bytes;
+  *promise = (struct promise){.before = UINT64_MAX, .counted_at = clock_now()};
+  for (const struct slot *own = slots; own < slots + WAITERS_MAX; own++)
+    if (own->key.serial && memcmp(own->key.uuid, card->uuid, sizeof card->uuid) == 0)
+      promise->before = lesser(promise->before, own->record.joined_at);
+  scan_others(&(struct scan){.uuid = card->uuid,
+                             .kinds = RECORD_BIT(RECORD_WAIT) | RECORD_BIT(RECORD_CLAIM),
+                             .visit = add_promise,
+                             .context = promise});
+  return promise->bytes;
 }
 
 static void warn_once(const char *cause) {
@@ -99,22 +127,34 @@ static const char *announce(struct slot *slot, const struct waiter *waiter) {
   return cause ? cause : folder_write(shared_folder(), &slot->key, &slot->file, &slot->record);
 }
 
+static struct slot *occupy(struct waiter *waiter, enum record_kind kind, const struct card *card) {
+  struct slot *slot = find_slot(0);
+  if (!slot) return NULL;
+  self_describe(kind, card, &slot->key, &slot->record);
+  slot->record.joined_at = clock_now();
+  waiter->serial = slot->key.serial;
+  return slot;
+}
+
 void neighbours_join(struct waiter *waiter, const struct card *card, uint64_t wanted,
                      uint64_t holds) {
   *waiter = (struct waiter){.wanted = wanted, .holds = holds};
   SCOPED_LOCK(&neighbours_lock);
-  struct slot *slot = find_slot(0);
-  if (!slot) return;
-  self_describe(RECORD_WAIT, card, &slot->key, &slot->record);
-  slot->record.joined_at = clock_now();
-  waiter->serial = slot->key.serial;
-  announce(slot, waiter); /* a failure shows again at the first poll, which reports it */
+  struct slot *slot = occupy(waiter, RECORD_WAIT, card);
+  if (slot) announce(slot, waiter); /* a failure shows again at the first poll, which reports it */
+}
+
+void neighbours_claim(struct waiter *waiter, const struct card *card, uint64_t wanted) {
+  SCOPED_LOCK(&neighbours_lock);
+  struct slot *slot = waiter->serial ? slot_of(waiter) : occupy(waiter, RECORD_CLAIM, card);
+  waiter->wanted = wanted;
+  if (slot) announce(slot, waiter);
 }
 
 static void gather(void *context, const struct record_key *key, const struct record *record) {
   struct snapshot *snapshot = context;
   bool is_waiting = key->kind == RECORD_WAIT;
-  if (is_waiting && !is_polling(record)) return;
+  if (is_waiting ? !is_polling(record) : key->kind != RECORD_USE) return;
   if (snapshot->count == ENTRIES_MAX) {
     snapshot->is_cut = true;
     return;
@@ -189,5 +229,6 @@ void queue_after_fork(void) {
   for (size_t i = 0; i < WAITERS_MAX; i++)
     if (slots[i].key.serial) vacate(&slots[i]);
   for (size_t i = 0; i < DEVICES_MAX; i++) atomic_store(&answers[i], 0);
+  memset(promises, 0, sizeof promises);
   has_warned = false;
 }

@@ -7,15 +7,14 @@
 #include <stdio.h>
 #include <string.h>
 
-_Static_assert(sizeof(struct record) == 416, "a new layout needs a new RECORD_VERSION");
+_Static_assert(sizeof(struct record) == 456, "a new layout needs a new RECORD_VERSION");
 
 #define HEX "%016" PRIx64
 
-static const char magic[8] = "gpushim";
-static const char *const endings[] = {[RECORD_USE] = ".use",
-                                      [RECORD_WAIT] = ".wait",
-                                      [RECORD_HOST] = ".host",
-                                      [RECORD_SEEN] = ".seen"};
+static const char magic[8] = RECORD_MAGIC;
+static const char *const endings[] = {
+    [RECORD_USE] = ".use",   [RECORD_WAIT] = ".wait", [RECORD_HOST] = ".host",
+    [RECORD_SEEN] = ".seen", [RECORD_ASK] = ".ask",   [RECORD_CLAIM] = ".claim"};
 
 struct record_name record_name(const struct record_key *key) {
   uint64_t uuid[2];
@@ -32,7 +31,7 @@ bool record_parse_name(const char *name, struct record_key *key) {
   if (sscanf(name, HEX HEX "-" HEX "-" HEX, uuid, uuid + 1, &key->process, &key->serial) != 4)
     return false;
   memcpy(key->uuid, (uint64_t[]){htobe64(uuid[0]), htobe64(uuid[1])}, sizeof uuid);
-  for (key->kind = RECORD_USE; key->kind <= RECORD_SEEN; key->kind++)
+  for (key->kind = RECORD_USE; key->kind < RECORD_KINDS; key->kind++)
     if (strcmp(name, record_name(key).text) == 0) return true;
   return false;
 }
@@ -49,17 +48,17 @@ void record_seal(struct record *record) {
   record->checksum = checksum(record);
 }
 
-/* Versions 1 and 2 lack the later counters. Their processes may still be running, and waiting.
- * False if the record is damaged. */
+/* Versions 1 and 2 lack the later counters and the presence. Their processes may still be running,
+ * and waiting. False if the record is damaged. */
 static bool upgrade(const char *bytes, size_t size, struct record *record) {
   size_t skipped = offsetof(struct record, pid);
   size_t head = record->version == 1 ? offsetof(struct record, counters.moved)
                                      : offsetof(struct record, counters.peak_need);
-  size_t tail = sizeof *record - offsetof(struct record, finished);
+  size_t tail = offsetof(struct record, presence) - offsetof(struct record, finished);
   if (size != head + tail || record->checksum != hash_of(bytes + skipped, size - skipped))
     return false;
   memset((char *)record + head, 0, sizeof *record - head);
-  memcpy((char *)record + sizeof *record - tail, bytes + head, tail);
+  memcpy((char *)record + offsetof(struct record, finished), bytes + head, tail);
   record_seal(record);
   return true;
 }
@@ -76,6 +75,7 @@ enum record_state record_parse(const void *bytes, size_t size, struct record *re
   bool is_good = size == sizeof *record && record->checksum == checksum(record) &&
                  !record->command[sizeof record->command - 1] &&
                  !record->card_name[sizeof record->card_name - 1] &&
-                 record->wanted <= RECORD_BYTES_MAX && record->counters.held <= RECORD_BYTES_MAX;
+                 record->wanted <= RECORD_BYTES_MAX && record->counters.held <= RECORD_BYTES_MAX &&
+                 record->presence.activity < ACTIVITIES && record->presence.obstacle < OBSTACLES;
   return is_good ? RECORD_GOOD : RECORD_DAMAGED;
 }

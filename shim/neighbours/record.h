@@ -3,8 +3,10 @@
  * Readers take no lock, so a record carries a checksum: a torn or damaged one is never used. */
 #pragma once
 
+#include "shim/base/clock.h"
 #include "shim/base/counters.h"
 #include "shim/base/host_memory.h"
+#include "shim/neighbours/presence.h"
 
 #include <stddef.h>
 
@@ -15,10 +17,25 @@ enum { RECORD_VERSION = 3 };
 #define RECORD_BYTES_MAX (UINT64_C(1) << 48)
 
 enum record_kind {
-  RECORD_USE,  /* a process's counters for a card */
-  RECORD_WAIT, /* a waiting thread */
-  RECORD_HOST, /* the host memory that a process has taken; of no card */
-  RECORD_SEEN, /* a process has used CUDA; only in the summary's folder */
+  RECORD_USE,   /* a process's counters for a card */
+  RECORD_WAIT,  /* a waiting thread */
+  RECORD_HOST,  /* the host memory that a process has taken; of no card */
+  RECORD_SEEN,  /* a process has used CUDA; only in the summary's folder */
+  RECORD_ASK,   /* one process asks another to make way */
+  RECORD_CLAIM, /* the room that is being made for a process which is not in the queue */
+  RECORD_KINDS
+};
+
+#define RECORD_BIT(kind) (1u << (kind))
+#define RECORD_MAGIC "gpushim"
+
+/* Unchanged counters are written this often. That brings back a record which was lost, and shows
+ * that the process is not stopped. */
+#define RECORD_REFRESH CLOCK_SECOND
+
+struct ask_terms {
+  uint64_t addressee; /* a process */
+  uint64_t is_patient;
 };
 
 struct host_share {
@@ -49,10 +66,19 @@ struct record {
   uint64_t limit;
   struct counters counters;
   uint64_t finished;  /* not 0: these are the counters at exit */
-  uint64_t wanted;    /* a waiter only, as are the two below */
+  uint64_t wanted;    /* of a waiter, a claim or an ask, as is the next */
   uint64_t joined_at; /* clock_now */
-  uint64_t polled_at;
+  uint64_t polled_at; /* when it was written */
+  union {
+    struct presence presence; /* in a RECORD_USE */
+    struct ask_terms ask;
+  };
 };
+
+/* Of a RECORD_USE. A time in the future is from another clock. */
+static inline bool record_is_fresh(const struct record *record) {
+  return clock_now() - record->polled_at < 5 * RECORD_REFRESH / 2;
+}
 
 enum record_state { RECORD_GOOD, RECORD_OTHER_VERSION, RECORD_DAMAGED };
 

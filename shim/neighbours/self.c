@@ -13,7 +13,7 @@ static uint64_t identity; /* 0 until it is needed */
 static uint64_t last_serial;
 
 /* Containers repeat process ids, but not in the same nanosecond. */
-static uint64_t self_identity(void) {
+uint64_t self_identity(void) {
   if (!identity) identity = (unix_now() ^ (uint64_t)getpid() << 41) | UINT64_C(1) << 63;
   return identity;
 }

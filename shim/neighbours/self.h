@@ -9,6 +9,9 @@ extern pthread_mutex_t neighbours_lock;
 
 const struct folder *shared_folder(void);
 
+/* Tells this process from any other. */
+uint64_t self_identity(void);
+
 /* Scans the shared folder, passing over this process's own records. */
 const char *scan_others(struct scan *scan);
 

@@ -42,6 +42,9 @@ const struct option_row option_table[] = {
      "Size of the card that programs see, larger than the real one; it implies fit"},
     {"GPUSHIM_WAIT", OPTION_DURATION, FIELD(wait), NULL, "0",
      "Longest wait for other processes to free memory"},
+    {"GPUSHIM_SLEEP_AFTER", OPTION_DURATION_OR_NEVER, FIELD(sleep_after), NULL, "never",
+     "How long a process may be idle before it leaves the card by itself; without fit, only its "
+     "caches do"},
     {"GPUSHIM_SPILL", OPTION_AMOUNT_OR_AUTO, FIELD(spill), NULL, "auto",
      "Host memory to use for what does not fit on a card; a percentage is of the card, and auto "
      "leaves it to the mode"},

@@ -26,8 +26,9 @@ struct options {
   enum fill fill;
   enum toggle flush;
   struct amount limit;
-  uint64_t card; /* bytes, or 0 */
-  uint64_t wait; /* ns */
+  uint64_t card;        /* bytes, or 0 */
+  uint64_t wait;        /* ns */
+  uint64_t sleep_after; /* ns, or DURATION_NEVER */
   struct amount spill;
   enum paging paging;
   enum log_level log;

@@ -134,13 +134,21 @@ void outcome_report_reuse(const struct call *call) {
   report_rescue(call, rescued_by_reuse, 0, false);
 }
 
-static uint64_t held_by_neighbours(const struct card *card) {
+static void describe_neighbours(struct failure *failure) {
   struct neighbour *list = malloc(NEIGHBOURS_SUMMED * sizeof *list); /* the stack may be short */
-  size_t count = list ? neighbours_list(card, list, NEIGHBOURS_SUMMED, NULL) : 0;
-  uint64_t held = 0;
-  for (size_t i = 0; i < count; i++) held = plus(held, list[i].counters.held);
+  size_t count = list ? neighbours_list(&failure->card, list, NEIGHBOURS_SUMMED, NULL) : 0;
+  struct idle_holder *idle = &failure->idle_holder;
+  for (size_t i = 0; i < count; i++) {
+    const struct neighbour *other = &list[i];
+    failure->neighbours = plus(failure->neighbours, other->counters.held);
+    if (!neighbour_idle_ns(other) || other->counters.held <= idle->held) continue;
+    *idle = (struct idle_holder){.pid = other->pid,
+                                 .held = other->counters.held,
+                                 .idle_ns = neighbour_idle_ns(other),
+                                 .fits = other->presence.fits};
+    memcpy(idle->command, other->command, sizeof idle->command);
+  }
   free(list);
-  return held;
 }
 
 /* What the frameworks hold that did not ask. Some of it may be cache. */
@@ -227,9 +235,9 @@ static void explain(const struct failed_call *failed) {
                             .counters = device_counters(device),
                             .forwarded = pool_totals(device->pool).forwarded,
                             .free = failed->free,
-                            .neighbours = held_by_neighbours(&device->card),
                             .host_available = cuda_backend.host_room(device)};
   failure.counters.live = failed->live;
+  describe_neighbours(&failure);
   failure.free_is_guessed = failure.lacks_context = !context_on(device);
   if (failure.free_is_guessed) failure.free = lesser(failure.free, call->bytes);
   failure.host_refused = device_refuses_host_pages(device);

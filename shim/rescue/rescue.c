@@ -12,6 +12,8 @@
 
 /* What a call of unknown size is taken to want from the neighbours: about one context. */
 #define UNKNOWN_WANT (512 * MIB)
+/* With this much more free than a call wants, it is not for lack of room that it fails. */
+#define DRIVERS_MARGIN (32 * MIB)
 
 static atomic_uint engaged_count;
 
@@ -33,6 +35,8 @@ static void engage(struct rescue *rescue) {
   rescue->engaged = true;
   rescue->climbing = rescue->has_requester = rescue->has_waiter = rescue->deferred = false;
   rescue->knows_retry = false;
+  rescue->waiter = (struct waiter){0};
+  rescue->appeal = (struct appeal){0};
   rescue->stranded = rescue->garbage = 0;
   rescue->wait_left = wait_after(rescue->call.cached_by_frameworks ? series.waited : 0);
   engaged_count++;
@@ -91,13 +95,39 @@ static uint64_t stranded(void *self, uint64_t room) {
   return rescue->stranded = is_from_cache(rescue) ? cover_bytes(rescue, room) : 0;
 }
 
+/* Caches go only to a process that was told to wait or to fit: their owner works bare, and may not
+ * once they are gone. A call that cannot use the host takes all that it lacks or nothing. */
+static bool ask(void *self, uint64_t wanted, uint64_t room) {
+  struct rescue *rescue = self;
+  struct device *device = rescue->call.device;
+  struct appeal *appeal = &rescue->appeal;
+  if (appeal_is_open(appeal)) {
+    neighbours_claim(&rescue->waiter, &device->card, rescue->waiter.wanted);
+    return appeal_poll(appeal);
+  }
+  if (wanted && room >= plus(wanted, DRIVERS_MARGIN)) return false;
+  bool can_spill = rescue->call.spillable && pool_settings(device->pool)->spill;
+  appeal->takes_caches = options.wait || device->fits;
+  appeal->needs_all = wanted && !can_spill;
+  appeal->is_patient = !can_spill && !options.wait;
+  return appeal_begin(appeal, &device->card, &rescue->waiter, wanted ? wanted : UNKNOWN_WANT,
+                      wanted ? minus(wanted, room) : UNKNOWN_WANT);
+}
+
+static void leave_neighbours(struct rescue *rescue) {
+  ask_withdraw(&rescue->appeal.ask);
+  if (rescue->waiter.serial) neighbours_leave(&rescue->waiter);
+}
+
 static enum verdict poll_queue(void *self, uint64_t room) {
   struct rescue *rescue = self;
   struct device *device = rescue->call.device;
   uint64_t holds = pool_totals(device->pool).held;
-  if (!rescue->has_waiter)
+  if (!rescue->has_waiter) {
+    leave_neighbours(rescue);
     neighbours_join(&rescue->waiter, &device->card,
                     rescue->call.bytes ? rescue->call.bytes : UNKNOWN_WANT, holds);
+  }
   rescue->has_waiter = true;
   rescue->waiter.holds = holds;
   enum verdict verdict = neighbours_poll(&rescue->waiter, room);
@@ -149,6 +179,7 @@ static bool start_climbing(struct rescue *rescue) {
                                .outer = {.self = rescue,
                                          .flush = options.flush == TOGGLE_ON ? flush : NULL,
                                          .defer = defer,
+                                         .ask = ask,
                                          .poll_queue = poll_queue,
                                          .stranded = stranded,
                                          .wait = rescue->wait_left}});
@@ -220,7 +251,7 @@ static void finish(struct rescue *rescue, CUresult result) {
 
 CUresult rescue_refuse(struct rescue *rescue) {
   engage(rescue);
-  if (rescue->has_waiter) neighbours_leave(&rescue->waiter);
+  leave_neighbours(rescue);
   rescue->deferred = will_retry(rescue);
   fail(rescue, &(struct ladder_report){0});
   engaged_count--;
@@ -238,7 +269,7 @@ bool rescue_climb(struct rescue *rescue, CUresult result) {
   if (result == CUDA_ERROR_OUT_OF_MEMORY && (rescue->climbing || start_climbing(rescue)) &&
       ladder_next(&rescue->ladder, &rescue->effort))
     return true;
-  if (rescue->has_waiter) neighbours_leave(&rescue->waiter);
+  leave_neighbours(rescue);
   if (rescue->climbing) finish(rescue, result);
   engaged_count--;
   return false;

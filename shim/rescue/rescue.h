@@ -9,7 +9,7 @@
 
 #include "shim/cuda/device.h"
 #include "shim/frameworks/framework.h"
-#include "shim/neighbours/neighbours.h"
+#include "shim/neighbours/asks.h"
 #include "shim/options/options.h"
 #include "shim/rescue/series.h"
 
@@ -53,7 +53,8 @@ struct rescue {
   uint64_t garbage;   /* of that, tensors that are yet to be collected */
   uint64_t wait_left; /* ns */
   struct requester requester;
-  struct waiter waiter;
+  struct waiter waiter; /* a claim, unless it `has_waiter` */
+  struct appeal appeal;
   struct ladder ladder;
 };
 

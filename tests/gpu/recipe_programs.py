@@ -9,6 +9,7 @@ from importlib import import_module
 from typing import Any
 
 MIB, GIB = 1 << 20, 1 << 30
+LAYER = 64 * MIB
 
 
 class Driver:
@@ -35,6 +36,11 @@ class Driver:
         assert not self.cuda.cuMemcpyDtoH_v2(ctypes.byref(last), end, one) and last.value == 3
         return True
 
+    def checkpoint(self, step: str, pid: int) -> bool:
+        """Lock, Checkpoint, Restore or Unlock, with the default arguments."""
+        function = getattr(self.cuda, f"cuCheckpointProcess{step}", None)
+        return function is not None and not function(pid, ctypes.create_string_buffer(256))
+
     def free(self) -> None:
         while self.blocks:
             assert not self.cuda.cuMemFree_v2(self.blocks.pop())
@@ -54,9 +60,33 @@ def array(size: int, value: int = 3) -> Any:
     return made
 
 
+class Model:
+    """Layers in which each number is its own place, plus what was added to the layer."""
+
+    def __init__(self, size: int) -> None:
+        torch = import_module("torch")
+        self.places = torch.arange(LAYER // 8, dtype=torch.int64, device="cuda")
+        self.added = [index << 32 for index in range(size // LAYER)]
+        self.layers = [self.places + added for added in self.added]
+
+    def change(self, number: int) -> None:
+        index = number % len(self.layers)
+        self.layers[index] += 1
+        self.added[index] += 1
+
+    def right_bytes(self) -> int:
+        pairs = zip(self.layers, self.added, strict=True)
+        return 8 * int(sum((layer - self.places).eq(added).sum() for layer, added in pairs))
+
+    def move(self, device: str) -> None:
+        self.layers = [layer.to(device) for layer in self.layers]
+        import_module("torch").cuda.synchronize()
+        import_module("torch").cuda.empty_cache()
+
+
 def worker() -> None:
     """Answers each line of its input with a number."""
-    driver = Driver()
+    driver, models = Driver(), []
     for line in sys.stdin:
         answer = 1
         match line.split():
@@ -70,6 +100,17 @@ def worker() -> None:
                 tensor(int(size))
             case ["empty_cache"]:
                 import_module("torch").cuda.empty_cache()
+            case ["load", size]:
+                models.append(Model(int(size)))
+                answer = models[0].right_bytes()
+            case ["serve", *changes]:
+                for number in changes:
+                    models[0].change(int(number))
+                answer = models[0].right_bytes()
+            case ["move", device]:
+                models[0].move(device)
+            case ["checkpoint", pid, *steps]:
+                answer = all(driver.checkpoint(step, int(pid)) for step in steps)
             case _:
                 sys.exit(f"unknown request: {line}")
         print(int(answer))

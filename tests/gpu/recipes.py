@@ -250,11 +250,12 @@ class Worker:
 
 
 @contextmanager
-def workers(library: Path, *settings: str | None) -> Iterator[list[Worker]]:
-    """One for each of the settings, with its context made. None is a process without gpushim."""
+def workers(library: Path, *settings: str | None, folder: str = "") -> Iterator[list[Worker]]:
+    """One for each of the settings, with its context made. None is a process without gpushim.
+    `folder` is that of earlier workers, which these are to see."""
     command = [*python_program(PROGRAMS, []), "worker"]
     with ExitStack() as stack:
-        folder = stack.enter_context(tempfile.TemporaryDirectory())
+        folder = folder or stack.enter_context(tempfile.TemporaryDirectory())
         log = stack.enter_context(tempfile.TemporaryFile("a+", errors="replace"))
         started = []
         for each in settings:
@@ -274,6 +275,18 @@ def workers(library: Path, *settings: str | None) -> Iterator[list[Worker]]:
         except (Failed, BrokenPipeError) as failure:
             log.seek(0)
             raise Failed(f"{log.read()}{failure}") from None
+
+
+def command_output(library: Path, worker: Worker, *arguments: str) -> str:
+    """Of the gpushim command, which sees the worker and those that were started with it."""
+    command = library.parent / "cli/gpushim"
+    if not command.exists():
+        raise Skipped(f"{command} is not built")
+    environment = environment_for([command], None, {"GPUSHIM_DIR": worker.folder})
+    ended = subprocess.run(
+        [command, *arguments], env=environment, capture_output=True, timeout=DEADLINE_S, check=False
+    )
+    return (ended.stdout + ended.stderr).decode()
 
 
 @recipe("Tests fail when several large ones coincide", alone=True)
@@ -368,14 +381,73 @@ def freed_memory_goes_back(library: Path) -> None:
 
 @recipe("You do not know who holds the card")
 def status_names_the_holder(library: Path) -> None:
-    command = library.parent / "cli/gpushim"
-    if not command.exists():
-        raise Skipped(f"{command} is not built")
     with workers(library, "") as (holder,):
         holder.ask("take", GIB)
         deadline, row = time.monotonic() + 5, [str(holder.process.pid), "1.0", "GiB"]
         while True:
-            output = execute([command, "status"], None, {"GPUSHIM_DIR": holder.folder})
+            output = command_output(library, holder, "status")
             if any(set(row) <= set(line.split()) for line in output.splitlines()):
                 return
             expect(time.monotonic() < deadline, f"{output}the holder is not listed")
+
+
+MODEL = 4 * GIB
+
+
+@contextmanager
+def beside_an_idle_model(library: Path, holder: str, *others: str | None) -> Iterator[list[Worker]]:
+    """The card has room for a quarter of another such model. In the end, the model must be whole."""
+    python_program(PROGRAMS, ["torch"])
+    with workers(library, None, holder, *others) as (ballast, *started):
+        expect(ballast.ask("take", ballast.ask("room") - MODEL * 3 // 2), "the ballast was refused")
+        expect(started[0].ask("load", MODEL) == MODEL, "the model was wrong from the start")
+        time.sleep(0.8)
+        yield started
+        expect(started[0].ask("serve", 1) == MODEL, "the model came back changed")
+
+
+@recipe("Your programs fill the card, although only one works at a time", alone=True)
+def programs_take_turns(library: Path) -> None:
+    with beside_an_idle_model(library, "GPUSHIM_MODE=fit", "") as (_, job):
+        expect(job.ask("take", MODEL), "the idle program did not make way")
+
+
+@recipe("An engine refuses to start, because too little of the card is free", alone=True)
+def engine_checks_first(library: Path) -> None:
+    with beside_an_idle_model(library, "GPUSHIM_MODE=fit", "", "GPUSHIM_WAIT=20s") as started:
+        _, plain, engine = started
+        expect(plain.ask("room") < MODEL, "the card was not full")
+        room = engine.ask("room")
+        expect(room > MODEL * 5 // 4, f"the engine was told of {room} bytes only")
+        expect(engine.ask("take", room * 9 // 10), "it was refused what it was told is free")
+
+
+@recipe("An engine refuses to start, because too little of the card is free", alone=True)
+def engine_counts_a_cache(library: Path) -> None:
+    with beside_an_idle_model(library, "", "GPUSHIM_WAIT=20s") as (holder, engine):
+        before = engine.ask("room")
+        holder.ask("torch_test", GIB)
+        time.sleep(0.8)
+        room = engine.ask("room")
+        expect(abs(room - before) < GIB // 4, f"it was told of {before} bytes, and then of {room}")
+        expect(engine.ask("take", room - GIB // 8), "it was refused what it was told is free")
+        engine.ask("free")
+
+
+@recipe("A game or another user needs the card", alone=True)
+def game_needs_the_card(library: Path) -> None:
+    with beside_an_idle_model(library, "GPUSHIM_MODE=fit", None) as (server, game):
+        expect(not game.ask("take", MODEL), "the card was not full")
+        output = command_output(library, server, "sleep")
+        expect("is asleep" in output and game.ask("take", MODEL), f"{output}the game found no room")
+
+
+@recipe("A forgotten notebook holds the card", alone=True)
+def notebook_falls_asleep(library: Path) -> None:
+    settings = "GPUSHIM_MODE=fit GPUSHIM_SLEEP_AFTER=1s"
+    with beside_an_idle_model(library, settings, None) as (kernel, colleague):
+        deadline = time.monotonic() + 10
+        while not colleague.ask("take", MODEL * 5 // 4):
+            expect(time.monotonic() < deadline, command_output(library, kernel, "status"))
+            time.sleep(0.1)
+        colleague.ask("free")

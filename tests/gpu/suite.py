@@ -13,6 +13,7 @@ A case in a .cu file takes these tags:
   NAME=VALUE       sets a variable
 """
 
+import random
 import re
 import shutil
 import subprocess
@@ -37,6 +38,7 @@ from tests.gpu.processes import (
 )
 from tests.gpu.reach import JOBS, compare_with_bare
 from tests.gpu.recipes import RECIPES, Recipe
+from tests.gpu.servers import take_turns
 
 CUBLAS = HERE / "cublas.cu"
 VARIANTS = {"shared", "per_thread"}
@@ -234,6 +236,11 @@ def faster(setup: Setup) -> None:
     follow_all_advice(setup.library)
 
 
+def three_servers(setup: Setup) -> None:
+    assert setup.library
+    take_turns(setup.library, 10, SMALL_CARD, random.randrange(1 << 30))
+
+
 def recipe_case(recipe: Recipe) -> Case:
     def run(setup: Setup) -> None:
         assert setup.library
@@ -279,6 +286,7 @@ def all_cases() -> list[Case]:
         ),
         Case("advice_is_faster", None, faster, ALONE_BEYOND),
         Case("cures", None, cures, ALONE_BEYOND),
+        Case("three_servers", None, three_servers, ALONE_BEYOND),
         *map(recipe_case, RECIPES),
         Case("mojo:built", None, partial(mojo, True), ALONE_BEYOND),
         Case("mojo:run", None, partial(mojo, False), ALONE_BEYOND),

@@ -92,6 +92,25 @@ def empty_torch(_device: int) -> bool:
     return True
 
 
+def releasable_in_torch(device: int) -> int:
+    """What empty_torch would free: whole segments, and whole pages of expandable ones."""
+    cuda, total = loaded("torch.cuda"), 0
+    if cuda is None or not cuda.is_initialized() or not torch_is_known():
+        return 0
+    for segment in cuda.memory_snapshot():
+        if segment["device"] != device or any(segment.get("segment_pool_id", ())):
+            continue
+        page, start = segment["total_size"], 0
+        if segment.get("is_expandable"):
+            page = (2 if segment["segment_type"] == "small" else 20) << 20
+        for block in segment["blocks"]:
+            end = start + block["size"]
+            if block["state"] == "inactive":
+                total += max(end // page - (start + page - 1) // page, 0) * page
+            start = end
+    return total
+
+
 def tensors_among(objects: "list[Any]", device: int) -> "list[Any]":
     """A subclass may run the program's code."""
     plain, parameter = loaded("torch").Tensor, loaded("torch.nn").Parameter

@@ -69,8 +69,8 @@ class Status(CommandTest):
         waiter = self.start_job("hold", "1", "wait", "30")
         out, _ = self.gpushim("status")
         self.assertEqual(out.count("Fake card, 80.0 GiB (GPU-ab000000-"), 1)
-        self.assertRegex(out, rf"{holder.pid} +job +60.0 GiB +1.0 MiB +2.0 MiB +3.0 MiB +-\n")
-        self.assertRegex(out, rf"{waiter.pid} +job +1.0 GiB .* for 30.0 GiB, .* so far\n")
+        self.assertRegex(out, rf"{holder.pid} +job +busy +[\d.]+ \w+ +3.0 MiB +60.0 GiB +1.0 MiB +2.0 MiB +3.0 MiB +-\n")
+        self.assertRegex(out, rf"{waiter.pid} +job .* 1.0 GiB .* for 30.0 GiB, .* so far\n")
 
         holder.kill()
         holder.wait()

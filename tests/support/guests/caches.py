@@ -179,6 +179,47 @@ def an_idle_neighbour_empties_its_cache():
         assert chain()(9 * GIB) and "by waiting for other processes" in log()
 
 
+def keep_a_whole_and_a_split_segment():
+    torch = Torch()
+    assert torch.malloc(4 * GIB)
+    torch.keep(10 * GIB)
+    split = [{"size": GIB, "state": "active_allocated"}, {"size": 3 * GIB, "state": "inactive"}]
+    segments = [
+        {"device": 0, "total_size": 4 * GIB, "segment_pool_id": (0, 0), "blocks": split},
+        {"device": 0, "total_size": 10 * GIB, "blocks": [{"size": 10 * GIB, "state": "inactive"}]},
+    ]
+    sys.modules["torch.cuda"].memory_snapshot = lambda: segments
+    print(flush=True)
+    sys.stdin.read()
+
+
+def free_beside_an_idle_cache(**settings):
+    """In GiB, and whether a block of that size could be had on the card."""
+    os.environ["SIM_SHARED"] = "card"
+    variables = os.environ | {"SCENE": "keep_a_whole_and_a_split_segment"}
+    os.environ.update(settings)
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen([sys.executable, "-B", __file__], env=variables, **pipes) as neighbour:
+        neighbour.stdout.readline()
+        time.sleep(1.5)
+        free = chain(hook="hook_free_memory")(0) / 1024
+        is_granted = chain()(11 * GIB) and "spilling" not in log()
+        neighbour.communicate()
+        return free, bool(is_granted)
+
+
+def a_waiter_is_told_of_an_idle_cache():
+    assert free_beside_an_idle_cache(GPUSHIM_WAIT="20s") == (12, True)
+
+
+def a_job_under_fit_is_told_of_an_idle_cache():
+    assert free_beside_an_idle_cache(GPUSHIM_MODE="fit") == (12, True)
+
+
+def any_other_job_leaves_an_idle_cache_alone():
+    assert free_beside_an_idle_cache() == (2, False)
+
+
 def a_private_pool_gets_every_step_at_once():
     os.environ["GPUSHIM_SPILL"] = "4G"
     torch = Torch()

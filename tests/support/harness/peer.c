@@ -11,18 +11,47 @@
 
 static void reply(CUresult code) { EQUAL(write(STDIN_FILENO, &code, sizeof code), sizeof code); }
 
-/* An order is the size to allocate, or 0 to free. */
+static struct block {
+  CUdeviceptr address;
+  size_t bytes;
+  uint8_t mark;
+} blocks[16];
+static size_t count;
+
+static void mark(struct block *block) {
+  static uint8_t marks;
+  OK(sim_paint(NULL, block->address, block->bytes, block->mark = ++marks, 0));
+}
+
+static CUresult obey(size_t order) {
+  if (order == PARK_WORK) return sim_parked(NULL, 0, 0, GATE);
+  CUresult code = CUDA_SUCCESS;
+  if (order > PARK_WORK) {
+    for (struct block *block = blocks; block < blocks + count; block++) {
+      expect_bytes(block->address, block->bytes, block->mark, NULL);
+      if (order == CHANGE_BLOCKS) mark(block);
+    }
+  } else if (order) {
+    EXPECT(count < COUNT(blocks));
+    blocks[count].bytes = order;
+    code = try_take(&blocks[count].address, order, NULL);
+    if (code == CUDA_SUCCESS) mark(&blocks[count++]);
+  } else {
+    EXPECT(count > 0);
+    code = try_give(blocks[--count].address, NULL);
+  }
+  OK(cuCtxSynchronize());
+  return code;
+}
+
+/* An order is the size to allocate, 0 to free, or one of those in peer.h. */
 CASE(obey_orders, HELPER) {
-  CUdeviceptr blocks[16] = {0};
-  size_t count = 0;
   start();
   reply(CUDA_SUCCESS);
-  for (size_t bytes = 0; read(STDIN_FILENO, &bytes, sizeof bytes) > 0;) {
-    EXPECT(bytes ? count < COUNT(blocks) : count > 0);
-    CUresult code = bytes ? try_take(&blocks[count], bytes, NULL) : try_give(blocks[--count], NULL);
-    if (bytes && code == CUDA_SUCCESS) use(blocks[count++], bytes, NULL);
-    OK(cuCtxSynchronize());
-    reply(code);
+  for (size_t order = 0; read(STDIN_FILENO, &order, sizeof order) > 0;) {
+    reply(obey(order));
+    struct pollfd input = {.fd = STDIN_FILENO, .events = POLLIN};
+    while (order == KEEP_CHECKING && !poll(&input, 1, 5)) OK(obey(order));
   }
 }
 

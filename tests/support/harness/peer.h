@@ -25,6 +25,12 @@ void peer_take(struct peer peer, size_t bytes);
 /* Frees its latest block and synchronises. */
 void peer_give(struct peer peer);
 
+/* Orders that peer_ask takes in place of a size. */
+#define CHECK_BLOCKS SIZE_MAX /* that each holds what was last written there */
+#define CHANGE_BLOCKS (SIZE_MAX - 1)
+#define KEEP_CHECKING (SIZE_MAX - 2) /* after the answer, until the next order */
+#define PARK_WORK (SIZE_MAX - 3)     /* that never ends */
+
 void peer_end(struct peer peer);
 void peer_kill(struct peer peer);
 
