@@ -8,7 +8,8 @@ enum { RISES_TO_GROW = 3 };
 enum { PEAK_SHARE = 64 };
 /* A census reads each region, so one call pays for at most this many of them. */
 enum { REGIONS_FOR_A_CALL = 4 };
-/* A job trains if a census of its last few steps found gradients for this part of its need. */
+/* A job trains if a census of its last few steps found tensors like gradients for this part of its
+ * need. */
 enum { GRADIENTS_SHARE = 16, STEPS_REMEMBERED = 16 };
 enum { SIZES_KEPT = 251, PROBES = 8 };
 #define COUNTED_MIN (256 * KIB)
@@ -71,7 +72,9 @@ static void take_census(struct pager *pager, struct step_need *found, uint64_t n
     found->other = greater(found->other, minus(need, batch));
   if (is_peak) found->batch = batch;
   found->peak = greater(found->peak, need);
-  if (census.young_bytes - batch > need / GRADIENTS_SHARE) steps->gradients_at = log->now;
+  if (gauge_read(&pager->regions.tensor_bytes) &&
+      census.young_bytes - batch > need / GRADIENTS_SHARE)
+    steps->gradients_at = log->now;
   *(is_peak ? &steps->next_peak_census : &steps->next_census) =
       log->now + 1 + greater(log->period * 5 / 13, census.regions / REGIONS_FOR_A_CALL);
 }

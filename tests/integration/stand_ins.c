@@ -4,7 +4,7 @@
 #include "tests/support/harness/program.h"
 
 #define SMALL_CARD .env = {"GPUSHIM_LIMIT=256M", "GPUSHIM_SPILL=1G"}
-#define WARNS .says = "spilled"
+#define WARNS .says = "the job needed"
 
 static CUdeviceptr map_new(size_t bytes, CUmemGenericAllocationHandle *handle) {
   CUmemAllocationProp properties = device_pages();

@@ -239,7 +239,7 @@ def test_tensors_are_listed_by_size_without_stacks(shell):
     assert "holders:" not in text
 
 
-@pytest.mark.parametrize("flags", [["--stacks"], ["--stacks", "--trace", "trace.json"]])
+@pytest.mark.parametrize("flags", [["--stacks"], ["--trace", "trace.json", "--stacks"]])
 def test_a_list_of_losses_is_named_by_its_lines(shell, flags):
     text = shell.fail(TORCH + LOSSES, *flags)
     line = (PRELUDE + TORCH).count("\n") + 3
