@@ -208,8 +208,9 @@ void regions_prune(struct regions *regions) {
  * holds pointers, its pages keep that. */
 static void end_runs_around(struct pager *pager, struct span span) {
   struct span around = {span.address - 1, span.bytes + 2};
-  for (struct region *run = NULL;
-       (run = regions_last_in(&pager->regions, false, around)) && run->kind == REGION_RUN;) {
+  for (struct region *run = NULL; (run = regions_last_in(&pager->regions, false, around));) {
+    around.bytes = minus(run->span.address, around.address);
+    if (run->kind != REGION_RUN) continue;
     PAGES_EACH (mapping, pager->pages, run->span)
       if (mapping->page->movable)
         mapping->page->movable->stays_mapped |= run->has_escaped || run->pointers.bytes;

@@ -80,7 +80,9 @@ CASE(a_call_that_cannot_use_the_host_gets_room_on_the_card, POOL, .env = {FIT}, 
   CUdeviceptr block = allocate(4 * GIB);
   OK(sim_paint(NULL, block, 4 * GIB, 3, 1));
   OK(cuArrayCreate(&array, &(CUDA_ARRAY_DESCRIPTOR){16 * KIB, 16 * KIB, CU_AD_FORMAT_FLOAT, 1}));
+  AT_MOST(bytes_on_card(block, 4 * GIB), 3 * GIB);
   expect_bytes(block, 4 * GIB, 3, NULL);
+  AT_LEAST(bytes_on_card(block, 4 * GIB), 3 * GIB - 256 * MIB);
 }
 
 CASE(moves_are_counted_and_said, POOL, .env = {FIT}, .says = "the job needed 6.0 GiB",

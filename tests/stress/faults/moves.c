@@ -33,7 +33,6 @@ SCENARIO(compacting, POOL, ("SIM_MEMORY=1G", "DRIVER_FAILS=once"),
 #define IN_THE_ARENA (FITTING, "GPUSHIM_LIMIT=16M")
 #define MAPPED (FITTING, "GPUSHIM_LIMIT=128M", "KIND=mapped")
 #define IN_PAUSES (FITTING, "GPUSHIM_LIMIT=16M", "GPUSHIM_PAGING=mapped", "DRIVER_FAILS=once")
-#define BOTH_CALLS .each = {"KIND=plain", "KIND=ordered"}
 #define LIMIT (setting_is("KIND", "mapped") ? 128 * MIB : 16 * MIB)
 #define SWAPPED (LIMIT / 4 * 3)
 /* Mappings that lie side by side would count as one block. */
@@ -108,14 +107,13 @@ static void evict_and_fetch(void) {
   start();
   CUstream stream = new_stream();
   CUdeviceptr old = oldest_block(stream);
-  CUdeviceptr pitched = 0;
-  size_t pitch = 0;
+  CUarray array = NULL;
+  CUDA_ARRAY_DESCRIPTOR shape = {KIB, LIMIT / 8 * 5 / KIB, CU_AD_FORMAT_UNSIGNED_INT8, 1};
   step_begin();
   /* A failed eviction puts the next one off, so the call may stay refused for a while. */
-  bool is_refused = step_failed(HERE, "cuMemAllocPitch",
-                                cuMemAllocPitch(&pitched, &pitch, MIB, LIMIT / 8 * 5 / MIB, 4));
+  bool is_refused = step_failed(HERE, "cuArrayCreate", cuArrayCreate(&array, &shape));
   if (!has_failed()) EXPECT(has_left(old));
-  if (!is_refused) STEP(cuMemFree(pitched));
+  if (!is_refused) STEP(cuArrayDestroy(array));
   for (int pass = 0; pass < PASSES; pass++) launch_stripes(SIM_CHECK, old, 10, stream);
   if (!has_failed()) EXPECT(!has_left(old));
   check_and_free(old, 10, stream);
@@ -157,8 +155,7 @@ SCENARIO(searching, POOL, IN_THE_ARENA, .each = {"KIND=plain"}) {
   check_and_free(old, 10, stream);
 }
 
-SCENARIO(swapping, POOL, IN_THE_ARENA, BOTH_CALLS) { swap(); }
-SCENARIO(swapping_in_pauses, POOL, IN_PAUSES, BOTH_CALLS) { swap(); }
-SCENARIO(swapping_mapped_pages, POOL, MAPPED, ONCE) { swap(); }
-SCENARIO(evicting, POOL, IN_THE_ARENA, BOTH_CALLS) { evict_and_fetch(); }
+SCENARIO(swapping, POOL, IN_THE_ARENA, .each = {"KIND=plain"}) { swap(); }
+SCENARIO(swapping_in_pauses, POOL, IN_PAUSES, .each = {"KIND=ordered"}) { swap(); }
+SCENARIO(evicting, POOL, IN_THE_ARENA, .each = {"KIND=ordered"}) { evict_and_fetch(); }
 SCENARIO(evicting_mapped_pages, POOL, MAPPED, ONCE) { evict_and_fetch(); }

@@ -315,7 +315,7 @@ void marks_merge(Marks *marks, const Marks *more);
 /* Adds the end of every queue of the context and its green contexts, or of its blocking ones. */
 void marks_add_context(Marks *marks, const Context *context, bool only_blocking);
 bool marks_passed(Marks *marks);
-/* The same for a query, after which the urgent queues run up to them. */
+/* The same for a query, which may make the urgent queues run. */
 bool marks_poll(Marks *marks);
 /* Waits, running ordinary work, and frees the marks. */
 void marks_finish(Marks *marks);

@@ -33,8 +33,8 @@
  * - Timed work retires by itself `ms` after its launch, or after the timed work before it on its
  *   stream, and takes along the ordinary work that it is ordered behind.
  * - Parked work does the same, but once its gate is open.
- * - Work on a stream of the greatest priority, as gpushim's own are, retires just after a query has
- *   found it pending, and takes along what it is ordered behind.
+ * - Work on a stream of the greatest priority, as gpushim's own are, retires at every second query
+ *   that finds some pending, and takes along what it is ordered behind.
  *
  * Ordinary work behind timed or parked work stays pending after that, unless the driver is eager.
  * Event records, waits and stream-ordered frees are not work: they retire as soon as all that they
