@@ -111,10 +111,11 @@ static void check_fit(CUdevice device, int ordinal, bool has_host_pages) {
   else if (!supports(device, CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED) ||
            !supports(device, CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED) || !has_host_pages)
     cause = "the driver cannot map host memory in place of the card's";
-  if (!cause && driver_is_before(12050))
-    finding(FINDING_NOTE, "devices",
-            "%d: --fit only spills, which is slower: moving pages needs a driver for CUDA 12.5",
-            ordinal);
+  if (!cause && driver_is_before(12040))
+    finding(
+        FINDING_NOTE, "devices",
+        "%d: --fit pauses the card for each move, which is slower; CUDA 12.4 does not need that",
+        ordinal);
   if (!cause) return;
   bool is_wanted = options.mode == MODE_FIT;
   finding(is_wanted ? FINDING_PROBLEM : FINDING_NOTE, "devices", "%d: --fit cannot help, as %s",

@@ -125,7 +125,7 @@ static void correct_place(const struct pointee *pointee, CUpointer_attribute att
   if (attribute == CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL)
     put32(value, (uint32_t)pointee->device->card.ordinal);
   if (attribute == CU_POINTER_ATTRIBUTE_MEMORY_TYPE) put32(value, CU_MEMORYTYPE_DEVICE);
-  if (attribute == CU_POINTER_ATTRIBUTE_ALLOWED_HANDLE_TYPES) put64(value, pointee->handle_types);
+  if (attribute == CU_POINTER_ATTRIBUTE_ALLOWED_HANDLE_TYPES) put32(value, pointee->handle_types);
 }
 
 static void correct_for_arena(const struct pointee *pointee, CUpointer_attribute attribute,

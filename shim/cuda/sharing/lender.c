@@ -30,19 +30,25 @@ static struct {
 } own = {.lock = PTHREAD_MUTEX_INITIALIZER};
 
 struct exported {
+  const struct device *device;
   uint64_t bytes;
   int descriptor;
 };
 
 static int export_frame(uint64_t handle, uint64_t bytes, void *argument) {
   struct exported *frame = argument;
+  struct context *context = context_on(frame->device);
+  struct context_scope scope;
+  bool has_context = context && context_enter(context, SCOPE_CURRENT, &scope) == CUDA_SUCCESS;
   frame->bytes = bytes;
-  return (int)driver_table.cuMemExportToShareableHandle(
+  CUresult result = driver_table.cuMemExportToShareableHandle(
       &frame->descriptor, handle, CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR, 0);
+  if (has_context) context_leave(&scope);
+  return (int)result;
 }
 
 static bool send_page(const struct borrower *borrower, size_t index) {
-  struct exported frame = {.descriptor = -1};
+  struct exported frame = {borrower->device, .descriptor = -1};
   int status =
       pool_use_lent_frame(borrower->device->pool, borrower->loan, index, export_frame, &frame);
   if (status != STATUS_OK) {

@@ -15,7 +15,6 @@
 #include <unistd.h>
 
 #define MAGIC "gpushim1"
-#define FILE_NAME "gpushim-ticket"
 
 /* The lender serves one borrower at a time, and may have to wait for a pause. */
 enum { LENDER_PATIENCE_S = 5, BORROWER_PATIENCE_S = 60 };
@@ -59,24 +58,26 @@ static int keep_if(bool is_good, int descriptor) {
 /* Files */
 
 int ticket_store(const struct ticket *ticket) {
-  int file = memfd_create(FILE_NAME, MFD_CLOEXEC);
+  int file = memfd_create("gpushim-ticket", MFD_CLOEXEC);
   return keep_if(file >= 0 && write(file, ticket, sizeof *ticket) == sizeof *ticket, file);
+}
+
+static bool is_ticket_sized(const struct stat *status) {
+  return S_ISREG(status->st_mode) && status->st_size == sizeof(struct ticket);
 }
 
 bool ticket_load(int descriptor, struct ticket *ticket) {
   struct stat status;
-  return fstat(descriptor, &status) == 0 && S_ISREG(status.st_mode) &&
-         status.st_size == sizeof *ticket &&
+  return fstat(descriptor, &status) == 0 && is_ticket_sized(&status) &&
          pread(descriptor, ticket, sizeof *ticket, 0) == sizeof *ticket && ticket_is_ours(ticket);
 }
 
 int ticket_open_in(pid_t process, int descriptor) {
   char path[64];
-  char target[64] = "";
+  struct stat status;
   struct ticket ticket;
   (void)snprintf(path, sizeof path, "/proc/%d/fd/%d", (int)process, descriptor);
-  if (readlink(path, target, sizeof target - 1) < 0 || !strstr(target, "memfd:" FILE_NAME))
-    return -1;
+  if (stat(path, &status) != 0 || !is_ticket_sized(&status)) return -1;
   int file = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
   return keep_if(file >= 0 && ticket_load(file, &ticket), file);
 }
@@ -162,7 +163,7 @@ bool ticket_receive(int connection, void *message, size_t bytes, int *descriptor
   struct msghdr header = {.msg_iov = &part,
                           .msg_iovlen = 1,
                           .msg_control = descriptor ? &control : NULL,
-                          .msg_controllen = descriptor ? CMSG_LEN(sizeof *descriptor) : 0};
+                          .msg_controllen = descriptor ? sizeof control : 0};
   bool is_whole =
       TEMP_FAILURE_RETRY(recvmsg(connection, &header, MSG_CMSG_CLOEXEC)) == (ssize_t)bytes &&
       !(header.msg_flags & MSG_TRUNC);

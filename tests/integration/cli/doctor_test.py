@@ -57,7 +57,7 @@ class Doctor(CommandTest):
         self.assertIn("--fit cannot help", self.doctor(1, GPUSHIM_MODE="fit", SIM_NO_POOLS="0"))
 
     def test_a_driver_that_cannot_move_pages(self):
-        self.assertIn("--fit only spills", self.doctor(0, SIM_DRIVER_VERSION="12040"))
+        self.assertIn("--fit pauses the card", self.doctor(0, SIM_DRIVER_VERSION="12020"))
         self.assertNotIn("--fit", self.doctor(0, SIM_DRIVER_VERSION="12050"))
 
     def test_an_option_that_defeats_another(self):
