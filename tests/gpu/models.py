@@ -45,7 +45,9 @@ def run_ranks(job: str, folder: str, library: Path | None, variables: dict[str, 
         ]
     failures = [str(run.exception()) for run in runs if isinstance(run.exception(), Failed)]
     if failures:
-        raise Failed("\n".join("\n".join(text.splitlines()[-20 // len(failures) :]) for text in failures))
+        raise Failed(
+            "\n".join("\n".join(text.splitlines()[-20 // len(failures) :]) for text in failures)
+        )
     return [run.result() for run in runs]
 
 

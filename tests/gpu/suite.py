@@ -27,6 +27,7 @@ from pathlib import Path
 
 from tests.gpu.advice import follow_all_advice
 from tests.gpu.binaries import HERE, SUPPORT, Program, find_tool, toolkit_folder
+from tests.gpu.models import MODELS, compare_model_with_bare
 from tests.gpu.mojo import dropped_buffers
 from tests.gpu.processes import (
     TORCH_ALLOCATORS,
@@ -226,6 +227,15 @@ def fit_ranks(setup: Setup) -> None:
         raise Failed(f"{output}bare, it had {losses}")
 
 
+def fit_model(job: str, setup: Setup) -> None:
+    assert setup.library
+    compare_model_with_bare(job, setup.library)
+
+
+def fit_sharing(setup: Setup) -> None:
+    run_torch("share", setup.library, {"GPUSHIM_MODE": "fit"})
+
+
 def reach(job: str, setup: Setup) -> None:
     assert setup.library
     compare_with_bare(job, setup.library)
@@ -280,6 +290,11 @@ def all_cases() -> list[Case]:
             for name in ("jax", "cupy")
         ),
         Case("fit:ranks", None, fit_ranks, ALONE_BEYOND - {"alone"}),
+        Case("fit:sharing", None, fit_sharing, ALONE_BEYOND - {"alone"}),
+        *(
+            Case(f"fit:{job}", None, partial(fit_model, job), ALONE_BEYOND - {"alone"})
+            for job in MODELS
+        ),
         *(
             Case(f"reach:{job}", None, partial(reach, job), ALONE_BEYOND - {"alone"})
             for job in JOBS
