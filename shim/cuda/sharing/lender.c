@@ -157,7 +157,8 @@ static bool start(void) {
 bool lender_issue(const struct device *device, struct memory_name name, struct ticket *ticket) {
   static atomic_flag said = ATOMIC_FLAG_INIT;
   SCOPED_LOCK(&own.lock);
-  if (!own.has_started && !(own.has_started = start())) {
+  if (!own.has_started) own.has_started = start();
+  if (!own.has_started) {
     if (!atomic_flag_test_and_set(&said))
       log_line(LOG_LEVEL_ERROR,
                "movable memory cannot be lent to other processes, because there is no local socket "
