@@ -175,7 +175,7 @@ int64_t mover_surplus(const struct pager *pager, uint64_t until) {
   if (log_foresees_births(&pager->log)) return 0;
   uint64_t free = gauge_read(&pager->pages->frames.spare_bytes[PLACE_CARD]) + pager->empty_bytes +
                   pager->leaving_bytes;
-  return (int64_t)free + pager_room(pager) - (int64_t)log_growth(&pager->log, until);
+  return (int64_t)free + pager_room(pager) - (int64_t)log_growth(&pager->log, until).bytes;
 }
 
 bool mover_load(struct pager *pager) {

@@ -11,6 +11,10 @@ enum { MATCH_MAX = 1024, ANCHORS_TRIED = 64, CODES_TRIED = 16 };
  * to go back by more of the same periods. */
 enum { MISSES_TO_JUMP = 3, MATCH_TO_JUMP = 16 };
 
+/* Growth is compared over this many calls, if there was enough of it. */
+enum { SCALE_CALLS = 128, SCALE_MAX = 8 * SAME_SCALE };
+#define SCALE_BYTES_MIN (512 * MIB)
+
 static struct region *find_anchor(const struct reach *reach) {
   struct region *anchor = NULL;
   for (size_t i = 0; i < reach->operand_count; i++) {
@@ -78,6 +82,18 @@ static void realign(struct log *log) {
   }
 }
 
+/* A longer batch makes every new tensor longer, which shows within a few layers. */
+static void measure_scale(struct log *log) {
+  uint64_t then = log->now - log->period;
+  if (!log->period || then < log->oldest + SCALE_CALLS) return;
+  uint64_t grown =
+      minus(log_call(log, log->now)->data_bytes, log_call(log, log->now - SCALE_CALLS)->data_bytes);
+  uint64_t grown_then =
+      minus(log_call(log, then)->data_bytes, log_call(log, then - SCALE_CALLS)->data_bytes);
+  log->scale = grown_then < SCALE_BYTES_MIN ? SAME_SCALE
+                                            : lesser(grown * SAME_SCALE / grown_then, SCALE_MAX);
+}
+
 void log_align(struct log *log, uint64_t code, const struct reach *reach, uint64_t data_bytes) {
   struct region *anchor = find_anchor(reach);
   uint64_t *last_with_code = &log->last_with_code[hash_key(code) % CODES_KEPT];
@@ -96,13 +112,16 @@ void log_align(struct log *log, uint64_t code, const struct reach *reach, uint64
   bool is_hit = log->period && matches(log, log->now, log->period);
   log->misses = log->misses << 1 | !is_hit;
   if (!is_hit) realign(log);
+  measure_scale(log);
 }
 
-uint64_t log_growth(const struct log *log, uint64_t until) {
-  if (!log->period || log->now - log->period < log->oldest) return 0;
+struct growth_ahead log_growth(const struct log *log, uint64_t until) {
+  if (!log->period || log->now - log->period < log->oldest)
+    return (struct growth_ahead){0, log->now};
   uint64_t then = log->now - log->period;
-  uint64_t most = 0;
+  uint64_t peak = then;
   for (uint64_t call = then; call < lesser(log->now, minus(until, log->period) + 1); call++)
-    most = greater(most, log_call(log, call)->data_bytes);
-  return minus(most, log_call(log, then)->data_bytes);
+    if (log_call(log, call)->data_bytes > log_call(log, peak)->data_bytes) peak = call;
+  uint64_t bytes = log_call(log, peak)->data_bytes - log_call(log, then)->data_bytes;
+  return (struct growth_ahead){bytes * log->scale / SAME_SCALE, peak + log->period};
 }

@@ -12,6 +12,7 @@ bool log_init(struct log *log) {
                       .operands = calloc(OPERANDS_KEPT, sizeof *log->operands),
                       .touches = calloc(TOUCHES_KEPT, sizeof *log->touches),
                       .last_with_code = calloc(CODES_KEPT, sizeof *log->last_with_code),
+                      .scale = SAME_SCALE,
                       .now = 1,
                       .oldest = 1};
   if (log->calls && log->operands && log->touches && log->last_with_code) return true;

@@ -14,6 +14,8 @@ enum {
   CODES_KEPT = 1 << 12
 };
 
+enum { SAME_SCALE = 64 };
+
 /* A call's use of one page, and the gap that follows. */
 struct touch {
   struct movable *page; /* null if an earlier operand of the call has it too */
@@ -51,6 +53,7 @@ struct log {
   uint64_t period;                     /* or 0 */
   uint64_t misses;                     /* a bit for each of the last calls that did not match */
   uint64_t strays;    /* and for each of the last empty pages that was used unlike its forecast */
+  uint64_t scale;     /* how fast the data grows now, against that stretch; in SAME_SCALE */
   uint64_t jumped_at; /* the call at which the period was last found anew */
 };
 
@@ -122,7 +125,9 @@ static inline bool log_finds_young(const struct log *log, const struct movable *
 
 /* forecast.c: begins the record of call `now`, and finds the period for it. */
 void log_align(struct log *log, uint64_t code, const struct reach *reach, uint64_t data_bytes);
-/* The most by which the pages with data are to grow from now until that call. */
-uint64_t log_growth(const struct log *log, uint64_t until);
+/* The most by which the pages with data are to grow from now until that call, and when. */
+struct growth_ahead {
+  uint64_t bytes, call;
+} log_growth(const struct log *log, uint64_t until);
 /* log.c: ends that record. Each page gets its forecast, and each hold says whether it goes. */
 void log_add(struct log *log, const struct pages *pages, struct reach *reach);

@@ -63,7 +63,9 @@ struct pager {
   unsigned pauses_missed;
   bool must_lower; /* the plan has put a page in place that can only move in a pause */
 
-  uint64_t planned_at;   /* a call */
+  uint64_t planned_at; /* a call */
+  uint64_t anticipated,
+      anticipated_until; /* bytes sent beyond the plan, for the peak at that call */
   bool is_unsettled;     /* something has happened that the plan did not expect */
   uint64_t changes_seen; /* a bit for each of the last comparisons that found a page changed */
 
@@ -165,6 +167,8 @@ int pager_obtain(struct pager *pager, struct reach *reach, const char **failed);
 bool pager_evict(struct pager *pager, uint64_t room);
 /* The request that the room was made for is over. It takes the lock itself. */
 void pager_end_eviction(struct pager *pager);
+/* If the data grows faster than the plan expects, sends more pages off ahead of the peak. */
+void pager_anticipate(struct pager *pager);
 /* What the card and the limit leave for new frames, by the last sample; negative if room is owed.
  */
 int64_t pager_room(const struct pager *pager);

@@ -268,6 +268,7 @@ static bool is_due(const struct pager *pager) {
 
 void pager_plan(struct pager *pager) {
   const struct log *log = &pager->log;
+  pager_anticipate(pager);
   if (!is_due(pager)) return;
   bool is_new_period = log->jumped_at > pager->planned_at || !pager->planned_at;
   pager->planned_at = log->now;

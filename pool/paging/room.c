@@ -13,6 +13,8 @@
 /* The request that room was made for has this long to take it. */
 #define ROOM_IS_KEPT (200 * MILLISECOND)
 
+enum { CALLS_BETWEEN_LOOKS = 16 };
+
 int64_t pager_room(const struct pager *pager) {
   const struct budget *budget = pager->budget;
   if (pager->sleep.state == FALLING_ASLEEP)
@@ -97,6 +99,24 @@ static uint64_t make_room(struct pager *pager) {
     if (!uses_are_stalled(&page->uses, stalled_since)) lack -= (int64_t)movable_bytes(page);
   }
   return lack > 0 ? (uint64_t)lack : 0;
+}
+
+void pager_anticipate(struct pager *pager) {
+  const struct log *log = &pager->log;
+  if (log->now % CALLS_BETWEEN_LOOKS || log->scale <= SAME_SCALE + SAME_SCALE / 32) return;
+  struct growth_ahead growth = log_growth(log, NEVER);
+  if (log->now > pager->anticipated_until) pager->anticipated = 0;
+  pager->anticipated_until = growth.call;
+  int64_t lack = (int64_t)(growth.bytes + pager_least_slack(pager)) - pager_room(pager) -
+                 (int64_t)(spare_bytes(pager) + pager->leaving_bytes + pager->empty_bytes);
+  /* The plan sees to the growth that it expects. */
+  uint64_t unplanned = growth.bytes - growth.bytes * SAME_SCALE / log->scale;
+  for (struct movable *page = NULL; lack > 0 && pager->anticipated < unplanned &&
+                                    (page = heap_page(&pager->furthest, 0)) &&
+                                    page->next > growth.call && movable_send(pager, page);) {
+    lack -= (int64_t)movable_bytes(page);
+    pager->anticipated += movable_bytes(page);
+  }
 }
 
 /* Frames that cannot be had now, but may be before long. */
