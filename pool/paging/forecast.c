@@ -1,7 +1,8 @@
 /* Which earlier stretch of the log the calls are repeating. */
 #include "pool/paging/log.h"
 
-#define ANCHOR_MIN MIB
+/* A shorter operand is the anchor only of a call that has no long one. */
+#define LONG_OPERAND MIB
 
 /* A library that picks other kernels for another shape adds or drops a few calls. */
 enum { SLIP_MAX = 8 };
@@ -19,8 +20,9 @@ static struct region *find_anchor(const struct reach *reach) {
   struct region *anchor = NULL;
   for (size_t i = 0; i < reach->operand_count; i++) {
     struct region *region = reach->operands[i].region;
-    if (region && region->last && region->span.bytes >= ANCHOR_MIN &&
-        (!anchor || region->last < anchor->last))
+    if (!region || !region->last) continue;
+    bool is_long = region->span.bytes >= LONG_OPERAND;
+    if (!anchor || (is_long == (anchor->span.bytes >= LONG_OPERAND) ? region->last < anchor->last : is_long))
       anchor = region;
   }
   return anchor;

@@ -256,11 +256,12 @@ static void apply(struct plan *plan, struct movable *page, bool is_new_period) {
   movable_refile(pager, page);
 }
 
+/* A plan's cost goes by the period's calls and by the pages, and so does the time between two. */
 static bool is_due(const struct pager *pager) {
   const struct log *log = &pager->log;
   uint64_t since = log->now - pager->planned_at;
   if (!log->period || log->misses & 1 || log->now - log->jumped_at < CALLS_TO_TRUST ||
-      since < greater(CALLS_BETWEEN_PLANS, log->period / 8))
+      since < greater(CALLS_BETWEEN_PLANS, greater(log->period, pager->page_count) / 8))
     return false;
   return log->jumped_at > pager->planned_at || !pager->planned_at ||
          since >= (pager->is_unsettled ? 1 : PERIODS_BETWEEN_PLANS) * log->period;
