@@ -122,7 +122,7 @@ void mover_compare(struct pager *pager, struct movable *page, const struct diges
   bool is_same = is_known && digest->low == page->digest.low && digest->high == page->digest.high;
   if (is_known) {
     pager->is_unsettled |= pager_expects_change(pager, page) == is_same;
-    pager->changes_seen = pager->changes_seen << 1 | !is_same;
+    if (is_same || page->changes > 0) pager->changes_seen = pager->changes_seen << 1 | !is_same;
     page->changes = (int8_t)(is_same ? -1 : page->changes <= 0 ? 1 : CHANGES_OF_A_HABIT);
     if (!is_same) page->departures = 2;
   }
