@@ -19,6 +19,16 @@ LAYERS = [
     "shim/base",
     "pool",
 ]
+POOL_FOLDERS = {
+    "front": ["paging", "arena", "cache", "pages", "core", "base"],
+    "paging": ["pages", "core", "base"],
+    "arena": ["pages", "core", "base"],
+    "cache": ["core", "base"],
+    "pages": ["core", "base"],
+    "core": ["base"],
+    "base": [],
+    "": [],
+}
 PUBLIC_HEADER = "include/gpushim.h"
 CUDA_HEADER = re.compile(r"(.*/)?(cuda|nv|cublas|cupti|driver_types|vector_types)\w*\.h")
 
@@ -63,9 +73,26 @@ def test_only_the_frameworks_know_pytorch():
         assert not re.findall(r"(?i)\w*(?:torch|c10)\w*", code), path
 
 
-def test_the_shim_knows_the_pool_by_one_header():
+def test_the_shim_knows_the_pool_by_its_top_headers():
     pairs = [pair for pair in includes("shim") if pair[1].startswith("pool/")]
-    expect_none([pair for pair in pairs if pair[1] != "pool/pool.h"])
+    expect_none([pair for pair in pairs if pair[1].count("/") > 1])
+
+
+def pool_folder(name):
+    """The headers at the top have none."""
+    return name.split("/")[1] if name.count("/") > 1 else ""
+
+
+def test_each_folder_of_the_pool_includes_only_those_that_it_builds_on():
+    def is_allowed(file, header):
+        return pool_folder(header) in ("", pool_folder(file), *POOL_FOLDERS[pool_folder(file)])
+
+    expect_none([pair for pair in own_includes("pool") if not is_allowed(*pair)])
+
+
+def test_the_stores_know_nothing_of_fit():
+    for path in [*(ROOT / "pool/cache").iterdir(), *(ROOT / "pool/arena").iterdir()]:
+        assert not re.findall(r"settings(?:\.|->)(?:fits|unmaps)|pager", path.read_text()), path
 
 
 def test_the_pool_includes_nothing_else_of_the_project():
