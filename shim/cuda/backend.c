@@ -2,6 +2,7 @@
 
 #include "shim/base/clock.h"
 #include "shim/base/log.h"
+#include "shim/cuda/addresses.h"
 #include "shim/cuda/capture.h"
 #include "shim/cuda/gate.h"
 #include "shim/cuda/host_pages.h"
@@ -106,7 +107,7 @@ int backend_fill(struct context *context, uint64_t address, uint64_t bytes, uint
 static int reserve(void *device, uint64_t bytes, uint64_t *base) {
   (void)device;
   CUdeviceptr address = 0;
-  CUresult result = driver_table.cuMemAddressReserve(&address, bytes, SLOT_BYTES, 0, 0);
+  CUresult result = addresses_reserve(&address, bytes, SLOT_BYTES, 0);
   *base = result == CUDA_SUCCESS ? address : 0;
   return (int)result;
 }

@@ -1,4 +1,4 @@
-cuda_sources = files('backend.c', 'capture.c', 'context.c', 'device.c', 'events.c', 'gate.c',
+cuda_sources = files('addresses.c', 'backend.c', 'capture.c', 'context.c', 'device.c', 'events.c', 'gate.c',
   'host_pages.c', 'mempool.c', 'stand_ins.c', 'stream.c')
 cuda_sources += files('paging/arguments.c', 'paging/blind.c', 'paging/copies.c', 'paging/graphs.c',
   'paging/operands.c', 'paging/pinned.c', 'paging/record.c', 'paging/sources.c', 'paging/usage.c',

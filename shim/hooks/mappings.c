@@ -1,5 +1,6 @@
 /* Memory that the program creates and maps by hand. It counts until both released and unmapped.
  * These calls pass the gate, so that no page moves between the driver's answer and our record. */
+#include "shim/cuda/addresses.h"
 #include "shim/cuda/context.h"
 #include "shim/cuda/paging/record.h"
 #include "shim/cuda/sharing/borrower.h"
@@ -20,7 +21,9 @@ CUresult hook_cuMemAddressReserve(CUdeviceptr *address, size_t bytes, size_t ali
   enum framework framework =
       shim_is_active() ? framework_of_library(CALLING_LIBRARY()) : FRAMEWORK_NONE;
   if (framework_traits(framework)->prepare_import) framework_traits(framework)->prepare_import();
-  return driver()->cuMemAddressReserve(address, bytes, alignment, hint, flags);
+  return hint || !shim_is_active()
+             ? driver()->cuMemAddressReserve(address, bytes, alignment, hint, flags)
+             : addresses_reserve(address, bytes, alignment, flags);
 }
 
 struct pages_call {
