@@ -214,14 +214,20 @@ static bool ask(struct ladder *ladder) {
   return outer->ask && outer->ask(outer->self, bytes, pool_card_room(ladder->pool));
 }
 
+/* Whether the pager deals with a framework's unused cache, so that the framework need not be told.
+ * Those pages then need not be made again each step. And PyTorch cannot empty the cache of a graph. */
+static bool pager_takes_cache(const struct ladder *ladder) {
+  const struct pool *pool = ladder->pool;
+  bool knows_tensors = pool->budget.unmaps && pool_tensor_bytes(pool);
+  return pool_first_effort(pool) == EFFORT_SPILL || (knows_tensors && !ladder->demand.outer.wait);
+}
+
 static enum action wait_for_neighbours(struct ladder *ladder) {
   const struct outer_steps *outer = &ladder->demand.outer;
   struct pool *pool = ladder->pool;
   if (ladder->visits[STEP_WAIT] > 1) return GO_ON;
   if (!ladder->wait_deadline) {
-    /* Unused pages of a cache go to the host as others do, and need not be made again each step. */
-    bool is_fitting = pool_first_effort(pool) == EFFORT_SPILL;
-    if (!is_fitting && outer->defer && outer->defer(outer->self)) return GIVE_UP;
+    if (!pager_takes_cache(ladder) && outer->defer && outer->defer(outer->self)) return GIVE_UP;
     if (ladder->tries < ASKS_ENOUGH && neighbours_could_help(ladder) && ask(ladder)) {
       enter(ladder, STEP_WAIT);
       do pause_for(ladder, ASK_PAUSE);

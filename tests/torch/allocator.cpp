@@ -105,6 +105,7 @@ bool deny_system_call(unsigned number, unsigned error) {
 
 void allocator_empty() { caching::emptyCache(); }
 int64_t allocator_allocated() { return caching::getDeviceStats(0).allocated_bytes[0].current; }
+int64_t allocator_retries() { return caching::getDeviceStats(0).num_alloc_retries; }
 int64_t allocator_profiled() { return profiler->sum; }
 void allocator_set(const char *settings) { setAllocatorSettings(settings); }
 

@@ -333,6 +333,11 @@ def steps_on_the_host():
     assert len(collections) <= 2
 
 
+def count_retries():
+    _weights = [Tensor(GIB) for _ in range(9)]
+    print(declare(torch.allocator_retries, c_int64)())
+
+
 def cycles_that_hold_a_graph():
     import_torch()
     gc.disable()

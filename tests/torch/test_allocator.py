@@ -152,6 +152,10 @@ def test_a_dead_graph_is_taken_to_hold_enough_until_one_did_not(scene, kind):
     assert scene("cycles_with_an_empty_graph", **kind).out == "0\n1\n" + OUT_OF_MEMORY
 
 
+def test_fit_needs_no_retry_which_a_graphs_pool_would_not_get(scene):
+    assert scene("count_retries", GPUSHIM_MODE="fit", GPUSHIM_SPILL="4G").out == "0\n"
+
+
 @pytest.mark.parametrize("name", ["cycles_on_the_host", "steps_on_the_host"])
 def test_fit_collects_cycles_but_not_at_each_step(scene, name):
     assert scene(name, GPUSHIM_MODE="fit", GPUSHIM_SPILL="4G", **EXPANDABLE).out == ""

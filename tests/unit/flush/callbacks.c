@@ -166,14 +166,14 @@ CASE(fork_while_stuck, LINKED, .talks = true) {
 
 CASE(counters_and_trim, LINKED) {
   struct gpushim_counters all[2];
-  _Static_assert(sizeof all[0] == sizeof all[0].size + sizeof(struct counters), "the same fields");
   EXPECT(gpushim_read_counters(1, all));
   uint64_t value = 0;
 #define X(name, unit, help)                                                                        \
   EXPECT(all->name == ++value);                                                                    \
   EXPECT(offsetof(struct gpushim_counters, name) == value * sizeof value);
-  COUNTERS(X)
+  PUBLIC_COUNTERS(X)
 #undef X
+  EXPECT(sizeof all[0] == sizeof all[0].size + value * sizeof value);
 
   memset(all, 0, sizeof all);
   size_t older = offsetof(struct gpushim_counters, pending);

@@ -6,7 +6,7 @@
 
 #include <stdio.h>
 
-enum { STEPS = 100, PAIRS = 5000 };
+enum { ROUNDS = 100, PAIRS = 5000 };
 
 int main(void) {
   options_load();
@@ -17,7 +17,7 @@ int main(void) {
   }
   uint64_t recording = 0;
   uint64_t writing = 0;
-  for (int step = 0; step < STEPS; step++) {
+  for (int step = 0; step < ROUNDS; step++) {
     uint64_t start = clock_now();
     for (uint64_t i = 0; i < PAIRS; i++)
       trace_allocate(0, 0x7f0000000000 + (i << 21), i << 10, TRACE_ORDERED, (uint8_t)(i % 5));
@@ -29,7 +29,7 @@ int main(void) {
     writing += clock_now() - recorded;
   }
   trace_close();
-  double events = 2.0 * STEPS * PAIRS;
+  double events = 2.0 * ROUNDS * PAIRS;
   printf("%.0f events: %.0f ns each to record, %.0f ns to write\n", events,
          (double)recording / events, (double)writing / events);
   return 0;
