@@ -1,6 +1,7 @@
 """Records jobs of scripts/bench for replay.c. From the project's root, on a GPU with room:
 
-gpushim run --fit --log debug -- python3 -m tests.unit.policy.record FOLDER JOB...
+PYTORCH_NVML_BASED_CUDA_CHECK=1 gpushim run --fit --log debug -- \\
+    python3 -m tests.unit.policy.record FOLDER JOB...
 """
 
 import lzma
