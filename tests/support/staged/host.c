@@ -19,9 +19,6 @@
 #define SECOND UINT64_C(1000000000)
 /* Reading the clock takes time, or a loop that spins on it would never end. */
 #define READING UINT64_C(5000)
-/* No tick is shorter than this, and no pause inside a tick is as long. */
-#define SHORTEST_TICK (5 * MILLISECOND)
-
 /* Of the movers between two ticks. */
 enum { MOST_TURNS = 8 };
 
@@ -138,13 +135,15 @@ WRAP(int, clock_gettime, (clockid_t clock, struct timespec *time)) {
   return 0;
 }
 
-static void wait_for_tick(uint64_t interval) {
+/* The background thread rests in this call. No neighbour ever rings. */
+WRAP(bool, neighbours_listen, (uint64_t interval)) {
   pthread_mutex_lock(&stage);
   next_tick = interval;
   running--;
   pthread_cond_broadcast(&changed);
   while (next_tick) pthread_cond_wait(&changed, &stage);
   pthread_mutex_unlock(&stage);
+  return false;
 }
 
 static void rest_until(const atomic_uint *word, unsigned value, uint64_t deadline) {
@@ -212,10 +211,7 @@ WRAP(int, clock_nanosleep,
      (clockid_t clock, int flags, const struct timespec *length, struct timespec *left)) {
   if (clock != CLOCK_MONOTONIC || flags) return __real_clock_nanosleep(clock, flags, length, left);
   uint64_t ns = (uint64_t)length->tv_sec * SECOND + (uint64_t)length->tv_nsec;
-  if (is_library_thread && !is_mover && ns >= SHORTEST_TICK)
-    wait_for_tick(ns);
-  else
-    pause_for(ns);
+  pause_for(ns);
   return 0;
 }
 

@@ -2,7 +2,7 @@
 wrapped = []
 foreach name : ['malloc', 'calloc', 'realloc', 'aligned_alloc', 'atexit', 'pthread_key_create',
     'pthread_create', 'clock_gettime', 'clock_nanosleep', 'syscall', 'host_memory_read', 'prctl',
-    'pool_move', 'sched_getaffinity']
+    'neighbours_listen', 'pool_move', 'sched_getaffinity']
   wrapped += '-Wl,--wrap=' + name
 endforeach
 

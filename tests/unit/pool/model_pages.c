@@ -88,10 +88,18 @@ void model_expect_block(struct model *model, uint64_t address, uint64_t bytes) {
   }
 }
 
-/* The twin is left with no contents. */
-static void forget_twin(struct model *model, struct model_page *page) {
-  if (page->twin) model->pages[page->twin - 1].count = model->pages[page->twin - 1].twin = 0;
+static void part_twins(struct model *model, struct model_page *page) {
+  if (page->twin) model->pages[page->twin - 1].twin = 0;
   page->twin = 0;
+}
+
+/* Of two twins, the one that is mapped where their contents belong keeps them. */
+static void settle_twins(struct model *model, struct model_page *page, uint64_t address) {
+  if (!page->twin) return;
+  bool is_theirs = false;
+  for (size_t i = 0; i < page->count; i++) is_theirs |= page->tenancies[i].mapping == address;
+  (is_theirs ? &model->pages[page->twin - 1] : page)->count = 0;
+  part_twins(model, page);
 }
 
 /* The tenancies stand for the contents. Unless the copy is between two windows, the new page will
@@ -111,8 +119,8 @@ int model_copy(struct queue channel, uint64_t to, uint64_t from, uint64_t bytes)
           "a copy fills one page from another");
   require(!is_move || old->mappings == 1, "a page is unmapped before it moves");
   if (is_move) {
-    forget_twin(model, old);
-    forget_twin(model, new);
+    part_twins(model, old);
+    part_twins(model, new);
     new->count = 0;
     old->twin = handles[1];
     new->twin = handles[0];
@@ -213,8 +221,8 @@ int model_page_release(void *device, uint64_t handle) {
   require(!page->mappings, "a page goes back only with its last mapping");
   if (model_refuses(model, CALL_PAGE_RELEASE)) return MODEL_ERROR;
   *(page->on_host ? &model->spilled : &model->held) -= page->bytes;
-  if (page->twin) model->pages[page->twin - 1].twin = 0;
-  page->bytes = page->count = page->twin = 0;
+  part_twins(model, page);
+  page->bytes = page->count = 0;
   page->next_unused = model->unused_page;
   model->unused_page = handle;
   return STATUS_OK;
@@ -229,7 +237,7 @@ int model_map(void *device, uint64_t address, uint64_t bytes, uint64_t handle) {
     require(!slot_at(model, at)->page, "nothing is mapped over a mapping");
     *slot_at(model, at) = (struct model_slot){.start = address, .page = (uint32_t)handle};
   }
-  if (address < MODEL_WINDOWS) forget_twin(model, page);
+  if (address < MODEL_WINDOWS) settle_twins(model, page, address);
   page->mappings++;
   return STATUS_OK;
 }
