@@ -98,6 +98,7 @@ static void admit(void) {
   }
   struct borrower *borrower = calloc(1, sizeof *borrower);
   if (borrower) borrower->connection = connection;
+  // NOLINTNEXTLINE(clang-analyzer-unix.Malloc): the kernel keeps the pointer
   if (borrower && watch(connection, borrower)) return;
   ticket_hang_up(connection);
   free(borrower);
