@@ -19,6 +19,9 @@
 #define PAGE_BYTES_MAX (64 * MIB)
 /* Of memory that is cut up so that it can move. */
 #define MOVING_PAGE (32 * MIB)
+/* Pages cannot trade places without host memory to spare, so they may pass the spill budget by
+ * this. */
+#define TRANSIT (2 * PAGE_BYTES_MAX)
 
 /* A kernel that reads this little past its block finds a mapped page there, as it does bare. */
 #define GUARD_BYTES (4 * KIB)

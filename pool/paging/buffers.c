@@ -7,9 +7,6 @@
 
 /* The usual lengths of a page, 20 and 32 MiB, both fill it. */
 #define CHUNK_MAX (320 * MIB)
-/* Pages cannot trade places without a buffer to spare, so the spill budget may be passed by this.
- */
-#define TRANSIT (2 * PAGE_BYTES_MAX)
 
 struct chunk {
   struct link member;

@@ -59,11 +59,14 @@ static uint64_t choose_lowered(struct pager *pager, struct reach *moves, uint64_
   for (struct hold *hold = moves->holds; hold < moves->holds + moves->hold_count; hold++)
     hold->distance = hold->page->prefers_host ? NEVER : log_distance(&pager->log, hold->page);
   if (moves->hold_count) qsort(moves->holds, moves->hold_count, sizeof *moves->holds, by_distance);
+  uint64_t allowed = minus(plus(gauge_read(&pager->budget->spill_ceiling), TRANSIT),
+                           gauge_read(&pager->budget->spilled));
   uint64_t chosen = 0;
   size_t count = 0;
   for (; count < moves->hold_count; count++) {
     const struct movable *page = moves->holds[count].page;
     if (chosen >= bytes && !(page->prefers_host && pager_unmaps(pager))) break;
+    if (chosen + movable_bytes(page) > allowed) break;
     chosen += movable_bytes(page);
   }
   moves->hold_count = count;

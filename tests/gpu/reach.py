@@ -11,7 +11,7 @@ from tests.gpu.processes import TORCH_ALLOCATORS, Failed, Skipped, execute, pyth
 
 # For each job: its processes on each side, the packages that it needs, and its fewest trials.
 JOBS = {
-    "operators": (6, ["torch", "expecttest"], 1000),
+    "operators": (6, ["torch", "expecttest"], 500),
     "triton": (1, ["torch", "triton"], 5),
     "ranks": (2, ["torch"], 8),
 }

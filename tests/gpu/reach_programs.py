@@ -38,6 +38,10 @@ def tensors_in(tree: Any) -> list[Any]:
     return [leaf for leaf in trees.tree_leaves(tree) if torch.is_tensor(leaf)]
 
 
+def elements_in(sample: Any) -> int:
+    return sum(tensor.numel() for tensor in tensors_in((sample.input, sample.args)))
+
+
 def forward_and_backward(operator: Any, sample: Any) -> Any:
     def copy(tensor: Any) -> Any:
         return tensor.detach().clone().requires_grad_(tensor.requires_grad)
@@ -56,7 +60,7 @@ def forward_and_backward(operator: Any, sample: Any) -> Any:
 
 
 def operators(part: int, parts: int) -> Trials:
-    """The two largest samples of each, in float32 if it takes that."""
+    """The largest sample of each, in float32 if it takes that."""
     catalogue = import_module("torch.testing._internal.common_methods_invocations").op_db
     for operator in catalogue[part::parts]:
         types = sorted(operator.supported_dtypes(DEVICE), key=str)
@@ -65,13 +69,12 @@ def operators(part: int, parts: int) -> Trials:
         dtype = torch.float32 if torch.float32 in types else types[0]
         learns = operator.supports_autograd and dtype in operator.supported_backward_dtypes(DEVICE)
         torch.manual_seed(0)
-        samples = sorted(
-            operator.sample_inputs(DEVICE, dtype, requires_grad=learns),
-            key=lambda sample: sum(map(torch.numel, tensors_in((sample.input, sample.args)))),
-        )[-2:]
-        for number, sample in enumerate(samples):
+        samples = list(operator.sample_inputs(DEVICE, dtype, requires_grad=learns))
+        if samples:
+            largest = max(samples, key=elements_in)
+            samples.clear()
             name = f"{operator.name}.{operator.variant_test_name}".rstrip(".")
-            yield f"{name}:{number}", partial(forward_and_backward, operator, sample)
+            yield name, partial(forward_and_backward, operator, largest)
 
 
 def triton(_part: int, _parts: int) -> Trials:

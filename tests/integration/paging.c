@@ -57,10 +57,10 @@ CASE(an_unchanged_page_is_not_copied_out_again_and_a_changed_one_is, POOL,
   AT_MOST(4 * sim_calls("cuMemcpyDtoHAsync"), sim_calls("cuMemcpyHtoDAsync"));
   AT_LEAST(sim_calls("cuMemcpyHtoDAsync"), STEPS);
   AT_MOST(sim_host_bytes(), 3 * (WEIGHTS * bytes - 512 * MIB) / 2 + GIB);
-  for (uint8_t step = 1; step <= STEPS; step++)
+  for (int step = 1; step <= STEPS; step++)
     for (size_t i = 0; i < WEIGHTS; i++) {
-      OK(sim_check(NULL, weights[i] + bytes - 1, 1, MARK + step - 1, 0));
-      OK(sim_paint(NULL, weights[i] + bytes - 1, 1, MARK + step, 0));
+      OK(sim_check(NULL, weights[i] + bytes - 1, 1, (uint8_t)(MARK + step - 1), 0));
+      OK(sim_paint(NULL, weights[i] + bytes - 1, 1, (uint8_t)(MARK + step), 0));
     }
   OK(cuCtxSynchronize());
 }
@@ -121,12 +121,12 @@ CASE(a_call_that_needs_more_than_the_card_runs_in_place, POOL, .env = {PAGING, Q
 CASE(pages_that_are_away_outlast_their_context, POOL, .env = {PAGING, QUIETLY}) {
   CUdeviceptr blocks[6];
   start();
-  for (uint8_t i = 0; i < COUNT(blocks); i++)
-    OK(sim_paint(NULL, blocks[i] = allocate_on(BLOCK, NULL), BLOCK, i, 0));
+  for (size_t i = 0; i < COUNT(blocks); i++)
+    OK(sim_paint(NULL, blocks[i] = allocate_on(BLOCK, NULL), BLOCK, (uint8_t)i, 0));
   for (int reset = 0; reset < 2; reset++) {
     OK(cuDevicePrimaryCtxReset(0));
     start();
-    for (uint8_t i = 0; i < COUNT(blocks); i++) expect_bytes(blocks[i], BLOCK, i, NULL);
+    for (size_t i = 0; i < COUNT(blocks); i++) expect_bytes(blocks[i], BLOCK, (uint8_t)i, NULL);
     AT_LEAST(sim_host_bytes(), 2 * BLOCK);
   }
 }

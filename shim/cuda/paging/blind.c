@@ -131,7 +131,7 @@ CUresult blind_check(void) {
   uint64_t now = atomic_load_explicit(&loads, memory_order_relaxed);
   if (loads_seen != now) {
     loads_seen = now;
-    if (blind_may_unmap()) (void)work_can_pass_unseen();
+    if (options.mode == MODE_FIT) (void)work_can_pass_unseen();
   }
   return first_cause ? map_everything() : CUDA_SUCCESS;
 }

@@ -178,7 +178,8 @@ WRAP(int, prctl, (int option, unsigned long argument)) {
   moving++;
   running--;
   pthread_mutex_unlock(&stage);
-  rest_until(&(atomic_uint){0}, 0, 0);
+  static const atomic_uint unchanging;
+  rest_until(&unchanging, 0, 0);
   return 0;
 }
 

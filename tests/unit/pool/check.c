@@ -187,7 +187,8 @@ const char *check_pool(const struct pool *pool) {
            plus(budget->settings.limit,
                 pool->cache.pages.by_address.count || pool->cache.unsettled ? SLOT_BYTES : 0),
        "budget: the limit is kept");
-  RULE(budget->spilled <= budget->settings.spill || pool->arena.pages.split_off,
+  RULE(budget->spilled <= plus(budget->settings.spill, pool->pager.moved ? TRANSIT : 0) ||
+           pool->arena.pages.split_off,
        "budget: the spill limit is kept");
   return NULL;
 }
