@@ -115,7 +115,7 @@ void pager_seek_room(struct pager *pager) {
     seek(pager, bytes);
   if (sleep->expected)
     begin_waking(pager);
-  else if (pager_room(pager) < (int64_t)pager->wanted_bytes)
+  else if (pager_room(pager) <= (int64_t)bytes)
     sleep->next_look = budget_now(budget) + LOOK_FOR_THE_IDLE;
 }
 
@@ -147,7 +147,8 @@ void pager_continue_waking(struct pager *pager) {
   struct sleep *sleep = &pager->sleep;
   if (sleep->state != WAKING || sleep->is_seeking || budget_now(pager->budget) < sleep->next_look)
     return;
-  seek(pager, bytes_needed(pager));
+  /* An ask that is open is seen to its end, since the plan needs the slack too. */
+  seek(pager, greater(bytes_needed(pager), sleep->expected ? SLOT_BYTES : 0));
   if (sleep->expected || can_go_on(pager)) return;
   seek(pager, 0);
   sleep->state = AWAKE;

@@ -17,10 +17,14 @@ struct survey {
   struct neighbour list[NEIGHBOURS_MAX];
 };
 
-/* Null if the host has no memory. The caller's stack may be short. */
-static struct survey *survey_card(const struct card *card) {
-  struct survey *survey = malloc(sizeof *survey);
+/* Null if none can be idle and the busy ones do not matter, or if the host has no memory. */
+static struct survey *survey_card(const struct card *card, bool wants_busy) {
+  static _Atomic uint64_t alone_until[DEVICES_MAX];
+  _Atomic uint64_t *until = &alone_until[(unsigned)card->ordinal % DEVICES_MAX];
+  if (!wants_busy && clock_now() < *until) return NULL;
+  struct survey *survey = malloc(sizeof *survey); /* the stack may be short */
   if (survey) survey->count = neighbours_list(card, survey->list, NEIGHBOURS_MAX, NULL);
+  if (survey && !survey->count) *until = clock_now() + IDLE_AFTER / 2;
   return survey;
 }
 
@@ -46,7 +50,7 @@ static bool comes_before(const struct neighbour *a, const struct neighbour *b) {
 bool appeal_begin(struct appeal *appeal, const struct card *card, struct waiter *place,
                   uint64_t wanted, uint64_t lack) {
   KEEP_ERRNO;
-  struct survey *survey = appeal->is_over ? NULL : survey_card(card);
+  struct survey *survey = appeal->is_over ? NULL : survey_card(card, appeal->is_patient);
   const struct neighbour *first = NULL;
   appeal->offered = 0;
   for (size_t i = 0; survey && i < survey->count; i++) {
@@ -88,7 +92,7 @@ static bool count_caches(const struct survey *survey) {
 
 uint64_t neighbours_offer(const struct card *card) {
   KEEP_ERRNO;
-  struct survey *survey = survey_card(card);
+  struct survey *survey = survey_card(card, false);
   if (survey && count_caches(survey))
     survey->count = neighbours_list(card, survey->list, NEIGHBOURS_MAX, NULL);
   uint64_t bytes = 0;

@@ -1,12 +1,14 @@
 /* What a process tells the others about its use of a card, beside its counters. */
 #pragma once
 
-#include <stdint.h>
+#include "pool/units.h"
+
+#define IDLE_AFTER (500 * MILLISECOND)
 
 enum activity {
   ACTIVITY_UNKNOWN, /* a process of an earlier release, which cannot be asked */
   ACTIVITY_BUSY,
-  ACTIVITY_IDLE,   /* it has made no call for half a second, and has no work queued */
+  ACTIVITY_IDLE,   /* it has made no call for IDLE_AFTER, and has no work queued */
   ACTIVITY_ASLEEP, /* the same, and it has given pages up */
   ACTIVITIES
 };

@@ -8,7 +8,7 @@
 #include "shim/rescue/garbage.h"
 #include "shim/rescue/rescue.h"
 
-#define IDLE_AFTER (150 * MILLISECOND)
+#define QUIET_AFTER (150 * MILLISECOND)
 /* Only PyTorch shows its use of its cache, so the others are asked again now and then. */
 #define AGAIN_AFTER (5 * CLOCK_SECOND)
 
@@ -22,7 +22,7 @@ void idle_flush(struct device *device) {
   uint64_t activity = framework_tensors(device).reports + pool_totals(device->pool).allocations;
   uint64_t now = clock_now();
   if (activity != watch->activity || rescue_is_under_way())
-    *watch = (struct watch){activity, now + IDLE_AFTER};
+    *watch = (struct watch){activity, now + QUIET_AFTER};
   if (options.flush == TOGGLE_OFF || now < watch->due || capture_is_running()) return;
   /* A framework's cudaFree waits for the device, under the framework's lock. */
   struct context *context = context_on(device);
@@ -46,6 +46,6 @@ void idle_drain_cache(struct device *device) {
       rescue_is_under_way() || capture_is_running())
     return;
   (void)flush_frameworks(device->card.ordinal, rescue_make_current, context->handle);
-  drain->interval = greater(IDLE_AFTER, drain->interval * 3 / 2);
+  drain->interval = greater(QUIET_AFTER, drain->interval * 3 / 2);
   drain->due = clock_now() + drain->interval;
 }

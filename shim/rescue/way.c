@@ -11,7 +11,6 @@
 #include "shim/rescue/flush.h"
 #include "shim/rescue/rescue.h"
 
-#define IDLE_AFTER (500 * MILLISECOND)
 /* The fence behind a process's last call may be recorded only now, and needs this long to pass. */
 #define SETTLING (20 * MILLISECOND)
 /* The host's room changes, and so does what can move. */

@@ -316,6 +316,13 @@ CASE(free_memory_leaves_out_what_the_host_cannot_take, POOL, .env = {SHARING, "G
   BETWEEN(reported_free(), SMALL - MODEL + 248 * MIB, SMALL - MODEL + 264 * MIB);
 }
 
+CASE(free_memory_counts_a_neighbour_that_comes_later, POOL, .env = {SHARING, FIT}) {
+  start();
+  size_t alone = reported_free();
+  idle_server(NULL);
+  AT_LEAST(reported_free(), alone - 8 * MIB);
+}
+
 /* The command, and the option */
 
 CASE(sleep_frees_the_card_for_a_program_without_gpushim, POOL, .env = {SHARING}, .talks = true) {
