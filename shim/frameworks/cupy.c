@@ -30,5 +30,6 @@ const struct framework_traits cupy_traits = {
     .retries = retries,
     .will_retry = will_retry,
     .empty = "empty_cupy",
+    .releasable = "releasable_in_cupy",
     .unused = "unused_in_cupy",
 };

@@ -32,8 +32,9 @@ struct framework_traits {
   bool (*catches_its_error)(void);
   bool shrinks; /* after a failure it asks for a little less, until it gets that */
 
-  const char *empty; /* empties its cache on a device, for someone else */
-  /* The same on all devices, without Python; false if it could not. */
+  const char *empty;      /* empties its cache on a device, for someone else */
+  const char *releasable; /* the MiB that doing so would give back; the device has a context */
+  /* The first of those on all devices, without Python; false if it could not. */
   bool (*empty_without_gil)(void);
   void (*empty_on_main_thread)(void); /* for a function of python_call_soon */
 

@@ -14,8 +14,6 @@ if TYPE_CHECKING:
     from types import CodeType
     from typing import Any
 
-    from torch_script import releasable_in_torch
-
     Frame = tuple[CodeType, int, dict[str, Any]]  # with its instruction's offset, and its globals
 
     def end_pauses() -> None:
@@ -96,15 +94,12 @@ def empty_cupy(device: int) -> bool:
     return True
 
 
-def would_free(device: int) -> int:
-    """The MiB that emptying the caches would give back to a device that has a context. CuPy's pool
-    does not say which of its free blocks are whole, so it is emptied instead."""
-    if not is_running(0):
-        return 0
+def releasable_in_cupy(device: int) -> int:
+    """Its pool does not say which of its free blocks are whole. So it is emptied, and has none."""
     if cupy_is_known():
         loaded("cupy").cuda.runtime.setDevice(device)
         empty_cupy(device)
-    return releasable_in_torch(device) >> 20
+    return 0
 
 
 def numba_drivers() -> "list[Any]":

@@ -146,8 +146,16 @@ static void empty_caches(struct device *device, struct way *way) {
 }
 
 static uint64_t cached_by_frameworks(const struct device *device) {
-  if (!objects_frameworks() || !context_on(device)) return 0;
-  return MIB * framework_ask(&(struct requester){0}, "would_free", (uint64_t)device->card.ordinal);
+  const struct requester nobody = {0};
+  unsigned loaded = context_on(device) ? objects_frameworks() : 0;
+  if (!loaded || !framework_ask(&nobody, "is_running", 0)) return 0;
+  uint64_t bytes = 0;
+  for (enum framework framework = 0; framework < FRAMEWORKS; framework++) {
+    const char *function = framework_traits(framework)->releasable;
+    if (function && loaded & FRAMEWORK_BIT(framework))
+      bytes += MIB * framework_ask(&nobody, function, (uint64_t)device->card.ordinal);
+  }
+  return bytes;
 }
 
 static void carry_out(struct device *device, struct way *way) {

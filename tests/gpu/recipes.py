@@ -235,6 +235,7 @@ class Worker:
         self.process.stdin.write(" ".join(map(str, words)).encode() + b"\n")
 
     def has_answer(self, seconds: float) -> bool:
+        assert self.process.stdout
         return bool(select.select([self.process.stdout], [], [], seconds)[0])
 
     def answer(self) -> int:

@@ -56,6 +56,7 @@ const struct framework_traits torch_traits = {
     .will_retry = will_retry,
     .catches_its_error = catches_its_error,
     .empty = "empty_torch",
+    .releasable = "releasable_in_torch",
     .empty_without_gil = c10_empty_cache,
     .empty_on_main_thread = empty_on_main_thread,
     .segment_bound = torch_segment_bound,

@@ -93,7 +93,7 @@ def empty_torch(_device: int) -> bool:
 
 
 def releasable_in_torch(device: int) -> int:
-    """What empty_torch would free: whole segments, and whole pages of expandable ones."""
+    """The MiB that empty_torch would free: whole segments, and whole pages of expandable ones."""
     cuda, total = loaded("torch.cuda"), 0
     if cuda is None or not cuda.is_initialized() or not torch_is_known():
         return 0
@@ -108,7 +108,7 @@ def releasable_in_torch(device: int) -> int:
             if block["state"] == "inactive":
                 total += max(end // page - (start + page - 1) // page, 0) * page
             start = end
-    return total
+    return total >> 20
 
 
 def tensors_among(objects: "list[Any]", device: int) -> "list[Any]":
