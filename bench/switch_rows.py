@@ -68,9 +68,9 @@ def switch(bench: Bench) -> list[Result]:
         return bounded(result, figure.median, most, " ms")
 
     return [
-        beside_the_driver("Making way (bare: the driver's checkpoint)", leaving[:1], checkpoint, 90),
+        beside_the_driver("Making way (bare: a checkpoint)", leaving[:1], checkpoint, 90),
         beside_the_driver("The same again, with unchanged weights", leaving[1:], "", 5),
-        beside_the_driver("Waking (bare: the driver's restore)", waking, restore, 25),
+        beside_the_driver("Waking (bare: its restore)", waking, restore, 25),
         Result('PyTorch\'s `.to("cpu")`, ms for each GiB', {"bare": to_host}),
         Result('PyTorch\'s `.to("cuda")`, ms for each GiB', {"bare": to_card}),
     ]

@@ -1,5 +1,5 @@
 """Three servers under --fit, each with 60% of a small card, answer in random order while one is
-killed and restarted: python3 -m tests.gpu.servers LIBRARY. Another process fills the rest of the card.
+killed and restarted: python3 -m tests.gpu.servers LIBRARY. Another process fills the rest.
 """
 
 import argparse
