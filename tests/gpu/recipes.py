@@ -397,7 +397,7 @@ MODEL = 4 * GIB
 
 @contextmanager
 def beside_an_idle_model(library: Path, holder: str, *others: str | None) -> Iterator[list[Worker]]:
-    """The card has room for a quarter of another such model. In the end, the model must be whole."""
+    """The card has room for half of another such model. In the end, the model must be whole."""
     python_program(PROGRAMS, ["torch"])
     with workers(library, None, holder, *others) as (ballast, *started):
         expect(ballast.ask("take", ballast.ask("room") - MODEL * 3 // 2), "the ballast was refused")

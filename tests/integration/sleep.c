@@ -403,7 +403,18 @@ CASE(a_full_host_keeps_a_process_on_the_card, POOL, .env = {SHARING}, .says = "s
 
 /* Each delay lands elsewhere in a move. */
 #define AT_ANY_POINT .each = {"DELAY=0", "DELAY=2", "DELAY=6", "DELAY=15", "DELAY=40"}
-static void delay(void) { sleep_ms((unsigned)strtoul(getenv("DELAY"), NULL, 10)); }
+static void delay(void) {
+  const char *ms = getenv("DELAY");
+  EXPECT(ms);
+  sleep_ms((unsigned)strtoul(ms, NULL, 10));
+}
+
+/* Returns the asker. */
+static struct peer ask_for_most_of_the_card(void) {
+  struct peer asker = peer_start(NULL);
+  peer_ask(asker, MODEL + 4 * PIECE);
+  return asker;
+}
 
 static void interrupt(struct peer peer, int signal) {
   delay();
@@ -412,8 +423,7 @@ static void interrupt(struct peer peer, int signal) {
 
 CASE(the_giver_is_killed, POOL, .env = {SHARING, FIT}, .talks = true, AT_ANY_POINT) {
   struct peer giver = idle_server(NULL);
-  struct peer asker = peer_start(NULL);
-  peer_ask(asker, MODEL + 4 * PIECE);
+  struct peer asker = ask_for_most_of_the_card();
   interrupt(giver, SIGKILL);
   OK(peer_answer(asker));
   check_and_end(asker);
@@ -421,8 +431,7 @@ CASE(the_giver_is_killed, POOL, .env = {SHARING, FIT}, .talks = true, AT_ANY_POI
 
 CASE(the_giver_is_stopped, POOL, .env = {SHARING, FIT}, .talks = true, AT_ANY_POINT) {
   struct peer giver = idle_server(NULL);
-  struct peer asker = peer_start(NULL);
-  peer_ask(asker, MODEL + 4 * PIECE);
+  struct peer asker = ask_for_most_of_the_card();
   interrupt(giver, SIGSTOP);
   OK(peer_answer(asker));
   peer_take(asker, CHECK_BLOCKS);
@@ -433,8 +442,7 @@ CASE(the_giver_is_stopped, POOL, .env = {SHARING, FIT}, .talks = true, AT_ANY_PO
 
 CASE(the_giver_is_woken, POOL, .env = {SHARING, FIT}, .talks = true, AT_ANY_POINT) {
   struct peer giver = idle_server(NULL);
-  struct peer asker = peer_start(NULL);
-  peer_ask(asker, MODEL + 4 * PIECE);
+  struct peer asker = ask_for_most_of_the_card();
   delay();
   peer_take(giver, CHANGE_BLOCKS);
   OK(peer_answer(asker));
