@@ -41,8 +41,9 @@ struct movable {
   bool is_raw;      /* it keeps its data with no region on it too */
   bool was_emptied; /* it has lost its data before */
   bool is_counted_as_spilled;
-  uint64_t filled_at;   /* the call at which it got its data */
-  struct span captured; /* covers the operands of graphs' nodes that lie on it */
+  uint64_t filled_at;     /* the call at which it got its data */
+  struct span captured;   /* covers the operands of graphs' nodes that lie on it */
+  bool has_lost_a_tensor; /* since the first of those */
 
   /* Its uses */
   struct uses uses;

@@ -54,8 +54,12 @@ static struct span span_of(const struct work *work, const struct word *word,
   if (span.bytes && (span.bytes < UNGUARDED_MIN || span.bytes % SLOT_BYTES) &&
       work->kind != WORK_COPY)
     span.bytes += GUARD_BYTES;
-  bool was_captured = page && word->address - page->captured.address < page->captured.bytes;
-  return work->kind == WORK_GRAPH && was_captured ? span_hull(span, page->captured) : span;
+  if (!page || word->address - page->captured.address >= page->captured.bytes) return span;
+  /* Where a graph's tensors have ended, its results lie there with no record, or under a wrong one.
+   */
+  bool is_sure =
+      work->kind != WORK_GRAPH && region && !region->is_freed && !page->has_lost_a_tensor;
+  return is_sure ? span : span_hull(span, page->captured);
 }
 
 static bool add_operand(struct pager *pager, struct reach *reach, struct operand operand) {

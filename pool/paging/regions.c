@@ -52,6 +52,7 @@ static void count_on_pages(struct pager *pager, const struct region *region, uin
     if (!page) continue;
     mapping->has_had_tensor |= region->kind == REGION_TENSOR;
     page->is_raw |= region->kind == REGION_RUN;
+    page->has_lost_a_tensor |= sign != 1 && region->kind == REGION_TENSOR && page->captured.bytes;
     if (!(page->live += sign)) movable_note_vacancy(pager, page);
   }
 }

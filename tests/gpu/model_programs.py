@@ -18,7 +18,8 @@ from bench.jobs.programs import torch, transformers
 from tests.gpu.fit_programs import moved
 
 FLUX = Shape(layers=4, width=3072, inner=10240, batch=1, length=512, steps=2)
-LLAMA = Shape(layers=12, width=2048, inner=5632, batch=8, length=128, steps=16, heads_per_key=4)
+# transformers loads nothing onto a card of under 1.2 GiB.
+LLAMA = Shape(layers=26, width=2048, inner=5632, batch=8, length=128, steps=16, heads_per_key=4)
 RANK = replace(JOBS["ddp"].shape, steps=4)
 
 Results = Iterable[list[float]]

@@ -100,6 +100,31 @@ CASE(a_tensor_that_was_freed_just_now_is_still_there_for_the_next_kernel, POOL,
   expect_bytes(freed, TENSOR, 3, NULL);
 }
 
+/* As under torch.compile, whose replays give the program tensors that the allocator never hears of.
+ * Its books may show nothing at that address, or a shorter tensor. */
+CASE(a_graphs_result_is_there_for_a_kernel_outside_the_graph, POOL, .env = {PAGING, QUIETLY}) {
+  CUgraph graph = NULL;
+  CUgraphExec executable = NULL;
+  start();
+  CUstream stream = new_stream();
+  CUdeviceptr others[] = {compute(TENSOR, 4, stream), compute(2 * TENSOR, 5, stream)};
+  OK(cuStreamBeginCapture_v2(stream, CU_STREAM_CAPTURE_MODE_GLOBAL));
+  CUdeviceptr result = compute(0, 3, stream);
+  OK(cuStreamEndCapture(stream, &graph));
+  OK(cuGraphInstantiateWithFlags(&executable, graph, 0));
+  tensor_end(&segment, 0, TENSOR);
+  compute(3 * TENSOR, 6, stream);
+  for (int has_shorter = 0; has_shorter < 2; has_shorter++) {
+    if (has_shorter) tensor_begin(&segment, 0, MIB);
+    OK(cuGraphLaunch(executable, stream));
+    OK(cuStreamSynchronize(stream));
+    for (size_t i = 0; i < 16; i++) reread(others[i % 2], TENSOR);
+    EXPECT(!sim_is_mapped(result + TENSOR / 2));
+    OK(sim_check(stream, result, TENSOR, 3, 0));
+    OK(cuStreamSynchronize(stream));
+  }
+}
+
 CASE(tensors_keep_their_contents_when_their_books_do_not_add_up, POOL, .env = {PAGING, QUIETLY}) {
   start();
   for (uint8_t i = 0; i < 3; i++) compute(i * TENSOR, i, NULL);

@@ -51,7 +51,9 @@ public:
 
   void run() {
     for (Table table : {UPLOADED, STORED}) slots[table] = static_cast<const void **>(PLAIN(KiB));
-    OK(cudaHostAlloc(&slots[PINNED], KiB, cudaHostAllocMapped));
+    void *pinned = nullptr;
+    OK(cudaHostAlloc(&pinned, KiB, cudaHostAllocMapped));
+    slots[PINNED] = static_cast<const void **>(pinned);
     while (!totals.stopping) {
       top_up();
       act(random.below(held.size()));
