@@ -25,11 +25,15 @@ CASE(a_hidden_pointer_finds_its_block, POOL, .env = {PAGING, QUIETLY}, EACH_HIDI
   expect_bytes(block, BLOCK, MARK, NULL);
 }
 
+static void do_nothing(void *unused) { (void)unused; }
+
 CASE(a_page_stays_under_a_kernel_whose_table_has_been_freed, POOL, .env = {PAGING, QUIETLY}) {
   start();
   CUstream stream = new_stream();
   CUdeviceptr block = marked_block();
   struct hidden hidden = hide(HIDING_UPLOADED, block, 0, stream);
+  /* This puts a fence behind the upload, which would otherwise share one with the kernel. */
+  OK(cuLaunchHostFunc(stream, do_nothing, NULL));
   OK(cuStreamSynchronize(stream));
   sim_work work = through(&hidden, checking(block, 0));
   work.gate = GATE;
