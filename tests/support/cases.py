@@ -44,7 +44,7 @@ def cases_in(program):
 @cache
 def sanitizer_runtime(program):
     """AddressSanitizer's must be the first library that is preloaded."""
-    return re.findall(r"/\S*asan\S*\.so\S*", subprocess.check_output(["ldd", program], text=True))
+    return re.findall(r"/\S*asan[^/ ]*\.so\S*", subprocess.check_output(["ldd", program], text=True))
 
 
 class CaseFile(pytest.File):
