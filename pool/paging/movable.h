@@ -41,9 +41,10 @@ struct movable {
   bool is_raw;      /* it keeps its data with no region on it too */
   bool was_emptied; /* it has lost its data before */
   bool is_counted_as_spilled;
-  uint64_t filled_at;     /* the call at which it got its data */
-  struct span captured;   /* covers the operands of graphs' nodes that lie on it */
-  bool has_lost_a_tensor; /* since the first of those */
+  bool has_lost_its_run, is_suspect; /* see regions_restore_runs */
+  uint64_t filled_at;                /* the call at which it got its data */
+  struct span captured;              /* covers the operands of graphs' nodes that lie on it */
+  bool has_lost_a_tensor;            /* since the first of those */
 
   /* Its uses */
   struct uses uses;

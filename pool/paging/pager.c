@@ -208,7 +208,7 @@ void pager_tick(struct pager *pager) {
   (void)tracks_poll(&pager->tracks);
   costs_collect(pager);
   pager_lock(pager);
-  regions_prune(&pager->regions);
+  regions_prune(pager);
   /* A page that could not be mapped is tried again. */
   bool has_work = pager->coming.count || pager_first(pager, PAGE_GOING);
   LIST_EACH (link, &pager->lists[PAGE_ARRIVED]) {

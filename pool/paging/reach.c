@@ -228,7 +228,7 @@ static void leave(struct pager *pager, struct track *own, bool seals_own) {
   bool seals_all = pager->needs_seal;
   pager->needs_seal = false;
   if (own && (seals_all || seals_own)) own->unsealed = 0;
-  if (seals_own && !pager->is_short) regions_prune(&pager->regions);
+  if (seals_own && !pager->is_short) regions_prune(pager);
   pager_unlock(pager);
   if (seals_all) {
     tracks_seal(&pager->tracks, own);

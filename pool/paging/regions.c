@@ -198,23 +198,50 @@ void region_suspect(struct regions *regions, struct region *region) {
   list_append(&regions->suspects, &region->suspect);
 }
 
-void regions_prune(struct regions *regions) {
-  LIST_EACH (link, &regions->lingering) {
-    struct region *region = OWNER(link, struct region, member);
-    if (!region->holds && uses_have_retired(&region->uses)) discard(regions, region);
+static void note_lost_run(struct pager *pager, const struct region *run) {
+  pager->regions.has_lost_runs = true;
+  PAGES_EACH (mapping, pager->pages, run->span) {
+    struct movable *page = mapping->page->movable;
+    if (!page) continue;
+    page->has_lost_its_run = true;
+    page->is_suspect |= run->is_suspect;
+    page->stays_mapped |= run->has_escaped || run->pointers.bytes;
   }
 }
 
-/* A run that gains or loses a page ends, and the next word makes it anew. If it has escaped or
- * holds pointers, its pages keep that. */
+void regions_prune(struct pager *pager) {
+  LIST_EACH (link, &pager->regions.lingering) {
+    struct region *region = OWNER(link, struct region, member);
+    if (region->holds || !uses_have_retired(&region->uses)) continue;
+    if (region->kind == REGION_RUN && region->is_suspect) note_lost_run(pager, region);
+    discard(&pager->regions, region);
+  }
+}
+
+bool regions_restore_runs(struct pager *pager) {
+  if (!pager->regions.has_lost_runs) return true;
+  PAGER_EACH (page, pager) {
+    for (const struct mapping *mapping = page->has_lost_its_run ? page->page->mappings : NULL;
+         mapping; mapping = mapping->next) {
+      struct region *run = NULL;
+      if (!regions_resolve(pager, mapping->address, &run)) return false;
+      if (!run || run->kind != REGION_RUN) continue;
+      run->mark = greater(run->mark, 1);
+      run->is_read_whole |= page->is_suspect;
+      if (page->is_suspect) region_suspect(&pager->regions, run);
+    }
+    page->has_lost_its_run = page->is_suspect = false;
+  }
+  pager->regions.has_lost_runs = false;
+  return true;
+}
+
 static void end_runs_around(struct pager *pager, struct span span) {
   struct span around = {span.address - 1, span.bytes + 2};
   for (struct region *run = NULL; (run = regions_last_in(&pager->regions, false, around));) {
     around.bytes = minus(run->span.address, around.address);
     if (run->kind != REGION_RUN) continue;
-    PAGES_EACH (mapping, pager->pages, run->span)
-      if (mapping->page->movable)
-        mapping->page->movable->stays_mapped |= run->has_escaped || run->pointers.bytes;
+    note_lost_run(pager, run);
     region_end(pager, run);
   }
 }

@@ -46,6 +46,7 @@ struct regions {
   uint64_t serials;
   size_t expired; /* how many of the freed ones an allocation has followed */
   size_t freed_count;
+  bool has_lost_runs;
   gauge tensor_bytes;
   uint64_t fixed_bytes;
 };
@@ -80,7 +81,10 @@ void regions_forget_tensors(struct pager *pager);
 bool regions_resolve(struct pager *pager, uint64_t address, struct region **region);
 void region_suspect(struct regions *regions, struct region *region);
 /* Forgets the lingering ones whose uses have retired. */
-void regions_prune(struct regions *regions);
+void regions_prune(struct pager *pager);
+/* A run ends when it gains or loses a page, but its contents and the pointers to it remain. This
+ * makes such runs anew, as suspects where the old ones were. False if the host has no memory. */
+bool regions_restore_runs(struct pager *pager);
 
 /* A page has got, or is about to lose, an address. */
 void regions_note_mapping(struct pager *pager, struct mapping *mapping, bool is_new);

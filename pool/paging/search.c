@@ -111,7 +111,7 @@ static bool add_pieces(struct search *search, struct span span) {
 static bool read_part(struct pager *pager, const struct region *region, struct span span) {
   struct search *search = &pager->search;
   if (!span.bytes) return true;
-  if (!pages_at(pager->pages, span.address)) {
+  if (region->kind != REGION_RUN && !pages_at(pager->pages, span.address)) {
     const struct region *block = regions_last_in(&pager->regions, false, span);
     if (block && block->kind == REGION_FIXED && !block->is_freed_now &&
         block->span.address <= span.address && span_end(span) <= span_end(block->span))
@@ -156,7 +156,6 @@ static bool list_pieces(struct pager *pager) {
   struct search *search = &pager->search;
   struct regions *regions = &pager->regions;
   search->reading_count = search->piece_count = search->pieces_done = 0;
-  regions_prune(regions);
   LIST_EACH (link, &regions->suspects)
     if (!read_region(pager, OWNER(link, struct region, suspect))) return false;
   if (search->number > search->sweep_until) return true;
@@ -206,12 +205,13 @@ static void conclude(struct pager *pager, const struct inspection *verdict) {
     for (const struct mapping *mapping = page->page->mappings; verdict && mapping;
          mapping = mapping->next)
       (void)target_of(pager, mapping, &stays);
+    bool is_in_doubt = search->is_repeated || page->has_lost_its_run;
     if (stays)
       refuse(pager, page);
     else
-      movable_set_state(pager, page, search->is_repeated ? PAGE_GOING : PAGE_CLEARED);
+      movable_set_state(pager, page, is_in_doubt ? PAGE_GOING : PAGE_CLEARED);
+    pager->has_departures |= is_in_doubt;
   }
-  pager->has_departures |= search->is_repeated;
   search->candidate_count = 0;
   search->is_under_way = false;
 }
@@ -279,8 +279,10 @@ static void begin(struct pager *pager, struct inspection *round) {
   search->is_under_way = true;
   round->range_count = search->range_count;
   memcpy(round->ranges, search->ranges, sizeof search->ranges);
+  regions_prune(pager);
+  bool has_regions = regions_restore_runs(pager);
   list_targets(pager, round);
-  if (!list_pieces(pager))
+  if (!has_regions || !list_pieces(pager))
     conclude(pager, NULL);
   else if (!search->piece_count)
     conclude(pager, round);

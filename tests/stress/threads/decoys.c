@@ -12,8 +12,9 @@ static atomic_uint uses[HIDINGS];
 static void hide_and_use(struct actor *actor) {
   CUstream stream = actor->stream;
   enum hiding way = (enum hiding)below(actor, HIDINGS);
-  struct movable block = movable_take((enum movable_kind)below(actor, MOVABLE_KINDS),
-                                      2 * MIB + below(actor, 20 * MIB), stream);
+  size_t bytes = 2 * MIB + below(actor, below(actor, 4) ? 20 * MIB : 150 * MIB);
+  struct movable block =
+      movable_take((enum movable_kind)below(actor, MOVABLE_KINDS), bytes, stream);
   /* The pointer may lie anywhere in the block. */
   size_t skipped = below(actor, 2) * below(actor, block.bytes);
   sim_work work = {SIM_PAINT, block.address + skipped, block.bytes - skipped, .value = 1};
@@ -58,6 +59,37 @@ CASE(an_escape_ends_when_its_pointer_is_gone, POOL, .env = {FITTING, "PRELOAD=",
   if (chosen_hiding() != HIDING_VARIABLE)
     EVENTUALLY((OK(sim_kernel(NULL, 0, 0)), counters().spilled >= bytes));
   expect_bytes(block, bytes, 1, NULL);
+}
+
+/* The block and its table are each the start of a reservation that then grows and shrinks. */
+CASE(a_hidden_pointer_outlasts_the_mappings_beside_it, POOL, .talks = true,
+     .env = {FITTING, "PRELOAD=", "SIM_EAGER=1"}) {
+  const size_t bytes = 128 * MIB;
+  start();
+  CUmemAllocationProp properties = device_pages();
+  CUmemAccessDesc access = {properties.location, CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
+  CUmemGenericAllocationHandle handle = 0;
+  CUdeviceptr starts[2];
+  for (size_t i = 0; i < COUNT(starts); i++) {
+    OK(cuMemAddressReserve(&starts[i], 3 * bytes, 0, 0, 0));
+    OK(cuMemCreate(&handle, bytes, &properties, 0));
+    OK(cuMemMap(starts[i], bytes, 0, handle, 0));
+    OK(cuMemSetAccess(starts[i], bytes, &access, 1));
+  }
+  OK(sim_paint(NULL, starts[0], bytes, 1, 0));
+  OK(sim_store(NULL, starts[1], starts[0]));
+  for (int round = 0; round < 4; round++) {
+    for (size_t i = 0; i < COUNT(starts); i++) {
+      OK(cuMemCreate(&handle, 2 * MIB, &properties, 0));
+      OK(cuMemMap(starts[i] + bytes, 2 * MIB, 0, handle, 0));
+      OK(cuMemUnmap(starts[i] + bytes, 2 * MIB));
+      OK(cuMemRelease(handle));
+    }
+    (void)decoys_arm(true);
+    for (int i = 0; i < 4; i++) OK(sim_kernel(NULL, 0, 0));
+    OK(sim_launch(NULL, (sim_work){SIM_CHECK, starts[1], bytes, .value = 1, .hops = 1}));
+    OK(cuCtxSynchronize());
+  }
 }
 
 /* The test itself: without the search, the same program would go wrong. */
