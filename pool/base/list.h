@@ -37,3 +37,11 @@ static inline void list_remove(struct link *link) {
   link->previous->next = link->next;
   link->next->previous = link->previous;
 }
+
+/* The list must not be empty. */
+static inline struct link *list_take_first(struct link *head) {
+  struct link *first = head->next;
+  head->next = first->next;
+  first->next->previous = head;
+  return first;
+}

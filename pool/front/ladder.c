@@ -215,7 +215,7 @@ static bool ask(struct ladder *ladder) {
 }
 
 /* Whether the pager deals with a framework's unused cache, so that the framework need not be told.
- * Those pages then need not be made again each step. And PyTorch cannot empty the cache of a graph. */
+ * Those pages then need not be made again each step. And PyTorch cannot empty a graph's cache. */
 static bool pager_takes_cache(const struct ladder *ladder) {
   const struct pool *pool = ladder->pool;
   bool knows_tensors = pool->budget.unmaps && pool_tensor_bytes(pool);

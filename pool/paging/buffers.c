@@ -50,7 +50,7 @@ int buffers_grow(struct buffers *buffers, uint64_t bytes) {
   uint64_t allowed =
       minus(plus(gauge_read(&budget->spill_ceiling), TRANSIT), gauge_read(&budget->host_held));
   uint64_t wanted = lesser(CHUNK_MAX, greater(buffers->bytes, budget_capacity(budget) / 16));
-  struct chunk *chunk = bytes <= allowed ? calloc(1, sizeof *chunk) : NULL;
+  struct chunk *chunk = bytes && bytes <= allowed ? calloc(1, sizeof *chunk) : NULL;
   if (!chunk) return STATUS_FULL;
   chunk->bytes = greater(lesser(wanted, allowed) / bytes, 1) * bytes;
   unlock(buffers->lock);

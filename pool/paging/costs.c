@@ -152,8 +152,7 @@ void costs_collect(struct pager *pager) {
   if (pthread_mutex_trylock(&costs->reader_lock)) return;
   pager_lock(pager);
   for (int status = STATUS_OK; status != STATUS_BUSY && !list_is_empty(&costs->timings);) {
-    struct timing *timing = OWNER(costs->timings.next, struct timing, member);
-    list_remove(&timing->member);
+    struct timing *timing = OWNER(list_take_first(&costs->timings), struct timing, member);
     pager_unlock(pager);
     uint64_t ns = 0;
     status = budget->backend->timer_read(timing->queue, timing->timer, &ns);

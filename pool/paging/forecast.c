@@ -22,7 +22,8 @@ static struct region *find_anchor(const struct reach *reach) {
     struct region *region = reach->operands[i].region;
     if (!region || !region->last) continue;
     bool is_long = region->span.bytes >= LONG_OPERAND;
-    if (!anchor || (is_long == (anchor->span.bytes >= LONG_OPERAND) ? region->last < anchor->last : is_long))
+    if (!anchor ||
+        (is_long == (anchor->span.bytes >= LONG_OPERAND) ? region->last < anchor->last : is_long))
       anchor = region;
   }
   return anchor;

@@ -137,7 +137,7 @@ static bool created(struct pages *pages, struct page *page) {
   struct heap *heaps[] = {&pager->coming, &pager->furthest, &pager->oldest, &pager->empties};
   pager_lock(pager);
   bool has_memory = slab_reserve(&pager->records, 1);
-  for (size_t i = 0; i < sizeof heaps / sizeof *heaps; i++)
+  for (size_t i = 0; i < sizeof heaps / sizeof(struct heap *); i++)
     has_memory = has_memory && heap_reserve(heaps[i], pager->page_count);
   if (has_memory) {
     struct movable *new = page->movable = slab_take(&pager->records);

@@ -19,7 +19,7 @@ static void discard(struct regions *regions, struct region *region) {
 
 void regions_destroy(struct regions *regions) {
   struct link *lists[] = {&regions->live, &regions->freed, &regions->lingering};
-  for (size_t i = 0; i < sizeof lists / sizeof *lists; i++)
+  for (size_t i = 0; i < sizeof lists / sizeof(struct link *); i++)
     LIST_EACH (link, lists[i]) discard(regions, OWNER(link, struct region, member));
   page_table_destroy(&regions->tensors);
   page_table_destroy(&regions->blocks);

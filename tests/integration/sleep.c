@@ -403,11 +403,7 @@ CASE(a_full_host_keeps_a_process_on_the_card, POOL, .env = {SHARING}, .says = "s
 
 /* Each delay lands elsewhere in a move. */
 #define AT_ANY_POINT .each = {"DELAY=0", "DELAY=2", "DELAY=6", "DELAY=15", "DELAY=40"}
-static void delay(void) {
-  const char *ms = getenv("DELAY");
-  EXPECT(ms);
-  sleep_ms((unsigned)strtoul(ms, NULL, 10));
-}
+static void delay(void) { sleep_ms((unsigned)setting_number("DELAY")); }
 
 /* Returns the asker. */
 static struct peer ask_for_most_of_the_card(void) {

@@ -25,9 +25,10 @@ static const struct kind {
 
 static const struct kind *kind;
 static CUcontext context_before;
-static bool is_sheltered;
+static bool is_sheltered, is_exposed;
 
 static void pause_failures(bool paused) {
+  is_exposed = !paused;
   sim_fail_pause(paused);
   host_fail_pause(paused);
 }
@@ -67,6 +68,8 @@ bool step_failed(const char *where, const char *call, CUresult code) {
 static void retire_some(void) {
   static uint64_t seed;
   (void)sim_retire_random(&seed);
+  /* Such a wait may last until its deadline, which is thousands of the usual moments away. */
+  if (is_exposed && keeps_failing()) host_skip(10);
 }
 
 static _Noreturn void run(void (*scenario)(void), uint64_t nth) {

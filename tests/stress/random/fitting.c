@@ -139,8 +139,7 @@ static void audit(void) {
 }
 
 static void run_a_program(void) {
-  const char *seed = getenv("SEED");
-  state = seed ? strtoull(seed, NULL, 10) : 0;
+  state = setting_number("SEED");
   sim_set_eager(state % 2);
   host_on_sleep(retire_one);
   start();

@@ -74,8 +74,7 @@ static void act(uint64_t *script) {
 }
 
 static void run_a_loop(void) {
-  const char *given = getenv("SEED");
-  uint64_t seed = progress = given ? strtoull(given, NULL, 10) : 0;
+  uint64_t seed = progress = setting_number("SEED");
   sim_set_eager(seed % 2);
   host_on_sleep(retire_one);
   start();

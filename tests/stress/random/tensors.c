@@ -12,8 +12,7 @@ CASE(random_tensors_keep_their_contents, POOL,
      .each = {"SEED=1", "SEED=2", "SEED=3", "SEED=4"}) {
   enum { PLACES = 6 };
   const size_t place_bytes = 5 * SEGMENT_PAGE + 8 * MIB;
-  const char *given = getenv("SEED");
-  unsigned seed = given ? (unsigned)strtoul(given, NULL, 10) : 0;
+  unsigned seed = (unsigned)setting_number("SEED");
   static struct segment segment;
   struct {
     size_t bytes;

@@ -40,10 +40,12 @@ void check_range(const char *where, const char *text, uint64_t value, uint64_t l
        value < least ? least : most);
 }
 
-bool running(unsigned ways) {
-  const char *way = getenv("CASE_WAY");
-  return strtoul(way ? way : "0", NULL, 10) & ways;
+uint64_t setting_number(const char *name) {
+  const char *setting = getenv(name);
+  return setting ? strtoull(setting, NULL, 10) : 0;
 }
+
+bool running(unsigned ways) { return setting_number("CASE_WAY") & ways; }
 
 bool setting_is(const char *name, const char *value) {
   const char *setting = getenv(name);

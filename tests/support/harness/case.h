@@ -91,6 +91,8 @@ void check_range(const char *where, const char *text, uint64_t value, uint64_t l
 /* Whether this run is of one of `ways`. */
 bool running(unsigned ways);
 bool setting_is(const char *name, const char *value);
+/* 0 if it is not set. */
+uint64_t setting_number(const char *name);
 bool is_sanitized(void);
 /* Lines on stderr so far that hold `text`. */
 size_t logged(const char *text);

@@ -231,6 +231,8 @@ WRAP(long, syscall, (long number, long a, long b, long c, long d, long e, long f
 
 void host_on_sleep(void (*function)(void)) { on_sleep = function; }
 
+void host_skip(uint64_t ms) { now += ms * MILLISECOND; }
+
 void host_pass(uint64_t ms) {
   uint64_t left = ms * MILLISECOND;
   pthread_mutex_lock(&stage);

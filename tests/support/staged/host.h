@@ -13,6 +13,8 @@
 
 /* Lets this much time go by, with the ticks that fall in it. */
 HOST_API void host_pass(uint64_t ms);
+/* Moves the clock, and runs nothing. */
+HOST_API void host_skip(uint64_t ms);
 /* `function` stands for the card's progress: it is called whenever the library waits a moment. */
 HOST_API void host_on_sleep(void (*function)(void));
 
