@@ -127,7 +127,7 @@ JOBS = {
         "Llama decoding, long context",
         "decode",
         Shape(layers=12, width=2048, inner=5632, batch=16, length=1920, steps=16),
-        crossings=2,
+        crossings=1,
         rows={150: ("cache",)},
         plot_loads=(110, 300),
     ),

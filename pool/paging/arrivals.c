@@ -168,14 +168,15 @@ static struct movable *next_to_load(struct pager *pager) {
   }
   if (!page || pager->loading_bytes >= LOADS_AHEAD || pager->wanted_bytes || pager_room(pager) < 0)
     return NULL;
-  return mover_surplus(pager, page->next) >= 0 ? page : NULL;
+  return !page->has_data || mover_surplus(pager, page->next) >= 0 ? page : NULL;
 }
 
 int64_t mover_surplus(const struct pager *pager, uint64_t until) {
-  if (log_foresees_births(&pager->log)) return 0;
   uint64_t free = gauge_read(&pager->pages->frames.spare_bytes[PLACE_CARD]) + pager->empty_bytes +
                   pager->leaving_bytes;
-  return (int64_t)free + pager_room(pager) - (int64_t)log_growth(&pager->log, until).bytes;
+  uint64_t growth = log_growth(&pager->log, until).bytes;
+  return (int64_t)free + pager_room(pager) -
+         (int64_t)(growth + lesser(growth, pager_least_slack(pager) / 2));
 }
 
 bool mover_load(struct pager *pager) {

@@ -20,8 +20,7 @@ static bool is_worth_sending(const struct pager *pager, const struct movable *pa
   const struct movable *next = heap_page(&pager->coming, 0);
   return page->is_forced || page->insists || page->next == NEVER || !movable_is_on_card(page) ||
          pager->wanted_bytes || (next && next->next < page->next) ||
-         mover_surplus(pager, page->next) <
-             (int64_t)(log_foresees_births(&pager->log) ? 0 : pager->leaving_bytes);
+         mover_surplus(pager, page->next) < (int64_t)pager->leaving_bytes;
 }
 
 bool mover_admit(struct pager *pager) {

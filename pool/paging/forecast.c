@@ -15,6 +15,8 @@ enum { MISSES_TO_JUMP = 3, MATCH_TO_JUMP = 16 };
 /* Growth is compared over this many calls, if there was enough of it. */
 enum { SCALE_CALLS = 128, SCALE_MAX = 8 * SAME_SCALE };
 #define SCALE_BYTES_MIN (512 * MIB)
+/* The mover looks for the next peak in each round, so it goes through the calls in groups. */
+enum { GROUP = 32 };
 
 static struct region *find_anchor(const struct reach *reach) {
   struct region *anchor = NULL;
@@ -97,6 +99,10 @@ static void measure_scale(struct log *log) {
                                             : lesser(grown * SAME_SCALE / grown_then, SCALE_MAX);
 }
 
+static uint64_t fuller(const struct log *log, uint64_t first, uint64_t second) {
+  return log_call(log, second)->data_bytes > log_call(log, first)->data_bytes ? second : first;
+}
+
 void log_align(struct log *log, uint64_t code, const struct reach *reach, uint64_t data_bytes) {
   struct region *anchor = find_anchor(reach);
   uint64_t *last_with_code = &log->last_with_code[hash_key(code) % CODES_KEPT];
@@ -108,7 +114,10 @@ void log_align(struct log *log, uint64_t code, const struct reach *reach, uint64
                                                   .same_code = *last_with_code,
                                                   .first_operand = log->operand_count,
                                                   .first_touch = log->touch_count,
-                                                  .data_bytes = data_bytes};
+                                                  .data_bytes = data_bytes,
+                                                  .group_peak = log->now};
+  uint64_t *group_peak = &log_call(log, round_down(log->now, GROUP))->group_peak;
+  *group_peak = fuller(log, *group_peak, log->now);
   *last_with_code = log->now;
   if (anchor) anchor->anchored = log->now;
   if (log->period > log->now - log->oldest) log->period = 0;
@@ -123,8 +132,12 @@ struct growth_ahead log_growth(const struct log *log, uint64_t until) {
     return (struct growth_ahead){0, log->now};
   uint64_t then = log->now - log->period;
   uint64_t peak = then;
-  for (uint64_t call = then; call < lesser(log->now, minus(until, log->period) + 1); call++)
-    if (log_call(log, call)->data_bytes > log_call(log, peak)->data_bytes) peak = call;
+  uint64_t end = lesser(log->now, minus(until, log->period) + 1);
+  for (uint64_t call = then; call < end;) {
+    bool is_whole_group = call % GROUP == 0 && call + GROUP <= end;
+    peak = fuller(log, peak, is_whole_group ? log_call(log, call)->group_peak : call);
+    call += is_whole_group ? GROUP : 1;
+  }
   uint64_t bytes = log_call(log, peak)->data_bytes - log_call(log, then)->data_bytes;
   return (struct growth_ahead){bytes * log->scale / SAME_SCALE, peak + log->period};
 }

@@ -41,6 +41,7 @@ struct logged_call {
   uint64_t same_anchor, same_code; /* the call before with that, or 0 */
   uint64_t first_operand, first_touch;
   uint64_t data_bytes; /* of the pages that had data when it began */
+  uint64_t group_peak; /* in the first call of a group: the one that has the most of those */
 };
 
 struct log {

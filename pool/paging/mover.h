@@ -37,8 +37,7 @@ bool mover_end_saves(struct pager *pager, bool waits);
 
 /* Gives frames back while the card has less room than it owes. */
 bool mover_repay(struct pager *pager);
-/* The frames that are free or about to be, less what new tensors need until that call. It is 0
- * where births are foreseen, since their pages then wait their turn as others do. */
+/* The frames that are free or about to be, less what new tensors need until that call. */
 int64_t mover_surplus(const struct pager *pager, uint64_t until);
 bool mover_load(struct pager *pager);
 bool mover_end_loads(struct pager *pager, bool waits);

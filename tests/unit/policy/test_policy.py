@@ -1,65 +1,86 @@
-"""The policy on the recorded uses of jobs on an H100."""
+"""The policy on recordings of the benchmark's jobs, from an H100.
+
+The replay's clock is simulated, so its figures are the same on every machine.
+"""
 
 import lzma
-import re
+from collections import namedtuple
 from pathlib import Path
+from statistics import mean
 
 import pytest
 
+from bench.jobs.catalogue import JOBS
 from tests.support.build import BUILD
 from tests.support.processes import run
 
-TENSOR_BEGINS = 64
+BUS_MS_PER_GIB = 20
+WITH_ROOM = 50
+
+Step = namedtuple("Step", "ms waited loaded saved mapped hashed placed host rounds period")
 
 
-def recorded(job):
-    return lzma.decompress((Path(__file__).parent / f"{job}.uses.xz").read_bytes())
+def replay(recording, percent, *options):
+    """The excess in GiB, and the second half of the steps."""
+    program = BUILD / "tests/unit/policy/replay"
+    ended = run("sh", "-c", 'exec "$@" < "$0"', recording, program, str(percent), *options)
+    heading, _, *rows = ended.out.splitlines()
+    steps = [Step(*map(float, row.split())) for row in rows]
+    return float(heading.split()[1]), steps[len(steps) // 2 :]
 
 
-def times_the_floor(text, percent, folder, steps=12):
-    uses = folder / "uses"
-    uses.write_bytes(text)
-    replay = BUILD / "tests/unit/policy/replay"
-    ended = run("sh", "-c", 'exec "$0" "$1" "$2" < "$3"', replay, str(percent), str(steps), uses)
-    return float(re.search(r"([\d.]+) times the floor", ended.out)[1])
+@pytest.fixture
+def recorded(tmp_path):
+    def unpack(job):
+        (tmp_path / job).write_bytes(
+            lzma.decompress(Path(__file__).with_name(f"{job}.xz").read_bytes())
+        )
+        return tmp_path / job
+
+    return unpack
 
 
+# Only `vision` and `context` were looked at while the policy was tuned.
 @pytest.mark.parametrize(
-    ("job", "steps", "percent", "most"),
+    ("job", "percent", "most"),
     [
-        ("finetune", 12, 110, 1.25),
-        ("finetune", 12, 125, 1.3),
-        ("lora", 12, 110, 3.25),
-        ("lora", 12, 125, 3.5),
-        ("gpt2", 14, 110, 2.4),
-        ("resnet", 12, 115, 3.75),
+        ("finetune", 110, 1.1),
+        ("finetune", 150, 1.2),
+        ("finetune", 300, 1.25),
+        ("uneven", 96, 1.01),
+        ("uneven", 115, 1.45),
+        ("vision", 125, 1.45),
+        ("vision", 200, 1.3),
+        ("diffusion", 200, 1.15),
+        ("prefill", 110, 1.08),
+        ("prefill", 300, 1.08),
+        ("decode", 300, 1.25),
+        ("context", 150, 1.5),
+        ("experts", 150, 1.6),
     ],
 )
-def test_a_recorded_job_loses_no_more_than_it_did(job, steps, percent, most, tmp_path):
-    assert 0.9 <= times_the_floor(recorded(job), percent, tmp_path, steps) <= most
+def test_a_recorded_job_runs_near_its_floor(recorded, job, percent, most):
+    recording = recorded(job)
+    excess, steps = replay(recording, percent)
+    with_room = mean(step.ms for step in replay(recording, WITH_ROOM)[1])
+    floor = max(with_room, JOBS[job].crossings * excess * BUS_MS_PER_GIB)
+    assert 0.95 <= mean(step.ms for step in steps) / floor <= most
+    assert steps[-1].host <= 1.5 * excess + 1
 
 
-# Each token copies the cache of keys and values into the holes that earlier copies left, so its
-# pages repeat only every nine tokens. The holes add 0.9 GiB to what does not fit.
-@pytest.mark.parametrize(("percent", "most"), [(110, 2.6), (115, 2.2), (140, 2.5)])
-def test_weights_stay_on_the_host_beside_a_growing_cache(percent, most, tmp_path):
-    assert 0.9 <= times_the_floor(recorded("cache"), percent, tmp_path, steps=48) <= most
+@pytest.mark.parametrize("job", ["prefill", "decode"])
+def test_weights_are_not_copied_out_again(recorded, job):
+    excess, steps = replay(recorded(job), 200)
+    assert all(step.saved < 0.1 and step.loaded >= 0.9 * excess for step in steps)
 
 
-# Only its fourth step is too large. That sends the optimiser's state to the host.
-@pytest.mark.parametrize("percent", [110, 115, 125])
-def test_pages_come_back_after_a_peak(percent, tmp_path):
-    assert times_the_floor(recorded("peak"), percent, tmp_path, steps=20) <= 0.07
+def test_experts_that_are_seldom_read_stay_in_place(recorded):
+    excess, steps = replay(recorded("experts"), 150)
+    assert all(step.placed >= excess and not step.loaded for step in steps)
 
 
-# Weights that are reread must go out and come in once a step. Those that are streamed need not move.
-@pytest.mark.parametrize(("rereads", "least", "most"), [(1, 2, 2.85), (0, 1, 1.1)])
-def test_a_loop_over_weights_does_not_thrash(rereads, least, most, tmp_path):
-    weights, size = 140, 60 << 20
-    small = [size * 2000, size * 2001]  # a product's other operands
-    lines = [f"0 {size * (1000 + i)} {size} {TENSOR_BEGINS}\n" for i in range(weights)]
-    lines += [f"0 {at} {4 << 20} {TENSOR_BEGINS}\n" for at in small]
-    for turn in range(12 * weights):
-        lines += [f"{2 * turn + 1} {size * (1000 + turn % weights)} {size} {rereads}\n"]
-        lines += [f"{2 * turn + 1 + (not rereads)} {at} {4 << 20} 0\n" for at in small]
-    assert least - 0.05 <= times_the_floor("".join(lines).encode(), 115, tmp_path) <= most
+@pytest.mark.parametrize("job", ["finetune", "decode"])
+def test_pages_that_stay_mapped_leave_only_about_the_excess_in_place(recorded, job):
+    excess, steps = replay(recorded(job), 125, "mapped")
+    assert excess <= steps[-1].placed <= 1.5 * excess + 0.5
+    assert not any(step.hashed for step in steps)
