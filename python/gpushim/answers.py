@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from html import escape
 
-from gpushim.chart import Axis, describe_call
+from gpushim.chart import Axis, describe_call, room_beside_others
 from gpushim.series import Values
 from gpushim.timeline import Peak
 from gpushim.trace import Cost, Device, Diagnosis, Holders
@@ -168,9 +168,9 @@ def figures(device: Device, peak: Peak, end: float) -> str:
         shown["peak on the card"] = size_text(samples["peak_held"].max())
     if device.samples.rows and "host memory taken" not in shown:
         shown["peak in host memory"] = size_text(samples["peak_spilled"].max())
-    if device.card.rows and device.total:
-        others = device.card.columns()["others"].max()
-        shown["least room beside others"] = size_text(max(0, device.total - others))
+    _, room = room_beside_others(device)
+    if len(room) and device.total:
+        shown["least room beside others"] = size_text(room.min())
     shown["allocations"] = f"{sum(change > 0 for change in device.block_changes):,}"
     shown["rescues"] = f"{len(device.rescues):,}"
     shown["failures"] = f"{len(device.failures):,}"

@@ -72,6 +72,15 @@ def _line(
     }
 
 
+def room_beside_others(device: Device) -> tuple[Values, Values]:
+    """Times and sizes. There are none if the limit was always tighter than the card."""
+    card = device.card.columns()
+    room = np.maximum(device.total - card["others"], 0)
+    if device.limit and (room > device.limit).all():
+        return card["time"][:0], room[:0]
+    return card["time"], room
+
+
 def points_for(panels: int) -> int:
     """What one panel may draw, on a page with that many."""
     return max(POINTS_PER_MARK, min(PANEL_POINTS, PAGE_POINTS // panels))
@@ -84,12 +93,11 @@ def chart_data(
     points = points_for(panels)
     marks = points // POINTS_PER_MARK
     drawn = thin(timeline, points)
-    framework, card = device.framework.columns(), device.card.columns()
+    framework = device.framework.columns()
     end = timeline.times[-1]
-    room = np.maximum(device.total - card["others"], 0)
     return {
         "tensors": _line(framework["time"], framework["tensors"], end, axis, points // 2),
-        "room": _line(card["time"], room, end, axis, points // 2, sign=-1),
+        "room": _line(*room_beside_others(device), end, axis, points // 2, sign=-1),
         "length": axis.length / 1e6,
         "times": [axis.seconds(time) for time in drawn.times.tolist()],
         **{name: [int(size) for size in drawn.level(name)] for name in LEVELS},

@@ -50,6 +50,18 @@ def test_the_chart_has_the_room_the_tensors_and_the_pauses(tmp_path):
     assert data["pauses"] == [[14, 14.14], [13, 13.13]]
 
 
+def test_the_room_beside_others_is_shown_only_if_it_was_below_the_limit(tmp_path):
+    def page(limit):
+        writer = Writer()
+        writer.event(0, "device", name="Made-up Card", uuid="", total=16 * GIB, limit=limit)
+        writer.block(1e6, GIB)
+        writer.event(1e6, "card", "C", free=11 * GIB, others=4 * GIB)
+        return words(writer.save(tmp_path / "t.json"))
+
+    assert "least room beside others 12.0 GiB" in page(14 * GIB)
+    assert "least room" not in page(2 * GIB)
+
+
 def test_the_cost_comes_first_and_a_killed_job_still_has_its_figures(tmp_path):
     assert words(paged(tmp_path / "t.json")).startswith(
         "What host memory cost Rank 0 The answer. The advice Rank 0"
