@@ -69,6 +69,7 @@ int pages_grant_as(struct pages *pages, struct span span, const struct access *a
 int pages_grant(struct pages *pages, struct span span) {
   lock(&pages->map_lock);
   int status = pages_grant_as(pages, span, NULL);
+  PAGES_EACH (mapping, pages, span) mapping->is_granted |= status == STATUS_OK;
   unlock(&pages->map_lock);
   return status;
 }

@@ -32,6 +32,7 @@ struct mapping {
   uint64_t address;
   struct access access; /* of a stand-in's */
   bool is_mapped;       /* in the driver */
+  bool is_granted;      /* since it was entered; a stand-in's has `access` instead */
   bool has_had_tensor;
 };
 

@@ -91,6 +91,7 @@ static int replace(struct pages *pages, struct mapping *mapping, const struct sp
   uint64_t kept = 0;
   for (size_t i = 0; i < count; i++) {
     pages_link(pages, new[i], parts[i].address);
+    new[i]->mappings->is_granted = true;
     kept += parts[i].bytes;
   }
   gauge_sub(&pages->spare[old->place], old->bytes);

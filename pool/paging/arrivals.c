@@ -150,6 +150,21 @@ static bool load(struct pager *pager, struct movable *page) {
   return true;
 }
 
+bool mover_lift(struct pager *pager, struct movable *page) {
+  struct frame *frame = NULL;
+  int status = take_card_frame(pager, page, true, &frame);
+  if (status == STATUS_BUSY) return false;
+  if (status != STATUS_OK) {
+    movable_set_state(pager, page, PAGE_MAPPED);
+  } else if (mover_unmap(pager, page)) {
+    (void)page_set_frame(pager->pages, page->page, PLACE_CARD, frame);
+    fill(pager, page, PLACE_CARD);
+  } else {
+    frame_keep(&pager->pages->frames, frame);
+  }
+  return true;
+}
+
 static struct movable *next_to_load(struct pager *pager) {
   for (int place = PLACES - 1; place >= 0; place--)
     if (!list_is_empty(&pager->wanted[place]))

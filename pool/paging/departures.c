@@ -105,12 +105,15 @@ bool mover_unmap(struct pager *pager, struct movable *page) {
 
 bool mover_unmap_cleared(struct pager *pager) {
   bool worked = false;
-  for (struct movable *page = NULL;
-       (page = pager_first(pager, PAGE_CLEARED)) && !search_reads(&pager->search, page);) {
+  LIST_EACH (link, &pager->lists[PAGE_CLEARED]) {
+    struct movable *page = OWNER(link, struct movable, member);
+    if (search_reads(&pager->search, page)) continue;
     if (page->wants && !page->insists)
       movable_set_state(pager, page, PAGE_MAPPED);
-    else
+    else if (!page->is_unsearched || movable_destination(page) == PLACE_HOST)
       (void)mover_unmap(pager, page);
+    else if (!mover_lift(pager, page))
+      continue;
     worked = true;
   }
   return worked;

@@ -69,7 +69,8 @@ void movable_set_state(struct pager *pager, struct movable *page, enum page_stat
   gauge_sub(&pager->away_count, !movable_is_mapped(page));
   page->state = state;
   gauge_add(&pager->away_count, !movable_is_mapped(page));
-  if (state == PAGE_MAPPED) page->insists = page->is_forced = page->overflows = false;
+  if (state == PAGE_MAPPED)
+    page->insists = page->is_unsearched = page->is_forced = page->overflows = false;
   list_remove(&page->member);
   list_append(&pager->lists[state], &page->member);
   movable_refile(pager, page);

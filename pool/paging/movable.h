@@ -60,14 +60,15 @@ struct movable {
   bool is_named;       /* a word has pointed to it */
 
   /* Where it is to be */
-  bool stays_mapped; /* it has escaped for good */
-  bool prefers_host; /* the plan has put it in place */
-  bool overflows;    /* this once, it is to come back in place */
-  bool insists;      /* no use calls its departure off */
-  bool is_forced;    /* it is leaving for a call that waits, and not by the plan */
-  bool is_offered;   /* when it is empty, any page that is needed sooner may have its frame */
-  uint8_t refusals;  /* how often it has paid for the card in vain */
-  uint32_t paid;     /* passes over it in place, in PASS */
+  bool stays_mapped;  /* it has escaped for good */
+  bool prefers_host;  /* the plan has put it in place */
+  bool overflows;     /* this once, it is to come back in place */
+  bool insists;       /* no use calls its departure off */
+  bool is_unsearched; /* it is moving in a pause, and may hold pointers */
+  bool is_forced;     /* it is leaving for a call that waits, and not by the plan */
+  bool is_offered;    /* when it is empty, any page that is needed sooner may have its frame */
+  uint8_t refusals;   /* how often it has paid for the card in vain */
+  uint32_t paid;      /* passes over it in place, in PASS */
   uint64_t paying_since;
   uint64_t escaped_at; /* the call at which a search last kept it from leaving, or 0 */
   uint64_t search;     /* the last one that reads it */

@@ -40,5 +40,8 @@ bool mover_repay(struct pager *pager);
 /* The frames that are free or about to be, less what new tensors need until that call. */
 int64_t mover_surplus(const struct pager *pager, uint64_t until);
 bool mover_load(struct pager *pager);
+/* Starts to bring a page that is in place to the card, during a pause. False if there is no frame
+ * yet. The page stays mapped until there is, since the search that frees one must read it. */
+bool mover_lift(struct pager *pager, struct movable *page);
 bool mover_end_loads(struct pager *pager, bool waits);
 bool mover_map(struct pager *pager);

@@ -101,7 +101,7 @@ static void move_in_a_pause(struct pager *pager, struct reach *moves) {
   for (size_t i = 0; i < moves->hold_count; i++) {
     struct movable *page = hold_page(&moves->holds[i]);
     if (!page || !is_settled(page)) continue;
-    page->insists = true;
+    page->insists = page->is_unsearched = true;
     page->overflows = movable_is_on_card(page);
     movable_set_state(pager, page, PAGE_CLEARED);
   }

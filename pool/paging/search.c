@@ -107,7 +107,17 @@ static bool add_pieces(struct search *search, struct span span) {
   return true;
 }
 
-/* Pages that are away hold no pointers. False if the search cannot be made now. */
+/* A freed block is read until its kernels are over, and its addresses may have new pages by then.
+ */
+static bool is_readable(const struct pager *pager, const struct mapping *mapping) {
+  uint64_t granted = mapping->access.readers | mapping->access.writers;
+  return mapping->is_mapped &&
+         (mapping->page->stand_in ? granted & pager->budget->settings.own_access
+                                  : mapping->is_granted);
+}
+
+/* A page that is away holds no pointers, unless it left in a pause. False if the search cannot be
+ * made now. */
 static bool read_part(struct pager *pager, const struct region *region, struct span span) {
   struct search *search = &pager->search;
   if (!span.bytes) return true;
@@ -121,10 +131,9 @@ static bool read_part(struct pager *pager, const struct region *region, struct s
   }
   PAGES_EACH (mapping, pager->pages, span) {
     struct movable *page = mapping->page->movable;
-    uint64_t own = pager->budget->settings.own_access;
-    if (!page || !movable_is_mapped(page) || !mapping->is_mapped ||
-        (mapping->page->stand_in && !((mapping->access.readers | mapping->access.writers) & own)))
-      continue;
+    if (!page || !(movable_is_mapped(page) || page->is_unsearched)) continue;
+    if (page->state > PAGE_CLEARED) return false;
+    if (!is_readable(pager, mapping)) continue;
     page->search = search->number;
     uint64_t start = greater(span.address, mapping->address);
     if (!add_pieces(search,

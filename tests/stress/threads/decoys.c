@@ -92,6 +92,44 @@ CASE(a_hidden_pointer_outlasts_the_mappings_beside_it, POOL, .talks = true,
   }
 }
 
+CASE(a_table_that_moves_in_a_pause_is_still_searched, POOL, .talks = true,
+     .env = {FITTING, "PRELOAD=", "SIM_EAGER=1"}) {
+  const size_t bytes = 128 * MIB;
+  start();
+  CUdeviceptr block = allocate(bytes);
+  CUdeviceptr table = allocate(bytes);
+  OK(sim_paint(NULL, block, bytes, 1, 0));
+  OK(sim_store(NULL, table, block));
+  OK(cuCtxSynchronize());
+  decoys_lower(table);
+  EXPECT(sim_is_on_host(table));
+  (void)decoys_arm(true);
+  OK(sim_launch(NULL, (sim_work){SIM_CHECK, table, bytes, .value = 1, .hops = 1}));
+  OK(cuCtxSynchronize());
+}
+
+/* The parked kernel keeps the freed block among those that a search reads. */
+CASE(a_search_leaves_new_pages_alone_until_they_are_granted, POOL, .talks = true,
+     .env = {FITTING, "PRELOAD=", "SIM_EAGER=1"}) {
+  const size_t bytes = 128 * MIB;
+  start();
+  CUdeviceptr kept = allocate(bytes);
+  OK(sim_paint(NULL, kept, bytes, 1, 0));
+  CUstream stream = new_stream();
+  CUdeviceptr freed = allocate_on(bytes, stream);
+  OK(sim_paint(stream, freed, bytes, 2, 0));
+  OK(cuCtxSynchronize());
+  OK(sim_parked(new_stream(), 0, 0, 1));
+  OK(cuMemFreeAsync(freed, stream));
+  OK(cuStreamSynchronize(stream));
+  EVENTUALLY(((void)gpushim_trim(0), !sim_is_mapped(freed)));
+  (void)decoys_arm(true);
+  EQUAL(allocate_on(bytes, stream), freed);
+  AT_LEAST(decoys_arm(false), 1);
+  sim_open(1);
+  expect_bytes(kept, bytes, 1, NULL);
+}
+
 /* The test itself: without the search, the same program would go wrong. */
 CASE(a_disguised_pointer_leads_to_one, POOL, .talks = true,
      .env = {FITTING, "PRELOAD=", "SIM_EAGER=1", "SIM_LENIENT=1"}) {

@@ -5,6 +5,7 @@
 #include "shim/base/clock.h"
 #include "shim/base/scope.h"
 #include "shim/cuda/backend.h"
+#include "shim/cuda/device.h"
 #include "tests/support/harness/wrap.h"
 
 #include <stdio.h>
@@ -97,9 +98,10 @@ WRAP(struct page *, pages_unlink, (struct pages * pages, struct mapping *mapping
 }
 
 /* With the lock. No page is to come back ahead of its call, or to stay for an earlier search. */
-static void send_all(struct pager *pager) {
+static void send_all(struct pager *pager, bool empty_ones_too) {
   pager_note_shortage(pager);
   PAGER_EACH (page, pager) {
+    if (!page->has_data && !empty_ones_too) continue;
     page->next = NEVER;
     page->escaped_at = 0;
     if (movable_send(pager, page) || page->state == PAGE_GOING) page->is_forced = true;
@@ -115,17 +117,37 @@ static bool has_pages_to_unmap(const struct pager *pager) {
   return has_any;
 }
 
+static void send_and_wait(struct pager *pager, bool empty_ones_too) {
+  pager_lock(pager);
+  send_all(pager, empty_ones_too);
+  pager_unlock(pager);
+  tracks_seal(&pager->tracks, NULL);
+  pager_call_mover(pager);
+  for (uint64_t end = clock_now() + PATIENCE; has_pages_to_unmap(pager) && clock_now() < end;)
+    clock_sleep(20 * MICROSECOND);
+}
+
 WRAP(int, pool_begin_work, (struct pool * pool, const struct work *work, struct reach *reach)) {
-  struct pager *pager = &pool->pager;
   if (armed && work->kind != WORK_QUERY && work->kind != WORK_CAPTURE) {
-    pager_lock(pager);
-    send_all(pager);
-    pager_unlock(pager);
     pool_seal_work(pool, work->stream.id, false);
-    tracks_seal(&pager->tracks, NULL);
-    pager_call_mover(pager);
-    for (uint64_t end = clock_now() + PATIENCE; has_pages_to_unmap(pager) && clock_now() < end;)
-      clock_sleep(20 * MICROSECOND);
+    send_and_wait(&pool->pager, true);
   }
   return __real_pool_begin_work(pool, work, reach);
+}
+
+WRAP(int, pages_grant, (struct pages * pages, struct span span)) {
+  if (armed && pages->watching) send_and_wait(pages->watching, false);
+  return __real_pages_grant(pages, span);
+}
+
+void decoys_lower(uint64_t address) {
+  struct pager *pager = &device_of_arena_address(address)->pool->pager;
+  tracks_seal(&pager->tracks, NULL);
+  pager_lock(pager);
+  send_all(pager, true);
+  struct movable *page = pages_at(pager->pages, address)->page->movable;
+  page->escaped_at = pager->log.now;
+  movable_set_state(pager, page, PAGE_MAPPED);
+  pager_lower(pager, movable_bytes(page));
+  pager_unlock(pager);
 }

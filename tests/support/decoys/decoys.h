@@ -5,7 +5,12 @@
 #pragma once
 
 #include <stdbool.h>
+#include <stdint.h>
 
-/* While it is armed, every page that can go away does so before each call that queues work. Returns
- * how many pages have been unmapped since the last call of this. */
+/* While it is armed, every page that can go away does so before each call that queues work, and
+ * between the mapping and the grant of new pages. Returns how many pages have been unmapped since
+ * the last call of this. */
 __attribute__((visibility("default"))) unsigned decoys_arm(bool is_armed);
+
+/* Puts the page at this address in place during a pause, while every other page tries to leave. */
+__attribute__((visibility("default"))) void decoys_lower(uint64_t address);

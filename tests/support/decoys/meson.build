@@ -1,6 +1,7 @@
 # The library with decoys: see decoys.h. Preload it, or link it ahead of the driver.
 wrapped = []
-foreach name : ['pool_create', 'pool_begin_work', 'page_hide', 'pages_map', 'pages_unlink']
+foreach name : ['pool_create', 'pool_begin_work', 'page_hide', 'pages_map', 'pages_grant',
+  'pages_unlink']
   wrapped += '-Wl,--wrap=' + name
 endforeach
 
