@@ -1,5 +1,5 @@
-/* Runs a command so that its caller cannot tell that this process stands in between: the command
- * gets the same descriptors, process group, signal mask and dispositions, and each signal once. */
+/* Runs a command so that its caller cannot tell that this process is in between: the command gets
+ * the same descriptors, process group, signal mask and dispositions, and each signal once. */
 #pragma once
 
 #include <stdbool.h>

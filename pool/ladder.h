@@ -29,10 +29,10 @@ const char *step_name(enum step step);
 
 /* How far an attempt may go. Each effort includes those before it. */
 enum effort {
-  EFFORT_PLAIN,  /* idle memory, what its stream is ordered behind, and new pages */
-  EFFORT_BORROW, /* any zone, pending pages at a fresh address, other streams' pending memory */
-  EFFORT_SPILL,  /* host pages */
-  EFFORT_LAST,   /* the card's headroom */
+  EFFORT_PLAIN,   /* idle memory, what its stream is ordered behind, and new pages */
+  EFFORT_ADVANCE, /* any zone, pending pages at a fresh address, other streams' pending memory */
+  EFFORT_SPILL,   /* host pages */
+  EFFORT_LAST,    /* the card's headroom */
 };
 
 enum step_state {
@@ -116,7 +116,7 @@ struct ladder {
   uint64_t drain_left; /* ns */
   uint64_t drain_goal; /* the retired bytes once all that was pending at first is among them */
   uint64_t wait_deadline;
-  uint64_t pause;
+  uint64_t interval;
 };
 
 void ladder_start(struct ladder *ladder, struct pool *pool, struct demand demand);

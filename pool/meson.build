@@ -1,5 +1,5 @@
 pool_sources = files(
-  'arena/accounts.c', 'arena/arena.c', 'arena/borrow.c', 'arena/compact.c', 'arena/events.c',
+  'arena/accounts.c', 'arena/advance.c', 'arena/arena.c', 'arena/compact.c', 'arena/events.c',
   'arena/growth.c', 'arena/lanes.c', 'arena/place.c', 'arena/quick_list.c', 'arena/ranges.c',
   'arena/release.c', 'arena/runs.c',
   'base/bins.c', 'base/hash_table.c', 'base/heap.c', 'base/slab.c',

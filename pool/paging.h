@@ -1,5 +1,5 @@
 /* Paging: the pool keeps on the card the pages that calls are about to use, and the others on the
- * host. docs/architecture.md has the rules.
+ * host. docs/paging.md has the rules.
  *
  *   status = pool_begin_work(pool, &work, &reach);   all that the call can reach is mapped
  *   the driver's call, if that succeeded

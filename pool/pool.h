@@ -1,5 +1,5 @@
-/* The pool: everything that gpushim keeps for one card. This is the core of its interface;
- * mappings.h, paging.h and traffic.h have the rest.
+/* The pool: everything that gpushim keeps for one card. This is the core of its interface; the
+ * other headers in this folder have the rest.
  *
  * Memory is handed out again only once its fence has retired, or to a stream that is ordered behind
  * that fence, and is given back only once the fence has retired. Every call is thread-safe. Those
@@ -171,7 +171,7 @@ bool pool_has_unsealed(const struct pool *pool);
 void pool_seal(struct pool *pool, const void *stream);
 /* The same for one lane, from a call on its stream. */
 int lane_seal(struct lane *lane);
-/* The lane's stream is about to wait for the host. Other streams borrow from it last. */
+/* The lane's stream is about to wait for the host. Other streams take its memory last. */
 void lane_note_stall(struct lane *lane);
 /* The program has recorded an event on the lane's stream, or made the stream wait for one. This
  * lets it reuse memory that it is ordered behind. There is no need before the arena is in use. */

@@ -1,6 +1,8 @@
-/* Movable memory that something outside the process's own mappings refers to. It comes to the card
- * first. Every call is thread-safe, and all but pool_name_ can wait and, outside the gate, pause.
- */
+/* Movable memory that another process or device is to use, which therefore must stop moving. It is
+ * brought to the card first.
+ *
+ * Every call is thread-safe. All but the two pool_name_ functions can wait, and can pause the
+ * device unless the thread is inside the gate. */
 #pragma once
 
 #include "pool/pool.h"

@@ -1,5 +1,6 @@
-/* Sleep: a pool under `fits` gives its frames back while the program makes no call, and the next
- * call brings its pages back, with room that other processes make if the card has too little.
+/* Sleep: under `fits`, an idle process gives its frames on the card back, so that others can use
+ * the room. The program's next call brings its pages back, and asks other processes for room if the
+ * card has too little.
  *
  *   pool_begin_sleep(pool, goal);
  *   while ((result = pool_continue_sleep(pool, may_pause)) == SLEEP_GOES_ON) rest for a moment;

@@ -1,4 +1,4 @@
-/* The background thread, and the exit. */
+/* The library's background thread, and what the library does when the process exits. */
 #pragma once
 
 /* After each new device or context, when the driver is known to be running. */

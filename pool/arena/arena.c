@@ -37,7 +37,7 @@ void arena_destroy(struct arena *arena) {
 }
 
 /* Each zone could hold the whole card. That of long blocks has more, because live blocks cut
- * the addresses up and because borrowed pages have two addresses for a while. */
+ * the addresses up and because stitched pages have two addresses for a while. */
 static bool reserve_addresses(struct arena *arena) {
   const struct budget *budget = arena->budget;
   uint64_t card = round_up(budget->settings.total, GIB);
@@ -64,8 +64,8 @@ static int find_range(struct arena *arena, const struct request *request, struct
   int status = STATUS_FULL;
   if ((request->lane || request->may_move) && bytes <= arena->budget->settings.total) {
     status = place(arena, request, bytes, range);
-    if (status == STATUS_FULL && request->lane && request->effort >= EFFORT_BORROW)
-      status = borrow(arena, request, bytes, range);
+    if (status == STATUS_FULL && request->lane && request->effort >= EFFORT_ADVANCE)
+      status = take_advance(arena, request, bytes, range);
   }
   if (status == STATUS_FULL && request->effort == EFFORT_SPILL)
     status = place_spilled(arena, request, bytes, range);

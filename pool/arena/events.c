@@ -48,13 +48,13 @@ void arena_forget_event(struct arena *arena, const void *event) {
   unlock(&arena->events_lock);
 }
 
-void events_offer(struct arena *arena, struct lane *lane, struct link *lenders) {
+void events_offer(struct arena *arena, struct lane *lane, struct link *donors) {
   lock(&arena->events_lock);
   points_drop_retired(&lane->hints);
   for (size_t i = 0; i < lane->hints.count; i++) {
-    struct lane *lender = lane_of(lane->hints.list[i].backlog);
-    lender->lends_until = lane->hints.list[i].seqno;
-    list_append(lenders, &lender->lender);
+    struct lane *donor = lane_of(lane->hints.list[i].backlog);
+    donor->offers_until = lane->hints.list[i].seqno;
+    list_append(donors, &donor->donor);
   }
   unlock(&arena->events_lock);
 }

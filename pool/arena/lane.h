@@ -48,14 +48,14 @@ struct lane {
   struct points follows; /* fences that we have ordered the stream behind ourselves */
   uint64_t stalled_from; /* from this seqno on, fences may depend on the host; or 0 */
   uint64_t moved_at;     /* ns: when a fence was last seen to retire, or the first one to wait */
-  uint64_t lends_until;  /* during a search, the last seqno whose memory it offers; or else 0 */
+  uint64_t offers_until; /* during a search, the last seqno whose memory it offers; or else 0 */
   unsigned requests;     /* that the quick list could not serve, up to a few */
   unsigned contentions;
   unsigned in_vain;       /* insertions since the quick list last served a request */
   uint64_t served_before; /* `allocations` at the last one */
   const void *creator;    /* the thread that opened it */
   struct link member;     /* among the arena's `lanes` or `unused_lanes` */
-  struct link quick_member, lender;
+  struct link quick_member, donor;
 };
 
 static inline struct lane *lane_of(struct backlog *backlog) {

@@ -5,9 +5,9 @@
 
 /* The free memory that a request may use. Each supply includes idle memory on the card. */
 enum supply {
-  SUPPLY_OWN,     /* what is pending behind a fence that its stream is ordered behind */
-  SUPPLY_HOST,    /* the same, on the host too */
-  SUPPLY_LENDERS, /* the same as the first, and what other lanes offer: see `lends_until` */
+  SUPPLY_OWN,    /* what is pending behind a fence that its stream is ordered behind */
+  SUPPLY_HOST,   /* the same, on the host too */
+  SUPPLY_DONORS, /* the same as the first, and what other lanes offer: see `offers_until` */
 };
 
 /* lanes.c */
@@ -19,9 +19,9 @@ void lane_retire_if_done(struct arena *arena, struct lane *lane);
 /* The work of all its lanes is done. */
 void lanes_close_context(struct arena *arena, const void *context);
 
-/* events.c: sets `lends_until` for each lane that events have ordered this one behind, and adds
- * them to `lenders`. */
-void events_offer(struct arena *arena, struct lane *lane, struct link *lenders);
+/* events.c: sets `offers_until` for each lane that events have ordered this one behind, and adds
+ * them to `donors`. */
+void events_offer(struct arena *arena, struct lane *lane, struct link *donors);
 void events_forget_retired(struct arena *arena);
 void events_forget_lane(struct arena *arena, struct lane *lane);
 void events_destroy(struct arena *arena);
@@ -61,9 +61,9 @@ struct range_search {
   struct arena *arena;
   struct lane *lane; /* or null */
   enum supply supply;
-  unsigned zones;      /* a bit for each that will do */
-  struct link lenders; /* for SUPPLY_LENDERS */
-  uint64_t steps;      /* how many ranges it may look at */
+  unsigned zones;     /* a bit for each that will do */
+  struct link donors; /* for SUPPLY_DONORS */
+  uint64_t steps;     /* how many ranges it may look at */
 };
 
 /* `range` may be null. */
@@ -76,7 +76,7 @@ void runs_visit(struct range_search *search, bool with_idle, bool (*visit)(struc
 /* The start of a short run that is long enough and has a pending range; or null. */
 struct range *runs_fit(struct range_search *search, uint64_t bytes);
 
-/* place.c and borrow.c: each finds a taken range of `bytes` for the request, and may drop the lock
+/* place.c and advance.c: each finds a taken range of `bytes` for the request, and may drop the lock
  * on the way. */
 
 int zone_for(uint64_t bytes);
@@ -90,8 +90,8 @@ int reuse_run(struct arena *arena, const struct request *request, unsigned zones
 /* Uses the scattered pages of such runs instead of new ones, now and then. */
 int stitch_to_save(struct arena *arena, const struct request *request, uint64_t bytes,
                    struct range **range);
-int borrow(struct arena *arena, const struct request *request, uint64_t bytes,
-           struct range **range);
+int take_advance(struct arena *arena, const struct request *request, uint64_t bytes,
+                 struct range **range);
 
 /* growth.c. On success `*first` is the free range at which a block of `bytes` can start. */
 

@@ -9,7 +9,7 @@ bool range_is_within(const struct range *range, const struct lane *lane, enum su
   if (!range || (range->on_host && supply != SUPPLY_HOST)) return false;
   if (range->state != RANGE_PENDING || !lane) return range->state == RANGE_IDLE;
   if (stages_keep(&lane->arena->stages, lane, range_bytes(range))) return false;
-  return (supply == SUPPLY_LENDERS && range->seqno <= lane_of(range->backlog)->lends_until) ||
+  return (supply == SUPPLY_DONORS && range->seqno <= lane_of(range->backlog)->offers_until) ||
          lane_follows(lane, range->backlog, range->seqno);
 }
 
@@ -55,10 +55,10 @@ void runs_visit(struct range_search *search, bool with_idle, bool (*visit)(struc
                 void *argument) {
   struct walk walk = {search, visit, argument, ++search->arena->walks};
   if (search->lane && !visit_queue(&walk, &search->lane->backlog, UINT64_MAX)) return;
-  if (search->supply == SUPPLY_LENDERS) {
-    LIST_EACH (link, &search->lenders) {
-      struct lane *lender = OWNER(link, struct lane, lender);
-      if (!visit_queue(&walk, &lender->backlog, lender->lends_until)) return;
+  if (search->supply == SUPPLY_DONORS) {
+    LIST_EACH (link, &search->donors) {
+      struct lane *donor = OWNER(link, struct lane, donor);
+      if (!visit_queue(&walk, &donor->backlog, donor->offers_until)) return;
     }
   }
   for (int zone = ZONES - 1; with_idle && zone >= 0; zone--) {

@@ -2,11 +2,11 @@
 
 /* The driver needs a little more than was asked, for page tables and rounding. */
 #define MARGIN (32 * MIB)
-#define FIRST_PAUSE (20 * MICROSECOND)
-#define DRAIN_PAUSE_MAX MILLISECOND
+#define FIRST_INTERVAL (20 * MICROSECOND)
+#define DRAIN_INTERVAL_MAX MILLISECOND
 #define PAUSE_WAIT_MIN (50 * MILLISECOND)
-#define ASK_PAUSE (250 * MICROSECOND)
-#define WAIT_PAUSE (5 * MILLISECOND)
+#define ASK_INTERVAL (250 * MICROSECOND)
+#define WAIT_INTERVAL (5 * MILLISECOND)
 
 /* With other threads freeing all the time, there is always a reason for one more attempt. */
 enum { RETRIES_ENOUGH = 64, LOOKS_ENOUGH = 16, COMPACTIONS_ENOUGH = 2, EVICTIONS_ENOUGH = 4 };
@@ -28,7 +28,7 @@ static void enter(struct ladder *ladder, enum step step);
 
 static uint64_t now(const struct ladder *ladder) { return budget_now(&ladder->pool->budget); }
 
-static void pause_for(const struct ladder *ladder, uint64_t ns) {
+static void idle_for(const struct ladder *ladder, uint64_t ns) {
   ladder->pool->budget.backend->sleep(ladder->pool->budget.device, ns);
 }
 
@@ -102,9 +102,9 @@ static enum action reuse(struct ladder *ladder) {
 static enum action release(struct ladder *ladder) {
   struct pool *pool = ladder->pool;
   if (ladder->tries == 2) {
-    if (!ladder->demand.ordered || ladder->effort >= EFFORT_BORROW) return GO_ON;
+    if (!ladder->demand.ordered || ladder->effort >= EFFORT_ADVANCE) return GO_ON;
     enter(ladder, STEP_REUSE);
-    ladder->effort = EFFORT_BORROW;
+    ladder->effort = EFFORT_ADVANCE;
     return TRY_AND_GO_ON;
   }
   enter(ladder, STEP_RELEASE);
@@ -159,8 +159,8 @@ static enum action drain(struct ladder *ladder) {
     bool enough = ladder->tries >= RETRIES_ENOUGH && pool_retired(pool) >= ladder->drain_goal;
     if (moved && !enough) return expired ? TRY_AND_GO_ON : TRY_AND_RETURN;
     if (moved || expired) return GO_ON;
-    ladder->pause = lesser(greater(2 * ladder->pause, FIRST_PAUSE), DRAIN_PAUSE_MAX);
-    pause_for(ladder, lesser(ladder->pause, ladder->drain_left));
+    ladder->interval = lesser(greater(2 * ladder->interval, FIRST_INTERVAL), DRAIN_INTERVAL_MAX);
+    idle_for(ladder, lesser(ladder->interval, ladder->drain_left));
   }
 }
 
@@ -230,7 +230,7 @@ static enum action wait_for_neighbours(struct ladder *ladder) {
     if (!pager_takes_cache(ladder) && outer->defer && outer->defer(outer->self)) return GIVE_UP;
     if (ladder->tries < ASKS_ENOUGH && neighbours_could_help(ladder) && ask(ladder)) {
       enter(ladder, STEP_WAIT);
-      do pause_for(ladder, ASK_PAUSE);
+      do idle_for(ladder, ASK_INTERVAL);
       while (ask(ladder));
       return TRY_AND_RETURN;
     }
@@ -239,7 +239,7 @@ static enum action wait_for_neighbours(struct ladder *ladder) {
     ladder->wait_deadline = plus(now(ladder), outer->wait);
   }
   enter(ladder, STEP_WAIT);
-  for (; now(ladder) < ladder->wait_deadline; pause_for(ladder, WAIT_PAUSE)) {
+  for (; now(ladder) < ladder->wait_deadline; idle_for(ladder, WAIT_INTERVAL)) {
     pool_collect(pool);
     (void)pool_release(pool, UINT64_MAX);
     enum verdict verdict = outer->poll_queue(outer->self, pool_card_room(pool));
@@ -247,8 +247,8 @@ static enum action wait_for_neighbours(struct ladder *ladder) {
     if (verdict == VERDICT_TRY && ask(ladder)) continue;
     struct totals totals = pool_totals(pool);
     if (verdict != VERDICT_TRY || !could_fit(ladder, &totals)) continue;
-    pause_for(ladder, ladder->pause);
-    ladder->pause = WAIT_PAUSE;
+    idle_for(ladder, ladder->interval);
+    ladder->interval = WAIT_INTERVAL;
     return TRY_AND_RETURN;
   }
   ladder->report.steps[STEP_WAIT].state = STEP_TIMED_OUT;
@@ -368,7 +368,7 @@ const struct ladder_report *ladder_finish(struct ladder *ladder) {
   if (!ladder->demand.spillable && step_ran(&report->steps[STEP_SPILL]))
     pager_end_eviction(&ladder->pool->pager);
   if (ladder->trimmed) report->how = "by trimming the driver's pools and graphs";
-  if (ladder->effort == EFFORT_BORROW) report->how = rescued_by_reuse;
+  if (ladder->effort == EFFORT_ADVANCE) report->how = rescued_by_reuse;
   int tried = ladder->effort == EFFORT_SPILL || !ladder->demand.spillable ? STEPS : STEP_SPILL;
   for (int step = 0; step < tried; step++)
     if (step_ran(&report->steps[step]) && steps[step].how) report->how = steps[step].how;

@@ -1,4 +1,5 @@
-/* The figures of pool/traffic.h. They steer no page. All of it is under the pages' lock. */
+/* Counts what paging costs, for the figures of pool/traffic.h. They are only reported, and decide
+ * no page's place. All of it is under the pages' lock. */
 #pragma once
 
 #include "pool/paging/costs.h"

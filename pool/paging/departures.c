@@ -108,7 +108,8 @@ bool mover_unmap_cleared(struct pager *pager) {
   LIST_EACH (link, &pager->lists[PAGE_CLEARED]) {
     struct movable *page = OWNER(link, struct movable, member);
     if (search_reads(&pager->search, page)) continue;
-    if (page->wants && !page->insists)
+    /* A pause that has given up waiting for its page may be over. */
+    if (page->is_unsearched ? !page->wants : page->wants && !page->insists)
       movable_set_state(pager, page, PAGE_MAPPED);
     else if (!page->is_unsearched || movable_destination(page) == PLACE_HOST)
       (void)mover_unmap(pager, page);

@@ -1,7 +1,8 @@
-/* Regions: the tensors and blocks that a word can point into. A call reaches all of each.
+/* Regions: the tensors and blocks that a call's arguments can point into. A call that points into
+ * one is taken to reach all of it.
  *
- * All of it is under the pages' lock. Tensors are kept in every mode, and the rest only while the
- * pager follows work. */
+ * All of it is under the pages' lock. Tensors are recorded in every mode, and the other kinds only
+ * once the pager has started. */
 #pragma once
 
 #include "pool/paging/movable.h"

@@ -1,4 +1,6 @@
-/* The search for pointers, and the hashing of pages, which share the rounds of one channel.
+/* A kernel can load a pointer from memory, so a kernel of ours searches the card for pointers to a
+ * page before that is unmapped. Another hashes pages, to see whether their copies on the host are
+ * current. Both are launched together, in rounds, on one stream.
  *
  * A page leaves only after a search that began once its uses had retired. The search reads the
  * regions that calls have reached since they were last found clean. Under both of the pages' locks.

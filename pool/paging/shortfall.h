@@ -1,5 +1,6 @@
-/* How many bytes too many are on the card at each call of a period. A range of calls is changed or
- * searched in logarithmic time, and may run past the period's end into its start. */
+/* For the plan: by how many bytes the pages exceed the card's room at each call of a period. A
+ * range of calls is changed or searched in logarithmic time, and may run past the period's end into
+ * its start. */
 #pragma once
 
 #include <stdbool.h>

@@ -1,4 +1,5 @@
-/* Tracks: for each stream, the fences behind the work that has passed the pager. */
+/* Tracks: for each stream, the fences behind the calls that the pager has been told of. A page or
+ * region remembers its last use as a fence on each track. */
 #pragma once
 
 #include "pool/base/hash_table.h"

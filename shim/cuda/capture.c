@@ -9,13 +9,14 @@ struct capture {
   CUstream stream;
   pthread_t thread;
   const struct context *context;
-  bool strict;
+  bool strict, global;
   struct capture *next;
 };
 
 _Atomic unsigned capture_count;
 _Atomic unsigned strict_capture_count;
 
+static _Atomic unsigned global_count;
 static struct capture *captures;
 static pthread_mutex_t captures_lock = PTHREAD_MUTEX_INITIALIZER;
 
@@ -30,6 +31,18 @@ CUstreamCaptureMode capture_relax(void) { return exchange_mode(CU_STREAM_CAPTURE
 
 void capture_restore(CUstreamCaptureMode mode) {
   if (mode != CU_STREAM_CAPTURE_MODE_RELAXED) (void)exchange_mode(mode);
+}
+
+bool capture_binds_this_thread(void) {
+  CUstreamCaptureMode mode = capture_relax();
+  capture_restore(mode);
+  if (mode == CU_STREAM_CAPTURE_MODE_RELAXED) return false;
+  if (mode == CU_STREAM_CAPTURE_MODE_GLOBAL && global_count) return true;
+  pthread_mutex_lock(&captures_lock);
+  const struct capture *own = captures;
+  while (own && !(own->strict && pthread_equal(own->thread, pthread_self()))) own = own->next;
+  pthread_mutex_unlock(&captures_lock);
+  return own;
 }
 
 static void free_token(CUdeviceptr token, CUstream stream) {
@@ -87,12 +100,15 @@ struct capture *capture_before_begin(CUstream stream, CUstreamCaptureMode mode) 
   devices_seal(stream);
   devices_seal(NULL);
   struct capture *capture = malloc(sizeof *capture);
-  if (capture) *capture = (struct capture){stream, pthread_self(), context, strict, NULL};
+  bool global = mode == CU_STREAM_CAPTURE_MODE_GLOBAL || (strict && !capture);
+  global_count += global;
+  if (capture) *capture = (struct capture){stream, pthread_self(), context, strict, global, NULL};
   return capture;
 }
 
 static void end(struct capture *capture) {
   strict_capture_count -= capture->strict;
+  global_count -= capture->global;
   capture_count--;
   free(capture);
 }

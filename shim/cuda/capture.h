@@ -31,16 +31,18 @@ bool capture_has_happened(void);
 CUstreamCaptureMode capture_relax(void);
 void capture_restore(CUstreamCaptureMode mode);
 
+/* A capture that is not relaxed binds its own thread, and a global one binds the others too. A
+ * thread's own mode can exempt it from either. */
+bool capture_binds_this_thread(void);
+
 /* Whether the driver might refuse this thread an allocation or a free because of a capture. */
 static inline bool capture_may_forbid(void) {
-  if (!atomic_load_explicit(&strict_capture_count, memory_order_relaxed)) return false;
-  CUstreamCaptureMode mode = capture_relax();
-  capture_restore(mode);
-  return mode != CU_STREAM_CAPTURE_MODE_RELAXED;
+  return atomic_load_explicit(&strict_capture_count, memory_order_relaxed) &&
+         capture_binds_this_thread();
 }
 
-/* Whether it does, only the driver knows, so it is asked with a block of its own. Like the call
- * that it stands for, a refused one invalidates the capture. A null stream stands for cuMemFree. */
+/* Whether it does, only the driver knows, so it is asked with a block of its own. Like the
+ * program's call, a refused one invalidates the capture. A null stream means cuMemFree. */
 bool capture_allows_allocation(CUstream stream);
 CUresult capture_result_of_free(struct device *device, CUstream stream);
 

@@ -1,4 +1,6 @@
-/* Which of the program's cuMemCreate calls get a handle of ours, and what it stands for. */
+/* Stand-ins: handles of ours that the program gets from cuMemCreate, so that the pages behind them
+ * can move. This decides which calls get one, and finds the driver's handle where a call needs
+ * that. */
 #pragma once
 
 #include "shim/cuda/device.h"

@@ -20,5 +20,5 @@ struct job {
 /* This process's command, or that of its launcher if it is a worker or a notebook's kernel. */
 void job_find(struct job *job);
 
-/* False if the job's words do not fit, and COMMAND stands in their place. */
+/* False if the job's words do not fit, and the word COMMAND replaces them. */
 bool command_compose(struct command *command, const struct job *job, const struct advice *advice);

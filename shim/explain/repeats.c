@@ -4,8 +4,8 @@
 
 #include <string.h>
 
-#define PAUSE_MIN (30 * CLOCK_SECOND)
-#define PAUSE_MAX (64 * PAUSE_MIN)
+#define SILENCE_MIN (30 * CLOCK_SECOND)
+#define SILENCE_MAX (64 * SILENCE_MIN)
 
 static bool same_kind(const struct failure_kind *a, const struct failure_kind *b) {
   return a->device == b->device && a->library == b->library && a->over_limit == b->over_limit &&
@@ -13,10 +13,10 @@ static bool same_kind(const struct failure_kind *a, const struct failure_kind *b
 }
 
 static enum response judge_known(struct repeat *seen, uint64_t now) {
-  if (now - seen->explained_at >= seen->pause) {
+  if (now - seen->explained_at >= seen->silence) {
     seen->explained_at = now;
     seen->mentioned = false;
-    if (seen->pause < PAUSE_MAX) seen->pause *= 2;
+    if (seen->silence < SILENCE_MAX) seen->silence *= 2;
     return RESPONSE_EXPLAIN;
   }
   if (seen->mentioned) return RESPONSE_COUNT;
@@ -28,7 +28,7 @@ enum response repeats_judge(struct repeats *repeats, const struct failure_kind *
                             uint64_t now) {
   struct repeat *oldest = repeats->seen;
   for (struct repeat *seen = repeats->seen; seen < repeats->seen + REPEATS_KINDS; seen++) {
-    if (!seen->pause) {
+    if (!seen->silence) {
       oldest = seen;
       break;
     }
@@ -36,7 +36,7 @@ enum response repeats_judge(struct repeats *repeats, const struct failure_kind *
     if (seen->explained_at < oldest->explained_at) oldest = seen;
   }
   /* More kinds at once than there are entries are a flood too. */
-  if (oldest->pause && now - oldest->explained_at < PAUSE_MIN) return RESPONSE_COUNT;
-  *oldest = (struct repeat){.kind = *kind, .explained_at = now, .pause = PAUSE_MIN};
+  if (oldest->silence && now - oldest->explained_at < SILENCE_MIN) return RESPONSE_COUNT;
+  *oldest = (struct repeat){.kind = *kind, .explained_at = now, .silence = SILENCE_MIN};
   return RESPONSE_EXPLAIN;
 }

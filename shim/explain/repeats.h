@@ -25,10 +25,10 @@ struct repeats {
   struct repeat {
     struct failure_kind kind;
     uint64_t explained_at;
-    uint64_t pause; /* 0 for an unused entry */
+    uint64_t silence; /* 0 for an unused entry */
     bool mentioned;
   } seen[REPEATS_KINDS];
 };
 
-/* A new kind is explained at once; a known one after a pause that doubles from 30 s to 32 min. */
+/* A new kind is explained at once; a known one after a silence that doubles from 30 s to 32 min. */
 enum response repeats_judge(struct repeats *repeats, const struct failure_kind *kind, uint64_t now);

@@ -10,11 +10,11 @@
 enum { NEVER = INT_MAX - 7, GENERATIONS = 3 };
 
 /* Under the GIL. */
-static int pauses, programs_thresholds[GENERATIONS];
+static int stops, programs_thresholds[GENERATIONS];
 
 /* Each of the frameworks imports gc. Reading the thresholds allocates, which could start a
  * collection, so the collector is off for that moment. */
-static void set_paused(bool paused) {
+static void set_stopped(bool stopped) {
   void *gc = py.PyDict_GetItemString(py.PyImport_GetModuleDict(), "gc");
   if (!gc) return;
   bool was_on = python_call_native("gc", "isenabled");
@@ -24,7 +24,7 @@ static void set_paused(bool paused) {
   if (thresholds && py.PyArg_ParseTuple(thresholds, "iii", &now[0], &now[1], &now[2])) {
     for (int i = 0; i < GENERATIONS; i++) {
       if (now[i] != NEVER) programs_thresholds[i] = now[i];
-      now[i] = paused ? NEVER : programs_thresholds[i];
+      now[i] = stopped ? NEVER : programs_thresholds[i];
     }
     py.Py_DecRef(py.PyObject_CallMethod(gc, "set_threshold", "iii", now[0], now[1], now[2]));
   }
@@ -33,21 +33,21 @@ static void set_paused(bool paused) {
   if (was_on) (void)python_call_native("gc", "enable");
 }
 
-void python_pause_collector(void) {
-  pauses++;
-  set_paused(true);
+void python_stop_collector(void) {
+  stops++;
+  set_stopped(true);
 }
 
 void python_resume_collector(void) {
-  if (--pauses == 0) set_paused(false);
+  if (--stops == 0) set_stopped(false);
 }
 
 /* Python calls it in the child of a fork. */
-static void *end_pauses(void *self, void *arguments) {
+static void *end_stops(void *self, void *arguments) {
   (void)self;
   (void)arguments;
-  if (pauses) set_paused(false);
-  pauses = 0;
+  if (stops) set_stopped(false);
+  stops = 0;
   return py.Py_BuildValue("");
 }
 
@@ -128,7 +128,7 @@ static void *tell_holder(void *self, void *arguments) {
 }
 
 void *python_natives(void) {
-  static struct method methods[] = {{"end_pauses", end_pauses, PY_METH_NOARGS, NULL},
+  static struct method methods[] = {{"end_stops", end_stops, PY_METH_NOARGS, NULL},
                                     {"keep_waiting", keep_waiting, PY_METH_NOARGS, NULL},
                                     {"list_garbage", python_list_garbage, PY_METH_O, NULL},
                                     {"list_stacks", list_stacks, PY_METH_NOARGS, NULL},

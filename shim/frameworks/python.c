@@ -156,7 +156,7 @@ unsigned python_call(const char *function, uint64_t argument) {
   int state = py.PyGILState_Ensure();
   unsigned result = 0;
   if (!task_abandoned()) {
-    python_pause_collector();
+    python_stop_collector();
     result = call_script(function, argument, false);
     py.PyErr_Clear();
     python_resume_collector();

@@ -40,7 +40,7 @@ void python_run_tasks(enum gil gil, struct task *tasks, size_t count);
 
 /* For a helper. Calls a function of script.py and returns its result; or 0 if it raised, the
  * interpreter is finalising or the requester left while the helper waited for the GIL.
- * The garbage collector is paused meanwhile, so that no finaliser runs on the helper. */
+ * The garbage collector is stopped meanwhile, so that no finaliser runs on the helper. */
 unsigned python_call(const char *function, uint64_t argument);
 
 /* An exception to running on helpers, for state that belongs to the requester's thread: calls

@@ -74,5 +74,5 @@ void *python_list_garbage(void *self, void *gc);
 
 /* No collection starts by itself between these, on any thread. They nest. The collector's switch
  * stays the program's, and so do thresholds that it sets meanwhile. */
-void python_pause_collector(void);
+void python_stop_collector(void);
 void python_resume_collector(void);

@@ -16,8 +16,8 @@ if TYPE_CHECKING:
 
     Frame = tuple[CodeType, int, dict[str, Any]]  # with its instruction's offset, and its globals
 
-    def end_pauses() -> None:
-        """From natives.c: undoes its pauses of the garbage collector."""
+    def end_stops() -> None:
+        """From natives.c: undoes its stops of the garbage collector."""
 
     def keep_waiting() -> None:
         """From natives.c: starts the requester's deadline anew."""
@@ -207,7 +207,7 @@ def let_helpers_finish() -> None:
 
 
 # A child has none of the helpers.
-loaded("posix").register_at_fork(after_in_child=end_pauses)
+loaded("posix").register_at_fork(after_in_child=end_stops)
 loaded("posix").register_at_fork(after_in_child=busy.clear)
 if loaded("atexit"):
     loaded("atexit").register(let_helpers_finish)

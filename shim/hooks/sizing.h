@@ -1,5 +1,6 @@
-/* What a program sizes itself from: idle bytes count as free, and the card has the size of a limit
- * or of GPUSHIM_CARD. */
+/* The card's free and total bytes as the program is told them. Idle bytes count as free, and the
+ * total is that of a limit or of GPUSHIM_CARD, so a program that sizes itself uses what it can get.
+ */
 #pragma once
 
 #include <stdint.h>

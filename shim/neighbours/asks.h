@@ -1,7 +1,9 @@
-/* One process asks another to make way. An ask is a record: the asker writes it and rings, and the
- * other answers by removing it, after it has published what it holds then.
+/* One process asks another to give up memory on a card. An ask is a record: the asker writes it and
+ * wakes the other (it rings), and the other answers by removing it, after it has published what it
+ * holds then.
  *
- * The rules of neighbours.h hold here too, and only neighbours_listen and the count wait. */
+ * The rules of neighbours.h hold here too, except that neighbours_listen and neighbours_offer can
+ * wait. */
 #pragma once
 
 #include "shim/neighbours/folder.h"

@@ -17,7 +17,7 @@
 
 /* An empty file that nobody holds may be about to be locked, unless it is older than this. */
 enum { BIRTH_SECONDS = 10 };
-enum { READ_ATTEMPTS = 4, READ_PAUSE_NS = 200000 };
+enum { READ_ATTEMPTS = 4, READ_INTERVAL_NS = 200000 };
 
 static bool use_runtime_folder(struct folder *folder, const char *base) {
   struct stat status;
@@ -197,7 +197,7 @@ static enum record_state read_record(int descriptor, bool is_live, struct record
     ssize_t size = pread(descriptor, bytes, sizeof bytes, 0);
     enum record_state state = record_parse(bytes, size < 0 ? 0 : (size_t)size, record);
     if (state != RECORD_DAMAGED || !is_live || attempt == READ_ATTEMPTS) return state;
-    clock_sleep(READ_PAUSE_NS);
+    clock_sleep(READ_INTERVAL_NS);
   }
 }
 

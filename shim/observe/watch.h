@@ -1,4 +1,4 @@
-/* What the trace and the debug log hear of the devices and their blocks. */
+/* Passes allocations, frees and moves of pages on to the trace and the debug log. */
 #pragma once
 
 #include "shim/cuda/device.h"

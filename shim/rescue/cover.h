@@ -1,6 +1,7 @@
-/* Where a framework is about to fail although its data fits the card, host pages cover the bytes
- * that lie stranded between its blocks, or in garbage. They are slow and cannot be shared, so an
- * error that the program may be ready for gets none. */
+/* A framework can run out of memory although its data would fit the card, because bytes lie
+ * stranded between its blocks or are held by garbage. It then gets as many bytes of host pages, as
+ * cover. Those are slow and cannot be shared, so there is none for an error that the program may be
+ * ready to handle. */
 #pragma once
 
 #include "shim/rescue/rescue.h"

@@ -1,5 +1,5 @@
-/* Errors that the program is ready for. Its job usually goes on, so they get one line in all, and
- * the last is explained only if the job then fails. */
+/* Out-of-memory errors that the program has a handler for. The job usually goes on, so only the
+ * first gets a line in the log, and the last is explained in full only if the job then fails. */
 #pragma once
 
 #include "shim/explain/failure.h"

@@ -1,4 +1,4 @@
-/* What the user hears of a climb of the ladder: the log, the counters, the trace and the
+/* Reports how a run of the ladder has ended: in the log, the counters, the trace and the
  * statistics. */
 #pragma once
 

@@ -1,8 +1,8 @@
 /* A series: the driver calls that one thread makes for one request of a framework. It spans the
  * retries, the ever smaller requests, and the pages that are all created before any is mapped.
  *
- * It has one GPUSHIM_WAIT, and is a failure only if it ends badly. A failure that should have a
- * sequel is kept quiet, and explained after all if none comes. */
+ * Its calls share one GPUSHIM_WAIT, and it counts as a failure only if its last call fails. A
+ * failed call that the framework should retry is not reported, unless no retry comes. */
 #pragma once
 
 #include "shim/frameworks/framework.h"

@@ -308,12 +308,12 @@ CASE(a_drain_is_no_cancellation_point, PRELOADED, .says = "rescued") {
   EXPECT(block != 0);
 }
 
-CASE(an_error_about_the_lenders_fence_is_not_the_borrowers, POOLING, .says = "rescued") {
+CASE(an_error_about_the_donors_fence_is_not_the_takers, POOLING, .says = "rescued") {
   start();
-  CUstream borrower = new_stream();
+  CUstream taker = new_stream();
   crowd_with_pending_frees(new_stream());
   sim_fail("cuStreamWaitEvent", 1, true, CUDA_ERROR_CONTEXT_IS_DESTROYED);
-  use(allocate_on(REQUEST, borrower), REQUEST, borrower);
+  use(allocate_on(REQUEST, taker), REQUEST, taker);
   AT_LEAST(sim_failures(), 1);
   OK(cuCtxSynchronize());
 }

@@ -4,6 +4,8 @@
 #include "tests/support/harness/hiding.h"
 #include "tests/support/harness/segment.h"
 
+#include <pthread.h>
+
 #define QUIETLY "GPUSHIM_LOG_FILE=log"
 
 /* Checks a marked block, as a kernel that rereads it. */
@@ -23,6 +25,26 @@ CASE(a_hidden_pointer_finds_its_block, POOL, .env = {PAGING, QUIETLY}, EACH_HIDI
   }
   unhide(&hidden, NULL);
   expect_bytes(block, BLOCK, MARK, NULL);
+}
+
+static void *allocate_beyond_the_limit(void *block) {
+  start();
+  *(CUdeviceptr *)block = allocate(8 * BLOCK);
+  return NULL;
+}
+
+CASE(a_thread_local_capture_leaves_other_threads_blocks_movable, POOL, .env = {PAGING, QUIETLY}) {
+  start();
+  CUstream stream = new_stream();
+  CUdeviceptr block = 0;
+  pthread_t thread;
+  CUgraph graph = NULL;
+  OK(cuStreamBeginCapture(stream, CU_STREAM_CAPTURE_MODE_THREAD_LOCAL));
+  EQUAL(pthread_create(&thread, NULL, allocate_beyond_the_limit, &block), 0);
+  EQUAL(pthread_join(thread, NULL), 0);
+  OK(cuStreamEndCapture(stream, &graph));
+  OK(sim_paint(stream, block, 8 * BLOCK, MARK, 0));
+  expect_bytes(block, 8 * BLOCK, MARK, stream);
 }
 
 static void do_nothing(void *unused) { (void)unused; }

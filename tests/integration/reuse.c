@@ -3,23 +3,23 @@
 #include "tests/support/harness/program.h"
 
 /* The kernel in the way waits for the host, which no hook can tell. */
-CASE(a_full_card_borrows_from_the_stream_that_moves, POOLING, .talks = true) {
+CASE(a_full_card_takes_an_advance_from_the_stream_that_moves, POOLING, .talks = true) {
   start();
   CUstream parked = new_stream();
   CUstream moving = new_stream();
-  CUstream borrower = new_stream();
+  CUstream taker = new_stream();
   CUdeviceptr stuck = allocate_on(4 * GIB, parked);
-  allocate_on(4 * GIB, borrower);
-  CUdeviceptr lent = allocate_on(6 * GIB, moving);
+  allocate_on(4 * GIB, taker);
+  CUdeviceptr freed = allocate_on(6 * GIB, moving);
   OK(sim_parked(parked, stuck, 4 * GIB, GATE));
   OK(cuMemFreeAsync(stuck, parked));
   sleep_ms(1000);
-  use(lent, 6 * GIB, moving);
-  OK(cuMemFreeAsync(lent, moving));
-  use(allocate_on(4 * GIB, borrower), 4 * GIB, borrower);
+  use(freed, 6 * GIB, moving);
+  OK(cuMemFreeAsync(freed, moving));
+  use(allocate_on(4 * GIB, taker), 4 * GIB, taker);
   AT_LEAST(sim_pending(moving), 1);
   (void)sim_retire_all();
-  OK(cuStreamQuery(borrower));
+  OK(cuStreamQuery(taker));
   sim_open(GATE);
   OK(cuCtxSynchronize());
 }

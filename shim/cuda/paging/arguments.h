@@ -1,4 +1,4 @@
-/* The words among a kernel's arguments. */
+/* Finds the possible pointers among a kernel launch's arguments. */
 #pragma once
 
 #include "shim/cuda/paging/usage.h"

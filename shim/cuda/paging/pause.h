@@ -1,7 +1,8 @@
 /* A pause: no work is queued or running in any context of the process, so mappings may change.
  *
- * There is none during a capture, without context events (CUDA 12.5), or in a process that can
- * queue work past the gate. */
+ * There is none during a capture, or in a process that can queue work past the gate. Before CUDA
+ * 12.5, which has events for a whole context, there is one only if the pools have followed all work
+ * from the start. */
 #pragma once
 
 #include <stdbool.h>

@@ -6,7 +6,7 @@
 #include "shim/neighbours/asks.h"
 #include "shim/options/options.h"
 
-#define WAIT_PAUSE (5 * MILLISECOND)
+#define WAIT_INTERVAL (5 * MILLISECOND)
 
 /* The pool lets one thread at a time in. */
 static struct seeker {
@@ -55,7 +55,7 @@ void room_wait(void *token, uint64_t bytes) {
              time_text(options.wait).text, device->card.ordinal, size_text(bytes).text);
   uint64_t start = clock_now();
   neighbours_join(place, &device->card, bytes, pool_totals(device->pool).held);
-  for (; clock_now() - start < options.wait; clock_sleep(WAIT_PAUSE)) {
+  for (; clock_now() - start < options.wait; clock_sleep(WAIT_INTERVAL)) {
     uint64_t room = obtainable(device);
     enum verdict verdict = neighbours_poll(place, room);
     if (verdict == VERDICT_YIELD || (verdict == VERDICT_TRY && room >= bytes)) break;

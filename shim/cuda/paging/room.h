@@ -1,5 +1,5 @@
-/* The room that a pool's pages get from other processes, and leave to them. pool/backend.h
- * describes the calls. */
+/* Asks other processes to make room for a pool's pages, waits for it, and says how much is promised
+ * to those that were waiting first. pool/backend.h describes the calls. */
 #pragma once
 
 #include <stdint.h>

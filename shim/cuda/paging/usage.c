@@ -20,11 +20,11 @@ static void *grown(struct usage *usage, void *array, size_t *capacity, size_t ea
 
 static void add_word(struct usage *usage, struct word word) {
   if (usage->count == usage->capacity) {
-    bool is_borrowed = usage->words == usage->borrowed;
+    bool is_on_stack = usage->words == usage->on_stack;
     struct word *words =
-        grown(usage, is_borrowed ? NULL : usage->words, &usage->capacity, sizeof word);
+        grown(usage, is_on_stack ? NULL : usage->words, &usage->capacity, sizeof word);
     if (!words) return;
-    if (is_borrowed && usage->count) memcpy(words, usage->words, usage->count * sizeof word);
+    if (is_on_stack && usage->count) memcpy(words, usage->words, usage->count * sizeof word);
     usage->words = words;
   }
   usage->words[usage->count++] = word;
@@ -155,7 +155,7 @@ void usage_merge(struct usage *usage) {
 }
 
 void usage_release(struct usage *usage) {
-  if (usage->words != usage->borrowed) free(usage->words);
+  if (usage->words != usage->on_stack) free(usage->words);
   if (usage->sources) free(usage->sources);
   *usage = (struct usage){0};
 }

@@ -17,7 +17,7 @@ struct source {
 struct usage {
   struct word *words;
   size_t count, capacity;
-  struct word *borrowed; /* the first array, if it is not the heap's */
+  struct word *on_stack; /* the first array, if it is not the heap's */
   struct source *sources;
   size_t source_count, source_capacity;
   struct span store;      /* as in struct work */

@@ -87,7 +87,7 @@ static bool is_capturing(CUstream stream) {
 
 void work_open(struct work_call *call, enum work_kind kind, uint64_t code, CUstream stream) {
   call->usage = (struct usage){
-      .words = call->first_words, .capacity = FIRST_WORDS, .borrowed = call->first_words};
+      .words = call->first_words, .capacity = FIRST_WORDS, .on_stack = call->first_words};
   call->work = (struct work){.kind = kind, .code = code};
   call->stream = stream;
   call->blocks = call->has_unknown_stream = false;

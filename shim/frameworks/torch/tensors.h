@@ -1,5 +1,6 @@
-/* PyTorch's word of each tensor, which makes its cache transparent. The sum of the tensors is
- * checked against PyTorch's own at every report; once they differ, the device's are unknown. */
+/* PyTorch reports each tensor that it allocates or frees, which shows the pool which parts of
+ * PyTorch's cache are in use. The sum of the tensors is checked against PyTorch's own at every
+ * report. Once they differ, that device's tensors count as unknown. */
 #pragma once
 
 #include "shim/cuda/device.h"

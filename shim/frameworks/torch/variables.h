@@ -1,4 +1,5 @@
-/* PyTorch's variables in fit mode. These are the traits of the same names. */
+/* The environment variables that gpushim sets for PyTorch in fit mode. framework.h describes these
+ * functions, as the traits of the same names. */
 #pragma once
 
 void torch_prepare_fit(void);

@@ -103,7 +103,7 @@ SCENARIO(peer_access, POOL, ("SIM_DEVICES=2"), ONCE) {
   free_ordered(late, remote);
 }
 
-SCENARIO(stitching, POOL, ("GPUSHIM_IDLE=never"), .each = {"BORROWER=own", "BORROWER=other"}) {
+SCENARIO(stitching, POOL, ("GPUSHIM_IDLE=never"), .each = {"TAKER=own", "TAKER=other"}) {
   prepare();
   leave_room(20 * MIB);
   struct block *temporaries[2];
@@ -112,10 +112,10 @@ SCENARIO(stitching, POOL, ("GPUSHIM_IDLE=never"), .each = {"BORROWER=own", "BORR
     ordered(4 * MIB, NULL, stream_a);
   });
   for (size_t i = 0; i < COUNT(temporaries); i++) free_ordered(temporaries[i], stream_a);
-  CUstream borrower = setting_is("BORROWER", "own") ? stream_a : stream_b;
-  struct block *stitched = ordered(11 * MIB, NULL, borrower);
+  CUstream taker = setting_is("TAKER", "own") ? stream_a : stream_b;
+  struct block *stitched = ordered(11 * MIB, NULL, taker);
   if (!has_failed()) AT_LEAST(sim_pending(stream_a), 1);
-  free_ordered(stitched, borrower);
+  free_ordered(stitched, taker);
 }
 
 SCENARIO(draining, PRELOADED, (NULL), BOTH_STORES) {

@@ -69,15 +69,15 @@ BUGS = [
         SIMULATION,
     ),
     Bug(
-        "borrower-does-not-wait",
-        "pool/arena/borrow.c",
+        "advance-does-not-wait",
+        "pool/arena/advance.c",
         "int status = await_runs(&plan->search, plan->runs, plan->count);",
         "int status = STATUS_OK;",
         SIMULATION,
     ),
     Bug(
         "event-is-trusted",
-        "pool/arena/borrow.c",
+        "pool/arena/advance.c",
         "int status = await_runs(&plan->search, &run, 1);",
         "int status = STATUS_OK;",
         pool("events"),
@@ -85,8 +85,8 @@ BUGS = [
     Bug(
         "event-covers-a-later-free",
         "pool/arena/events.c",
-        "lender->lends_until = lane->hints.list[i].seqno;",
-        "lender->lends_until = lane->hints.list[i].seqno + 1;",
+        "donor->offers_until = lane->hints.list[i].seqno;",
+        "donor->offers_until = lane->hints.list[i].seqno + 1;",
         cases("events/"),
     ),
     Bug(

@@ -24,7 +24,7 @@ def case(function):
     CASES[function.__name__] = function
 
 
-def collector_is_paused():
+def collector_is_stopped():
     return gc.get_threshold()[0] > 1 << 30
 
 
@@ -249,10 +249,10 @@ def the_collectors_settings_stay_the_programs():
 def no_collection_runs_while_frames_are_listed():
     """Python 3.11 lists them under a lock that freeing a threading.local takes."""
     _, allocate, _ = fakes.numba()
-    was_paused = []
-    sys._current_frames = lambda: was_paused.append(collector_is_paused()) or {}
+    was_stopped = []
+    sys._current_frames = lambda: was_stopped.append(collector_is_stopped()) or {}
     assert not allocate(200)
-    assert was_paused == [True] and not collector_is_paused()
+    assert was_stopped == [True] and not collector_is_stopped()
 
 
 @case
@@ -338,10 +338,10 @@ def a_child_inherits_nothing_of_a_late_helper():
             sys.setprofile(refuse_to_wait)
             atexit._run_exitfuncs()
             sys.setprofile(None)
-            was_on = not collector_is_paused()
+            was_on = not collector_is_stopped()
             fakes.cupy()  # whose lock is free
             torch.ask(200)
-            os._exit(was_on + (not collector_is_paused()))
+            os._exit(was_on + (not collector_is_stopped()))
         return ["off", "on once", "on", "waits at exit"][os.WEXITSTATUS(os.wait()[1])]
 
     def refuse_to_wait(frame, event, call):
@@ -352,9 +352,9 @@ def a_child_inherits_nothing_of_a_late_helper():
     warnings.simplefilter("ignore", DeprecationWarning)  # about forking with threads
     torch, cupy = fakes.torch(), fakes.cupy()
     with cupy.lock:
-        assert not torch.ask(200) and collector_is_paused()
+        assert not torch.ask(200) and collector_is_stopped()
         assert in_child() == "on"
-    while collector_is_paused():
+    while collector_is_stopped():
         time.sleep(0.01)
 
 

@@ -18,14 +18,14 @@ Test(repeats, kinds_that_take_turns_are_each_explained_once) {
   }
 }
 
-Test(repeats, the_pause_doubles) {
+Test(repeats, the_silence_doubles) {
   for (uint64_t second = 0; second < 400; second++) {
     bool is_due = second == 0 || second == 30 || second == 90 || second == 210;
     cr_expect_eq(judge(1, second) == RESPONSE_EXPLAIN, is_due);
   }
 }
 
-Test(repeats, a_full_table_makes_room_after_a_pause) {
+Test(repeats, a_full_table_makes_room_after_a_silence) {
   for (unsigned i = 0; i < REPEATS_KINDS; i++) cr_expect_eq(judge((uint8_t)i, 0), RESPONSE_EXPLAIN);
   cr_expect_eq(judge(REPEATS_KINDS, 1), RESPONSE_COUNT);
   cr_expect_eq(judge(REPEATS_KINDS, 30), RESPONSE_EXPLAIN);

@@ -212,20 +212,20 @@ RIG_TEST(arena, calls_that_can_block_hold_no_lock_that_other_streams_need) {
   cr_assert_gt(calls(CALL_EVENT_AWAIT), 0);
 }
 
-RIG_TEST(borrow, takes_its_own_pending_range_from_any_size_class) {
+RIG_TEST(advance, takes_its_own_pending_range_from_any_size_class) {
   uint64_t address = leave_pending(0, CARD);
   cr_assert_eq(get(0, 512), address);
   cr_assert_eq(rig->model.slept, 0);
 }
 
-RIG_TEST(borrow, makes_the_stream_wait_for_another_instead_of_the_host) {
+RIG_TEST(advance, makes_the_stream_wait_for_another_instead_of_the_host) {
   uint64_t address = leave_pending(0, CARD);
   cr_assert_eq(get(1, GIB), address);
   cr_assert_eq(calls(CALL_EVENT_AWAIT), 1);
   cr_assert_eq(rig->model.slept, 0);
 }
 
-RIG_TEST(borrow, drains_instead_if_the_pool_forbids_waits) {
+RIG_TEST(advance, drains_instead_if_the_pool_forbids_waits) {
   rig->accounts[0]->may_wait = false;
   (void)leave_pending(0, CARD);
   (void)get(1, GIB);
@@ -233,7 +233,7 @@ RIG_TEST(borrow, drains_instead_if_the_pool_forbids_waits) {
   cr_assert_eq(state(STEP_DRAIN), STEP_RAN);
 }
 
-RIG_TEST(borrow, prefers_a_running_stream_to_a_stalled_one) {
+RIG_TEST(advance, prefers_a_running_stream_to_a_stalled_one) {
   uint64_t stalled = get(0, 2 * GIB);
   rig_park(rig, 0, true);
   (void)leave_pending(1, 2 * GIB);
@@ -242,19 +242,19 @@ RIG_TEST(borrow, prefers_a_running_stream_to_a_stalled_one) {
   cr_assert(can_finish(2));
 }
 
-RIG_TEST(borrow, does_not_put_earlier_frees_behind_the_lenders_work) {
-  uint64_t lent = get(0, 3 * GIB);
+RIG_TEST(advance, does_not_put_earlier_frees_behind_the_donors_work) {
+  uint64_t freed = get(0, 3 * GIB);
   uint64_t own = get(1, GIB);
   rig_park(rig, 0, false);
-  put(0, lent);
+  put(0, freed);
   rig_use(rig, 1, own);
   put(1, own);
-  cr_assert_eq(get(1, 3 * GIB), lent);
+  cr_assert_eq(get(1, 3 * GIB), freed);
   (void)get(NO_STREAM, GIB);
   cr_assert(rig->model.parked);
 }
 
-RIG_TEST(borrow, stitches_scattered_pending_pages_without_waiting) {
+RIG_TEST(advance, stitches_scattered_pending_pages_without_waiting) {
   uint64_t temporaries[15];
   for (int i = 0; i < 15; i++) {
     temporaries[i] = get(0, 256 * MIB);
@@ -277,15 +277,15 @@ RIG_TEST(borrow, stitches_scattered_pending_pages_without_waiting) {
   cr_assert_gt(calls(CALL_UNMAP), unmaps);
 }
 
-RIG_TEST(borrow, is_not_put_off_by_the_streams_own_spilled_frees) {
+RIG_TEST(advance, is_not_put_off_by_the_streams_own_spilled_frees) {
   struct pool_settings settings = rig_settings(CARD);
   settings.spill = CARD;
   start_with(settings);
-  uint64_t lent = get(0, GIB);
+  uint64_t freed = get(0, GIB);
   (void)get(0, 2 * GIB + 900 * MIB);
   uint64_t spilled = get(1, 2 * GIB);
-  rig_use(rig, 0, lent);
-  put(0, lent);
+  rig_use(rig, 0, freed);
+  put(0, freed);
   rig_use(rig, 1, spilled);
   put(1, spilled);
   (void)get(1, GIB);

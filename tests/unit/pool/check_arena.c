@@ -214,7 +214,7 @@ static const char *check_lanes(struct survey *survey) {
       binned++;
     }
     RULE(bytes == backlog->bytes, "lanes: pending bytes add up");
-    RULE(!lane->lends_until, "lanes: no offer outlasts its search");
+    RULE(!lane->offers_until, "lanes: no offer outlasts its search");
     if (lane->quick_bins) RULES(check_bins(&lane->quick_bins->bins, &quick));
     survey->has_bins |= lane->quick_bins != NULL;
     RULES(check_queue(&backlog->queue, backlog, &queued));

@@ -1,4 +1,4 @@
-/* Which pending memory a stream takes: its own, what events have ordered, and what it borrows. */
+/* Which pending memory a stream takes: its own, what events have ordered, and an advance. */
 #include "tests/unit/pool/fixture.h"
 
 #define BLOCK (256 * MIB)
@@ -147,19 +147,19 @@ RIG_TEST(events, are_forgotten_once_their_fences_retire) {
 }
 
 /* The stream that stands still has the older free, and the one that fits exactly. */
-RIG_TEST(borrowing, prefers_a_stream_that_moves) {
+RIG_TEST(advance, prefers_a_stream_that_moves) {
   for (int parked = CONSUMER; parked <= BYSTANDER; parked++) {
     int moving = CONSUMER + BYSTANDER - parked;
     start();
     uint64_t stuck = get(parked, BLOCK);
     (void)get(FOURTH, BLOCK);
-    uint64_t lent = get(moving, 2 * BLOCK);
+    uint64_t freed = get(moving, 2 * BLOCK);
     (void)get(FOURTH, BLOCK);
     rig_park(rig, parked, false);
     put(parked, stuck);
     rig_idle(rig, SECOND);
-    rig_use(rig, moving, lent);
-    put(moving, lent);
+    rig_use(rig, moving, freed);
+    put(moving, freed);
     rig->model.foreign += model_room(&rig->model);
     (void)get(PRODUCER, BLOCK);
     cr_assert_eq(rig->model.slept, 0);

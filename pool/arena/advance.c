@@ -1,5 +1,6 @@
-/* A block out of pending memory. The host does not wait: the block's stream is ordered behind the
- * fences of what it takes. While the card has room, it takes only what it is behind anyway.
+/* An advance: a block out of pending memory. The host does not wait: the block's stream is ordered
+ * behind the fences of what it takes. While the card has room, it takes only what it is behind
+ * anyway.
  *
  * A run of free ranges that is long enough is taken where it lies. Otherwise whole pages are
  * stitched together: mapped side by side at a fresh address, while their old addresses stay mapped
@@ -12,8 +13,9 @@
 /* Other threads may take the memory while the lock is dropped. */
 enum { PLANS_MAX = 4 };
 
-/* Who lends: those that the program's events have put ahead, and then those that have moved within
- * a time, in ns. The longer a stream has stood still, the likelier it waits for this very thread.
+/* The donors, in order: lanes that the program's events have put ahead, and then those that have
+ * moved within a time, in ns. The longer a stream has stood still, the likelier it waits for this
+ * very thread.
  */
 #define BY_EVENTS UINT64_C(0)
 #define EVEN_STALLED UINT64_MAX
@@ -33,9 +35,9 @@ struct plan {
 
 static void offer(struct range_search *search, uint64_t circle) {
   struct arena *arena = search->arena;
-  list_init(&search->lenders);
-  events_offer(arena, search->lane, &search->lenders);
-  LIST_EACH (link, &search->lenders) quick_list_flush(OWNER(link, struct lane, lender));
+  list_init(&search->donors);
+  events_offer(arena, search->lane, &search->donors);
+  LIST_EACH (link, &search->donors) quick_list_flush(OWNER(link, struct lane, donor));
   if (circle == BY_EVENTS) return;
   uint64_t now = budget_now(arena->budget);
   LIST_EACH (link, &arena->lanes) {
@@ -46,16 +48,16 @@ static void offer(struct range_search *search, uint64_t circle) {
     uint64_t until = gauge_read(&fences->sealed);
     if (circle != EVEN_STALLED && !fences_have_retired(fences, lane->stalled_from))
       until = lesser(until, lane->stalled_from - 1);
-    if (until <= lane->lends_until) continue;
-    if (!lane->lends_until) list_append(&search->lenders, &lane->lender);
-    lane->lends_until = until;
+    if (until <= lane->offers_until) continue;
+    if (!lane->offers_until) list_append(&search->donors, &lane->donor);
+    lane->offers_until = until;
   }
 }
 
 /* Before the lock is dropped. */
 static void withdraw(struct range_search *search) {
-  LIST_EACH (link, &search->lenders) OWNER(link, struct lane, lender)->lends_until = 0;
-  list_init(&search->lenders);
+  LIST_EACH (link, &search->donors) OWNER(link, struct lane, donor)->offers_until = 0;
+  list_init(&search->donors);
 }
 
 static bool add_run(struct plan *plan, struct free_run run) {
@@ -77,8 +79,8 @@ static bool list_waits(const struct lane *lane, struct free_run run, struct poin
 }
 
 /* STATUS_OK if the stream is ordered behind every fence on the runs. Otherwise it drops the lock to
- * make it so, and STATUS_BUSY asks for a new plan. If that fails, as when the lender's context is
- * just ending, the error is not the borrower's: there is only nothing to lend. */
+ * make it so, and STATUS_BUSY asks for a new plan. If that fails, as when the donor's context is
+ * just ending, the request does not get that error: there is only nothing to take. */
 static int await_runs(struct range_search *search, const struct free_run *runs, size_t count) {
   struct lane *lane = search->lane;
   struct points waits = {0};
@@ -87,7 +89,7 @@ static int await_runs(struct range_search *search, const struct free_run *runs, 
   if (ordered && waits.count) {
     withdraw(search);
     unlock(&search->arena->lock);
-    ordered = lane_seal(lane) == STATUS_OK; /* its earlier frees must not fall behind the lender */
+    ordered = lane_seal(lane) == STATUS_OK; /* its earlier frees must not fall behind the donor */
     for (const struct point *wait = waits.list; ordered && wait < waits.list + waits.count; wait++)
       ordered = fences_await(&wait->backlog->fences, wait->seqno, lane->backlog.fences.queue) ==
                 STATUS_OK;
@@ -169,7 +171,7 @@ static int carry_out(struct plan plan, uint64_t circle, int (*take)(struct plan 
                      struct range **range) {
   uint64_t steps = (plan.request->effort == EFFORT_PLAIN ? 256 : 16384) + plan.wanted / (16 * KIB);
   plan.search.lane = plan.request->lane;
-  plan.search.supply = SUPPLY_LENDERS;
+  plan.search.supply = SUPPLY_DONORS;
   int status = STATUS_BUSY;
   for (int plans = 0; status == STATUS_BUSY && plans < PLANS_MAX; plans++) {
     plan.search.steps = steps;
@@ -211,8 +213,8 @@ int stitch_to_save(struct arena *arena, const struct request *request, uint64_t 
   return status;
 }
 
-int borrow(struct arena *arena, const struct request *request, uint64_t bytes,
-           struct range **range) {
+int take_advance(struct arena *arena, const struct request *request, uint64_t bytes,
+                 struct range **range) {
   struct plan plan = {.search = {arena, .zones = ALL_ZONES}, .request = request, .wanted = bytes};
   const gauge *pending = arena->ranges.pending;
   bool others = request->account->may_wait &&
