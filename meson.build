@@ -30,6 +30,8 @@ endif
 cuda_include = run_command('scripts/cuda-headers', driver_headers, check: true).stdout().strip()
 cuda_headers = declare_dependency(compile_args: ['-isystem', cuda_include])
 
+criterion = dependency('criterion', required: get_option('tests').disable_auto_if(wheel))
+
 subdir('include')
 subdir('pool')
 subdir('shim')
@@ -43,14 +45,17 @@ subdir('shim')
 own_unwinder = ['-static-libgcc', '-lgcc_eh']
 # A warm allocation passes through a dozen files. Clang would need a linker of its own for this.
 whole_program = []
+machine_code = []
 if cc.get_id() == 'gcc' and get_option('optimization') in ['2', '3']
   whole_program = ['-flto=auto', '--param=inline-unit-growth=200']
+  # The tests link the same objects, without that optimisation.
+  machine_code = criterion.found() ? ['-ffat-lto-objects'] : []
 endif
 library_arguments = cc.get_supported_arguments('-fcf-protection=none', '-fno-plt', '-fno-exceptions')
 library_settings = {'gnu_symbol_visibility': 'hidden', 'include_directories': root_include,
   'dependencies': [cuda_headers, threads, libdl]}
 libgpushim = shared_library('gpushim', library_sources,
-  c_args: [library_arguments, whole_program],
+  c_args: [library_arguments, whole_program, machine_code],
   link_args: ['-Wl,-Bsymbolic', '-Wl,-z,nodelete', own_unwinder, whole_program],
   kwargs: library_settings,
   install: true)

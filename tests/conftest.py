@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from tests.support.build import BUILD, ROOT
-from tests.support.cases import CaseFile
+from tests.support.cases import SLOW_DEADLINE_S, CaseFile
 from tests.support.criterion import CriterionFile
 
 USERS_SETTING = re.compile(r"(GPUSHIM|SIM|PYTORCH|CUDA_VISIBLE)_\w+|LD_PRELOAD|RANK")
@@ -50,6 +50,16 @@ def pytest_collect_file(file_path, parent):
     return None
 
 
+def pytest_collection_modifyitems(items):
+    """The slow tests start first, so that none runs alone at the end."""
+
+    def is_slow(item):
+        deadline = item.get_closest_marker("timeout")
+        return bool(deadline) and deadline.args[0] >= SLOW_DEADLINE_S
+
+    items.sort(key=is_slow, reverse=True)
+
+
 @pytest.fixture(autouse=True)
 def own_runtime_folder(tmp_path_factory, monkeypatch):
     """gpushim processes find each other through this folder."""
@@ -64,7 +74,7 @@ class Outcomes:
 
     def write(self, report):
         name = re.sub(r"(\.c::\w+)\[.*", r"\1", report.nodeid)
-        name = re.sub(r"@\w+_test$", "", name)  # the group that xdist ran it in
+        name = re.sub(r"@[\w.]+$", "", name)  # the group that xdist ran it in
         with open(self.path, "a") as file:
             print(report.outcome, name, file=file)
 

@@ -6,7 +6,6 @@ subdir('integration/demo')
 subdir('integration/differential')
 subdir('integration/portable')
 
-criterion = dependency('criterion', required: get_option('tests'))
 if not criterion.found()
   message('Criterion is not installed or tests are disabled: the tests are left out')
   subdir_done()
@@ -14,19 +13,19 @@ endif
 
 # The library's code, for tests that link some of it. They replace or wrap its functions, which
 # link-time optimisation would defeat without a word.
-if whole_program == []
-  compiled = libgpushim
-else
-  compiled = static_library('compiled', library_sources, c_args: library_arguments,
-    kwargs: library_settings)
-endif
-library_objects = compiled.extract_all_objects(recursive: true)
+unmerged = whole_program == [] ? [] : ['-fno-lto']
+library_objects = libgpushim.extract_all_objects(recursive: true)
 # What needs no driver.
 parts_dep = declare_dependency(
   link_with: static_library('parts',
-    objects: compiled.extract_objects(pool_sources, shim_base, neighbours_sources)),
+    objects: libgpushim.extract_objects(pool_sources, shim_base, neighbours_sources)),
+  link_args: unmerged,
   include_directories: root_include,
   dependencies: [threads, libdl])
+
+# A row of assertions takes longer to optimise than to run.
+unoptimised = declare_dependency(compile_args: '-O0')
+criterion = [criterion, unoptimised]
 
 subdir('support/harness')
 subdir('unit/sim')

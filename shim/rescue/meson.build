@@ -1,2 +1,3 @@
-rescue_sources = files('callbacks.c', 'cover.c', 'flush.c', 'garbage.c', 'handled.c', 'idle.c',
+flush_sources = files('callbacks.c', 'flush.c')
+rescue_sources = flush_sources + files('cover.c', 'garbage.c', 'handled.c', 'idle.c',
   'outcome.c', 'rescue.c', 'series.c', 'stacks.c', 'way.c')

@@ -1,6 +1,7 @@
 # Black-box cases: see tests/support/harness/case.h.
 fs = import('fs')
-guest_settings = {'include_directories': root_include, 'dependencies': [cuda_headers, libdl]}
+guest_settings = {'include_directories': root_include,
+  'dependencies': [cuda_headers, libdl, unoptimised]}
 
 framework_runtime = shared_library('cudart-frameworks', '../support/guests/framework_runtime.c',
   dependencies: sim_dep)

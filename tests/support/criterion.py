@@ -29,13 +29,21 @@ def tests_in(program):
     return tests
 
 
+def pattern_for(program, names):
+    """A long pattern costs Criterion more than the tests do, so a whole suite gets a wildcard."""
+    partial = {suite for suite, name, _ in tests_in(program) if f"{suite}/{name}" not in names}
+    suites = {name: name.partition("/")[0] for name in names}
+    choices = {name if suite in partial else f"{suite}/*" for name, suite in suites.items()}
+    return f"@({'|'.join(sorted(choices))})"
+
+
 @cache
 def run_together(program, names):
     """Each test gets a process from Criterion, whose own start takes longer than most of them."""
     with tempfile.TemporaryDirectory(prefix="gpushim-unit-") as folder:
         # A test may load stand-ins that were built beside its program.
         own = {"XDG_RUNTIME_DIR": folder, "LD_LIBRARY_PATH": str(program.parent)}
-        command = [program, "--filter", f"@({'|'.join(names)})", "--jobs=1", "--tap=-"]
+        command = [program, "--filter", pattern_for(program, names), "--jobs=1", "--tap=-"]
         return run(*command, status=None, env=os.environ | own)
 
 

@@ -33,7 +33,11 @@ def runtime(tmp_path_factory):
     return folder
 
 
-@pytest.fixture(scope="module", params=RELEASES)
+# A release stays with one worker, which compiles its allocator once.
+@pytest.fixture(
+    scope="module",
+    params=[pytest.param(each, marks=pytest.mark.xdist_group(each)) for each in RELEASES],
+)
 def scene(request, runtime, tmp_path_factory):
     torch = FETCHED / request.param / "torch"
     assert torch.is_dir(), "`scripts/test torch` fetches PyTorch's libraries"

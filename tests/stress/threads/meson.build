@@ -5,7 +5,7 @@ races = executable('races', 'actors.c', 'moves.c', 'race.c', 'races.c',
 
 executable('gate-races', 'copies.c', 'gate.c', 'race.c', '../../support/harness/program.c',
   objects: library_objects,
-  link_args: own_unwinder,
+  link_args: [unmerged, own_unwinder],
   dependencies: [runner_dep, sim_dep])
 
 executable('decoy-races', 'decoys.c', 'race.c', '../../support/harness/program.c',

@@ -8,5 +8,5 @@ endforeach
 decoy_library = shared_library('gpushim-decoys', 'decoys.c',
   objects: library_objects,
   c_args: library_arguments,
-  link_args: ['-Wl,-Bsymbolic', '-Wl,-z,nodelete', wrapped, own_unwinder],
+  link_args: ['-Wl,-Bsymbolic', '-Wl,-z,nodelete', wrapped, unmerged, own_unwinder],
   kwargs: library_settings)

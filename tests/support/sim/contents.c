@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #define EACH_BYTE 0x01010101U
+enum { GLANCE = 4096 };
 
 /* Either a repeated pattern, lowest byte first, or `data`. */
 typedef struct Extent {
@@ -142,7 +143,18 @@ bool memory_holds(const Memory *memory, uint64_t offset, uint64_t bytes, uint8_t
 
 Stretch memory_stretch(const Memory *memory, uint64_t offset, uint64_t bytes) {
   Extent piece = piece_at(memory, offset, bytes);
-  return (Stretch){piece.range.size, piece.pattern, piece.data};
+  if (!piece.data || piece.range.size < GLANCE)
+    return (Stretch){piece.range.size, piece.pattern, piece.data};
+  /* Exported memory is all data, though most of it repeats. */
+  uint32_t pattern = 0;
+  uint64_t repeated = 0;
+  while (repeated + GLANCE <= piece.range.size &&
+         !memcmp(piece.data + repeated, piece.data, sizeof pattern) &&
+         !memcmp(piece.data + repeated, piece.data + repeated + sizeof pattern,
+                 GLANCE - sizeof pattern))
+    repeated += GLANCE;
+  memcpy(&pattern, piece.data, sizeof pattern);
+  return repeated ? (Stretch){repeated, pattern, NULL} : (Stretch){GLANCE, 0, piece.data};
 }
 
 uint64_t memory_word(const Memory *memory, uint64_t offset) {

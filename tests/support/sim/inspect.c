@@ -86,7 +86,7 @@ static uint64_t hash_of(const Use *use, uint64_t position, uint64_t key) {
     Stretch stretch = memory_stretch(use->region->memory, use->offset + done, use->bytes - done);
     for (uint64_t i = 0; i < (stretch.data ? stretch.bytes : smaller(stretch.bytes, PATTERN));
          i++) {
-      uint8_t byte = stretch.data ? stretch.data[i] : (uint8_t)(stretch.pattern >> 8 * i);
+      uint8_t byte = (uint8_t)(stretch.data ? stretch.data[i] : stretch.pattern >> 8 * i);
       uint64_t first = key + position + done + i;
       uint64_t length = stretch.data ? PATTERN : round_up(stretch.bytes - i, PATTERN);
       sum += scramble(key ^ byte) * (scramble(first + length) - scramble(first));

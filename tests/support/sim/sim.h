@@ -84,12 +84,13 @@ typedef enum sim_action {
   SIM_FAULT, /* leaves a sticky CUDA_ERROR_ILLEGAL_ADDRESS in the context */
 } sim_action;
 
-/* The one parameter of sim_function(). All zero is an ordinary kernel that touches nothing. */
+/* The one parameter of sim_function(). All zero is an ordinary kernel that touches nothing. It
+ * has no padding, where an old address could linger. */
 typedef struct sim_work {
-  sim_action action;
+  uint64_t action; /* a sim_action */
   CUdeviceptr address;
   size_t bytes;
-  uint8_t value;
+  uint8_t value, zeros[7];
   uint64_t owner;     /* say, a serial number of the allocation; 0 conflicts with nobody */
   uint32_t ms;        /* not 0: timed */
   uint32_t gate;      /* not 0: parked */

@@ -8,7 +8,7 @@ endforeach
 
 staged_library = shared_library('gpushim-staged', 'host.c', pool_checks,
   objects: library_objects,
-  link_args: ['-Wl,-Bsymbolic-functions', wrapped, own_unwinder],
+  link_args: ['-Wl,-Bsymbolic-functions', wrapped, unmerged, own_unwinder],
   gnu_symbol_visibility: 'hidden',
   include_directories: root_include,
   dependencies: [cuda_headers, threads, libdl])

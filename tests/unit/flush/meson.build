@@ -1,5 +1,5 @@
-flush_hooks = shared_library('flush-hooks', 'hooks.c', frameworks_sources, ticket_sources,
-  '../../../shim/hooks/api.c', '../../../shim/rescue/callbacks.c', '../../../shim/rescue/flush.c',
+flush_hooks = shared_library('flush-hooks', 'hooks.c',
+  objects: libgpushim.extract_objects(frameworks_sources, ticket_sources, api_sources, flush_sources),
   dependencies: parts_dep, gnu_symbol_visibility: 'hidden')
 flush_relays = {}
 foreach name : ['cudart', 'c10_cuda']

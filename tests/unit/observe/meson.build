@@ -1,7 +1,5 @@
-observe_under_test = static_library('observe-under-test', explain_sources,
-  '../../../shim/observe/output.c', '../../../shim/observe/process.c',
-  '../../../shim/observe/stats.c', '../../../shim/observe/trace.c',
-  '../../../shim/observe/trace_file.c', include_directories: root_include)
+observe_under_test = static_library('observe-under-test',
+  objects: libgpushim.extract_objects(explain_sources, observe_sources))
 observe_dependency = declare_dependency(sources: 'stand_ins.c', link_with: observe_under_test,
   dependencies: parts_dep)
 
