@@ -1,6 +1,7 @@
 #include "shim/frameworks/framework.h"
 
 #include "shim/base/clock.h"
+#include "shim/base/kernel.h"
 #include "shim/base/scope.h"
 #include "shim/frameworks/python.h"
 #include "shim/options/options.h"
@@ -63,7 +64,7 @@ enum readiness framework_readiness(const struct requester *requester) {
   KEEP_ERRNO;
   const struct framework_traits *traits = framework_traits(requester->framework);
   if (traits->catches_its_error && traits->catches_its_error()) return READINESS_INTERNAL;
-  uint64_t thread = gettid() == getpid() ? (uint64_t)pthread_self() : 0;
+  uint64_t thread = kernel_is_main_thread() ? (uint64_t)pthread_self() : 0;
   return (enum readiness)framework_ask(requester, "readiness", thread);
 }
 

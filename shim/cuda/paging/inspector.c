@@ -2,11 +2,11 @@
 
 #include "pool/units.h"
 #include "shim/base/clock.h"
+#include "shim/base/kernel.h"
 #include "shim/cuda/paging/kernels.h"
 
 #include <string.h>
 #include <sys/mman.h>
-#include <sys/random.h>
 
 #define FIELD_BYTES(type, field) sizeof((struct type *)NULL)->field
 _Static_assert(FIELD_BYTES(search_parameters, ranges) == FIELD_BYTES(inspection, ranges) &&
@@ -24,7 +24,7 @@ static uint64_t key[5];
 static bool has_key;
 
 static void draw_key(void) {
-  has_key = getrandom(key, sizeof key, 0) == (ssize_t)sizeof key;
+  has_key = kernel_random(key, sizeof key);
   key[4] |= 1;
 }
 

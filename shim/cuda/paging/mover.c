@@ -59,7 +59,7 @@ int mover_start(void *device) {
   if (*is_started) return STATUS_OK;
   SCOPED_LOCK(&start_lock);
   if (!*is_started) *is_started = thread_start("gpushim-mover", move_for_ever, device);
-  return *is_started ? STATUS_OK : CUDA_ERROR_OPERATING_SYSTEM;
+  return *is_started ? STATUS_OK : (int)CUDA_ERROR_OPERATING_SYSTEM;
 }
 
 /* A mover comes here if it finds that a context has ended unseen, and cannot wait for itself. */

@@ -1,5 +1,6 @@
 #include "shim/cuda/sharing/lender.h"
 
+#include "shim/base/kernel.h"
 #include "shim/base/log.h"
 #include "shim/base/thread.h"
 #include "shim/base/wait.h"
@@ -8,7 +9,6 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/epoll.h>
-#include <sys/random.h>
 
 /* For a loan that is being made when the process exits. */
 #define EXIT_TIMEOUT (2 * CLOCK_SECOND)
@@ -143,7 +143,7 @@ static void in_child(void) {
 
 static bool start(void) {
   uint64_t random[2];
-  if (getrandom(random, sizeof random, 0) != sizeof random) return false;
+  if (!kernel_random(random, sizeof random)) return false;
   own.blank = (struct ticket){.lender = random[0], .secret = random[1]};
   own.listener = ticket_listen(own.blank.lender);
   own.events = own.listener < 0 ? -1 : epoll_create1(EPOLL_CLOEXEC);

@@ -1,13 +1,13 @@
 #include "shim/cuda/sharing/ticket.h"
 
 #include "shim/base/hash.h"
+#include "shim/base/kernel.h"
 
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
 #include <stdio.h>
 #include <string.h>
-#include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
@@ -58,7 +58,7 @@ static int keep_if(bool is_good, int descriptor) {
 /* Files */
 
 int ticket_store(const struct ticket *ticket) {
-  int file = memfd_create("gpushim-ticket", MFD_CLOEXEC);
+  int file = kernel_memory_file("gpushim-ticket");
   return keep_if(file >= 0 && write(file, ticket, sizeof *ticket) == sizeof *ticket, file);
 }
 

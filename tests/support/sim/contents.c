@@ -132,11 +132,11 @@ void memory_copy(Memory *to, uint64_t to_offset, const Memory *from, uint64_t fr
 
 bool memory_holds(const Memory *memory, uint64_t offset, uint64_t bytes, uint8_t value) {
   for (uint64_t done = 0; done < bytes;) {
-    Extent piece = piece_at(memory, offset + done, bytes - done);
-    uint64_t distinct = piece.data ? piece.range.size : smaller(piece.range.size, 4);
+    Stretch piece = memory_stretch(memory, offset + done, bytes - done);
+    uint64_t distinct = piece.data ? piece.bytes : smaller(piece.bytes, 4);
     for (uint64_t i = 0; i < distinct; i++)
       if ((piece.data ? piece.data[i] : (uint8_t)advanced(piece.pattern, i)) != value) return false;
-    done += piece.range.size;
+    done += piece.bytes;
   }
   return true;
 }
@@ -145,7 +145,7 @@ Stretch memory_stretch(const Memory *memory, uint64_t offset, uint64_t bytes) {
   Extent piece = piece_at(memory, offset, bytes);
   if (!piece.data || piece.range.size < GLANCE)
     return (Stretch){piece.range.size, piece.pattern, piece.data};
-  /* Exported memory is all data, though most of it repeats. */
+  /* Memory of the host, and exported memory, are all data, though most of it repeats. */
   uint32_t pattern = 0;
   uint64_t repeated = 0;
   while (repeated + GLANCE <= piece.range.size &&
