@@ -58,6 +58,7 @@ struct reach {
   struct track *track;
   struct timing *timing;
   enum work_kind kind;
+  bool is_in_pause;
 };
 
 /* Whether the pool needs to hear of work. Once true, it stays so. Takes no lock. */

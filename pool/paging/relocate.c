@@ -98,6 +98,7 @@ static void move_in_a_pause(struct pager *pager, struct reach *moves) {
   }
   uint64_t start = budget_now(budget);
   uint64_t moved = gauge_read(&pager->moved);
+  moves->is_in_pause = true;
   for (size_t i = 0; i < moves->hold_count; i++) {
     struct movable *page = hold_page(&moves->holds[i]);
     if (!page || !is_settled(page)) continue;

@@ -119,10 +119,11 @@ void pager_anticipate(struct pager *pager) {
   }
 }
 
-/* Frames that cannot be had now, but may be before long. */
+/* Frames that cannot be had now, but may be before long. A pause cannot wait for any, since the
+ * calls that hold pages are waiting at the gate. */
 static uint64_t later_bytes(const struct pager *pager, const struct reach *reach) {
   uint64_t now = budget_now(pager->budget);
-  if (!pager_unmaps(pager) || now < pager->saves_not_before) return 0;
+  if (!pager_unmaps(pager) || reach->is_in_pause || now < pager->saves_not_before) return 0;
   uint64_t bytes = stalled_bytes(pager, minus(now, lesser(STALLED_AFTER, patience(pager))));
   PAGER_EACH (page, pager)
     if (movable_is_on_card(page) && movable_may_go_away(pager, page) &&

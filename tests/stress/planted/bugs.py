@@ -246,8 +246,8 @@ BUGS = [
     Bug(
         "freed-table-is-not-searched",
         "pool/paging/regions.c",
-        "if (!region->holds && uses_have_retired(&region->uses)) discard(regions, region);",
-        "discard(regions, region);",
+        "if (region->holds || !uses_have_retired(&region->uses)) continue;",
+        "",
         cases("paging/"),
     ),
     Bug(

@@ -1,6 +1,7 @@
 /* Threads reach their blocks through hidden pointers, while every page that can leave does so. */
 #include "tests/support/decoys/decoys.h"
 #include "tests/stress/threads/race.h"
+#include "tests/support/harness/away.h"
 #include "tests/support/harness/counters.h"
 #include "tests/support/harness/hiding.h"
 #include "tests/support/harness/movable.h"
@@ -106,6 +107,22 @@ CASE(a_table_that_moves_in_a_pause_is_still_searched, POOL, .talks = true,
   (void)decoys_arm(true);
   OK(sim_launch(NULL, (sim_work){SIM_CHECK, table, bytes, .value = 1, .hops = 1}));
   OK(cuCtxSynchronize());
+}
+
+/* The table's page has paid to come to the card, whose every frame is then held. */
+CASE(a_pause_does_not_wait_for_calls_that_wait_for_it, POOL, .talks = true,
+     .env = {PAGING, "PRELOAD="}) {
+  start();
+  CUdeviceptr table = allocate(BLOCK);
+  OK(sim_store(NULL, table, allocate(2 * MIB)));
+  OK(cuCtxSynchronize());
+  decoys_lower(table);
+  crowd_once();
+  EXPECT(sim_is_on_host(table));
+  uint64_t before = counters().paused_ns;
+  decoys_crowd_pauses();
+  EVENTUALLY((reread(table, BLOCK), counters().paused_ns > before));
+  AT_MOST(counters().paused_ns - before, UINT64_C(3000000000));
 }
 
 /* The parked kernel keeps the freed block among those that a search reads. */

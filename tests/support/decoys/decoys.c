@@ -66,6 +66,34 @@ static int uncover_and_map(void *device, uint64_t address, uint64_t bytes, uint6
   return cuda_backend.map(device, address, bytes, page);
 }
 
+static atomic_bool crowds_pauses;
+static struct reach crowd; /* of the pause under way */
+
+void decoys_crowd_pauses(void) { crowds_pauses = true; }
+
+static int pause_and_crowd(void *device, uint64_t deadline) {
+  int status = cuda_backend.pause(device, deadline);
+  if (status != STATUS_OK) return status;
+  struct pager *pager = &((struct device *)device)->pool->pager;
+  const char *failed = NULL;
+  pager_lock(pager);
+  reach_begin(pager, &crowd, WORK_QUERY);
+  PAGER_EACH (page, pager)
+    if (crowds_pauses && movable_may_go_away(pager, page))
+      require(reach_add_page(pager, &crowd, page), "list a page");
+  require(pager_obtain(pager, &crowd, &failed) == STATUS_OK, "hold the pages");
+  pager_unlock(pager);
+  return status;
+}
+
+static void release_and_resume(void *device) {
+  struct pager *pager = &((struct device *)device)->pool->pager;
+  pager_lock(pager);
+  reach_end(pager, &crowd);
+  pager_unlock(pager);
+  cuda_backend.resume(device);
+}
+
 /* Devices are created one at a time. */
 WRAP(struct pool *, pool_create,
      (const struct backend *real, void *device, struct pool_settings settings)) {
@@ -73,6 +101,8 @@ WRAP(struct pool *, pool_create,
   if (!backend.map) {
     backend = *real;
     backend.map = uncover_and_map;
+    backend.pause = pause_and_crowd;
+    backend.resume = release_and_resume;
   }
   return __real_pool_create(&backend, device, settings);
 }

@@ -14,3 +14,7 @@ __attribute__((visibility("default"))) unsigned decoys_arm(bool is_armed);
 
 /* Puts the page at this address in place during a pause, while every other page tries to leave. */
 __attribute__((visibility("default"))) void decoys_lower(uint64_t address);
+
+/* From now on, calls seem to arrive at the start of each pause, and to hold every page that can go
+ * away while they wait at the gate. */
+__attribute__((visibility("default"))) void decoys_crowd_pauses(void);
