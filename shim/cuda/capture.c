@@ -83,12 +83,7 @@ static struct context *context_of(CUstream stream) {
 }
 
 /* A capture that cannot be recorded counts for ever, which only makes the library forward more. */
-static atomic_bool has_happened;
-
-bool capture_has_happened(void) { return has_happened; }
-
 struct capture *capture_before_begin(CUstream stream, CUstreamCaptureMode mode) {
-  has_happened = true;
   bool strict = mode != CU_STREAM_CAPTURE_MODE_RELAXED;
   struct context *context = context_of(stream);
   capture_count++;

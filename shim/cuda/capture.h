@@ -25,8 +25,6 @@ static inline bool capture_begin_exclusion(struct context *context) {
   return false;
 }
 
-bool capture_has_happened(void);
-
 /* Puts the thread in relaxed mode, and returns the mode to restore. */
 CUstreamCaptureMode capture_relax(void);
 void capture_restore(CUstreamCaptureMode mode);
