@@ -20,10 +20,10 @@ CC = os.environ.get("CC", "cc").split()
 pytestmark = pytest.mark.timeout(900)
 
 
-def pip_install(prefix, requirement):
+def pip_install(prefix, *arguments):
     run(sys.executable, "-m", "venv", "--without-pip", prefix)
     pip = [sys.executable, "-m", "pip", "--python", prefix / "bin/python"]
-    run("env", "-u", "PYTHONPATH", *pip, "install", "--no-compile", requirement)
+    run("env", "-u", "PYTHONPATH", *pip, "install", "--no-compile", *arguments)
 
 
 def install_wheel(work):
@@ -39,7 +39,8 @@ def install_git(work):
     run("git", "init", "--quiet", "--bare", work / "repository")
     run(*git, "add", "--all")
     run(*git, "commit", "--quiet", "--no-gpg-sign", "--no-verify", "--message", "Snapshot")
-    pip_install(work / "git", f"git+file://{work}/repository")
+    unoptimised = "--config-settings=setup-args=-Doptimization=0"
+    pip_install(work / "git", unoptimised, f"git+file://{work}/repository")
 
 
 def install_meson(work):

@@ -69,7 +69,7 @@ static void retire_some(void) {
   static uint64_t seed;
   (void)sim_retire_random(&seed);
   /* Such a wait may last until its deadline, which is thousands of the usual moments away. */
-  if (is_exposed && keeps_failing()) host_skip(10);
+  if (is_exposed && keeps_failing()) host_skip(100);
 }
 
 static _Noreturn void run(void (*scenario)(void), uint64_t nth) {

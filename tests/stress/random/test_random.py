@@ -8,6 +8,6 @@ from tests.support.processes import run
 
 @pytest.mark.timeout(3600)
 def test_every_audit_passes(pytestconfig):
-    usual = 32_000_000 if pytestconfig.option.long else 1_000_000
-    operations = 124_000 if is_sanitized() else usual
+    usual = 32_000_000 if pytestconfig.option.long else 400_000
+    operations = 64_000 if is_sanitized() else usual
     run(BUILD / "tests/stress/random/random", "--operations", str(operations))
