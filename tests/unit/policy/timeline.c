@@ -212,8 +212,8 @@ static int inspect(struct queue channel) {
     bytes += round->hashed[i].bytes;
     timeline_totals.hashed += round->hashed[i].bytes;
   }
-  uint64_t ns =
-      bytes * MILLISECOND / CARD_RATE + (round->piece_count && round->hashed_count ? 2 : 1) * KERNEL_NS;
+  uint64_t ns = bytes * MILLISECOND / CARD_RATE +
+                (round->piece_count && round->hashed_count ? 2 : 1) * KERNEL_NS;
   uint64_t start = UINT64_MAX;
   for (int i = 0; i < QUEUE_DEPTH; i++)
     if (world.ends[i] > *world.clock) start = lesser(start, world.ends[i]);
