@@ -63,7 +63,9 @@ struct reach {
 
 /* Whether the pool needs to hear of work. Once true, it stays so. Takes no lock. */
 bool pool_follows_work(const struct pool *pool);
-/* Whether a word can point to one of its pages. Takes no lock, and a few ns. */
+/* Whether a word points to one of its pages. Takes no lock, and a few ns. */
+bool pool_has_page_at(const struct pool *pool, uint64_t address);
+/* The same, but also true for a block of the driver's, and for any host memory near one. */
 bool pool_may_page(const struct pool *pool, uint64_t address);
 
 /* Can wait, and outside the gate can pause. Report every call that queues work, even one with no

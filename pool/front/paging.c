@@ -21,9 +21,13 @@ void pool_start_paging(struct pool *pool) {
 
 bool pool_follows_work(const struct pool *pool) { return pool->pager.follows; }
 
+bool pool_has_page_at(const struct pool *pool, uint64_t address) {
+  return pages_at(pool->pager.pages, address);
+}
+
 bool pool_may_page(const struct pool *pool, uint64_t address) {
   const struct pager *pager = &pool->pager;
-  return pages_at(pager->pages, address) ||
+  return pool_has_page_at(pool, address) ||
          (pager->follows && page_table_leaf(&pager->regions.blocks, address));
 }
 

@@ -157,6 +157,31 @@ CASE(an_uploaded_pointer_keeps_its_block_mapped, POOL, .env = {PAGING}, .talks =
   OK(cuCtxSynchronize());
 }
 
+/* A real driver puts its own blocks among the process's other mappings. */
+static uint64_t *host_memory_near(CUdeviceptr block) {
+  void *place = (void *)(uintptr_t)((block | (8 * GIB - 1)) + 1 - 64 * KIB);
+  EXPECT(mmap(place, 64 * KIB, PROT_READ | PROT_WRITE,
+              MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED_NOREPLACE, -1, 0) == place);
+  sim_leave_to_the_host((uintptr_t)place);
+  return place;
+}
+
+CASE(host_memory_near_a_block_of_the_drivers_is_searched_too, POOL, .env = {PAGING},
+     .talks = true) {
+  start();
+  CUdeviceptr table = allocate(KIB);
+  uint64_t *on_host = host_memory_near(table);
+  *on_host = block_away();
+  OK(cuMemcpyHtoD(table, on_host, sizeof *on_host));
+  OK(sim_launch(NULL, checking(table, 1)));
+  OK(cuCtxSynchronize());
+
+  OK(cuMemHostRegister(on_host, 64 * KIB, CU_MEMHOSTREGISTER_DEVICEMAP));
+  *on_host = block_away();
+  OK(sim_launch(NULL, checking((uintptr_t)on_host, 1)));
+  OK(cuCtxSynchronize());
+}
+
 CASE(memory_that_is_gone_or_was_never_there_is_not_read, POOL,
      .env = {PAGING, "TABLE=registered"}) {
   CUcontext other = NULL;

@@ -39,6 +39,12 @@ static void add_source(struct usage *usage, struct source source) {
   usage->sources[usage->source_count++] = source;
 }
 
+static bool is_page(uint64_t address) {
+  const struct device *device = devices();
+  while (device && !pool_has_page_at(device->pool, address)) device = device->next;
+  return device;
+}
+
 static bool add_span_at(struct usage *usage, struct span span, uint32_t offset) {
   if (!may_be_page(span.address)) return false;
   uint64_t bytes = lesser(greater(span.bytes, 1), HIGHEST_ADDRESS);
@@ -66,7 +72,7 @@ void usage_add_copy(struct usage *usage, struct span to, struct span from) {
   bool to_page = add_span_at(usage, to, 0);
   bool from_page = add_span_at(usage, from, sizeof(uint64_t));
   usage->has_host_end |= !to_page || !from_page;
-  if (!from_page && from.address && from.bytes >= sizeof(uint64_t))
+  if (from.address && from.bytes >= sizeof(uint64_t) && !is_page(from.address))
     add_source(usage, (struct source){from, to, true});
 }
 
@@ -81,7 +87,8 @@ UNCHECKED bool usage_scan(struct usage *usage, const void *start, size_t bytes, 
       uint32_t offset = first.offset + (uint32_t)(i * sizeof *values);
       add_word(usage, (struct word){value, 0, offset, first.passes, first.is_stored});
       found = true;
-    } else if (value - pinned.address < pinned.bytes && pinned_may_include(value)) {
+    }
+    if (value - pinned.address < pinned.bytes && pinned_may_include(value)) {
       add_source(usage, (struct source){.from.address = value, .is_stored = first.is_stored});
       found = true;
     }

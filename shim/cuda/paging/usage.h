@@ -27,6 +27,7 @@ struct usage {
   CUresult failure;
 };
 
+/* Host memory can pass this test too, since the driver puts its blocks among the process's own. */
 static inline bool may_be_page(uint64_t address) {
   const struct device *device = devices();
   while (device && !pool_may_page(device->pool, address)) device = device->next;

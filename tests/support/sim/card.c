@@ -76,8 +76,15 @@ uint64_t addresses_take(uint64_t size, uint64_t alignment) {
 
 void addresses_give(uint64_t start, uint64_t size) { space_give(&addresses, start, size); }
 
+static uint64_t hosts_page;
+
+void sim_leave_to_the_host(CUdeviceptr address) {
+  LOCK();
+  hosts_page = address / PAGE;
+}
+
 bool is_device_address(uint64_t address) {
-  return address >= FIRST_ADDRESS && address < END_ADDRESS;
+  return address >= FIRST_ADDRESS && address < END_ADDRESS && address / PAGE != hosts_page;
 }
 
 static bool heap_open(Heap *heap) {

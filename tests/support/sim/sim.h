@@ -190,6 +190,8 @@ SIM_API size_t sim_total_bytes(int device);
 SIM_API size_t sim_host_bytes(void);
 SIM_API bool sim_is_mapped(CUdeviceptr address);
 SIM_API bool sim_is_on_host(CUdeviceptr address);
+/* Takes these 2 MiB of the device's addresses, which must stay unused, for host memory. */
+SIM_API void sim_leave_to_the_host(CUdeviceptr address);
 
 /* Calls so far, failed ones too, or of all functions for NULL. The name has no _v2, _ptsz or other
  * suffix ("cuMemAlloc") and covers every variant. An unknown name aborts. */
