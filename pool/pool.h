@@ -207,6 +207,7 @@ struct totals {
   uint64_t forwarded;      /* freed through the driver, and not known to have retired */
   uint64_t live_forwarded; /* of live, what the driver allocated */
   uint64_t held, peak_held, spilled, peak_spilled;
+  uint64_t empty; /* pages that are neither on the card nor on the host */
   uint64_t allocations, frees;
   uint64_t moved, paused_ns;
 };

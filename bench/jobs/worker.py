@@ -121,8 +121,7 @@ def work(connection: Connection) -> None:
 
     connection.recv()
     answer, counters = time_steps(order, model), gpushim_counters()
-    # gpushim's host pages are not part of the resident set.
-    answer["host"] = max(0, resident_bytes("VmHWM") - resident) + counters["peak_spilled"]
+    answer["host"] = max(0, resident_bytes("VmHWM") - resident)
     connection.send(answer | {"peak": torch.cuda.max_memory_allocated(), "counters": counters})
     # Another rank may still need this one. The parent ends them all.
     connection.poll(None)
@@ -154,6 +153,15 @@ def import_libraries() -> str:
     return ", ".join(dict.fromkeys(versions))
 
 
+def work_and_exit(descriptor: int, log: int, folder: str) -> None:
+    """Inside the caller's loop, gpushim would take this handler for a retry after an error."""
+    try:
+        become_worker(descriptor, log, folder)
+    except BaseException:  # noqa: BLE001
+        traceback.print_exc()
+    os._exit(1)
+
+
 def fork_workers(parent: socket.socket) -> None:
     versions = import_libraries()
     # Collections in a worker then pass over the libraries' objects, and copy none of their pages.
@@ -163,12 +171,8 @@ def fork_workers(parent: socket.socket) -> None:
     while (request := socket.recv_fds(parent, 4096, 2))[0]:
         descriptor, log = request[1]
         if not (child := os.fork()):
-            try:
-                parent.close()
-                become_worker(descriptor, log, request[0].decode())
-            except BaseException:  # noqa: BLE001
-                traceback.print_exc()
-            os._exit(1)
+            parent.close()
+            work_and_exit(descriptor, log, request[0].decode())
         os.close(descriptor)
         os.close(log)
         parent.send(str(child).encode())

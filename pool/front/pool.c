@@ -212,6 +212,7 @@ struct totals pool_totals(struct pool *pool) {
   totals.moved = gauge_read(&pool->pager.moved);
   totals.paused_ns = gauge_read(&pool->pager.paused_ns);
   totals.spilled = gauge_read(&budget->spilled);
+  totals.empty = minus(gauge_read(&budget->off_card), gauge_read(&budget->spilled));
   totals.peak_spilled = gauge_read(&budget->peak_spilled);
   return totals;
 }

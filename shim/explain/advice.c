@@ -29,8 +29,9 @@ static size_t find_own_row(const struct nvml_processes *processes, uint32_t pid,
 uint64_t counted_on_card(const struct failure *failure) {
   uint64_t live = 0;
   for (size_t id = 0; id < LIBRARIES_MAX; id++) live = plus(live, failure->live_by_library[id]);
-  return greater(plus(failure->counters.held, failure->forwarded),
-                 minus(greater(live, failure->counters.live), failure->counters.spilled));
+  return greater(
+      plus(failure->counters.held, failure->forwarded),
+      minus(greater(live, failure->counters.live), failure->counters.spilled + failure->empty));
 }
 
 struct holders find_holders(const struct failure *failure, const struct nvml_processes *processes,

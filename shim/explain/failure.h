@@ -30,6 +30,7 @@ struct failure {
   struct card card;
   struct counters counters;
   uint64_t forwarded;      /* pending in the driver, and so ours although not held */
+  uint64_t empty;          /* live, but with no memory behind it yet */
   uint64_t free;           /* on the card, as the driver says, whatever the limit */
   uint64_t neighbours;     /* held by other gpushim processes, from the shared records */
   uint64_t flushable;      /* live in frameworks that the flush step asks, or would if it were on */

@@ -234,6 +234,7 @@ static void explain(const struct failed_call *failed) {
                             .card = device->card,
                             .counters = device_counters(device),
                             .forwarded = pool_totals(device->pool).forwarded,
+                            .empty = pool_totals(device->pool).empty,
                             .free = failed->free,
                             .host_available = cuda_backend.host_room(device)};
   failure.counters.live = failed->live;

@@ -31,9 +31,6 @@ def run_part(job: str, part: int, library: Path | None, folder: Path) -> dict[st
     file = folder / str(part)
     command = [*python_program("tests.gpu.reach_programs", needs), job, str(part), str(parts), file]
     variables = {"GPUSHIM_MODE": "fit"} if library else TORCH_ALLOCATORS["expandable_segments"]
-    if job == "operators":
-        # cholesky_solve reuses its pinned tables at once, which goes wrong bare too on a busy card.
-        variables = variables | {"CUDA_LAUNCH_BLOCKING": "1"}
     execute(command, library, variables, deadline=DEADLINE_S)
     return {f"{part}/{name}": result for name, result in pickle.loads(file.read_bytes()).items()}
 

@@ -133,6 +133,14 @@ CASE(a_neighbour_with_a_record_is_named, POOL, .env = {SHARED_CARD}, .talks = tr
   EVENTUALLY(strstr(explanation_of("grow_to_half_the_card"), "other processes hold 12.0 GiB"));
 }
 
+CASE(ours_leaves_out_pages_that_have_never_been_used, POOL, .talks = true,
+     .env = {"GPUSHIM_MODE=fit", "GPUSHIM_LIMIT=1G", "GPUSHIM_SPILL=2G", "SIM_PARAMETERS=1"}) {
+  start();
+  allocate(2 * GIB);
+  REFUSED(cuMemAlloc(&(CUdeviceptr){0}, 8 * GIB), OUT_OF_MEMORY);
+  EQUAL(logged("ours:    1.0 GiB"), 1);
+}
+
 CASE(ours_includes_what_is_on_the_host, POOL, .env = {"GPUSHIM_SPILL=1G"}, .talks = true) {
   start();
   allocate(CARD + GIB);
