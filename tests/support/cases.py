@@ -42,6 +42,11 @@ def cases_in(program):
 
 
 @cache
+def source_at(name):
+    return (BUILD / name).resolve()
+
+
+@cache
 def sanitizer_runtime(program):
     """AddressSanitizer's must be the first library that is preloaded."""
     return re.findall(r"/\S*asan[^/ ]*\.so\S*", subprocess.check_output(["ldd", program], text=True))
@@ -51,7 +56,7 @@ class CaseFile(pytest.File):
     def collect(self):
         for program in (path for path, sources in programs().items() if self.path in sources):
             for case in cases_in(program):
-                if (BUILD / case["file"][0]).resolve() == self.path:
+                if source_at(case["file"][0]) == self.path:
                     yield from self.runs_of(program, case)
 
     def runs_of(self, program, case):
