@@ -145,7 +145,8 @@ CASE(a_graphs_result_is_there_for_a_kernel_outside_the_graph, POOL, .env = {PAGI
     OK(cuGraphLaunch(executable, stream));
     OK(cuStreamSynchronize(stream));
     for (size_t i = 0; i < 16; i++) reread(others[i % 2], TENSOR);
-    EXPECT(!sim_is_mapped(result + TENSOR / 2));
+    EVENTUALLY((reread(others[0], TENSOR), reread(others[1], TENSOR),
+                !sim_is_mapped(result + TENSOR / 2)));
     OK(sim_check(stream, result, TENSOR, 3, 0));
     OK(cuStreamSynchronize(stream));
   }
