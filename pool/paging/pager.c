@@ -196,7 +196,10 @@ void pager_release_host(struct pager *pager, uint32_t age) {
     if (age && budget_time(pager->budget) - page->arrived_at < COPY_IS_KEPT) break;
     if (movable_is_mapped(page)) movable_drop_buffer(pager, page);
   }
-  pager_release_buffers(pager, age);
+  /* Unpinning holds the program's calls up, and a job at work may soon need the buffers again. */
+  bool is_at_work = pager->tracks.work != pager->work_at_release;
+  pager->work_at_release = pager->tracks.work;
+  pager_release_buffers(pager, age && is_at_work ? (uint32_t)greater(age, COPY_IS_KEPT) : age);
   pager_unlock(pager);
   unlock(&pager->pages->map_lock);
 }

@@ -56,6 +56,7 @@ struct pager {
   bool needs_seal;     /* a page that is to leave waits for an open fence */
 
   uint64_t owed, owed_until; /* room that the card is to keep free, and the ns until when */
+  uint64_t work_at_release;  /* of the tracks, when host memory was last looked over */
   uint64_t evicted_at;       /* the call at which that was last asked */
   uint64_t full_until;       /* ns: the driver has refused a frame that should have fitted */
   uint64_t saves_not_before; /* ns: a page could not be put on the host */

@@ -91,6 +91,16 @@ CASE(an_unchanged_page_is_not_copied_out_again_and_a_changed_one_is, POOL,
   OK(cuCtxSynchronize());
 }
 
+CASE(unused_buffers_go_back_once_the_job_rests, POOL,
+     .env = {PAGING, QUIETLY, "GPUSHIM_IDLE=100ms"}) {
+  CUdeviceptr blocks[8];
+  start();
+  for (size_t i = 0; i < COUNT(blocks); i++) blocks[i] = marked_block();
+  AT_LEAST(sim_host_bytes(), 4 * BLOCK);
+  for (size_t i = 0; i < COUNT(blocks); i++) OK(cuMemFree(blocks[i]));
+  EVENTUALLY(!sim_host_bytes());
+}
+
 #define TENSOR (128 * MIB)
 
 static struct segment segment;
