@@ -28,7 +28,7 @@ static struct movable *find_empty(const struct pager *pager, const struct movabl
 
 static void release_spares(struct pager *pager, uint64_t bytes) {
   struct frames *frames = &pager->pages->frames;
-  uint64_t keep = minus(gauge_read(&frames->spare_bytes[PLACE_CARD]), bytes);
+  uint64_t keep = minus(pager_spare_bytes(pager), bytes);
   pager_unlock(pager);
   budget_note_return(pager->budget, frames_release_spares(frames, PLACE_CARD, keep, 0));
   pager_lock(pager);
@@ -38,7 +38,7 @@ bool mover_repay(struct pager *pager) {
   bool worked = false;
   for (int64_t room = 0; (room = pager_room(pager)) < 0; worked = true) {
     struct movable *empty = NULL;
-    if (gauge_read(&pager->pages->frames.spare_bytes[PLACE_CARD]))
+    if (pager_spare_bytes(pager))
       release_spares(pager, (uint64_t)-room);
     else if (!(empty = find_empty(pager, NULL)) || !mover_unmap(pager, empty))
       break;
@@ -69,7 +69,7 @@ static int take_card_frame(struct pager *pager, const struct movable *page, bool
   bool may_grow = is_wanted || pager->log.now > pager->evicted_at || pager->sleep.state == WAKING;
   while (!(*frame = frame_reuse(frames, PLACE_CARD, movable_bytes(page), page->page->traits))) {
     int64_t room = may_grow ? pager_room(pager) : 0;
-    int64_t spare = may_grow ? (int64_t)gauge_read(&frames->spare_bytes[PLACE_CARD]) : 0;
+    int64_t spare = may_grow ? (int64_t)pager_spare_bytes(pager) : 0;
     struct movable *empty = NULL;
     if (room >= bytes) return create_frame(pager, page->page, frame);
     if (spare && room + spare >= bytes)
@@ -187,8 +187,7 @@ static struct movable *next_to_load(struct pager *pager) {
 }
 
 int64_t mover_surplus(const struct pager *pager, uint64_t until) {
-  uint64_t free = gauge_read(&pager->pages->frames.spare_bytes[PLACE_CARD]) + pager->empty_bytes +
-                  pager->leaving_bytes;
+  uint64_t free = pager_bytes_to_come(pager);
   uint64_t growth = log_growth(&pager->log, until).bytes;
   return (int64_t)free + pager_room(pager) -
          (int64_t)(growth + lesser(growth, pager_least_slack(pager) / 2));

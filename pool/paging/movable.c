@@ -5,8 +5,6 @@
 /* A page that a search has kept on the card is tried again after this many calls, or periods. */
 enum { ESCAPE_CALLS = 256, ESCAPE_PERIODS = 4 };
 
-#define FAR (UINT64_C(1) << 61)
-
 bool movable_may_go_away(const struct pager *pager, const struct movable *page) {
   uint64_t lasts = greater(ESCAPE_CALLS, ESCAPE_PERIODS * pager->log.period);
   return pager_unmaps(pager) && !movable_is_fixed(page) && !page->stays_mapped &&

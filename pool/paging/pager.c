@@ -171,7 +171,7 @@ void pager_close_context(struct pager *pager, const void *context) {
 
 uint64_t pager_release_frames(struct pager *pager, uint32_t age) {
   struct frames *frames = &pager->pages->frames;
-  if (!gauge_read(&frames->spare_bytes[PLACE_CARD])) return 0;
+  if (!pager_spare_bytes(pager)) return 0;
   lock(&pager->pages->map_lock);
   uint64_t released = frames_release_spares(frames, PLACE_CARD, 0, age);
   unlock(&pager->pages->map_lock);

@@ -87,6 +87,18 @@ static inline bool pager_unmaps(const struct pager *pager) { return pager->budge
 static inline void pager_lock(const struct pager *pager) { lock(&pager->pages->lock); }
 static inline void pager_unlock(const struct pager *pager) { unlock(&pager->pages->lock); }
 
+/* Beyond any call's number, so that adding it to a key sorts a page behind all others. */
+#define FAR (UINT64_C(1) << 61)
+
+static inline uint64_t pager_spare_bytes(const struct pager *pager) {
+  return gauge_read(&pager->pages->frames.spare_bytes[PLACE_CARD]);
+}
+
+/* Of the card's frames that are free, or will be with no further page sent off. */
+static inline uint64_t pager_bytes_to_come(const struct pager *pager) {
+  return pager_spare_bytes(pager) + pager->empty_bytes + pager->leaving_bytes;
+}
+
 // NOLINTBEGIN(bugprone-macro-parentheses): a name
 #define PAGER_EACH(name, pager)                                                                    \
   for (struct movable *name = OWNER((pager)->all.next, struct movable, listed);                    \

@@ -37,8 +37,7 @@ static void spend(struct movable *page) {
 
 static uint64_t free_bytes(const struct pager *pager) {
   int64_t room = pager_room(pager);
-  return gauge_read(&pager->pages->frames.spare_bytes[PLACE_CARD]) +
-         (room > 0 ? (uint64_t)room : 0);
+  return pager_spare_bytes(pager) + (room > 0 ? (uint64_t)room : 0);
 }
 
 static int by_distance(const void *a, const void *b) {

@@ -24,12 +24,9 @@ int64_t pager_room(const struct pager *pager) {
   return (int64_t)room - (int64_t)(now < pager->owed_until ? pager->owed : 0);
 }
 
-static uint64_t spare_bytes(const struct pager *pager) {
-  return gauge_read(&pager->pages->frames.spare_bytes[PLACE_CARD]);
-}
-
 uint64_t pager_capacity(const struct pager *pager, uint64_t *total) {
-  uint64_t bytes = spare_bytes(pager) + budget_sampled_room(pager->budget) + pager->sleep.expected;
+  uint64_t bytes =
+      pager_spare_bytes(pager) + budget_sampled_room(pager->budget) + pager->sleep.expected;
   *total = 0;
   PAGER_EACH (page, pager) {
     if (movable_is_fixed(page)) continue;
@@ -80,8 +77,7 @@ static uint64_t make_room(struct pager *pager) {
   uint64_t now = budget_now(pager->budget);
   uint64_t stalled_since = minus(now, lesser(STALLED_AFTER, patience(pager)));
   int64_t lack = (int64_t)(pager->wanted_bytes + stalled_bytes(pager, stalled_since)) -
-                 (int64_t)(spare_bytes(pager) + pager->leaving_bytes + pager->empty_bytes) -
-                 pager_room(pager);
+                 (int64_t)pager_bytes_to_come(pager) - pager_room(pager);
   lack -= (int64_t)pager->sleep.expected;
   if (lack <= 0) return 0;
   pager_note_shortage(pager);
@@ -108,7 +104,7 @@ void pager_anticipate(struct pager *pager) {
   if (log->now > pager->anticipated_until) pager->anticipated = 0;
   pager->anticipated_until = growth.call;
   int64_t lack = (int64_t)(growth.bytes + pager_least_slack(pager)) - pager_room(pager) -
-                 (int64_t)(spare_bytes(pager) + pager->leaving_bytes + pager->empty_bytes);
+                 (int64_t)pager_bytes_to_come(pager);
   /* The plan sees to the growth that it expects. */
   uint64_t unplanned = growth.bytes - growth.bytes * SAME_SCALE / log->scale;
   for (struct movable *page = NULL; lack > 0 && pager->anticipated < unplanned &&

@@ -9,8 +9,6 @@
 #define LOWERED_MAX (256 * MIB)
 #define STUCK_AFTER (2000 * MILLISECOND)
 
-#define FAR (UINT64_C(1) << 61)
-
 static int by_distance(const void *a, const void *b) {
   const struct hold *holds[] = {a, b};
   if (holds[0]->distance != holds[1]->distance)
@@ -30,12 +28,8 @@ void sleep_list(struct pager *pager, uint64_t (*distance)(const struct pager *, 
   if (sleep->count) qsort(sleep->queue, sleep->count, sizeof *sleep->queue, by_distance);
 }
 
-static uint64_t spare_bytes(const struct pager *pager) {
-  return gauge_read(&pager->pages->frames.spare_bytes[PLACE_CARD]);
-}
-
 uint64_t pager_can_give(const struct pager *pager, bool may_pause, uint64_t *with_data) {
-  uint64_t bytes = spare_bytes(pager);
+  uint64_t bytes = pager_spare_bytes(pager);
   *with_data = 0;
   PAGER_EACH (page, pager) {
     if (!movable_is_on_card(page) || movable_is_fixed(page)) continue;
@@ -72,11 +66,6 @@ void pager_begin_sleep(struct pager *pager, uint64_t goal) {
   list_departures(pager);
 }
 
-/* Of the frames that the mover is about to give back. */
-static uint64_t bytes_to_come(const struct pager *pager) {
-  return spare_bytes(pager) + pager->empty_bytes + pager->leaving_bytes;
-}
-
 /* Until the page is saved, the buffer counts as an old copy, and so goes if the page stays. */
 static bool give_buffer(struct pager *pager, struct movable *page) {
   if (page->buffer) return true;
@@ -90,7 +79,7 @@ static bool give_buffer(struct pager *pager, struct movable *page) {
 static uint64_t send_pages(struct pager *pager) {
   struct sleep *sleep = &pager->sleep;
   for (; sleep->at < sleep->count && pager->leaving_bytes < LEAVING_MAX &&
-         gauge_read(&pager->budget->held) > sleep->goal + bytes_to_come(pager);
+         gauge_read(&pager->budget->held) > sleep->goal + pager_bytes_to_come(pager);
        sleep->at++) {
     struct movable *page = hold_page(&sleep->queue[sleep->at]);
     if (!page || page->state != PAGE_MAPPED || turn_to_leave(pager, page) == NEVER) continue;
@@ -132,7 +121,7 @@ static enum sleep_result take_a_step(struct pager *pager, bool may_pause) {
   if (now - sleep->least_held_at > STUCK_AFTER) return SLEEP_STUCK;
 
   uint64_t lacking = send_pages(pager);
-  if (lacking || bytes_to_come(pager)) {
+  if (lacking || pager_bytes_to_come(pager)) {
     pager_unlock(pager);
     pager_call_mover(pager);
     pager_lock(pager);

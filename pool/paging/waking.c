@@ -6,8 +6,6 @@
 #define LOOK_WHILE_WAKING (500 * MICROSECOND)
 #define LOOK_FOR_THE_IDLE (20 * MILLISECOND)
 
-#define FAR (UINT64_C(1) << 61)
-
 /* An empty page will need a frame again if the last period used it. */
 static bool needs_a_frame(const struct pager *pager, const struct movable *page) {
   return page->wants || page->has_data ||
@@ -18,7 +16,7 @@ static bool needs_a_frame(const struct pager *pager, const struct movable *page)
 static uint64_t bytes_needed(const struct pager *pager) {
   const struct budget *budget = pager->budget;
   uint64_t lacking = 0;
-  uint64_t unused = gauge_read(&pager->pages->frames.spare_bytes[PLACE_CARD]);
+  uint64_t unused = pager_spare_bytes(pager);
   PAGER_EACH (page, pager) {
     if (movable_is_fixed(page) && !page->wants) continue;
     if (movable_is_on_card(page) != needs_a_frame(pager, page))
@@ -138,7 +136,7 @@ struct movable *pager_next_to_wake(struct pager *pager) {
 
 static bool can_go_on(struct pager *pager) {
   const struct movable *page = first_in_queue(pager);
-  int64_t spare = (int64_t)gauge_read(&pager->pages->frames.spare_bytes[PLACE_CARD]);
+  int64_t spare = (int64_t)pager_spare_bytes(pager);
   return page &&
          (page->state != PAGE_AWAY || pager_room(pager) + spare >= (int64_t)movable_bytes(page));
 }
