@@ -2,11 +2,9 @@
 
 #include "pool/units.h"
 #include "shim/base/sizes.h"
+#include "shim/base/text.h"
 
 #include <inttypes.h>
-#include <stdarg.h>
-#include <stdio.h>
-#include <string.h>
 
 /* A first step can wait for some seconds while host memory is pinned, and the next not at all. */
 #define WARNING_WAIT_MIN (5000 * MILLISECOND)
@@ -16,15 +14,6 @@ enum { SUGGESTIONS_MAX = 2 };
 enum { WORTHWHILE_SHARE = 5 };
 /* A job that is to fit must leave this part of the card for gaps between its tensors. */
 enum { MARGIN_SHARE = 32 };
-
-__attribute__((format(printf, 2, 3))) static void add(struct cost_text *out, const char *format,
-                                                      ...) {
-  size_t length = strlen(out->text);
-  va_list arguments;
-  va_start(arguments, format);
-  (void)vsnprintf(out->text + length, sizeof out->text - length, format, arguments);
-  va_end(arguments);
-}
 
 static uint64_t percent(uint64_t part, uint64_t whole) {
   return (uint64_t)(100.0 * (double)part / (double)greater(whole, 1) + 0.5);
@@ -38,29 +27,29 @@ struct cost_text cost_wait(const struct counters *counters) {
   struct cost_text out = {""};
   uint64_t wait = cost_wait_ns(counters);
   if (wait < MILLISECOND) return out;
-  add(&out, "the card waited %s for the bus, %" PRIu64 "%% of the run", time_text(wait).text,
-      percent(wait, counters->run_ns));
+  APPEND(out.text, "the card waited %s for the bus, %" PRIu64 "%% of the run", time_text(wait).text,
+         percent(wait, counters->run_ns));
   uint64_t derived = minus(wait, counters->stalled_ns);
   if (percent(derived, wait))
-    add(&out, " (%s of that is an estimate, for kernels that read host memory)",
-        time_text(derived).text);
+    APPEND(out.text, " (%s of that is an estimate, for kernels that read host memory)",
+           time_text(derived).text);
   return out;
 }
 
 static void add_need(struct cost_text *out, const struct counters *counters) {
-  add(out, "needed %s", size_text(counters->peak_need).text);
+  APPEND(out->text, "needed %s", size_text(counters->peak_need).text);
   if (counters->peak_held)
-    add(out, ", %" PRIu64 "%% of the %s that it had on the card",
-        percent(counters->peak_need, counters->peak_held), size_text(counters->peak_held).text);
+    APPEND(out->text, ", %" PRIu64 "%% of the %s that it had on the card",
+           percent(counters->peak_need, counters->peak_held), size_text(counters->peak_held).text);
 }
 
 struct cost_text cost_answer(int device, const struct counters *counters) {
   struct cost_text out = {""};
-  add(&out, "on device %d the job ", device);
+  APPEND(out.text, "on device %d the job ", device);
   add_need(&out, counters);
-  add(&out, ", and took %s of host memory", size_text(counters->peak_host).text);
+  APPEND(out.text, ", and took %s of host memory", size_text(counters->peak_host).text);
   struct cost_text wait = cost_wait(counters);
-  if (*wait.text) add(&out, "; %s", wait.text);
+  if (*wait.text) APPEND(out.text, "; %s", wait.text);
   return out;
 }
 
@@ -68,10 +57,10 @@ struct cost_text cost_warning(int device, const struct counters *counters) {
   struct cost_text out = {""};
   uint64_t wait = cost_wait_ns(counters);
   if (wait < WARNING_WAIT_MIN || wait <= counters->run_ns / 2) return out;
-  add(&out,
-      "this job is slow: device %d has waited for the bus for %" PRIu64 "%% of the run so far",
-      device, percent(wait, counters->run_ns));
-  add(&out, ", since the job has ");
+  APPEND(out.text,
+         "this job is slow: device %d has waited for the bus for %" PRIu64 "%% of the run so far",
+         device, percent(wait, counters->run_ns));
+  APPEND(out.text, ", since the job has ");
   add_need(&out, counters);
   return out;
 }
@@ -110,13 +99,14 @@ static void weigh(const struct counters *counters, uint64_t weights[SUGGESTIONS]
 }
 
 static void suggest_batch(struct cost_text *out, const struct counters *counters) {
-  add(out, "Activations take %s: use a smaller batch", size_text(counters->batch_need).text);
+  APPEND(out->text, "Activations take %s: use a smaller batch",
+         size_text(counters->batch_need).text);
   uint64_t fits = batch_that_fits(counters);
-  if (fits) add(out, " (%" PRIu64 "%% of this one should fit)", fits);
+  if (fits) APPEND(out->text, " (%" PRIu64 "%% of this one should fit)", fits);
   /* Checkpointing runs the forward pass twice, which adds about a third to a step. */
   if (cost_wait_ns(counters) > counters->run_ns / 4)
-    add(out, " or, in training, gradient checkpointing");
-  add(out, ".");
+    APPEND(out->text, " or, in training, gradient checkpointing");
+  APPEND(out->text, ".");
 }
 
 struct cost_text cost_advice(const struct counters *counters) {
@@ -141,11 +131,11 @@ struct cost_text cost_advice(const struct counters *counters) {
       if (weights[other] > weights[best]) best = other;
     if (!weights[best]) break;
     weights[best] = 0;
-    add(&out, "%s", given ? " " : "what would be faster? ");
+    APPEND(out.text, "%s", given ? " " : "what would be faster? ");
     if (best == FOR_BATCH)
       suggest_batch(&out, counters);
     else
-      add(&out, "%s", texts[best]);
+      APPEND(out.text, "%s", texts[best]);
   }
   return out;
 }

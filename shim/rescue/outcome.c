@@ -227,14 +227,15 @@ static void explain(const struct failed_call *failed) {
   const struct call *call = &failed->call;
   enum framework framework = failed->framework;
   struct device *device = call->device;
+  struct totals totals = pool_totals(device->pool);
   struct failure failure = {.function = call->function,
                             .asked = call->bytes,
                             .library = call->library,
                             .framework = framework_name(framework),
                             .card = device->card,
                             .counters = device_counters(device),
-                            .forwarded = pool_totals(device->pool).forwarded,
-                            .empty = pool_totals(device->pool).empty,
+                            .forwarded = totals.forwarded,
+                            .empty = totals.empty,
                             .free = failed->free,
                             .host_available = cuda_backend.host_room(device)};
   failure.counters.live = failed->live;
