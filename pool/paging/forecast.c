@@ -105,7 +105,7 @@ static uint64_t fuller(const struct log *log, uint64_t first, uint64_t second) {
 
 void log_align(struct log *log, uint64_t code, const struct reach *reach, uint64_t data_bytes) {
   struct region *anchor = find_anchor(reach);
-  uint64_t *last_with_code = &log->last_with_code[hash_key(code) % CODES_KEPT];
+  uint64_t *last_with_code = &log->rings->last_with_code[hash_key(code) % CODES_KEPT];
   log->oldest = greater(log->oldest, minus(log->now + 1, CALLS_KEPT));
   *log_call(log, log->now) = (struct logged_call){.code = code,
                                                   .anchor = anchor ? anchor->serial : 0,

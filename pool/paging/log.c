@@ -2,34 +2,27 @@
  * new tensor has a forecast too. */
 #include "pool/paging/log.h"
 
-#include <stdlib.h>
+#include <sys/mman.h>
 
 /* Calls by which a use may miss its forecast. */
 enum { STRAY_MIN = 16 };
 
+/* The rings take memory only as they fill. calloc may clear them all at once. */
 bool log_init(struct log *log) {
-  *log = (struct log){.calls = calloc(CALLS_KEPT, sizeof *log->calls),
-                      .operands = calloc(OPERANDS_KEPT, sizeof *log->operands),
-                      .touches = calloc(TOUCHES_KEPT, sizeof *log->touches),
-                      .last_with_code = calloc(CODES_KEPT, sizeof *log->last_with_code),
-                      .scale = SAME_SCALE,
-                      .now = 1,
-                      .oldest = 1};
-  if (log->calls && log->operands && log->touches && log->last_with_code) return true;
-  log_destroy(log);
-  return false;
+  struct rings *rings =
+      mmap(NULL, sizeof *rings, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (rings == MAP_FAILED) return false;
+  *log = (struct log){.rings = rings, .scale = SAME_SCALE, .now = 1, .oldest = 1};
+  return true;
 }
 
 void log_destroy(struct log *log) {
-  free(log->calls);
-  free(log->operands);
-  free(log->touches);
-  free(log->last_with_code);
+  if (log->rings) (void)munmap(log->rings, sizeof *log->rings);
   *log = (struct log){0};
 }
 
 static struct logged_operand *logged(const struct log *log, uint64_t number) {
-  return &log->operands[number % OPERANDS_KEPT];
+  return &log->rings->operands[number % OPERANDS_KEPT];
 }
 
 /* The same region, or else the one at the same offset in the same kernel, or else the one that has

@@ -44,11 +44,15 @@ struct logged_call {
   uint64_t group_peak; /* in the first call of a group: the one that has the most of those */
 };
 
+struct rings {
+  uint64_t last_with_code[CODES_KEPT]; /* by a hash of the code */
+  struct logged_call calls[CALLS_KEPT];
+  struct logged_operand operands[OPERANDS_KEPT];
+  struct touch touches[TOUCHES_KEPT];
+};
+
 struct log {
-  struct logged_call *calls;
-  struct logged_operand *operands;
-  struct touch *touches;
-  uint64_t *last_with_code;            /* by a hash of the code */
+  struct rings *rings;
   uint64_t now, oldest;                /* the next call, and the first that is still whole */
   uint64_t operand_count, touch_count; /* since the start */
   uint64_t period;                     /* or 0 */
@@ -86,11 +90,11 @@ bool log_init(struct log *log);
 void log_destroy(struct log *log);
 
 static inline struct logged_call *log_call(const struct log *log, uint64_t number) {
-  return &log->calls[number % CALLS_KEPT];
+  return &log->rings->calls[number % CALLS_KEPT];
 }
 
 static inline struct touch *log_touch(const struct log *log, uint64_t number) {
-  return &log->touches[number % TOUCHES_KEPT];
+  return &log->rings->touches[number % TOUCHES_KEPT];
 }
 
 /* Null if the page has ended. */
