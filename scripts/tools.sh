@@ -21,10 +21,11 @@ apt_install() {
   local as_root=()
   ((EUID == 0)) || as_root=(sudo)
   say "installing $*"
-  have apt-get &&
-    { "${as_root[@]}" apt-get -qq update || true; } >&2 &&
-    "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive \
-      apt-get -qq install --no-install-recommends "$@" >&2
+  have apt-get || return
+  [[ -n ${has_package_lists:-} ]] || "${as_root[@]}" apt-get -qq update >&2 || true
+  has_package_lists=true
+  "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive \
+    apt-get -qq install --no-install-recommends "$@" >&2
 }
 
 run_pip() {
@@ -39,7 +40,7 @@ run_pip() {
 # from_pypi COMMAND REQUIREMENT
 from_pypi() {
   say "installing $2 into $tools"
-  run_pip install "$2" || die "cannot install $2; install $1 and try again"
+  run_pip install --no-compile "$2" || die "cannot install $2; install $1 and try again"
   mkdir -p "$tools/bin"
   ln -sf "../venv/bin/$1" "$tools/bin/$1"
   hash -r
@@ -63,7 +64,7 @@ need_criterion() {
 need_modules() {
   "$tools/venv/bin/python" -c "import $1" 2>/dev/null && return
   say "installing ${*:2} into $tools"
-  run_pip install "${@:2}" || die "cannot install ${*:2}"
+  run_pip install --no-compile "${@:2}" || die "cannot install ${*:2}"
 }
 
 need_pytest() {

@@ -13,7 +13,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.build import ROOT
+from tests.support.build import BUILD, DRIVER_FOLDER, ROOT, option
 from tests.support.processes import run
 
 CC = os.environ.get("CC", "cc").split()
@@ -45,18 +45,12 @@ def install_git(work):
 
 def install_meson(work):
     """Staged and then moved, which shows that an installation does not depend on its prefix."""
-    build = work / "build"
-    options = ["-Dbuildtype=plain", "-Dtests=disabled", "-Dprefix=/opt/gpushim", "-Dlibdir=lib"]
-    run("meson", "setup", *options, build, ROOT)
-    targets = ["gpushim:shared_library", "gpushim:executable", "tests/support/sim/cuda"]
-    run("meson", "compile", "-C", build, *targets)
-    run("meson", "install", "-C", build, "--no-rebuild", "--quiet", "--destdir", work / "stage")
-    (work / "stage/opt/gpushim").rename(work / "meson")
+    run("meson", "install", "-C", BUILD, "--no-rebuild", "--quiet", "--destdir", work / "stage")
+    (work / f"stage{option('prefix')}").rename(work / "meson")
 
     # Every installation is used on this driver and this job.
     (work / "driver").mkdir()
-    driver = shutil.copy(build / "tests/support/sim/libcuda.so.1", work / "driver")
-    shutil.rmtree(build)
+    driver = shutil.copy(DRIVER_FOLDER / "libcuda.so.1", work / "driver")
     headers = run(ROOT / "scripts/cuda-headers").out.strip()
     run(*CC, "-I", headers, ROOT / "tests/package/job.c", driver, "-o", work / "job")
 
@@ -131,7 +125,7 @@ def test_doctor_without_a_gpu(each):
 def test_header_and_pkg_config(installed, tmp_path):
     prefix = installed("meson").prefix
     query = ["pkg-config", f"--define-variable=prefix={prefix}", "--cflags", "--libs", "gpushim"]
-    flags = run("env", f"PKG_CONFIG_PATH={prefix}/lib/pkgconfig", *query).out.split()
+    flags = run("env", f"PKG_CONFIG_PATH={prefix}/{option('libdir')}/pkgconfig", *query).out.split()
     (tmp_path / "user.c").write_text("#include <gpushim.h>\nint main(void) { return 0; }\n")
     run(*CC, "user.c", *flags, "-o", "user", cwd=tmp_path)
     run(tmp_path / "user")
@@ -139,6 +133,6 @@ def test_header_and_pkg_config(installed, tmp_path):
 
 def test_preload_by_name(installed):
     meson = installed("meson")
-    folders = f"LD_LIBRARY_PATH={meson.prefix}/lib:{meson.prefix.parent}/driver"
+    folders = f"LD_LIBRARY_PATH={meson.prefix}/{option('libdir')}:{meson.prefix.parent}/driver"
     settings = ["LD_PRELOAD=libgpushim.so", folders, "GPUSHIM_LIMIT=32M"]
     meson.expect(1, "result 2", "env", *settings, "./job")

@@ -6,9 +6,8 @@
 #include <string.h>
 #include <unistd.h>
 
-/* A sanitized process takes many times longer to start and to end, so it samples the calls,
- * apart from single failures of the host. */
-enum { EXIT_UNHARMED = 10, RUN_DEADLINE_S = 30, SANITIZED_STRIDE = 29, MOST_FAULTS_SHOWN = 3 };
+enum { EXIT_UNHARMED = 10, RUN_DEADLINE_S = 30, MOST_FAULTS_SHOWN = 3 };
+enum { USUAL_STRIDE = 5, SANITIZED_STRIDE = 29 };
 
 static const struct kind {
   const char *name;
@@ -115,6 +114,16 @@ static void run_alone(void (*scenario)(void), const char *plan) {
   fail(HERE, "FAULT_PLAN is \"%s\"; expected a kind and a number, such as memory+:12", plan);
 }
 
+/* Every call is refused once for lack of memory, and the other kinds take a sample of the calls. A
+ * sanitized process takes many times longer to start and to end, so it samples more thinly. */
+static uint64_t stride_of_kind(void) {
+  bool is_single = !kind->from_then_on;
+  if (is_sanitized()) return is_single && !kind->code ? 1 : SANITIZED_STRIDE;
+  return (is_single && kind->code != CUDA_ERROR_UNKNOWN) || getenv("FAULT_EVERY_CALL")
+             ? 1
+             : USUAL_STRIDE;
+}
+
 void sweep(void (*scenario)(void)) {
   const char *plan = getenv("FAULT_PLAN");
   if (plan) run_alone(scenario, plan);
@@ -125,7 +134,7 @@ void sweep(void (*scenario)(void)) {
   for (; kind < kinds + COUNT(kinds); kind++) {
     if (kind->code && kind->from_then_on && setting_is("DRIVER_FAILS", "once")) continue;
     if (!kind->code && getenv("FAULT_SPARE_HOST")) continue; /* coverage counters need memory */
-    uint64_t stride = (kind->code || kind->from_then_on) && is_sanitized() ? SANITIZED_STRIDE : 1;
+    uint64_t stride = stride_of_kind();
     for (uint64_t nth = 1 + (uint64_t)(kind - kinds) * 7 % stride;; nth += stride, runs++) {
       int status = status_of_run(scenario, nth);
       if (status == EXIT_UNHARMED) break;

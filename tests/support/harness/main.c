@@ -11,9 +11,6 @@
 static struct test_case *cases, **cases_end = &cases;
 
 void case_register(struct test_case *test) {
-  for (const struct test_case *other = cases; other; other = other->next)
-    if (strcmp(other->name, test->name) == 0)
-      fail(test->file, "two cases are named %s", test->name);
   *cases_end = test;
   cases_end = &test->next;
 }
@@ -24,6 +21,9 @@ static void print_texts(const char *key, const char *const *texts, size_t count)
 }
 
 static void print_case(const struct test_case *test) {
+  for (const struct test_case *other = test->next; other; other = other->next)
+    if (strcmp(other->name, test->name) == 0)
+      fail(test->file, "two cases are named %s", test->name);
   print_texts("name", &test->name, 1);
   print_texts("file", &test->file, 1);
   print_texts("env", test->env, COUNT(test->env));

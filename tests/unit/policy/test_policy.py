@@ -11,7 +11,7 @@ from statistics import mean
 import pytest
 
 from bench.jobs.catalogue import JOBS
-from tests.support.build import BUILD
+from tests.support.build import BUILD, is_sanitized
 from tests.support.processes import run
 
 BUS_MS_PER_GIB = 20
@@ -60,6 +60,8 @@ def recorded(tmp_path):
     ],
 )
 def test_a_recorded_job_runs_near_its_floor(recorded, job, percent, most):
+    if is_sanitized() and percent not in (115, 125):
+        pytest.skip("the figures are the same in every build")
     recording = recorded(job)
     excess, steps = replay(recording, percent)
     with_room = mean(step.ms for step in replay(recording, WITH_ROOM)[1])
