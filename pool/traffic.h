@@ -23,6 +23,8 @@ struct traffic {
   /* Derived: what calls read in place, over the bus's measured rate. A long call counts for no more
    * than the time that it was measured to take. */
   uint64_t in_place_ns;
+  /* How long the job's later steps have taken, and how much of the two times above fell in them. */
+  uint64_t later_ns, later_wait_ns;
   uint64_t by_kind[DATA_KINDS]; /* bytes copied or read in place */
   uint64_t steps;
   /* At a step's peak, the bytes that a smaller batch would shrink; and the most of all others. */

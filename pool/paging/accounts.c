@@ -67,16 +67,35 @@ static uint64_t note_need(struct pager *pager) {
   return need;
 }
 
+static uint64_t stalled_ns(const struct pager *pager) {
+  return pager->accounts.stalled_ns + gauge_read(&pager->paused_ns);
+}
+
+static uint64_t waited_ns(const struct pager *pager) {
+  return stalled_ns(pager) + pager->accounts.in_place_ns;
+}
+
+static void note_later_call(struct pager *pager) {
+  struct later_steps *later = &pager->accounts.later;
+  later->ended_at = budget_now(pager->budget);
+  if (__builtin_popcountll(++later->calls) > 1) return;
+  struct moment now = {later->ended_at, waited_ns(pager)};
+  later->began = later->calls > 1 ? later->next : now;
+  later->next = now;
+}
+
 void accounts_note_call(struct pager *pager, struct reach *reach) {
   uint64_t need = note_need(pager);
   if (!pager->is_short || !reach->hold_count) return;
   steps_note_call(pager, need);
+  note_later_call(pager);
   if (gauge_read(&pager->budget->spilled) > pager->accounts.away) note_reading(pager, reach);
 }
 
 void accounts_note_timing(struct pager *pager, const struct timing *timing, uint64_t ns) {
   if (timing->kind == TIMED_STALL) pager->accounts.stalled_ns += ns;
   add_reading(pager, timing->reading_kind, lesser(ns, timing->reading_ns));
+  if (pager->accounts.later.calls) pager->accounts.later.ended_at = budget_now(pager->budget);
 }
 
 /* Without `fits`, the pager knows neither what the job had before it started, nor which pages hold
@@ -87,18 +106,22 @@ struct traffic accounts_read(struct pager *pager) {
   uint64_t spilled = gauge_read(&budget->spilled);
   uint64_t need = note_need(pager);
   struct step_need step = steps_need(&accounts->steps);
-  struct traffic traffic = {.on_card = minus(need, spilled),
-                            .away = accounts->away,
-                            .in_place = minus(spilled, accounts->away),
-                            .peak_need = accounts->peak_need,
-                            .peak_host = gauge_read(&budget->peak_host),
-                            .to_card = accounts->to_card,
-                            .to_host = accounts->to_host,
-                            .stalled_ns = accounts->stalled_ns + gauge_read(&pager->paused_ns),
-                            .in_place_ns = accounts->in_place_ns,
-                            .steps = accounts->steps.count,
-                            .batch_need = step.batch,
-                            .other_need = step.other};
+  uint64_t later_ns = accounts->later.ended_at - accounts->later.began.ns;
+  struct traffic traffic = {
+      .on_card = minus(need, spilled),
+      .away = accounts->away,
+      .in_place = minus(spilled, accounts->away),
+      .peak_need = accounts->peak_need,
+      .peak_host = gauge_read(&budget->peak_host),
+      .to_card = accounts->to_card,
+      .to_host = accounts->to_host,
+      .stalled_ns = stalled_ns(pager),
+      .in_place_ns = accounts->in_place_ns,
+      .later_ns = later_ns,
+      .later_wait_ns = lesser(waited_ns(pager) - accounts->later.began.waited_ns, later_ns),
+      .steps = accounts->steps.count,
+      .batch_need = step.batch,
+      .other_need = step.other};
   for (int kind = 0; kind < DATA_KINDS; kind++) traffic.by_kind[kind] = accounts->by_kind[kind];
   if (budget->settings.fits) return traffic;
   traffic.on_card = gauge_read(&budget->held);

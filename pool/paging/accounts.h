@@ -22,10 +22,20 @@ struct steps {
   struct step_need needs[PERIOD_MAGNITUDES];
 };
 
+/* The later steps of a job, which leave out its start: the last half to three quarters of the calls
+ * that it has made since some pages had no room. */
+struct later_steps {
+  uint64_t calls, ended_at; /* the second is ns */
+  struct moment {
+    uint64_t ns, waited_ns;
+  } began, next; /* at the last two powers of two */
+};
+
 struct accounts {
   uint64_t away, peak_need, to_card, to_host, stalled_ns, in_place_ns;
   uint64_t by_kind[DATA_KINDS + 1]; /* the last is for data of no known kind */
   struct steps steps;
+  struct later_steps later;
 };
 
 /* accounts.c */

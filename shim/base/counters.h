@@ -41,7 +41,9 @@ enum unit { UNIT_BYTES, UNIT_COUNT, UNIT_NS };
   X(traffic_growing, UNIT_BYTES, "of data that grows from step to step")                           \
   X(batch_need, UNIT_BYTES, "at a step's peak, what a smaller batch would shrink")                 \
   X(other_need, UNIT_BYTES, "the most that was in use besides")                                    \
-  X(searches, UNIT_COUNT, "1 if the program was ready for an error, and got host memory")
+  X(searches, UNIT_COUNT, "1 if the program was ready for an error, and got host memory")          \
+  X(later_ns, UNIT_NS, "time that the job's later steps took")                                     \
+  X(later_wait_ns, UNIT_NS, "of that, the card's wait for the bus")
 
 struct counters {
 #define X(name, unit, help) uint64_t name;

@@ -221,6 +221,8 @@ struct counters device_counters(struct device *device) {
                            .stalled_ns = traffic.stalled_ns,
                            .in_place_ns = traffic.in_place_ns,
                            .run_ns = clock_now() - device->created_at,
+                           .later_ns = traffic.later_ns,
+                           .later_wait_ns = traffic.later_wait_ns,
                            .traffic_young = traffic.by_kind[DATA_YOUNG],
                            .traffic_unchanged = traffic.by_kind[DATA_UNCHANGED],
                            .traffic_changing = traffic.by_kind[DATA_CHANGING],

@@ -9,6 +9,8 @@
 /* A first step can wait for some seconds while host memory is pinned, and the next not at all. */
 #define WARNING_WAIT_MIN (5000 * MILLISECOND)
 
+/* The later steps get a percentage of their own if it is this far from that of the run. */
+enum { POINTS_TO_DIFFER = 5 };
 enum { SUGGESTIONS_MAX = 2 };
 /* A kind of data is worth a suggestion from this part of the traffic, or of the excess. */
 enum { WORTHWHILE_SHARE = 5 };
@@ -27,8 +29,13 @@ struct cost_text cost_wait(const struct counters *counters) {
   struct cost_text out = {""};
   uint64_t wait = cost_wait_ns(counters);
   if (wait < MILLISECOND) return out;
+  uint64_t share = percent(wait, counters->run_ns);
   APPEND(out.text, "the card waited %s for the bus, %" PRIu64 "%% of the run", time_text(wait).text,
-         percent(wait, counters->run_ns));
+         share);
+  uint64_t later_share = percent(counters->later_wait_ns, counters->later_ns);
+  if (counters->later_ns &&
+      greater(share, later_share) - lesser(share, later_share) >= POINTS_TO_DIFFER)
+    APPEND(out.text, " and %" PRIu64 "%% of its later steps", later_share);
   uint64_t derived = minus(wait, counters->stalled_ns);
   if (percent(derived, wait))
     APPEND(out.text, " (%s of that is an estimate, for kernels that read host memory)",
@@ -90,6 +97,8 @@ static void weigh(const struct counters *counters, uint64_t weights[SUGGESTIONS]
   weights[FOR_STATE] = plus(counters->traffic_changing, is_batch ? 0 : counters->traffic_young);
   weights[FOR_WEIGHTS] = counters->traffic_unchanged;
   weights[FOR_CACHE] = counters->traffic_growing;
+  /* A cache that is copied in each step counts as young until its growth has shown. */
+  if (grows) weights[FOR_BATCH] = 0;
   uint64_t total = 0;
   for (int i = FOR_BATCH; i < SUGGESTIONS; i++) total = plus(total, weights[i]);
   for (int i = FOR_BATCH; i < SUGGESTIONS; i++)
@@ -104,7 +113,7 @@ static void suggest_batch(struct cost_text *out, const struct counters *counters
   uint64_t fits = batch_that_fits(counters);
   if (fits) APPEND(out->text, " (%" PRIu64 "%% of this one should fit)", fits);
   /* Checkpointing runs the forward pass twice, which adds about a third to a step. */
-  if (cost_wait_ns(counters) > counters->run_ns / 4)
+  if (counters->later_wait_ns > counters->later_ns / 4)
     APPEND(out->text, " or, in training, gradient checkpointing");
   APPEND(out->text, ".");
 }
@@ -121,8 +130,9 @@ struct cost_text cost_advice(const struct counters *counters) {
       [FOR_CACHE] = "Data that grows with each step fills the card: if that is a cache of keys and "
                     "values, run fewer sequences at once, or shorter ones."};
   struct cost_text out = {""};
-  uint64_t wait = cost_wait_ns(counters);
-  if (wait <= (counters->run_ns - wait) / 10) return out;
+  /* A trial run is mostly start-up, but the advice is for the long one that follows. */
+  uint64_t wait = counters->later_wait_ns;
+  if (wait <= minus(counters->later_ns, wait) / 10) return out;
   uint64_t weights[SUGGESTIONS];
   weigh(counters, weights);
   for (int given = 0; given < SUGGESTIONS_MAX; given++) {

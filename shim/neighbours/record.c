@@ -7,7 +7,7 @@
 #include <stdio.h>
 #include <string.h>
 
-_Static_assert(sizeof(struct record) == 456, "a new layout needs a new RECORD_VERSION");
+_Static_assert(sizeof(struct record) == 472, "a new layout needs a new RECORD_VERSION");
 
 #define HEX "%016" PRIx64
 

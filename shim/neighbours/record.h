@@ -11,7 +11,7 @@
 #include <stddef.h>
 
 /* Raise this with any change to struct record or to the list of counters. */
-enum { RECORD_VERSION = 3 };
+enum { RECORD_VERSION = 4 };
 
 /* No amount in a record is larger, so sums over a folder cannot overflow. */
 #define RECORD_BYTES_MAX (UINT64_C(1) << 48)

@@ -59,7 +59,9 @@ CASE(train_in_layers, HELPER) {
     make(place(i * pages, 1, 0), 1);
     if (states) make(place(i * pages + 1, states, 1), 1);
   }
+  sleep_ms((unsigned)number_named("LOADING_MS"));
   for (int step = 2; step < STEPS + 2; step++) {
+    uint64_t began = now_ms();
     for (size_t i = 0; i < LAYERS; i++) {
       work_on(place(i * pages, 1, 0), SIM_CHECK, 1);
       if (batch) make(place(i * pages + 1 + states, batch, 2), step);
@@ -73,10 +75,10 @@ CASE(train_in_layers, HELPER) {
       if (states) work_on(place(i * pages + 1, states, 1), SIM_PAINT, step);
       if (gradients) drop(place((i + 1) * pages - 1, 1, 0), step);
     }
+    /* As long again in which nothing waits, as often as is asked. */
+    sleep_ms((unsigned)(number_named("REST") * (now_ms() - began + 1)));
   }
   OK(cuCtxSynchronize());
-  /* As long again in which nothing waits, as often as is asked. */
-  sleep_ms((unsigned)(number_named("REST") * counters().run_ns / MILLISECOND));
 }
 
 /* Each step reads a layer's weights and, with CACHE, copies its cache into a longer tensor. */
@@ -178,10 +180,19 @@ CASE(a_growing_cache_is_not_taken_for_activations, POOL, .env = {SMALL_CARD, "CA
   EQUAL(occurrences(text, "Activations"), 0);
 }
 
-CASE(a_job_that_seldom_waits_gets_no_advice, POOL, .env = {SMALL_CARD, "BATCH=1", "REST=11"}) {
+CASE(a_job_that_seldom_waits_gets_no_advice, POOL, .env = {SMALL_CARD, "BATCH=1", "REST=14"}) {
   const char *text = said_by("train_in_layers");
   HOLDS(text, "the card waited");
   EQUAL(occurrences(text, ADVICE), 0);
+}
+
+CASE(the_later_steps_leave_out_the_start, POOL,
+     .env = {SMALL_CARD, "BATCH=1", "LOADING_MS=500", "GPUSHIM_STATS=stats.json"}) {
+  HOLDS(said_by("train_in_layers"), ADVICE "Activations");
+  const char *stats = contents_of("stats.json");
+  BETWEEN(number_in(stats, "later_ns"), 1, number_in(stats, "run_ns") - 500 * MILLISECOND);
+  BETWEEN(number_in(stats, "later_wait_ns"), 1,
+          number_in(stats, "stalled_ns") + number_in(stats, "in_place_ns") - 1);
 }
 
 CASE(a_job_that_mostly_waits_is_told_once_while_it_runs, POOL, .env = {SMALL_CARD},

@@ -33,6 +33,8 @@ static void hold(uint64_t bytes) {
                                                .peak_host = bytes,
                                                .stalled_ns = (moved >> 30) * CLOCK_SECOND,
                                                .run_ns = 10 * CLOCK_SECOND,
+                                               .later_wait_ns = (moved >> 30) * CLOCK_SECOND,
+                                               .later_ns = 10 * CLOCK_SECOND,
                                                .traffic_unchanged = moved});
 }
 

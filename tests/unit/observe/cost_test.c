@@ -16,7 +16,9 @@ static struct counters job(void) {
                            .peak_spilled = 10 * GIB,
                            .peak_host = 11 * GIB,
                            .stalled_ns = SECONDS(40),
-                           .run_ns = SECONDS(100)};
+                           .run_ns = SECONDS(100),
+                           .later_wait_ns = SECONDS(20),
+                           .later_ns = SECONDS(50)};
 }
 
 Test(cost, the_answer_tells_what_is_measured_from_what_is_derived) {
@@ -26,7 +28,8 @@ Test(cost, the_answer_tells_what_is_measured_from_what_is_derived) {
                    "card, and took 11.0 GiB of host memory; the card waited 40.0 s for the bus, "
                    "40% of the run");
   counters.in_place_ns = SECONDS(5);
-  HAS(cost_answer(1, &counters), "45.0 s for the bus, 45% of the run (5.0 s of that is an est");
+  HAS(cost_answer(1, &counters),
+      "45.0 s for the bus, 45% of the run and 40% of its later steps (5.0 s of that is an est");
 }
 
 Test(cost, no_wait_is_named_that_was_none_or_longer_than_the_run) {
@@ -51,11 +54,19 @@ Test(cost, there_is_no_advice_within_a_tenth_of_the_time_without_waits) {
   struct counters counters = job();
   counters.traffic_unchanged = GIB;
   counters.searches = 1;
-  counters.stalled_ns = SECONDS(10);
-  counters.run_ns = SECONDS(110);
+  counters.later_wait_ns = SECONDS(10);
+  counters.later_ns = SECONDS(110);
   cr_expect_str_empty(cost_advice(&counters).text);
-  counters.run_ns = SECONDS(109);
+  counters.later_ns = SECONDS(109);
   HAS(cost_advice(&counters), "faster? The program was ready for an out-of-memory error");
+}
+
+Test(cost, a_long_start_hides_no_advice) {
+  struct counters counters = job();
+  counters.batch_need = 20 * GIB;
+  counters.run_ns = SECONDS(1000);
+  HAS(cost_answer(0, &counters), "4% of the run and 40% of its later steps");
+  HAS(cost_advice(&counters), "gradient checkpointing");
 }
 
 Test(cost, a_batch_that_would_fit_comes_first_and_only_one_more_follows) {
@@ -80,9 +91,18 @@ Test(cost, no_batch_is_said_to_fit_if_the_rest_is_too_large) {
 Test(cost, checkpointing_is_left_out_where_it_costs_more_than_the_waits) {
   struct counters counters = job();
   counters.batch_need = 20 * GIB;
-  counters.stalled_ns = SECONDS(20);
+  counters.later_wait_ns = SECONDS(10);
   HAS(cost_advice(&counters), "smaller batch");
   LACKS(cost_advice(&counters), "checkpointing");
+}
+
+Test(cost, the_first_steps_of_a_cache_are_no_activations) {
+  struct counters counters = job();
+  counters.batch_need = 20 * GIB;
+  counters.traffic_young = 20 * GIB;
+  counters.traffic_growing = 30 * GIB;
+  HAS(cost_advice(&counters), "faster? Data that grows");
+  LACKS(cost_advice(&counters), "Activations");
 }
 
 Test(cost, a_small_part_of_the_traffic_gets_no_suggestion) {
