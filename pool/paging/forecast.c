@@ -12,6 +12,9 @@ enum { MATCH_MAX = 1024, ANCHORS_TRIED = 64, CODES_TRIED = 16 };
  * to go back by more of the same periods. */
 enum { MISSES_TO_JUMP = 3, MATCH_TO_JUMP = 16 };
 
+/* The layout is compared on a sample of the calls, with that of a few periods before. */
+enum { LAYOUT_SAMPLES = 64, LAYOUT_PERIODS_MAX = 4 };
+
 /* Growth is compared over this many calls, if there was enough of it. */
 enum { SCALE_CALLS = 128, SCALE_MAX = 8 * SAME_SCALE };
 #define SCALE_BYTES_MIN (512 * MIB)
@@ -87,6 +90,39 @@ static void realign(struct log *log) {
   }
 }
 
+static uint64_t layout_of(const struct reach *reach) {
+  uint64_t sum = 0;
+  for (size_t i = 0; i < reach->operand_count; i++)
+    if (reach->operands[i].span.bytes >= LONG_OPERAND) sum += reach->operands[i].span.address;
+  return sum;
+}
+
+/* How many of the last period's samples had other operands that many calls earlier. */
+static unsigned layout_changes(const struct log *log, uint64_t back) {
+  unsigned count = 0;
+  for (uint64_t i = 0; i < LAYOUT_SAMPLES; i++) {
+    uint64_t call = log->now - i * log->period / LAYOUT_SAMPLES;
+    count += log_call(log, call)->layout != log_call(log, call - back)->layout;
+  }
+  return count;
+}
+
+/* A batch that lives until the next one has been made shifts every later tensor, and so a job's
+ * steps often take turns between two layouts. The period then spans both. */
+static void span_layouts(struct log *log) {
+  uint64_t period = log->period;
+  if (period < LAYOUT_SAMPLES || log->now < log->compared_at + period / 4) return;
+  log->compared_at = log->now;
+  uint64_t periods = (log->now - log->oldest) / period;
+  if (periods < 3 || layout_changes(log, period) < LAYOUT_SAMPLES / 4) return;
+  for (uint64_t count = 2; count < periods && count <= LAYOUT_PERIODS_MAX; count++) {
+    if (layout_changes(log, count * period) > LAYOUT_SAMPLES / 16) continue;
+    log->period = count * period;
+    log->jumped_at = log->now;
+    return;
+  }
+}
+
 /* A longer batch makes every new tensor longer, which shows within a few layers. */
 static void measure_scale(struct log *log) {
   uint64_t then = log->now - log->period;
@@ -112,7 +148,8 @@ void log_align(struct log *log, uint64_t code, const struct reach *reach, uint64
                                                   .anchor_born = anchor ? anchor->born : 0,
                                                   .same_anchor = anchor ? anchor->anchored : 0,
                                                   .same_code = *last_with_code,
-                                                  .first_operand = log->operand_count,
+                                                  .layout = layout_of(reach),
+.first_operand = log->operand_count,
                                                   .first_touch = log->touch_count,
                                                   .data_bytes = data_bytes,
                                                   .group_peak = log->now};
@@ -124,6 +161,7 @@ void log_align(struct log *log, uint64_t code, const struct reach *reach, uint64
   bool is_hit = log->period && matches(log, log->now, log->period);
   log->misses = log->misses << 1 | !is_hit;
   if (!is_hit) realign(log);
+  span_layouts(log);
   measure_scale(log);
 }
 

@@ -39,6 +39,7 @@ struct logged_call {
    */
   uint64_t anchor, anchor_born;
   uint64_t same_anchor, same_code; /* the call before with that, or 0 */
+  uint64_t layout;                 /* the sum of its long operands' addresses */
   uint64_t first_operand, first_touch;
   uint64_t data_bytes; /* of the pages that had data when it began */
   uint64_t group_peak; /* in the first call of a group: the one that has the most of those */
@@ -60,6 +61,7 @@ struct log {
   uint64_t strays;    /* and for each of the last empty pages that was used unlike its forecast */
   uint64_t scale;     /* how fast the data grows now, against that stretch; in SAME_SCALE */
   uint64_t jumped_at; /* the call at which the period was last found anew */
+  uint64_t compared_at; /* and at which its layout was last compared with earlier ones */
 };
 
 /* What a call reaches through one region, or as a part of a graph. */

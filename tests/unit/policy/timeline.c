@@ -12,10 +12,10 @@
 #define BUFFER_NS (70 * MILLISECOND)
 /* For a call. A grant waits for the copies to the host. */
 #define CREATE_NS (100 * MICROSECOND)
-#define MAP_NS (5 * MICROSECOND)
-#define GRANT_NS (35 * MICROSECOND)
+#define MAP_NS (3 * MICROSECOND)
+#define GRANT_NS (40 * MICROSECOND)
 #define GRANT_BESIDE_A_SAVE_NS MILLISECOND
-#define UNMAP_NS (15 * MICROSECOND)
+#define UNMAP_NS (33 * MICROSECOND)
 #define QUEUE_NS (4 * MICROSECOND)
 #define QUERY_NS MICROSECOND
 #define KERNEL_NS (5 * MICROSECOND)
