@@ -17,7 +17,8 @@ class Run:
     """A run with a `failure` has no figures. Sizes are bytes, summed over the ranks.
 
     `results` has each step's numbers, of all ranks. `host` is what the workers counted, and
-    `host_fall` is how far the whole host's available memory fell.
+    `host_fall` is how far the whole host's available memory fell. `held` is what they had of the card
+    at the end.
     """
 
     job: str
@@ -29,6 +30,7 @@ class Run:
     results: list[list[float]] = field(default_factory=list)
     peak: int = 0
     room: int = 0
+    held: int = 0
     host: int = 0
     host_fall: int = 0
     counters: list[dict[str, int]] = field(default_factory=list)
@@ -45,6 +47,11 @@ class Run:
     @property
     def first_result_s(self) -> float:
         return self.build_s + self.steps_s[0]
+
+    @property
+    def had_more_room(self) -> bool:
+        """Memory that another process frees in the meantime is a gift to the run."""
+        return bool(self.load) and self.held > self.room + self.room // 64
 
     @property
     def host_bytes(self) -> int:

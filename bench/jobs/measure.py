@@ -9,6 +9,7 @@ import os
 import sys
 import tempfile
 import time
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -25,6 +26,7 @@ IMPORT_S, WARM_UP_S, RUN_S = 120, 40, 20
 # The card must hold this much for each worker that is warming up.
 WARM_UP_BYTES = 4 * GIB
 LOG_LINES = 25
+DISCARDS_MAX = 3
 
 
 def name_failure(failure: Failed, log: list[str]) -> str:
@@ -40,6 +42,7 @@ def gather(run: Run, answers: list[dict[str, Any]]) -> None:
     steps = zip(*(rank["results"] for rank in answers), strict=True)
     run.results = [[number for numbers in step for number in numbers] for step in steps]
     run.peak = sum(rank["peak"] for rank in answers)
+    run.held = sum(rank["held"] for rank in answers)
     run.host = sum(rank["host"] for rank in answers)
     run.counters = [rank["counters"] for rank in answers if rank["counters"]["size"]]
 
@@ -55,6 +58,7 @@ class Measurer:
     save: Callable[[], None]
     card: Card = field(default_factory=Card)
     forkers: dict[Environment, Forker] = field(default_factory=dict)
+    discarded: Counter[Cell] = field(default_factory=Counter)
 
     def within(self, seconds: float) -> float:
         return min(time.monotonic() + seconds, self.deadline)
@@ -99,10 +103,16 @@ class Measurer:
         run.host_fall = host.fall
 
     def record(self, run: Run, ranks: Ranks, failure: Failed | None = None) -> None:
-        """A run that the deadline cut short has not failed, and is left out."""
+        """A run that the deadline cut short, or that had too much room, is left out."""
         ranks.finish()
         if isinstance(failure, Late) and time.monotonic() > self.deadline:
             return
+        if run.had_more_room:
+            self.say(f"{run.cell}: it held {run.held / GIB:.2f} GiB of {run.room / GIB:.2f}")
+            self.discarded[run.cell] += 1
+            if self.discarded[run.cell] <= DISCARDS_MAX:
+                return
+            failure = Failed("other processes keep freeing memory on the card")
         run.log = ranks.logged()[-LOG_LINES:]
         if failure:
             run.failure = name_failure(failure, run.log)

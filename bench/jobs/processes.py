@@ -49,8 +49,8 @@ class Forker:
             # Otherwise asking whether there is a GPU starts CUDA, which no fork survives.
             "PYTORCH_NVML_BASED_CUDA_CHECK": "1",
             # Each run has its own records, so gpushim takes no waiting worker for a neighbour.
-            "GPUSHIM_DIR": "%q{BENCH_FOLDER}/records",
-            "BENCH_FOLDER": str(scratch),
+            # The path is fixed before the fork, and so it leads through each worker's own folder.
+            "GPUSHIM_DIR": "/proc/self/cwd/records",
             "HF_HUB_OFFLINE": "1",
         }
         with theirs, self.log.open("a") as log:

@@ -64,6 +64,12 @@ def gpushim_counters() -> dict[str, int]:
     return {name: getattr(counters, name) for name in Counters.NAMES}
 
 
+def held_bytes() -> int:
+    """Under gpushim, what PyTorch has reserved may be on the host."""
+    counters = gpushim_counters()
+    return counters["held"] if counters["size"] else int(torch.cuda.memory_reserved())
+
+
 def resident_bytes(field: str) -> int:
     found = re.search(rf"{field}:\s*(\d+) kB", Path("/proc/self/status").read_text())
     return int(found[1]) << 10 if found else 0
@@ -84,7 +90,7 @@ def warm_up(order: Order) -> int:
     torch.cuda.reset_peak_memory_stats()
     if trim := getattr(ctypes.CDLL(None), "gpushim_v1_trim", None):
         trim(0)
-    return max(int(torch.cuda.memory_reserved()), gpushim_counters()["held"])
+    return held_bytes()
 
 
 def build(order: Order, excess: int) -> Any:
@@ -121,6 +127,7 @@ def work(connection: Connection) -> None:
 
     connection.recv()
     answer, counters = time_steps(order, model), gpushim_counters()
+    answer["held"] = held_bytes()
     answer["host"] = max(0, resident_bytes("VmHWM") - resident)
     connection.send(answer | {"peak": torch.cuda.max_memory_allocated(), "counters": counters})
     # Another rank may still need this one. The parent ends them all.
@@ -131,7 +138,7 @@ def become_worker(descriptor: int, log: int, folder: str) -> None:
     for stream in (sys.stdout, sys.stderr):
         os.dup2(log, stream.fileno())
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-    os.environ["BENCH_FOLDER"] = folder
+    os.chdir(folder)
     try:
         torch.cuda.init()
     except RuntimeError as error:

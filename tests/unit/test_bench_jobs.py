@@ -51,6 +51,11 @@ def test_one_run_with_other_results_marks_its_cell(loss):
     assert "other results" in tables.outcome(fine_tune(run(FIT), run(FIT, loss=loss)), FIT)
 
 
+@pytest.mark.parametrize(("load", "held", "is_gift"), [(150, 4, 0), (150, 4.3, 1), (0, 7, 0)])
+def test_a_run_that_held_more_than_its_room_is_found(load, held, is_gift):
+    assert Run("finetune", load, "fit", room=4 * GIB, held=held * GIB).had_more_room == is_gift
+
+
 def play(outcome):
     findings = Findings("card")
     while cells := remaining(findings, list(JOBS), 3):
