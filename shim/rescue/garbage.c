@@ -16,6 +16,7 @@ static struct garbage {
       covered; /* the bytes on the host that the next collection should make room for */
   atomic_bool guessed_wrong;
   _Atomic uint64_t mark;   /* bytes of tensors */
+  bool was_at_mark;        /* at the last tick */
   _Atomic pid_t queued_by; /* or 0. The child of a fork inherits the queue */
 } all_garbage[DEVICES_MAX];
 
@@ -69,8 +70,10 @@ uint64_t garbage_count(struct rescue *rescue, uint64_t wanted) {
 
 void garbage_tick(struct device *device) {
   if (options.flush == TOGGLE_OFF || rescue_is_under_way() || capture_is_running()) return;
-  const struct garbage *garbage = &all_garbage[device->card.ordinal];
+  struct garbage *garbage = &all_garbage[device->card.ordinal];
   bool is_at_mark = pool_settings(device->pool)->spill && pool_totals(device->pool).spilled &&
                     framework_tensors(device).tensors > garbage->mark;
-  if (garbage->covered || is_at_mark) garbage_collect_soon(device);
+  /* Garbage stays until the next tick, and a step's temporaries do not. */
+  if (garbage->covered || (is_at_mark && garbage->was_at_mark)) garbage_collect_soon(device);
+  garbage->was_at_mark = is_at_mark;
 }
