@@ -12,7 +12,7 @@
 /* After the host has refused a page, no other is sent for so long. */
 #define SAVE_RETRY (100 * MILLISECOND)
 /* Copies of pages that are back on the card are kept while the host's memory comes to less than the
- * most that was spilled, a quarter of that, and this. */
+ * most that had no room, a quarter of that, and this. */
 #define COPIES_KEPT (256 * MIB)
 
 /* Whether its frame would serve a page that is needed sooner. */
@@ -172,8 +172,12 @@ static bool drop_a_copy(struct pager *pager) {
 }
 
 static bool has_enough_of_the_host(const struct pager *pager) {
-  uint64_t peak = gauge_read(&pager->budget->peak_spilled);
-  return gauge_read(&pager->budget->host_held) >= peak + peak / 4 + COPIES_KEPT;
+  const struct budget *budget = pager->budget;
+  uint64_t peak = gauge_read(&budget->peak_spilled);
+  /* While a new plan takes over, more pages are away than the card lacks room for. */
+  uint64_t excess = minus(pager->accounts.peak_need, gauge_read(&budget->held));
+  if (!sleep_has_begun(&pager->sleep)) peak = lesser(peak, excess + pager_least_slack(pager));
+  return gauge_read(&budget->host_held) >= peak + peak / 4 + COPIES_KEPT;
 }
 
 void mover_thin_buffers(struct pager *pager) {

@@ -6,7 +6,7 @@
 
 /* A library that picks other kernels for another shape adds or drops a few calls. */
 enum { SLIP_MAX = 8 };
-enum { MATCH_MAX = 1024, ANCHORS_TRIED = 64, CODES_TRIED = 16 };
+enum { MATCH_MAX = 1024, ANCHORS_TRIED = 64, RELATIVES_TRIED = 16 };
 /* The log leaves its stretch after this many misses among the last 8 calls, or for one that matches
  * this many calls. A stale word in a kernel's arguments can cause a lone miss, which is no reason
  * to go back by more of the same periods. */
@@ -34,12 +34,24 @@ static struct region *find_anchor(const struct reach *reach) {
   return anchor;
 }
 
+/* A library picks its kernel for a matrix product by the shape, which varies with the batch. */
+static uint64_t family_of(uint64_t code, const struct reach *reach) {
+  enum { TILED_KERNELS = 1 };
+  uint64_t bytes = 0;
+  uint64_t tiled = 0;
+  for (const struct hold *hold = reach->holds; hold < reach->holds + reach->hold_count; hold++) {
+    bytes += hold->bytes;
+    tiled += hold->passes > PASS ? hold->bytes : 0;
+  }
+  return reach->kind == WORK_KERNEL && tiled == bytes ? TILED_KERNELS : code;
+}
+
 /* Another anchor will do if each step makes it anew, as it does an activation. It is then about as
  * old as the one before was at its call. */
 static bool matches(const struct log *log, uint64_t number, uint64_t period) {
   const struct logged_call *call = log_call(log, number);
   const struct logged_call *then = log_call(log, number - period);
-  if (call->code != then->code) return false;
+  if (call->family != then->family) return false;
   if (call->anchor == then->anchor || !call->anchor || !then->anchor) return true;
   uint64_t age = number - call->anchor_born;
   uint64_t age_then = number - period - then->anchor_born;
@@ -72,10 +84,10 @@ static void realign(struct log *log) {
     consider(log, log->now - earlier, &best);
     earlier = log_call(log, earlier)->same_anchor;
   }
-  earlier = call->same_code;
-  for (int i = 0; i < CODES_TRIED && earlier >= log->oldest && best.length < MATCH_MAX; i++) {
+  earlier = call->same_family;
+  for (int i = 0; i < RELATIVES_TRIED && earlier >= log->oldest && best.length < MATCH_MAX; i++) {
     consider(log, log->now - earlier, &best);
-    earlier = log_call(log, earlier)->same_code;
+    earlier = log_call(log, earlier)->same_family;
   }
   bool is_lost = !log->period || __builtin_popcountll(log->misses & 0xff) >= MISSES_TO_JUMP;
   bool is_more_of_the_same = !is_lost && best.period % log->period == 0 &&
@@ -141,21 +153,23 @@ static uint64_t fuller(const struct log *log, uint64_t first, uint64_t second) {
 
 void log_align(struct log *log, uint64_t code, const struct reach *reach, uint64_t data_bytes) {
   struct region *anchor = find_anchor(reach);
-  uint64_t *last_with_code = &log->rings->last_with_code[hash_key(code) % CODES_KEPT];
+  uint64_t family = family_of(code, reach);
+  uint64_t *last_in_family = &log->rings->last_in_family[hash_key(family) % FAMILIES_KEPT];
   log->oldest = greater(log->oldest, minus(log->now + 1, CALLS_KEPT));
   *log_call(log, log->now) = (struct logged_call){.code = code,
+                                                  .family = family,
                                                   .anchor = anchor ? anchor->serial : 0,
                                                   .anchor_born = anchor ? anchor->born : 0,
                                                   .same_anchor = anchor ? anchor->anchored : 0,
-                                                  .same_code = *last_with_code,
+                                                  .same_family = *last_in_family,
                                                   .layout = layout_of(reach),
-.first_operand = log->operand_count,
+                                                  .first_operand = log->operand_count,
                                                   .first_touch = log->touch_count,
                                                   .data_bytes = data_bytes,
                                                   .group_peak = log->now};
   uint64_t *group_peak = &log_call(log, round_down(log->now, GROUP))->group_peak;
   *group_peak = fuller(log, *group_peak, log->now);
-  *last_with_code = log->now;
+  *last_in_family = log->now;
   if (anchor) anchor->anchored = log->now;
   if (log->period > log->now - log->oldest) log->period = 0;
   bool is_hit = log->period && matches(log, log->now, log->period);

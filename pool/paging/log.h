@@ -11,7 +11,7 @@ enum {
   CALLS_KEPT = 1 << 16,
   OPERANDS_KEPT = 1 << 18,
   TOUCHES_KEPT = 1 << 20,
-  CODES_KEPT = 1 << 12
+  FAMILIES_KEPT = 1 << 12
 };
 
 enum { SAME_SCALE = 64 };
@@ -35,18 +35,19 @@ struct logged_operand {
 
 struct logged_call {
   uint64_t code;
+  uint64_t family; /* the code, but all kernels that work in tiles have one */
   /* The anchor is the long operand that lay unused for longest. It tells one layer from the next.
    */
   uint64_t anchor, anchor_born;
-  uint64_t same_anchor, same_code; /* the call before with that, or 0 */
-  uint64_t layout;                 /* the sum of its long operands' addresses */
+  uint64_t same_anchor, same_family; /* the call before with that, or 0 */
+  uint64_t layout;                   /* the sum of its long operands' addresses */
   uint64_t first_operand, first_touch;
   uint64_t data_bytes; /* of the pages that had data when it began */
   uint64_t group_peak; /* in the first call of a group: the one that has the most of those */
 };
 
 struct rings {
-  uint64_t last_with_code[CODES_KEPT]; /* by a hash of the code */
+  uint64_t last_in_family[FAMILIES_KEPT]; /* by its hash */
   struct logged_call calls[CALLS_KEPT];
   struct logged_operand operands[OPERANDS_KEPT];
   struct touch touches[TOUCHES_KEPT];
@@ -58,9 +59,9 @@ struct log {
   uint64_t operand_count, touch_count; /* since the start */
   uint64_t period;                     /* or 0 */
   uint64_t misses;                     /* a bit for each of the last calls that did not match */
-  uint64_t strays;    /* and for each of the last empty pages that was used unlike its forecast */
-  uint64_t scale;     /* how fast the data grows now, against that stretch; in SAME_SCALE */
-  uint64_t jumped_at; /* the call at which the period was last found anew */
+  uint64_t strays;      /* and for each of the last empty pages that was used unlike its forecast */
+  uint64_t scale;       /* how fast the data grows now, against that stretch; in SAME_SCALE */
+  uint64_t jumped_at;   /* the call at which the period was last found anew */
   uint64_t compared_at; /* and at which its layout was last compared with earlier ones */
 };
 

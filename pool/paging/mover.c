@@ -13,6 +13,7 @@ int mover_copy(struct pager *pager, enum channel channel, struct movable *page, 
   struct queue queue = pager->channels[channel].queue;
   uint64_t bytes = movable_bytes(page);
   bool is_timed = pager->copies++ % COPIES_BETWEEN_TIMINGS == 1;
+  pager->copied_at = pager->log.now;
   struct timing *timing = is_timed ? timing_new(TIMED_COPY) : NULL;
   if (timing) timing->bytes = bytes;
   pager_unlock(pager);

@@ -64,7 +64,7 @@ struct pager {
   unsigned pauses_missed;
   bool must_lower; /* the plan has put a page in place that can only move in a pause */
 
-  uint64_t planned_at; /* a call */
+  uint64_t planned_at, copied_at; /* calls */
   uint64_t anticipated,
       anticipated_until; /* bytes sent beyond the plan, for the peak at that call */
   bool is_unsettled;     /* something has happened that the plan did not expect */

@@ -11,6 +11,8 @@
 /* Room for the pages that are on their way: from their last use until their frames are free, and
  * from the start of their copies until their next use. */
 #define SLACK_MIN (160 * MIB)
+/* Tiled kernels hold their weights for longer, and leave the bus time for more of them. */
+#define SLACK_MAX (272 * MIB)
 enum { SLACK_SHARE = 16 };
 
 /* An empty gap of this part of the period is always worth a remapping. */
@@ -50,8 +52,19 @@ struct plan {
   struct shortfall shortfall;
 };
 
-uint64_t pager_least_slack(const struct pager *pager) {
-  return lesser(SLACK_MIN, budget_capacity(pager->budget) / SLACK_SHARE);
+static uint64_t slack_up_to(const struct pager *pager, uint64_t most) {
+  return lesser(most, budget_capacity(pager->budget) / SLACK_SHARE);
+}
+
+uint64_t pager_least_slack(const struct pager *pager) { return slack_up_to(pager, SLACK_MIN); }
+
+/* Needs the pages' passes, as listing the offers leaves them. */
+static uint64_t slack_for_period(const struct pager *pager) {
+  uint64_t tiled = 0;
+  PAGER_EACH (page, pager)
+    if (page->has_data && page->most_passes > PASS && !pager_expects_change(pager, page))
+      tiled += movable_bytes(page);
+  return slack_up_to(pager, tiled > pager->data_bytes / 2 ? SLACK_MAX : SLACK_MIN);
 }
 
 bool pager_expects_change(const struct pager *pager, const struct movable *page) {
@@ -263,7 +276,10 @@ static bool is_due(const struct pager *pager) {
   if (!log->period || log->misses & 1 || log->now - log->jumped_at < CALLS_TO_TRUST ||
       since < greater(CALLS_BETWEEN_PLANS, greater(log->period, pager->page_count) / 8))
     return false;
-  return log->jumped_at > pager->planned_at || !pager->planned_at ||
+  /* A job that has come to fit needs no new plan each time that its calls change. */
+  bool is_calm = !pager->is_unsettled && !gauge_read(&pager->budget->spilled) &&
+                 log->now - pager->copied_at > PERIODS_BETWEEN_PLANS * log->period;
+  return (log->jumped_at > pager->planned_at && !is_calm) || !pager->planned_at ||
          since >= (pager->is_unsettled ? 1 : PERIODS_BETWEEN_PLANS) * log->period;
 }
 
@@ -279,11 +295,13 @@ void pager_plan(struct pager *pager) {
   uint64_t allowed = minus(gauge_read(&pager->budget->spill_ceiling), minus(total, capacity));
   struct plan plan = {
       .pager = pager, .start = log->now - log->period, .period = (uint32_t)log->period};
-  if (pager_unmaps(pager) && total > capacity)
-    plan.slack = (int64_t)lesser(pager_least_slack(pager), allowed);
-  if (!shortfall_init(&plan.shortfall, plan.period, (int64_t)(total - capacity) + plan.slack))
-    return;
   list_offers(&plan);
+  if (pager_unmaps(pager) && total > capacity)
+    plan.slack = (int64_t)lesser(slack_for_period(pager), allowed);
+  if (!shortfall_init(&plan.shortfall, plan.period, (int64_t)(total - capacity) + plan.slack)) {
+    free(plan.offers);
+    return;
+  }
   if (plan.count) choose(&plan);
   for (size_t i = 0; i < plan.count; i++)
     if (plan.offers[i].decision) *plan.offers[i].decision = plan.offers[i].is_taken;

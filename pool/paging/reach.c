@@ -205,7 +205,7 @@ static int prepare(struct pager *pager, const struct work *work, struct reach *r
   }
   if (!reach->track) return STATUS_OK;
   if (pager_unmaps(pager)) suspect_operands(pager, work, reach);
-  if (is_tiled && work->kind == WORK_KERNEL && pager->is_short) find_single_passes(pager, reach);
+  if (is_tiled && work->kind == WORK_KERNEL) find_single_passes(pager, reach);
   reach->timing = costs_apply(pager, work, reach);
   if (!reach->hold_count) return STATUS_OK;
   log_align(&pager->log, work->code, reach, pager->data_bytes);
