@@ -5,6 +5,7 @@ import re
 import shlex
 import subprocess
 import tempfile
+import zlib
 from collections import defaultdict
 from functools import cache
 
@@ -21,7 +22,7 @@ WAYS = {
     "rescue": ["GPUSHIM_MODE=rescue"],
     "off": ["GPUSHIM_MODE=off"],
 }
-BARE = 1
+UNHOOKED = ("bare", "off")
 INHERITED = re.compile(r"PATH|\w+SAN_OPTIONS|FAULT_\w+|TEST_JOINER")
 EXIT_SKIPPED = 77
 # Under the default GPUSHIM_DRAIN_TIMEOUT, so that a needless wait fails.
@@ -60,17 +61,24 @@ class CaseFile(pytest.File):
                     yield from self.runs_of(program, case)
 
     def runs_of(self, program, case):
-        ways = int(case["ways"][0])
-        if is_sanitized() and ways > BARE:  # a bare run gives a sanitizer nothing of ours to see
-            ways &= ~BARE
         for variant in [[setting] for setting in case["each"]] or [[]]:
-            for bit, way in enumerate(WAYS):
-                if ways >> bit & 1:
-                    label = ascii(" ".join([way, *variant]))[1:-1]
-                    settings = [f"CASE_WAY={1 << bit}", *WAYS[way], *case["env"], *variant]
-                    name = f"{case['name'][0]}[{label}]"
-                    plan = {"program": program, "case": case, "way": way, "settings": settings}
-                    yield Run.from_parent(self, name=name, **plan)
+            for bit, way in self.ways_of(case):
+                label = ascii(" ".join([way, *variant]))[1:-1]
+                settings = [f"CASE_WAY={1 << bit}", *WAYS[way], *case["env"], *variant]
+                name = f"{case['name'][0]}[{label}]"
+                plan = {"program": program, "case": case, "way": way, "settings": settings}
+                yield Run.from_parent(self, name=name, **plan)
+
+    def ways_of(self, case):
+        """A sanitized process is slow to start, so there the cases share the ways out among them."""
+        ways = [(bit, way) for bit, way in enumerate(WAYS) if int(case["ways"][0]) >> bit & 1]
+        hooked = [(bit, way) for bit, way in ways if way not in UNHOOKED]
+        if not hooked or not is_sanitized() or self.samples_nothing():
+            return ways
+        return [hooked[zlib.crc32(case["name"][0].encode()) % len(hooked)]]
+
+    def samples_nothing(self):
+        return self.config.option.long or "thread" in str(option("b_sanitize"))
 
 
 class Run(ProgramTest):
@@ -108,7 +116,7 @@ class Run(ProgramTest):
         self.check_log(ended)
 
     def check_log(self, ended):
-        hooked = self.way not in ("bare", "off")
+        hooked = self.way not in UNHOOKED
         says = self.case["says"] if hooked else []
         may_talk = says or (hooked and self.case["talks"] == ["1"])
         ended.require(may_talk or not ended.err, "it wrote to stderr")

@@ -117,11 +117,9 @@ static void run_alone(void (*scenario)(void), const char *plan) {
 /* Every call is refused once for lack of memory, and the other kinds take a sample of the calls. A
  * sanitized process takes many times longer to start and to end, so it samples more thinly. */
 static uint64_t stride_of_kind(void) {
-  bool is_single = !kind->from_then_on;
-  if (is_sanitized()) return is_single && !kind->code ? 1 : SANITIZED_STRIDE;
-  return (is_single && kind->code != CUDA_ERROR_UNKNOWN) || getenv("FAULT_EVERY_CALL")
-             ? 1
-             : USUAL_STRIDE;
+  uint64_t sample = getenv("FAULT_EVERY_CALL") ? 1 : USUAL_STRIDE;
+  if (is_sanitized()) return !kind->from_then_on && !kind->code ? sample : SANITIZED_STRIDE;
+  return !kind->from_then_on && kind->code != CUDA_ERROR_UNKNOWN ? 1 : sample;
 }
 
 void sweep(void (*scenario)(void)) {

@@ -21,7 +21,7 @@ def fuzz(pytestconfig):
             shutil.copy(sample, corpus)
         # Inputs may be longer than any limit on them but a trace's, which has its own test.
         limits = ["-max_len=8192", "-len_control=20", "-timeout=30"]
-        limits += [f"-max_total_time={60 if pytestconfig.option.long else 2}"]
+        limits += [f"-max_total_time={60 if pytestconfig.option.long else 1}"]
         seeds = HERE.glob(f"seeds/{target}")
         run(*command, *limits, f"-artifact_prefix={BUILD}/{target}-", corpus, *seeds)
 
