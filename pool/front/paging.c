@@ -32,16 +32,10 @@ bool pool_may_page(const struct pool *pool, uint64_t address) {
 }
 
 int pool_begin_work(struct pool *pool, const struct work *work, struct reach *reach) {
-  int status = pager_begin_work(&pool->pager, work, reach);
-  if (status == STATUS_OK && reach->track) reach->track->callers++;
-  return status;
+  return pager_begin_work(&pool->pager, work, reach);
 }
 
-void pool_end_work(struct pool *pool, struct reach *reach) {
-  struct track *track = reach->track;
-  pager_end_work(&pool->pager, reach);
-  if (track) track->callers--;
-}
+void pool_end_work(struct pool *pool, struct reach *reach) { pager_end_work(&pool->pager, reach); }
 
 int pool_await_work(struct pool *pool, uint64_t deadline) {
   bool has_heard_all = pool->budget.settings.fits && pool->pager.follows;

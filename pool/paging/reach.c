@@ -253,7 +253,10 @@ int pager_begin_work(struct pager *pager, const struct work *work, struct reach 
     if (track && pager->is_short) pager_lift(pager, reach);
     status = pager_obtain(pager, reach, &failed);
   }
-  if (status == STATUS_OK && track) accounts_note_call(pager, reach);
+  if (status == STATUS_OK && track) {
+    accounts_note_call(pager, reach);
+    track->callers++;
+  }
   if (status != STATUS_OK) {
     free(reach->timing);
     if (track) release_operands(reach, NULL);
@@ -275,6 +278,7 @@ void pager_end_work(struct pager *pager, struct reach *reach) {
   if (track) {
     track->seqno = greater(track->seqno, seqno);
     track->work = ++pager->tracks.work;
+    track->callers--;
     release_operands(reach, track);
     for (size_t i = 0; i < reach->hold_count; i++)
       if (hold_page(&reach->holds[i])) uses_add(&reach->holds[i].page->uses, track, seqno);

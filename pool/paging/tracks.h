@@ -11,7 +11,7 @@
 struct track {
   struct fences fences;
   _Atomic uint64_t is_open; /* the fences' flag */
-  atomic_uint callers;      /* between the two halves of a call on it */
+  unsigned callers;         /* between the two halves of a call on it */
   struct track *next;
   uint64_t id; /* 0 once the stream has ended */
   void *context;

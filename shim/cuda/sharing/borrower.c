@@ -41,6 +41,18 @@ static struct block *_Atomic blocks;
 static struct page *_Atomic pages;
 static struct mapping *mappings;
 
+// NOLINTBEGIN(bugprone-macro-parentheses): a type
+#define UNLINK(type, list, member)                                                                 \
+  do {                                                                                             \
+    type *before = (list);                                                                         \
+    while (before != (member) && before->next != (member)) before = before->next;                  \
+    if (before == (member))                                                                        \
+      (list) = (member)->next;                                                                     \
+    else                                                                                           \
+      before->next = (member)->next;                                                               \
+  } while (false)
+// NOLINTEND(bugprone-macro-parentheses)
+
 static CUresult refuse(const char *function, CUresult result, const char *cause) {
   static const char *_Atomic last_cause;
   log_line(atomic_exchange(&last_cause, cause) == cause ? LOG_LEVEL_INFO : LOG_LEVEL_ERROR,
@@ -184,12 +196,7 @@ bool borrowed_block_around(uint64_t address, struct span *span, struct context *
 }
 
 static CUresult remove_block(struct block *block) {
-  struct block *before = blocks;
-  while (before != block && before->next != block) before = before->next;
-  if (before == block)
-    blocks = block->next;
-  else
-    before->next = block->next;
+  UNLINK(struct block, blocks, block);
   return end_block(block);
 }
 
@@ -219,12 +226,7 @@ static struct page *page_of(uint64_t handle) {
 
 static void end_if_unused(struct page *page) {
   if (page->references || page->mappings || page->is_exported) return;
-  struct page *before = pages;
-  while (before != page && before->next != page) before = before->next;
-  if (before == page)
-    pages = page->next;
-  else
-    before->next = page->next;
+  UNLINK(struct page, pages, page);
   ticket_hang_up(page->connection);
   free(page);
 }
