@@ -120,8 +120,10 @@ static inline struct mapping *pages_at(const struct pages *pages, uint64_t addre
 /* The first mapping that has a byte from `address` up to `end`; or null. */
 static inline struct mapping *pages_next(const struct pages *pages, uint64_t address,
                                          uint64_t end) {
-  for (; address < end; address = round_down(address, SLOT_BYTES) + SLOT_BYTES)
-    if (pages_at(pages, address)) return pages_at(pages, address);
+  for (; address < end; address = round_down(address, SLOT_BYTES) + SLOT_BYTES) {
+    struct mapping *mapping = pages_at(pages, address);
+    if (mapping) return mapping;
+  }
   return NULL;
 }
 

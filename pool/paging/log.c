@@ -77,8 +77,6 @@ static bool inherit(struct log *log, struct movable *page, struct touch *touch,
 
 static void add_touches(struct log *log, const struct pages *pages, struct reach *reach,
                         const struct operand *operand, const struct logged_operand *then) {
-  size_t count = 0;
-  PAGES_EACH (mapping, pages, operand->span) count++;
   size_t index = 0;
   PAGES_EACH (mapping, pages, operand->span) {
     struct movable *page = mapping->page->movable;
@@ -95,7 +93,8 @@ static void add_touches(struct log *log, const struct pages *pages, struct reach
       touch = (struct touch){.page = page,
                              .serial = (uint32_t)page->serial,
                              .passes = (uint16_t)lesser(hold->passes, UINT16_MAX)};
-      hold->goes = inherit(log, page, &touch, touch_then(log, then, index, count), page->live > 1);
+      hold->goes = inherit(log, page, &touch, touch_then(log, then, index, operand->page_count),
+                           page->live > 1);
       page->last = log->now;
       page->touch = log->touch_count + 1;
     }

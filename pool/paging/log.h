@@ -71,6 +71,7 @@ struct operand {
   uint64_t serial;       /* of that */
   struct span span;
   uint32_t offset;
+  uint32_t page_count;
 };
 
 /* Null if it has none, or that has ended. */

@@ -62,12 +62,24 @@ static struct span span_of(const struct work *work, const struct word *word,
   return is_sure ? span : span_hull(span, page->captured);
 }
 
+static bool add_pages(struct pager *pager, struct reach *reach, struct operand *operand) {
+  operand->page_count = 0;
+  PAGES_EACH (mapping, pager->pages, operand->span) {
+    if (mapping->page->movable && !reach_add_page(pager, reach, mapping->page->movable))
+      return false;
+    operand->page_count++;
+  }
+  return true;
+}
+
+/* Two words can name far parts of one region, and the log takes an operand for one stretch. */
 static bool add_operand(struct pager *pager, struct reach *reach, struct operand operand) {
   struct region *region = operand.region;
   if (region && region->mark == pager->marks) {
     struct operand *old = &reach->operands[region->operand];
+    uint64_t bytes = old->span.bytes;
     old->span = span_hull(old->span, operand.span);
-    return true;
+    return old->span.bytes == bytes || add_pages(pager, reach, old);
   }
   if (!array_reserve(&reach->operands, reach->operand_count, &reach->operand_capacity,
                      sizeof operand))
@@ -76,8 +88,8 @@ static bool add_operand(struct pager *pager, struct reach *reach, struct operand
     region->mark = pager->marks;
     region->operand = reach->operand_count;
   }
-  reach->operands[reach->operand_count++] = operand;
-  return true;
+  reach->operands[reach->operand_count] = operand;
+  return add_pages(pager, reach, &reach->operands[reach->operand_count++]);
 }
 
 /* A block may hold many tensors that we know nothing of. The call is taken to use it from the word
@@ -130,14 +142,9 @@ static bool add_word(struct pager *pager, const struct work *work, struct reach 
     span.bytes = greater(1, lesser(span.bytes, end - word->address));
   }
   if (!add_operand(pager, reach,
-                   (struct operand){region, region ? region->serial : 0, span, word->offset}))
+                   (struct operand){region, region ? region->serial : 0, span, word->offset, 0}))
     return false;
   if (region && word->is_stored) note_stored(pager, work, region);
-  /* Two words can name far parts of one region, and the log takes an operand for one stretch. */
-  struct span whole = region ? reach->operands[region->operand].span : span;
-  PAGES_EACH (mapping, pager->pages, whole)
-    if (mapping->page->movable && !reach_add_page(pager, reach, mapping->page->movable))
-      return false;
   note_focus(pager, reach, word, region, span);
   return true;
 }
