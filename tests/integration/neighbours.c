@@ -241,7 +241,7 @@ CASE(workers_killed_at_any_point_hold_nobody_up, POOL, .env = {PATIENT}, .talks 
 CASE(a_stopped_waiter_is_passed_over, POOL, .env = {PATIENT}, .talks = true) {
   start_holder(percent(50));
   struct peer stopped = start_waiter(percent(80));
-  EXPECT(kill(stopped.process, SIGSTOP) == 0);
+  peer_stop(stopped);
   start();
   allocate(percent(30));
 }
@@ -286,7 +286,7 @@ CASE(damaged_records_give_one_warning, POOL, .env = {PATIENT}, .says = "damaged 
   struct peer holder = peer_start(NULL);
   peer_take(holder, percent(90));
   EVENTUALLY(files_like("gpushim/*") == 1);
-  EXPECT(kill(holder.process, SIGSTOP) == 0);
+  peer_stop(holder);
   output_of(0, "sh", "-c", "for record in gpushim/*; do echo nonsense >\"$record\"; done");
   struct peer waiter = peer_start(NULL);
   peer_ask(waiter, percent(50));

@@ -412,15 +412,11 @@ static struct peer ask_for_most_of_the_card(void) {
   return asker;
 }
 
-static void interrupt(struct peer peer, int signal) {
-  delay();
-  EXPECT(kill(peer.process, signal) == 0);
-}
-
 CASE(the_giver_is_killed, POOL, .env = {SHARING, FIT}, .talks = true, AT_ANY_POINT) {
   struct peer giver = idle_server(NULL);
   struct peer asker = ask_for_most_of_the_card();
-  interrupt(giver, SIGKILL);
+  delay();
+  EXPECT(kill(giver.process, SIGKILL) == 0);
   OK(peer_answer(asker));
   check_and_end(asker);
 }
@@ -428,7 +424,8 @@ CASE(the_giver_is_killed, POOL, .env = {SHARING, FIT}, .talks = true, AT_ANY_POI
 CASE(the_giver_is_stopped, POOL, .env = {SHARING, FIT}, .talks = true, AT_ANY_POINT) {
   struct peer giver = idle_server(NULL);
   struct peer asker = ask_for_most_of_the_card();
-  interrupt(giver, SIGSTOP);
+  delay();
+  peer_stop(giver);
   OK(peer_answer(asker));
   peer_take(asker, CHECK_BLOCKS);
   HOLDS(gpushim(1, "sleep", PID(giver)), "does not answer, and may be stopped");
@@ -461,7 +458,8 @@ CASE(the_asker_is_stopped, POOL, .env = {SHARING, FIT}, .talks = true, AT_ANY_PO
   struct peer asker = idle_server(NULL);
   struct peer giver = idle_server(NULL);
   peer_ask(asker, CHECK_BLOCKS);
-  interrupt(asker, SIGSTOP);
+  delay();
+  peer_stop(asker);
   peer_take(giver, CHANGE_BLOCKS);
   EXPECT(kill(asker.process, SIGCONT) == 0);
   OK(peer_answer(asker));

@@ -3,10 +3,12 @@
 #include "tests/integration/locations.h"
 #include "tests/support/harness/text.h"
 
+#include <fcntl.h>
 #include <poll.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <sys/socket.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 static void reply(CUresult code) { EQUAL(write(STDIN_FILENO, &code, sizeof code), sizeof code); }
@@ -99,6 +101,15 @@ void peer_kill(struct peer peer) {
   EXPECT(kill(peer.process, SIGKILL) == 0);
   EQUAL(wait_for(peer.process), 128 + SIGKILL);
   close(peer.socket);
+}
+
+void peer_stop(struct peer peer) {
+  int ledger = open(getenv("SIM_SHARED"), O_RDWR | O_CLOEXEC);
+  EXPECT(fcntl(ledger, F_OFD_SETLKW, &(struct flock){.l_type = F_WRLCK, .l_len = 1}) == 0);
+  EXPECT(kill(peer.process, SIGSTOP) == 0);
+  EXPECT(waitpid(peer.process, NULL, WUNTRACED) == peer.process);
+  /* Closing the file would drop this process's own record. */
+  EXPECT(fcntl(ledger, F_OFD_SETLK, &(struct flock){.l_type = F_UNLCK, .l_len = 1}) == 0);
 }
 
 size_t waiters(void) { return occurrences(output_of(0, GPUSHIM_COMMAND, "status"), "so far"); }

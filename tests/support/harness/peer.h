@@ -33,6 +33,8 @@ void peer_give(struct peer peer);
 
 void peer_end(struct peer peer);
 void peer_kill(struct peer peer);
+/* Returns once it has stopped. As on a real card, that is never inside the driver's shared lock. */
+void peer_stop(struct peer peer);
 
 /* How many processes `gpushim status` shows as waiting. */
 size_t waiters(void);
