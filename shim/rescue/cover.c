@@ -56,8 +56,11 @@ uint64_t cover_stranded(struct rescue *rescue, uint64_t room) {
 uint64_t cover_bytes(struct rescue *rescue, uint64_t room) {
   if (rescue_readiness(rescue) != READINESS_NONE) return 0;
   uint64_t unused = unused_in_cache(rescue);
-  uint64_t lacking = minus(needed_on_host(&rescue->call, room), unused);
-  rescue->garbage = lacking ? garbage_count(rescue, lacking) : 0;
+  uint64_t needed = needed_on_host(&rescue->call, room);
+  uint64_t lacking = minus(needed, unused);
+  /* The driver refuses the last bytes that it counts as free, so a near fit may be none. */
+  bool is_short = plus(needed, DRIVERS_MARGIN) > unused;
+  rescue->garbage = is_short ? garbage_count(rescue, greater(lacking, 1)) : 0;
   return lacking <= rescue->garbage ? unused + rescue->garbage : 0;
 }
 

@@ -12,8 +12,6 @@
 
 /* What a call of unknown size is taken to want from the neighbours: about one context. */
 #define UNKNOWN_WANT (512 * MIB)
-/* With this much more free than a call wants, it is not for lack of room that it fails. */
-#define DRIVERS_MARGIN (32 * MIB)
 
 static atomic_uint engaged_count;
 

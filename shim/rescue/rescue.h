@@ -15,6 +15,9 @@
 
 #include <string.h>
 
+/* With this much more free than a call wants, it is not for lack of room that it fails. */
+#define DRIVERS_MARGIN (32 * MIB)
+
 struct call {
   const char *function;  /* the driver's symbol */
   struct device *device; /* if null, that of `stream` or else of the current context */

@@ -136,6 +136,11 @@ def test_tensors_in_cycles_are_collected(scene, kind):
     assert ended.err.count("only reference cycles hold") == 1
 
 
+@both_allocators
+def test_cycles_are_collected_if_the_driver_refuses_the_last_free_bytes(scene, kind):
+    assert scene("cycles", SIM_MARGIN="2M", **kind).out == ""
+
+
 @pytest.mark.parametrize("name", ["cycles_on_a_worker", "cycles_beside_a_stuck_flush"])
 def test_cycles_are_collected_while_another_thread_waits(scene, name):
     assert scene(name, **EXPANDABLE).out == ""

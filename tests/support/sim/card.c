@@ -29,7 +29,7 @@ uint64_t card_free(int device) {
 
 static bool try_charge(Device *device, uint64_t bytes) {
   ledger_lock();
-  bool fits = bytes <= room(device);
+  bool fits = bytes <= room(device) && room(device) - bytes >= config.margin_bytes;
   if (fits) {
     device->used += bytes;
     ledger_publish(device->card, device->used);

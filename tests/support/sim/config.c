@@ -71,6 +71,7 @@ void configure(void) {
   config.host_nodes = (int)number("SIM_HOST_NODES", 1, 1, MAX_NODES);
   config.no_mempolicy = number("SIM_NO_MEMPOLICY", 0, 0, 1);
   config.context_bytes = number("SIM_CONTEXT_MEMORY", 0, 0, UINT64_MAX);
+  config.margin_bytes = number("SIM_MARGIN", 0, 0, UINT64_MAX);
   config.no_peers = number("SIM_NO_PEERS", 0, 0, 1);
   config.eager = number("SIM_EAGER", 0, 0, 1);
   config.lenient = number("SIM_LENIENT", 0, 0, 1);

@@ -97,7 +97,7 @@ void register_handle(Node **registry, Node *node);
 
 typedef struct Config {
   int version, device_count, host_nodes;
-  uint64_t card_bytes, host_bytes, context_bytes;
+  uint64_t card_bytes, host_bytes, context_bytes, margin_bytes;
   const char *shared_path;
   bool eager, lenient, no_mempolicy, no_peers;
 } Config;

@@ -8,6 +8,7 @@
  *   SIM_MEMORY=SIZE         bytes on each card, with an optional K, M, G or T (80G)
  *   SIM_HOST_MEMORY=SIZE    bytes that host pages and pinned allocations may take (256G)
  *   SIM_CONTEXT_MEMORY=SIZE bytes that each context takes (0)
+ *   SIM_MARGIN=SIZE         bytes that count as free, but that no allocation gets (0)
  *   SIM_DRIVER_VERSION=N    12000, say: newer functions are hidden from cuGetProcAddress and
  *                           return CUDA_ERROR_NOT_SUPPORTED (13000)
  *   SIM_NO_VMM=0,2          cards without virtual memory management
