@@ -95,6 +95,7 @@ static void add_touches(struct log *log, const struct pages *pages, struct reach
                              .passes = (uint16_t)lesser(hold->passes, UINT16_MAX)};
       hold->goes = inherit(log, page, &touch, touch_then(log, then, index, operand->page_count),
                            page->live > 1);
+      page->is_guessed |= operand->has_parts;
       page->last = log->now;
       page->touch = log->touch_count + 1;
     }

@@ -72,6 +72,7 @@ struct operand {
   struct span span;
   uint32_t offset;
   uint32_t page_count;
+  bool has_parts; /* the guess at its use ended at a page that another word has pointed to */
 };
 
 /* Null if it has none, or that has ended. */

@@ -58,6 +58,7 @@ struct movable {
   uint64_t last, next; /* calls; the second is a forecast, or NEVER */
   uint64_t touch;      /* of the last call in the log, plus 1; or 0 */
   bool is_named;       /* a word has pointed to it */
+  bool is_guessed;     /* it lies in a block of many tensors, so a call may use it unnoticed */
 
   /* Where it is to be */
   bool stays_mapped;  /* it has escaped for good */

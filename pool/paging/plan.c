@@ -159,7 +159,9 @@ static void offer_whole_period(struct plan *plan, struct movable *page) {
   /* A host page is dear to make, so one that is there already counts as a little colder. */
   bool is_sparse = page->most_passes < (page->prefers_host ? PASS : PASS / 2) && page->has_data;
   uint64_t class = is_sparse ? 0 : class_of(page->heat);
-  add_offer(plan, is_sparse && pager_unmaps(plan->pager) ? OFFER_SPARSE : OFFER_DENSE,
+  /* A matrix product that reads it after all costs more than any gap. */
+  bool is_sure = is_sparse && !page->is_guessed && pager_unmaps(plan->pager);
+  add_offer(plan, is_sure ? OFFER_SPARSE : OFFER_DENSE,
             4 * class + (is_in_place ? 0 : 5 + (uint64_t)is_on_card), rank_of(page), offer);
 }
 

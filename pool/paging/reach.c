@@ -103,7 +103,11 @@ static void note_focus(const struct pager *pager, struct reach *reach, const str
     struct movable *page = mapping->page->movable;
     if (!page || page->mark != pager->marks) continue;
     bool is_first = mapping->address <= span.address;
-    if (is_guess && !is_first && page->is_named) break;
+    if (is_guess && !is_first && page->is_named) {
+      /* The last page may have been named for the next block. */
+      reach->operands[region->operand].has_parts |= mapping_end(mapping) <= span_end(span);
+      break;
+    }
     page->is_named |= is_guess && is_first;
     struct hold *hold = &reach->holds[page->hold];
     uint64_t bytes =
@@ -141,8 +145,9 @@ static bool add_word(struct pager *pager, const struct work *work, struct reach 
       end = mapping_end(pages_at(pager->pages, end));
     span.bytes = greater(1, lesser(span.bytes, end - word->address));
   }
-  if (!add_operand(pager, reach,
-                   (struct operand){region, region ? region->serial : 0, span, word->offset, 0}))
+  if (!add_operand(
+          pager, reach,
+          (struct operand){region, region ? region->serial : 0, span, .offset = word->offset}))
     return false;
   if (region && word->is_stored) note_stored(pager, work, region);
   note_focus(pager, reach, word, region, span);

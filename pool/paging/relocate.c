@@ -166,8 +166,8 @@ static void pay(const struct pager *pager, const struct hold *hold, struct movab
   if ((uint16_t)pager->log.misses == UINT16_MAX) page->prefers_host = false;
   if (page->prefers_host) return;
   if (!page->paid) page->paying_since = pager->log.now - 1;
-  page->paid = (uint32_t)lesser(page->paid + hold->passes * hold->bytes / movable_bytes(page),
-                                UINT32_MAX / 2);
+  uint64_t passes = greater(hold->passes * hold->bytes / movable_bytes(page), page->is_guessed);
+  page->paid = (uint32_t)lesser(page->paid + passes, UINT32_MAX / 2);
 }
 
 void pager_lift(struct pager *pager, struct reach *reach) {

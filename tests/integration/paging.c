@@ -180,6 +180,28 @@ CASE(a_call_that_needs_more_than_the_card_runs_in_place, POOL, .env = {PAGING, Q
   BETWEEN(on_host * SLOT_BYTES, bytes - 256 * MIB, bytes - 128 * MIB);
 }
 
+/* As in JAX, where a short temporary lies at one time in the middle of where a long one lies at
+ * another. Nothing shows that the products read on past that address. */
+CASE(a_block_of_many_tensors_stays_on_the_card_while_others_can_leave, POOL,
+     .env = {"GPUSHIM_MODE=fit", "GPUSHIM_LIMIT=1G", "SIM_PARAMETERS=1", "SIM_EAGER=1", QUIETLY}) {
+  const size_t scratch_bytes = 640 * MIB, weight_bytes = 32 * MIB;
+  CUdeviceptr weights[16];
+  start();
+  CUdeviceptr scratch = allocate(scratch_bytes);
+  OK(sim_paint(NULL, scratch, scratch_bytes, MARK, 0));
+  for (size_t i = 0; i < COUNT(weights); i++)
+    OK(sim_paint(NULL, weights[i] = allocate(weight_bytes), weight_bytes, MARK, 0));
+  for (int step = 0; step < 40; step++) {
+    for (size_t i = 0; i < COUNT(weights); i++) {
+      OK(multiply_by(weights[i], weight_bytes));
+      OK(multiply_by(scratch, scratch_bytes));
+    }
+    OK(sim_check(NULL, scratch + weight_bytes, KIB, MARK, 0));
+    OK(cuCtxSynchronize());
+  }
+  for (size_t at = 0; at < scratch_bytes; at += SLOT_BYTES) EXPECT(!sim_is_on_host(scratch + at));
+}
+
 CASE(pages_that_are_away_outlast_their_context, POOL, .env = {PAGING, QUIETLY}) {
   CUdeviceptr blocks[6];
   start();
