@@ -108,13 +108,14 @@ static void weigh(const struct counters *counters, uint64_t weights[SUGGESTIONS]
 }
 
 static void suggest_batch(struct cost_text *out, const struct counters *counters) {
-  APPEND(out->text, "Activations take %s: use a smaller batch",
-         size_text(counters->batch_need).text);
+  APPEND(out->text, "Activations take %s: use ", size_text(counters->batch_need).text);
+  /* Checkpointing runs the forward pass twice, which adds about a third to a step. It comes first,
+   * since it changes no result, and a small batch can leave the card idle. */
+  if (counters->later_wait_ns > counters->later_ns / 4)
+    APPEND(out->text, "gradient checkpointing if this is training, or else ");
+  APPEND(out->text, "a smaller batch");
   uint64_t fits = batch_that_fits(counters);
   if (fits) APPEND(out->text, " (%" PRIu64 "%% of this one should fit)", fits);
-  /* Checkpointing runs the forward pass twice, which adds about a third to a step. */
-  if (counters->later_wait_ns > counters->later_ns / 4)
-    APPEND(out->text, " or, in training, gradient checkpointing");
   APPEND(out->text, ".");
 }
 

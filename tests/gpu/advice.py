@@ -23,7 +23,7 @@ class Trial(NamedTuple):
 
 TRIALS = {
     "activations": Trial(
-        r"Activations take .* \((\d+)% of this one should fit\) .* checkpointing", ["checkpointing"]
+        r"Activations take .* checkpointing .* \((\d+)% of this one should fit\)", ["checkpointing"]
     ),
     "state": Trial("Data that lasts and changes .* Adafactor", ["Adafactor"]),
     "weights": Trial("Weights that never change", ["halved", "400"]),

@@ -158,7 +158,8 @@ CASE(reading_in_place_counts_for_no_longer_than_the_kernel_took, POOL,
 
 CASE(activations_point_to_the_batch_that_fits, POOL, .env = {SMALL_CARD, "BATCH=4"}) {
   /* The weights leave 128 MiB for 1512 MiB of activations. */
-  HOLDS(said_by("train_in_layers"), ADVICE "Activations take 1.5 GiB: use a smaller batch (5% of");
+  const char *advice = after(said_by("train_in_layers"), ADVICE "Activations take 1.5 GiB: use ");
+  HOLDS(advice, "a smaller batch (5% of");
 }
 
 CASE(state_points_to_the_optimiser_and_gradients_are_no_activations, POOL,

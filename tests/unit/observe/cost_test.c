@@ -75,8 +75,8 @@ Test(cost, a_batch_that_would_fit_comes_first_and_only_one_more_follows) {
   counters.traffic_changing = 60 * GIB;
   counters.traffic_unchanged = 40 * GIB;
   struct cost_text advice = cost_advice(&counters);
-  HAS(advice, "faster? Activations take 20.0 GiB: use a smaller batch (45% of this one should fit) "
-              "or, in training, gradient checkpointing. Data that lasts and changes");
+  HAS(advice, "faster? Activations take 20.0 GiB: use gradient checkpointing if this is training, "
+              "or else a smaller batch (45% of this one should fit). Data that lasts and changes");
   LACKS(advice, "Weights");
 }
 
@@ -85,7 +85,7 @@ Test(cost, no_batch_is_said_to_fit_if_the_rest_is_too_large) {
   counters.batch_need = 20 * GIB;
   counters.other_need = 21 * GIB;
   counters.traffic_young = GIB;
-  HAS(cost_advice(&counters), "use a smaller batch or,");
+  HAS(cost_advice(&counters), "a smaller batch.");
 }
 
 Test(cost, checkpointing_is_left_out_where_it_costs_more_than_the_waits) {
