@@ -104,7 +104,7 @@ void peer_kill(struct peer peer) {
 }
 
 void peer_stop(struct peer peer) {
-  int ledger = open(getenv("SIM_SHARED"), O_RDWR | O_CLOEXEC);
+  int ledger = open(SHARED_LEDGER, O_RDWR | O_CLOEXEC);
   EXPECT(fcntl(ledger, F_OFD_SETLKW, &(struct flock){.l_type = F_WRLCK, .l_len = 1}) == 0);
   EXPECT(kill(peer.process, SIGSTOP) == 0);
   EXPECT(waitpid(peer.process, NULL, WUNTRACED) == peer.process);

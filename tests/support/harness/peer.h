@@ -5,7 +5,8 @@
 #include "tests/support/harness/program.h"
 
 /* For `.env`. */
-#define SHARED_CARD "SIM_SHARED=card"
+#define SHARED_CARD ("SIM_SHARED=" SHARED_LEDGER)
+#define SHARED_LEDGER "card"
 
 struct peer {
   pid_t process;
