@@ -8,6 +8,8 @@
 #include <stdlib.h>
 
 #define SMALL_CARD "GPUSHIM_MODE=fit", "GPUSHIM_LIMIT=512M", "SIM_PARAMETERS=1", "SIM_EAGER=1"
+/* If memory took no time, any kernel could pass for a lookup, and any wait for the host's noise. */
+#define SLOW_BUS SMALL_CARD, "SIM_BUS=16M"
 #define ADVICE "what would be faster? "
 
 enum { LAYERS = 12, STEPS = 12 };
@@ -75,9 +77,12 @@ CASE(train_in_layers, HELPER) {
       if (states) work_on(place(i * pages + 1, states, 1), SIM_PAINT, step);
       if (gradients) drop(place((i + 1) * pages - 1, 1, 0), step);
     }
+    OK(cuCtxSynchronize());
     /* As long again in which nothing waits, as often as is asked. */
     sleep_ms((unsigned)(number_named("REST") * (now_ms() - began + 1)));
   }
+  /* The later steps end with the last call, so this puts the last rest among them. */
+  work_on(place(0, 1, 0), SIM_CHECK, 1);
   OK(cuCtxSynchronize());
 }
 
@@ -112,15 +117,18 @@ CASE(a_job_that_fits_hears_nothing, POOL, .env = {SMALL_CARD}) {
 }
 
 CASE(the_answer_has_the_figures_of_the_statistics, POOL,
-     .env = {SMALL_CARD, "BATCH=1", "GPUSHIM_STATS=stats.json", "GPUSHIM_TRACE=trace.json"}) {
+     .env = {SLOW_BUS, "BATCH=1", "GPUSHIM_STATS=stats.json", "GPUSHIM_TRACE=trace.json"}) {
+  uint64_t began = now_ms();
   const char *text = said_by("train_in_layers");
+  uint64_t took_ns = (now_ms() - began + 1) * MILLISECOND;
   const char *stats = contents_of("stats.json");
   EQUAL(number_in(stats, "peak_need"), 768 * MIB);
   HOLDS(text, "gpushim: on device 0 the job needed 768.0 MiB, 150% of the 512.0 MiB that it had");
   BETWEEN(number_in(stats, "peak_host"), 256 * MIB, GIB);
   uint64_t wait = number_in(stats, "stalled_ns") + number_in(stats, "in_place_ns");
   uint64_t share = strtoul(after(text, "for the bus, "), NULL, 10);
-  BETWEEN(100 * wait / number_in(stats, "run_ns"), minus(share, 3), share + 3);
+  /* The answer is given after the statistics are written, so its run is a little longer. */
+  BETWEEN(share, 100 * wait / took_ns, 100 * wait / number_in(stats, "run_ns") + 1);
   const char *trace = contents_of("trace.json");
   HOLDS(after(trace, "\"name\":\"cost\""), "needed 768.0 MiB, 150% of");
   HOLDS(trace,
@@ -128,7 +136,7 @@ CASE(the_answer_has_the_figures_of_the_statistics, POOL,
                   (size_t)number_in(stats, "stalled_ns"), (size_t)number_in(stats, "in_place_ns")));
 }
 
-CASE(run_gives_the_answer_once, BARE, .env = {SMALL_CARD, "BATCH=1"}) {
+CASE(run_gives_the_answer_once, BARE, .env = {SLOW_BUS, "BATCH=1"}) {
   const char *text = output_of(0, GPUSHIM_COMMAND, "run", HELPER_COMMAND("train_in_layers"));
   EQUAL(occurrences(text, "needed 768.0 MiB, 150% of"), 1);
   EQUAL(occurrences(text, ADVICE), 1);
@@ -156,39 +164,39 @@ CASE(reading_in_place_counts_for_no_longer_than_the_kernel_took, POOL,
   BETWEEN(counters().in_place_ns, 20 * MILLISECOND, took * MILLISECOND);
 }
 
-CASE(activations_point_to_the_batch_that_fits, POOL, .env = {SMALL_CARD, "BATCH=4"}) {
+CASE(activations_point_to_the_batch_that_fits, POOL, .env = {SLOW_BUS, "BATCH=4"}) {
   /* The weights leave 128 MiB for 1512 MiB of activations. */
   const char *advice = after(said_by("train_in_layers"), ADVICE "Activations take 1.5 GiB: use ");
   HOLDS(advice, "a smaller batch (5% of");
 }
 
 CASE(state_points_to_the_optimiser_and_gradients_are_no_activations, POOL,
-     .env = {SMALL_CARD, "STATES=2", "GRADIENTS=1"}) {
+     .env = {SLOW_BUS, "STATES=2", "GRADIENTS=1"}) {
   const char *text = said_by("train_in_layers");
   HOLDS(text, ADVICE "Data that lasts and changes");
   EQUAL(occurrences(text, "Activations"), 0);
 }
 
-CASE(weights_point_to_fewer_bits, POOL, .env = {SMALL_CARD}) {
+CASE(weights_point_to_fewer_bits, POOL, .env = {SLOW_BUS}) {
   const char *text = said_by("decode_in_layers");
   HOLDS(text, ADVICE "Weights that never change");
   EQUAL(occurrences(text, "Activations") + occurrences(text, "Data that"), 0);
 }
 
-CASE(a_growing_cache_is_not_taken_for_activations, POOL, .env = {SMALL_CARD, "CACHE=1"}) {
+CASE(a_growing_cache_is_not_taken_for_activations, POOL, .env = {SLOW_BUS, "CACHE=1"}) {
   const char *text = said_by("decode_in_layers");
   HOLDS(text, ADVICE "Data that grows with each step");
   EQUAL(occurrences(text, "Activations"), 0);
 }
 
-CASE(a_job_that_seldom_waits_gets_no_advice, POOL, .env = {SMALL_CARD, "BATCH=1", "REST=14"}) {
+CASE(a_job_that_seldom_waits_gets_no_advice, POOL, .env = {SLOW_BUS, "BATCH=1", "REST=14"}) {
   const char *text = said_by("train_in_layers");
   HOLDS(text, "the card waited");
   EQUAL(occurrences(text, ADVICE), 0);
 }
 
 CASE(the_later_steps_leave_out_the_start, POOL,
-     .env = {SMALL_CARD, "BATCH=1", "LOADING_MS=500", "GPUSHIM_STATS=stats.json"}) {
+     .env = {SLOW_BUS, "BATCH=1", "LOADING_MS=500", "GPUSHIM_STATS=stats.json"}) {
   HOLDS(said_by("train_in_layers"), ADVICE "Activations");
   const char *stats = contents_of("stats.json");
   BETWEEN(number_in(stats, "later_ns"), 1, number_in(stats, "run_ns") - 500 * MILLISECOND);

@@ -72,6 +72,7 @@ void configure(void) {
   config.no_mempolicy = number("SIM_NO_MEMPOLICY", 0, 0, 1);
   config.context_bytes = number("SIM_CONTEXT_MEMORY", 0, 0, UINT64_MAX);
   config.margin_bytes = number("SIM_MARGIN", 0, 0, UINT64_MAX);
+  config.bus_rate = number("SIM_BUS", 0, 0, UINT64_MAX);
   config.no_peers = number("SIM_NO_PEERS", 0, 0, 1);
   config.eager = number("SIM_EAGER", 0, 0, 1);
   config.lenient = number("SIM_LENIENT", 0, 0, 1);

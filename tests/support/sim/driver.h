@@ -98,6 +98,7 @@ void register_handle(Node **registry, Node *node);
 typedef struct Config {
   int version, device_count, host_nodes;
   uint64_t card_bytes, host_bytes, context_bytes, margin_bytes;
+  uint64_t bus_rate; /* bytes in a ms, or 0 if memory takes no time */
   const char *shared_path;
   bool eager, lenient, no_mempolicy, no_peers;
 } Config;
@@ -291,9 +292,9 @@ struct Operation {
   Marks after;
   Uses target, source;
   Region *freed;
-  uint64_t deadline_ns;
-  bool started;        /* HOST_CALL */
-  struct Stamp *stamp; /* MARKER: gets the time at which it retires */
+  uint64_t deadline_ns; /* 0 unless it is timed */
+  bool started;         /* HOST_CALL */
+  struct Stamp *stamp;  /* MARKER: gets the time at which it retires */
   Operation *next, *next_held;
 };
 

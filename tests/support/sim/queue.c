@@ -4,6 +4,8 @@
 #include <signal.h>
 #include <time.h>
 
+enum { MILLISECOND_NS = 1000000 };
+
 TAILQ_HEAD(Queues, Queue);
 static struct Queues busy = TAILQ_HEAD_INITIALIZER(busy);
 static struct Queues spare = TAILQ_HEAD_INITIALIZER(spare);
@@ -98,7 +100,7 @@ static bool released(const Operation *operation) {
   if (operation->mark.queue->context->root->fault) return true;
   if (command->kind == WAIT_VALUE) return value_arrived(operation);
   if (command->work.gate && !gates[command->work.gate]) return false;
-  return !command->work.ms || now_ns() >= operation->deadline_ns;
+  return !operation->deadline_ns || now_ns() >= operation->deadline_ns;
 }
 
 /* Runs what it can towards the mark. The recursion meets each queue at most once. */
@@ -225,25 +227,41 @@ Operation *queue_append(Queue *queue, const Command *command, Marks after) {
   }
   queue->last = operation;
   queue->work += is_work(operation);
-  if (command->work.ms) {
-    operation->deadline_ns =
-        larger(now_ns(), queue->last_deadline_ns) + command->work.ms * (uint64_t)1000000;
+  return operation;
+}
+
+static uint64_t transfer_ns(const Uses *uses) {
+  uint64_t ns = 0;
+  for (size_t i = 0; config.bus_rate && i < uses->count; i++) {
+    const Use *use = &uses->items[i];
+    ns += use->bytes * MILLISECOND_NS / config.bus_rate /
+          (use->region->on_host ? 1 : SIM_CARD_SPEEDUP);
+  }
+  return ns;
+}
+
+static void hold_back(Operation *operation) {
+  Queue *queue = operation->mark.queue;
+  const Command *command = &operation->command;
+  uint64_t ns = larger(command->work.ms * (uint64_t)MILLISECOND_NS,
+                       larger(transfer_ns(&operation->target), transfer_ns(&operation->source)));
+  if (ns) {
+    operation->deadline_ns = larger(now_ns(), queue->last_deadline_ns) + ns;
     queue->last_deadline_ns = operation->deadline_ns;
   }
-  if (command->work.ms || command->work.gate || command->kind == WAIT_VALUE) {
-    if (queue->first_held)
-      queue->last_held->next_held = operation;
-    else
-      queue->first_held = operation;
-    queue->last_held = operation;
-    held_count++;
-    wake_waiters();
-  }
-  return operation;
+  if (!ns && !command->work.gate && command->kind != WAIT_VALUE) return;
+  if (queue->first_held)
+    queue->last_held->next_held = operation;
+  else
+    queue->first_held = operation;
+  queue->last_held = operation;
+  held_count++;
+  wake_waiters();
 }
 
 void queue_start(Operation *operation) {
   Queue *queue = operation->mark.queue;
+  hold_back(operation);
   if (operation->command.kind == HOST_CALL) start_host_thread();
   uint64_t before = retired_count;
   if (queue->work > SIM_QUEUE_DEPTH) drive((Mark){queue, queue->retired + 1});

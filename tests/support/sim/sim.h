@@ -9,6 +9,9 @@
  *   SIM_HOST_MEMORY=SIZE    bytes that host pages and pinned allocations may take (256G)
  *   SIM_CONTEXT_MEMORY=SIZE bytes that each context takes (0)
  *   SIM_MARGIN=SIZE         bytes that count as free, but that no allocation gets (0)
+ *   SIM_BUS=SIZE            bytes that cross the bus in a millisecond. Kernels, copies and memsets
+ *                           are then timed work, by the memory that they reach; the card's is
+ *                           SIM_CARD_SPEEDUP times as fast (0: memory takes no time)
  *   SIM_DRIVER_VERSION=N    12000, say: newer functions are hidden from cuGetProcAddress and
  *                           return CUDA_ERROR_NOT_SUPPORTED (13000)
  *   SIM_NO_VMM=0,2          cards without virtual memory management
@@ -18,9 +21,10 @@
  *                           nearest to node 0 (1)
  *   SIM_NO_MEMPOLICY=1      pages on a named node are offered but refused, as in a container that
  *                           denies get_mempolicy. CUDA 13.0 has pages on no named node too
- *   SIM_NO_PEERS=1          no card can reach another, and only a copy that names both contexts
- * takes mapped pages from one to another SIM_INTEGRATED=0        cards that say that they are
- * integrated CUDA_VISIBLE_DEVICES    card numbers, in the order in which the process sees them
+ *   SIM_NO_PEERS=1          no card can reach another, and only a copy that names both
+ *                           contexts takes mapped pages from one to another
+ *   SIM_INTEGRATED=0        cards that say that they are integrated
+ *   CUDA_VISIBLE_DEVICES    card numbers, in the order in which the process sees them
  *   SIM_SHARED=PATH         processes that name the same file share the cards' capacity; the
  *                           memory of a process that dies comes back
  *   SIM_PARAMETERS=1        cuFuncGetParamInfo answers, so that a preload can read a launch
@@ -70,6 +74,7 @@
 
 enum {
   SIM_DIRTY = 0xd7,
+  SIM_CARD_SPEEDUP = 32,
   SIM_GATES = 1024, /* gates are numbered from 1 to SIM_GATES - 1, and start closed */
   SIM_QUEUE_DEPTH = 16384,
   SIM_RESIDENT_THREADS = 262144, /* a stack above 1 KiB takes its excess times this many bytes */

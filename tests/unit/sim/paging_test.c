@@ -96,6 +96,27 @@ Test(paging, timing_events_measure_the_work_between_them) {
   cr_assert_geq(ms, 5);
 }
 
+static float ms_to_read(int location) {
+  CUdeviceptr address = reserve(PAGE);
+  map(address, new_page(location));
+  CUevent events[2];
+  float ms = 0;
+  for (int i = 0; i < 2; i++) OK(cuEventCreate(&events[i], CU_EVENT_DEFAULT));
+  OK(cuEventRecord(events[0], NULL));
+  OK(sim_kernel(NULL, address, PAGE));
+  OK(cuEventRecord(events[1], NULL));
+  OK(cuEventSynchronize(events[1]));
+  OK(cuEventElapsedTime(&ms, events[0], events[1]));
+  return ms;
+}
+
+Test(paging, with_a_bus_work_takes_the_time_of_the_memory_that_it_reaches) {
+  setenv("SIM_BUS", "32K", 1);
+  open_card();
+  cr_assert_geq(ms_to_read(ON_HOST_NUMA), 64);
+  cr_assert_geq(ms_to_read(CU_MEM_LOCATION_TYPE_DEVICE) * SIM_CARD_SPEEDUP, 64);
+}
+
 Test(paging, a_kernel_follows_pointers_from_the_variable) {
   open_card();
   CUdeviceptr table = plain(8);
