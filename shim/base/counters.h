@@ -1,6 +1,6 @@
-/* What gpushim counts for each device. The summary, the statistics file, the trace and the
- * shared records take their fields from this one list. gpushim.h repeats its first part, as it
- * stands alone. */
+/* What gpushim counts for each device. The summary, the statistics file, the trace and the shared
+ * records take their fields from COUNTERS. gpushim.h includes no header of ours, so it spells out
+ * PUBLIC_COUNTERS again. */
 #pragma once
 
 #include <stdbool.h>
@@ -32,7 +32,8 @@ enum unit { UNIT_BYTES, UNIT_COUNT, UNIT_NS };
   X(in_place_ns, UNIT_NS, "derived time that calls spent on pages in host memory")                 \
   X(run_ns, UNIT_NS, "time since the first use of the device")
 
-/* After the public ones come the grounds for advice. pool/traffic.h defines the kinds of data. */
+/* The counters after the public ones are the inputs of cost_advice. pool/traffic.h defines the
+ * kinds of data. */
 #define COUNTERS(X)                                                                                \
   PUBLIC_COUNTERS(X)                                                                               \
   X(traffic_young, UNIT_BYTES, "crossed the bus, of data that each step makes anew")               \
@@ -51,7 +52,7 @@ struct counters {
 #undef X
 };
 
-/* Whether anything has changed but the time. */
+/* Whether any counter other than `run_ns` has changed. */
 static inline bool counters_differ(struct counters before, const struct counters *after) {
   before.run_ns = after->run_ns;
   return memcmp(&before, after, sizeof before) != 0;
@@ -62,6 +63,6 @@ struct card {
   int ordinal;
   uint8_t uuid[16];
   char name[96];
-  uint64_t total; /* bytes, whatever the limit */
-  uint64_t limit; /* bytes, or 0 for none */
+  uint64_t total; /* bytes, regardless of `limit` */
+  uint64_t limit; /* GPUSHIM_LIMIT in bytes, or 0 for none */
 };

@@ -1,4 +1,5 @@
-/* FNV-1a. Shared records carry it, so it must not change. */
+/* FNV-1a. Other processes verify the checksums of shared records and tickets with this function, so
+ * it must not change. */
 #pragma once
 
 #include <stddef.h>

@@ -178,7 +178,7 @@ static uint64_t room_in_group(struct lines *lines, const char *folder,
   return minus(limit, used);
 }
 
-/* Only if the group in `buffers->folder` has a limit. */
+/* Adds the cgroup in `buffers->folder` to `buffers->found`, if it has a limit. */
 static void add_group(struct buffers *buffers, const struct hierarchy *hierarchy) {
   uint64_t room = room_in_group(&buffers->lines, buffers->folder, hierarchy);
   struct stat status;

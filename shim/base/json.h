@@ -11,7 +11,8 @@
 #include <stddef.h>
 #include <stdint.h>
 
-/* Takes a full buffer, or the last part. Returns zero or an errno. */
+/* Receives the buffer's text whenever the buffer is full, and the rest at json_finish. Returns zero
+ * or an errno. */
 typedef int json_sink(void *context, const char *text, size_t length);
 
 /* Fill in the first five fields and leave the others zero. */
@@ -37,7 +38,7 @@ void json_array_end(struct json *json);
 void json_string(struct json *json, const char *key, const char *text);
 void json_bytes(struct json *json, const char *key, const char *bytes, size_t length);
 void json_number(struct json *json, const char *key, uint64_t value);
-/* value / 1000, with three decimals. */
+/* Writes value / 1000, with three decimals. */
 void json_thousandths(struct json *json, const char *key, uint64_t value);
 void json_null(struct json *json, const char *key);
 /* Adds each counter to the open object. */

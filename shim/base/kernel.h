@@ -7,12 +7,12 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-/* At most 256 bytes. */
+/* getrandom. `bytes` must be at most 256, since a longer read may be cut short. */
 static inline bool kernel_random(void *buffer, size_t bytes) {
   return syscall(SYS_getrandom, buffer, bytes, 0) == (long)bytes;
 }
 
-/* A file in memory that an exec closes, or -1. */
+/* memfd_create, with close-on-exec. Returns the descriptor, or -1. */
 static inline int kernel_memory_file(const char *name) {
   return (int)syscall(SYS_memfd_create, name, MFD_CLOEXEC);
 }

@@ -18,7 +18,8 @@ enum log_level { LOG_LEVEL_OFF, LOG_LEVEL_ERROR, LOG_LEVEL_WARN, LOG_LEVEL_INFO,
  * a line cannot be appended, one warning says why and stderr takes over. */
 void log_configure(enum log_level level, const char *pattern);
 
-/* For the command, which holds up no program: its lines wait for a reader such as a pager. */
+/* For the `gpushim` command, where blocking holds up no user's program: from now on, a line waits
+ * without a deadline for a slow reader, such as `less`. */
 void log_wait_forever(void);
 
 bool log_enabled(enum log_level level);

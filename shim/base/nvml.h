@@ -28,11 +28,12 @@ struct uuid_text {
 /* "GPU-01234567-89ab-...", as nvidia-smi -L prints it. */
 struct uuid_text uuid_text(const uint8_t uuid[16]);
 
-/* False, with an empty list, if NVML is missing, fails or does not know the card. Loading may
- * wait for another thread, so NVML is not started for a task that was abandoned meanwhile. */
+/* Lists the processes on the card. False, with an empty list, if NVML is missing, fails or does not
+ * know the card. Also false if the caller is a task (tasks.h) that was abandoned while dlopen
+ * waited for the loader's lock. */
 bool nvml_processes(const uint8_t uuid[16], struct nvml_processes *processes);
 
-/* Bytes of the card that nobody holds, and the rest. False as for nvml_processes. */
+/* The card's free and used bytes. Returns false in the same cases as nvml_processes. */
 bool nvml_memory(const uint8_t uuid[16], uint64_t *free_bytes, uint64_t *used_bytes);
 
 /* Such as "580.178.04". False if NVML is missing or fails. */

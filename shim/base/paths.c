@@ -12,7 +12,7 @@ enum { VARIABLE_MAX = 128 };
 
 static const char too_long[] = "the expanded path is too long";
 
-/* Each of these only checks the syntax if `path` is null. */
+/* expand_variable and expand_next only check the syntax if `path` is null. */
 
 static const char *expand_variable(const char **pattern, char *path, size_t size) {
   const char *start = *pattern + 1;

@@ -1,7 +1,8 @@
 /* File name patterns: %p is the process id, %h the host name, %q{VAR} an environment variable and
- * %% a percent sign. A leading ~/ is the home folder. What is put in is never expanded again.
+ * %% a percent sign. A leading ~/ is the home folder. Substituted text is never expanded again.
  *
- * Calls return null, or the cause of the refusal (a static string). None allocates. */
+ * Functions that return a string return null on success, or else the cause of the failure (a static
+ * string). None allocates. */
 #pragma once
 
 #include <limits.h>
@@ -13,13 +14,13 @@
 /* Checks the syntax alone: the process that expands a pattern may have other variables. */
 const char *path_check(const char *pattern);
 
-/* `path` has `size` bytes, at least one, and is empty after a refusal. */
+/* `path` has `size` bytes, at least one, and is left empty on failure. */
 const char *path_expand(const char *pattern, char *path, size_t size);
 
-/* Where relative paths start, even after chdir. */
+/* A saved working directory, so that a later chdir does not change what a relative path means. */
 struct anchor {
   char folder[PATH_MAX];
-  int error; /* why the folder is not known, or 0 */
+  int error; /* getcwd's errno, or 0 */
 };
 
 void anchor_here(struct anchor *anchor);

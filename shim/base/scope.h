@@ -1,5 +1,6 @@
-/* What the library owes the program's thread, undone at the end of the enclosing block. Each macro
- * is a statement that a block may have once. */
+/* Scope guards, for code that runs on the program's threads: they restore errno, restore the
+ * cancellation state or unlock a mutex when the enclosing block ends. Each macro declares a
+ * variable, so a block may use it only once. */
 #pragma once
 
 #include <errno.h>
@@ -21,7 +22,7 @@ static inline void scope_unlock(pthread_mutex_t *const *mutex) { pthread_mutex_u
 #define KEEP_ERRNO AT_SCOPE_END(scope_restore_errno) int scope_errno = errno
 #define NO_CANCEL AT_SCOPE_END(scope_restore_cancel) int scope_cancel = scope_disable_cancel()
 
-/* Implies the other two, so the mutex may be held across system calls. */
+/* Includes KEEP_ERRNO and NO_CANCEL, so the mutex may be held across system calls. */
 #define SCOPED_LOCK(mutex)                                                                         \
   KEEP_ERRNO;                                                                                      \
   NO_CANCEL;                                                                                       \

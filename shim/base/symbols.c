@@ -6,7 +6,7 @@
 #define FIRST_VERSION "GLIBC_2.17"
 #endif
 
-/* The result passes through a volatile so that the call is no jump. */
+/* The result passes through a volatile to prevent a tail call. */
 UNCHECKED void *dlsym_through(void *function, void *handle, const char *name) {
   union {
     void *address;

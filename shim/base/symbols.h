@@ -8,10 +8,11 @@
 /* A sanitizer's runtime calls dlsym before it is ready to check anything. */
 #define UNCHECKED __attribute__((no_sanitize("address", "thread", "undefined")))
 
-/* Calls the dlsym at `function` so that RTLD_NEXT means after this library. */
+/* Calls the dlsym at `function` from a frame in this library. dlsym goes by its return address, so
+ * RTLD_NEXT then searches the objects after this library. */
 void *dlsym_through(void *function, void *handle, const char *name);
 
-/* Goes past any preload's dlsym, ours too. */
+/* Calls libc's own dlsym, bypassing any that a preloaded library interposes, ours included. */
 void *dlsym_of_libc(void *handle, const char *name);
 
 /* Stores dlsym's result in the function pointer at `function`, for which ISO C has no cast. */
@@ -21,7 +22,8 @@ static inline bool dlsym_into(void *function, void *handle, const char *name) {
   return address != NULL;
 }
 
-/* The program must not find an error of ours. glibc frees the message at the call after it. */
+/* Discards a pending dlerror, so that the program never sees one that we caused. It loops because
+ * glibc frees a message only at the call after the one that returned it. */
 static inline void dlerror_clear(void) {
   while (dlerror()) continue;
 }

@@ -13,7 +13,7 @@
 /* Over the slots and the tasks in them. Never held while a task runs. */
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct condition changed;
-static unsigned generation; /* a slot of another one was last used before a fork */
+static unsigned generation; /* counts forks; a slot with another value dates from before one */
 static _Thread_local struct task_slot *own_slot __attribute__((tls_model("initial-exec")));
 
 bool task_is_this_thread(void) { return own_slot != NULL; }

@@ -1,6 +1,6 @@
-/* Waits that end at a deadline on the clock of clock.h. None is a cancellation point or changes
- * errno. They are futexes, because pthread_cond_t takes that clock only after an initialisation,
- * which a forked child would have to repeat, and cannot be signalled from a signal handler. */
+/* Waits that end at a deadline, in clock_now's nanoseconds. None is a cancellation point or changes
+ * errno. They use futexes: a pthread_cond_t uses the monotonic clock only after an initialisation
+ * that a forked child would have to repeat, and cannot be signalled from a signal handler. */
 #pragma once
 
 #include "shim/base/clock.h"
@@ -13,7 +13,7 @@
 
 #define WAIT_FOREVER UINT64_MAX
 
-/* Sleeps while `*word` is `value`. False if it still is at the deadline. */
+/* Sleeps while `*word` equals `value`. False if `*word` is still unchanged at the deadline. */
 static inline bool wait_while(const atomic_uint *word, unsigned value, uint64_t deadline) {
   KEEP_ERRNO;
   struct timespec end = clock_timespec(deadline);

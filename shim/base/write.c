@@ -37,8 +37,9 @@ int named_descriptor(const char *path) {
   return -1;
 }
 
-/* A file must share its offset with the program, and a socket cannot be opened. A pipe or a
- * terminal is opened anew, because O_NONBLOCK on a duplicate would be the program's too. */
+/* If the path names one of the program's descriptors, that is duplicated for a regular file, which
+ * must share its offset with the program, and for a socket, which cannot be opened. A pipe or a
+ * terminal is opened anew, because O_NONBLOCK on a duplicate would affect the program too. */
 int open_to_append(const char *path, int flags) {
   int named = named_descriptor(path);
   if (named >= 0) {
@@ -85,7 +86,8 @@ static int write_all(int descriptor, const char *text, size_t length, int timeou
   return 0;
 }
 
-/* The signals are blocked meanwhile, and ours is taken before they are unblocked. */
+/* SIGPIPE and SIGXFSZ are blocked during the write. One that the write raised is consumed before
+ * they are unblocked. */
 int write_quietly(int descriptor, const char *text, size_t length, int timeout_ms) {
   sigset_t signals, mask, pending;
   sigemptyset(&signals);

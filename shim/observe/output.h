@@ -1,8 +1,9 @@
-/* A file that an option names. It is written under a temporary name and then published, without
- * ever replacing the file of a sibling process: docs/formats.md has the rules.
+/* The file that GPUSHIM_STATS or GPUSHIM_TRACE names. It is written under a temporary name, and
+ * then published under its real one. It never replaces the file of a sibling, which is another
+ * process of the same run (process.h): docs/formats.md has the rules.
  *
  * The first error logs one warning and ends the output: later calls return false. No call raises a
- * signal or allocates. The caller serialises calls, and saves errno and disables cancellation. */
+ * signal or allocates. The caller serialises calls, saves errno and disables cancellation. */
 #pragma once
 
 #include "shim/base/json.h"
@@ -38,23 +39,23 @@ void output_configure(struct output *output, const char *variable, const char *p
 
 bool output_create(struct output *output);
 
-/* After an error the file ends where it did before the call. */
+/* If the write fails, a published file is truncated to where it ended before the call. */
 bool output_write(struct output *output, const char *text, size_t length);
 
 /* A json_sink whose context is the output. */
 int output_sink(void *output, const char *text, size_t length);
 
-/* Adds "format", "version", "gpushim" and "run", by which siblings know the file. Write it first.
- */
+/* Adds "format", "version", "gpushim" and "run". Siblings recognise the file by the run's id in its
+ * first 512 bytes, so write these fields first. */
 void output_identify(const struct output *output, struct json *json, const char *format,
                      unsigned version);
 
-/* The file stays open for more. */
+/* Gives the file its real name. It stays open for more writes. */
 bool output_publish(struct output *output);
 
 void output_close(struct output *output);
 
-/* Gives up with the one warning. Always returns false. */
+/* Ends the output, and logs the warning unless an earlier error did. Always returns false. */
 bool output_fail(struct output *output, const char *cause);
 
 /* Forgets the parent's file, and keeps the configuration. */

@@ -13,5 +13,5 @@ void stats_open(void);
  * Calls device_describe, so hold none of the pool's locks. */
 void stats_write(enum stats_reason reason);
 
-/* In the child, which gets a file of its own. */
+/* Call in the child of a fork, which then writes a file of its own. */
 void stats_after_fork(void);

@@ -1,4 +1,5 @@
-/* Two buffers: threads fill one while the other is written. Lock order: writer, then queue. */
+/* The trace's queue has two buffers: threads fill one while the other is written to the file. Lock
+ * order: `writer.lock`, then `queue.lock`. */
 #include "shim/observe/trace.h"
 
 #include "shim/base/clock.h"
@@ -12,7 +13,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* At ten flushes a second, a program's threads write nothing below 600,000 events a second. */
+/* At ten flushes a second, the queue fills only above 600,000 events a second. Below that rate, the
+ * program's threads never have to write it out. */
 enum { QUEUE_RECORDS = 65536 };
 
 atomic_bool trace_is_on;

@@ -5,8 +5,8 @@
  * warning is logged and tracing ends.
  *
  * Every call is thread-safe, keeps errno and does nothing while tracing is off. None takes a lock
- * of the pool or of the loader, so events may be recorded under the pool's locks. Names must be
- * static strings, and times come from clock_now. */
+ * of the pool or of the loader, so events may be recorded under the pool's locks. Strings are
+ * copied, and times come from clock_now. */
 #pragma once
 
 #include "pool/traffic.h"
@@ -38,8 +38,8 @@ void trace_open(void);
 /* Names a card and gives its size. Call once for each, when the process first uses it. */
 void trace_device(const struct card *card);
 
-/* Readers sum these two to get live bytes. So a free repeats the bytes and the library of its
- * allocation, and a block that dies with its context needs a free too. */
+/* Readers compute the live bytes from allocate and free events. So a free must repeat the bytes and
+ * the library of its allocation, and a block that dies with its context needs a free too. */
 void trace_allocate(int device, uint64_t address, uint64_t bytes, enum trace_kind kind,
                     uint8_t library);
 void trace_free(int device, uint64_t address, uint64_t bytes, uint8_t library);
@@ -48,10 +48,12 @@ void trace_free(int device, uint64_t address, uint64_t bytes, uint8_t library);
 void trace_counters(int device, const struct counters *counters);
 void trace_paging(int device, const struct traffic *traffic);
 
-/* At exit: the last sample, and what the user is told of it. `advice` may be empty. */
+/* At exit: a last sample of the counters, with the texts of cost_answer and cost_advice. `advice`
+ * may be empty. */
 void trace_cost(int device, const struct counters *counters, const char *answer,
                 const char *advice);
 
+/* A step of the ladder ran, and recovered so many bytes. */
 void trace_step(int device, const char *step, uint64_t start_ns, uint64_t end_ns,
                 uint64_t recovered);
 
@@ -66,7 +68,7 @@ void trace_failure(int device, const char *function, uint64_t bytes, uint8_t lib
 void trace_framework(int device, uint64_t tensors, uint64_t cache);
 void trace_card(int device, uint64_t free, uint64_t others);
 
-/* The texts are copied. Flushed at once. */
+/* The cause of a failure, and its `count` cures. Flushed at once. */
 void trace_diagnosis(int device, const char *text, const char *const *cures, size_t count);
 
 void trace_holders(const struct holder_list *list);
@@ -74,7 +76,8 @@ void trace_holders(const struct holder_list *list);
 /* Makes no system call when nothing is queued. */
 void trace_flush(void);
 
-/* Flushes, unless that could wait for a reader. Such a trace has a thread of its own. */
+/* Flushes a trace that goes to a regular file. One that goes to a pipe, a socket or a device could
+ * block on its reader, so it has a thread of its own that flushes. */
 void trace_tick(void);
 
 void trace_close(void);

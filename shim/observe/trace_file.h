@@ -1,5 +1,6 @@
 /* Turns queued records into the lines of the trace file, up to its size cap. The caller serialises
- * calls. One that returns false has closed the file and logged the reason. */
+ * calls. If trace_file_open or trace_file_write returns false, it has closed the file and logged
+ * why. */
 #pragma once
 
 #include "shim/base/json.h"
@@ -8,13 +9,14 @@
 #include <stddef.h>
 #include <stdint.h>
 
-/* The longest event, in bytes, apart from the first. */
+/* The longest event, in bytes. Only the file's first event, "start", may be longer. */
 enum { TRACE_LINE_MAX = 8192 };
 
 enum record_type { RECORD_ALLOCATE, RECORD_FREE, RECORD_TEXT };
 
-/* Allocations and frees are queued in this form, which costs the program's threads least. Rarer
- * events are queued as `bytes` of JSON, which fills the records after theirs. */
+/* Allocations and frees are queued in this binary form, which costs the program's threads least.
+ * Any other event is a RECORD_TEXT whose `bytes` is the length of its JSON. That text occupies the
+ * next records_for_text(bytes) records of the queue. */
 struct trace_record {
   uint64_t ns;
   uint64_t address;
@@ -30,14 +32,14 @@ static inline size_t records_for_text(size_t bytes) {
 }
 
 bool trace_file_open(void);
-/* Whether it is a pipe, a socket or a device. */
+/* Whether the trace goes to a pipe, a socket or a device, where a write can block. */
 bool trace_file_has_reader(void);
 bool trace_file_write(const struct trace_record *records, size_t count);
 void trace_file_close(void);
 void trace_file_after_fork(void);
 
-/* These two may be called from any thread once the file is open. The first leaves the event's
- * object open; `device` is -1 for an event of the whole process. */
+/* These two may be called from any thread once the file is open. trace_begin_event leaves the
+ * event's JSON object open; `device` is -1 for an event of the whole process. */
 void trace_begin_event(struct json *json, const char *name, const char *phase, int device,
                        uint64_t ns);
 void trace_add_library(struct json *json, const char *key, uint8_t library);

@@ -1,4 +1,5 @@
-/* Passes allocations, frees and moves of pages on to the trace and the debug log. */
+/* Passes allocations, frees and moves of pages on to the trace and the debug log, and blocks also
+ * to sites.h. */
 #pragma once
 
 #include "shim/cuda/device.h"
@@ -10,14 +11,14 @@ void watch_allocation(const struct device *device, enum trace_kind kind, uint64_
                       uint64_t bytes, uint8_t library);
 void watch_free(const struct device *device, const struct block_info *block);
 
-/* Says once that host memory is in use. Hold no lock. */
+/* Logs, once for each device, that data has spilled to host memory. Hold no lock. */
 void watch_host_use(struct device *device);
-/* Gives the trace a sample of where the pages are. True once some have been on the host, from when
- * it is worth many samples in a step. Hold no lock. */
+/* Gives the trace a sample of where the pages are. Returns true if tracing is on and paging has
+ * used host memory; the background thread then samples more often. Hold no lock. */
 bool watch_paging(struct device *device);
 void watch_move(struct device *device, uint64_t start_ns, uint64_t end_ns, uint64_t bytes);
 
-/* An allocation and a free, with no call unless someone listens. */
+/* For the hot path: note_allocation and note_free make no call unless blocks_are_watched. */
 
 static inline bool blocks_are_watched(void) {
   return trace_enabled() || options.log == LOG_LEVEL_DEBUG || options.stacks == STACKS_ON;

@@ -40,7 +40,7 @@ struct options {
   char dir[PATH_PATTERN_MAX + 1]; /* empty for the user's runtime folder */
 };
 
-/* With the type of the field that each fills. */
+/* Each comment gives the C type of the field that such an option fills. */
 enum option_type {
   OPTION_CHOICE,            /* an enum, in the order of the row's choices */
   OPTION_DURATION,          /* uint64_t */
@@ -78,20 +78,21 @@ static inline bool stacks_are_on(void) {
  * unknown GPUSHIM_ name gets one with the nearest real name. Call once, from one thread. */
 void options_load(void);
 
-/* The values that options_load would give, without its warnings and its effect on the log. */
+/* Reads the same values as options_load, but logs no warnings and does not configure the log. */
 void options_read(struct options *into);
 
-/* Sets one field of `into`; a blank value means the default. A refusal leaves the field alone and
- * fills `complaint` with the quoted value, the cause and the accepted forms. Logs nothing. */
+/* Sets the row's field of `into`; a blank value means the default. For a bad value it returns
+ * false, leaves the field alone, and fills `complaint` with the quoted value, the cause and the
+ * accepted forms. Logs nothing. */
 bool option_parse(const struct option_row *row, const char *value, struct options *into,
                   struct option_text *complaint);
 
-/* Whether a path option holds a word such as 1 or off. It is still taken as a path, and `warning`
- * says so. */
+/* Whether a path option holds a word such as 1 or off. The word is still used as a path, and
+ * `warning` gets a message that says so. */
 bool option_is_mistaken_for_switch(const struct option_row *row, const struct options *values,
                                    struct option_text *warning);
 
-/* What the option accepts, such as "pool, rescue or off". */
+/* What the option accepts, such as "sync or async". */
 struct option_text option_forms(const struct option_row *row);
 
 /* The row whose name is the fewest edits away, whatever the letter case. */

@@ -1,7 +1,7 @@
-/* Option values as people type them: any letter case, blanks, quotes, a trailing CR.
+/* Parsers for option values as people type them: any letter case, blanks, quotes, a trailing CR.
  *
- * Each parser returns null and stores its result, or returns the cause of the refusal (a static
- * string) and stores nothing. None allocates or depends on the locale. */
+ * Each parser returns null and stores its result, or returns why the value is bad (a static string)
+ * and stores nothing. None allocates or depends on the locale. */
 #pragma once
 
 #include <stdbool.h>
@@ -22,7 +22,7 @@ struct substring {
 struct amount {
   uint64_t value; /* bytes, or millionths of the whole if is_share */
   bool is_share;
-  bool is_auto; /* and the rest is zero */
+  bool is_auto; /* "auto"; the other fields are then zero */
 };
 
 /* The text without the blanks and the pairs of quotes around it. */
@@ -31,7 +31,8 @@ struct substring value_trim(const char *text);
 /* Folds ASCII only: in a Turkish locale, tolower('I') is not 'i'. */
 char value_lower(char c);
 
-/* `names` ends with null. An entry may list other spellings after its own: "warn|warning". */
+/* `names` ends with null, and is in lower case. An entry may list several spellings:
+ * "warn|warning". */
 const char *value_choice(const char *text, const char *const *names, unsigned *index);
 
 /* "500ms", "2 s", "1m30s"; a bare number is seconds. At most 100 years, so adding the result to a
@@ -41,5 +42,5 @@ const char *value_duration(const char *text, bool may_be_never, uint64_t *ns);
 /* "8G", "1.5 GiB", "8589934592", "50%", "0" or "none". Units are powers of 1024. */
 const char *value_amount(const char *text, struct amount *amount);
 
-/* Rounds down. */
+/* The amount in bytes, rounded down. `whole` is the number of bytes that 100% stands for. */
 uint64_t amount_bytes(struct amount amount, uint64_t whole);
