@@ -1,4 +1,4 @@
-/* Which libraries allocate for a cache of their own. */
+/* library_has_own_cache: remembers for each library whether it allocates for a cache of its own. */
 #include "shim/frameworks/callers.h"
 
 #include "shim/base/clock.h"
@@ -9,8 +9,8 @@
 enum { ANSWER_WEIGHT = 100 };
 
 static struct answer {
-  _Atomic uint64_t
-      expires; /* 0 before the first, and UINT64_MAX for never or while one is sought */
+  /* 0 before the first answer; UINT64_MAX if it is final, or while a thread is finding it */
+  _Atomic uint64_t expires;
   _Atomic bool caches;
 } answers[LIBRARIES_MAX];
 

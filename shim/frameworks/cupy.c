@@ -1,5 +1,5 @@
-/* CuPy. Its pool holds no lock while it asks, and tries three times: it empties itself before the
- * second, and collects garbage too before the third. */
+/* CuPy's traits. Its pool holds no lock while it calls the driver, and tries three times: it
+ * empties itself before the second try, and also collects garbage before the third. */
 #include "shim/frameworks/framework.h"
 #include "shim/frameworks/python.h"
 

@@ -1,5 +1,5 @@
-/* What GPUSHIM_MODE=fit sets for the frameworks. They read their variables when they are imported,
- * which may be before the library starts. */
+/* Sets the frameworks' environment variables for GPUSHIM_MODE=fit. A constructor does this, because
+ * a framework reads its variables when it is imported, which may be before gpushim starts. */
 #include "shim/frameworks/framework.h"
 #include "shim/options/options.h"
 

@@ -1,7 +1,7 @@
-/* What a full collection would find. The collector itself cannot say that without running the
- * finalisers and the callbacks of weak references, so its search is repeated here: an object is
- * alive if something other than the listed objects refers to it, or if such an object leads to it.
- */
+/* Finds the Python objects that a full garbage collection would free. The collector cannot say that
+ * without running finalisers and the callbacks of weak references, so this file repeats its search.
+ * An object in gc.get_objects() is alive if something outside that list refers to it, or if it can
+ * be reached from such an object. */
 #include "shim/frameworks/python_api.h"
 
 #include "shim/base/tasks.h"

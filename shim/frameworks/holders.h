@@ -7,7 +7,7 @@
 
 enum { HOLDERS_MAX = 5, WHERE_SIZE = 160 };
 
-/* What one line of Python or one function has allocated, and is still live. */
+/* The live memory that one line of Python or one function has allocated. */
 struct holder {
   char where[WHERE_SIZE];
   uint64_t bytes, count;
@@ -15,8 +15,9 @@ struct holder {
 
 struct holder_list {
   int device;
-  bool at_failure;    /* or else at a new peak */
-  const char *keeper; /* words on a list that keeps autograd's graphs alive, or null or empty */
+  bool at_failure; /* or else at a new peak */
+  /* describes a Python list that keeps autograd's graphs alive; or null or empty */
+  const char *keeper;
   size_t count;
   struct holder rows[HOLDERS_MAX]; /* largest first */
 };
@@ -24,6 +25,6 @@ struct holder_list {
 /* "function (file)" from the file's symbol table, or "file+0x1a2b" without one. Reads the file. */
 void name_function(const void *return_address, char where[WHERE_SIZE]);
 
-/* Whether the symbol table has this name, of under 128 bytes, for the code there. Reads the file.
- */
+/* Whether the symbol table of the file that holds `function` calls it `name`, which must be shorter
+ * than 128 bytes. Reads the file. */
 bool function_has_name(const void *function, const char *name);

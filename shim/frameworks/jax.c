@@ -1,5 +1,5 @@
-/* JAX. Its allocator asks for a share of the card, and for a tenth less after each refusal. Nothing
- * outside it can empty its cache. */
+/* JAX's traits. Its allocator asks for a share of the card, and for a tenth less after each
+ * refusal. gpushim has no way to empty its cache. */
 #include "shim/frameworks/framework.h"
 
 #include <stdio.h>

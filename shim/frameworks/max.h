@@ -1,5 +1,5 @@
 /* MAX, the runtime of Mojo. It keeps a freed buffer until an event of its own has fired, so the
- * driver hears of no free, and the ladder's drain finds nothing to wait for. */
+ * driver sees no free, and the ladder's drain finds nothing to wait for. */
 #pragma once
 
 #include <stdbool.h>
@@ -10,7 +10,8 @@
 
 struct device;
 
-/* A result that is text is null, or an error that must go to `free_error`. */
+/* MAX's own functions. Those that return a string return null on success, or else an error that
+ * must be passed to `free_error`. */
 struct max_runtime {
   const char *(*create_buffer)(void **buffer, void **address, void *context, size_t count,
                                size_t each);
@@ -19,16 +20,17 @@ struct max_runtime {
   void (*free_error)(const char *error);
 };
 
-/* The functions of the library that holds `create_buffer`, which then stays loaded. False for an
- * unknown version, of which only `create_buffer` is set. */
+/* Fills `runtime` from the library that holds `create_buffer`, and keeps that library loaded. False
+ * for an unknown version of MAX; then only `runtime->create_buffer` may be used. */
 bool max_bind(struct max_runtime *runtime, void *create_buffer);
 
-/* The function that code at `caller` would reach without gpushim, or null. */
+/* The MAX_CREATE_BUFFER that code at `caller` would reach without gpushim, or null. */
 void *max_find_create_buffer(const void *caller);
 
 bool max_is_out_of_memory(const char *error);
 
-/* Has MAX take back the buffers that were freed behind queued work on the device, or on any if it
- * is null. False if that work outlasts the deadline, has failed, or is being captured. */
+/* Waits for the work queued on `device`, or on all devices if that is null, and has MAX take back
+ * the buffers that were freed behind that work. `context` is MAX's DeviceContext. False if the work
+ * outlasts the deadline, has failed, or is being captured. */
 bool max_collect(const struct max_runtime *runtime, void *context, const struct device *device,
                  uint64_t deadline);

@@ -99,8 +99,8 @@ static void *list_stacks(void *self, void *arguments) {
 
 void (*_Atomic python_holders_listener)(const struct holder_list *list);
 
-/* A row a call. One with a count of 0 ends the list, and its text is the keeper. The listener runs
- * without the GIL. */
+/* The script calls this once for each row. A `count` of 0 ends the list, and that call's text is
+ * the list's `keeper`. The listener runs without the GIL. */
 static void *tell_holder(void *self, void *arguments) {
   (void)self;
   static _Thread_local struct holder_list *list __attribute__((tls_model("initial-exec")));

@@ -1,4 +1,5 @@
-/* Numba, and its successor numba_cuda_mlir. They put frees off, and make them before a retry. */
+/* The traits of Numba and its successor numba_cuda_mlir. Both defer their frees, and carry them out
+ * before they retry a failed allocation. */
 #include "shim/frameworks/framework.h"
 #include "shim/frameworks/python.h"
 

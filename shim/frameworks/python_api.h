@@ -1,5 +1,5 @@
-/* The part of Python's C interface that python.c looks up, for the files that help it. All of it
- * needs the GIL. */
+/* The part of Python's C interface that python.c looks up, shared with natives.c and heap.c. The
+ * python_ functions declared here need the GIL. */
 #pragma once
 
 #include <sys/types.h>
@@ -14,8 +14,8 @@ struct method {
   const char *doc;
 };
 
-/* Name, the name that it had before 3.13 if another, result and parameters. Objects and states are
- * opaque pointers, so no version's layout matters. */
+/* Each row has the function's name, its name before 3.13 or null if unchanged, its result type and
+ * its parameters. Objects and states are opaque pointers, so no version's layout matters. */
 #define PYTHON_FUNCTIONS(X)                                                                        \
   X(Py_IsInitialized, NULL, int, (void))                                                           \
   X(Py_IsFinalizing, "_Py_IsFinalizing", int, (void))                                              \
@@ -69,10 +69,11 @@ extern struct python {
 /* A new dictionary of the functions that script.py gets from C, or null. */
 void *python_natives(void);
 
-/* `list_garbage` among them. */
+/* The script's `list_garbage`: a new list of the objects that a collection would free. */
 void *python_list_garbage(void *self, void *gc);
 
-/* No collection starts by itself between these, on any thread. They nest. The collector's switch
- * stays the program's, and so do thresholds that it sets meanwhile. */
+/* Between these two calls, no automatic garbage collection starts on any thread. Pairs may nest.
+ * They work through the collector's thresholds, so the program's gc.enable and gc.disable are not
+ * affected, and thresholds that the program sets meanwhile are kept. */
 void python_stop_collector(void);
 void python_resume_collector(void);

@@ -1,4 +1,5 @@
-/* Who ran out of memory: from the native stack, and from Python where that cannot tell. */
+/* requester_find: tells from the native stack who made a call, and asks Python where the stack
+ * cannot tell. */
 #include "shim/frameworks/callers.h"
 
 #include "shim/base/scope.h"

@@ -1,4 +1,4 @@
-/* Whom to ask for room, and for how much. */
+/* Chooses which neighbour to ask for room, and for how much. asks.h declares these functions. */
 #include "shim/base/clock.h"
 #include "shim/neighbours/asks.h"
 #include "shim/neighbours/self.h"
@@ -17,7 +17,9 @@ struct survey {
   struct neighbour list[NEIGHBOURS_MAX];
 };
 
-/* Null if none can be idle and the busy ones do not matter, or if the host has no memory. */
+/* Lists the card's other processes; the caller frees the result. Null if malloc fails. Without
+ * `wants_busy`, also null if the card had no other process so recently that none can be idle
+ * yet. */
 static struct survey *survey_card(const struct card *card, bool wants_busy) {
   static _Atomic uint64_t alone_until[DEVICES_MAX];
   _Atomic uint64_t *until = &alone_until[(unsigned)card->ordinal % DEVICES_MAX];

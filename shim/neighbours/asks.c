@@ -7,7 +7,8 @@
 
 /* A ring is lost on a process that is not listening just then, so it is repeated. */
 #define RING_INTERVAL (4 * MILLISECOND)
-/* For a process that goes on publishing, but neither answers nor gives anything up. */
+/* How long to wait for an addressee that goes on publishing, but neither answers nor frees
+ * memory. */
 #define STUCK_AFTER (10 * CLOCK_SECOND)
 
 struct hearing {
@@ -25,7 +26,8 @@ static void hear(void *context, const struct record_key *key, const struct recor
   ask->held_at = clock_now();
 }
 
-/* A process listens on the record of one of its cards. */
+/* Rings every card's record of the addressee, since it listens on only one of them. False if the
+ * addressee is gone, stopped or stuck. */
 static bool ring(struct ask *ask) {
   struct hearing hearing = {.ask = ask};
   ask->rung_at = clock_now();

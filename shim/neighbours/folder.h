@@ -1,8 +1,9 @@
-/* Records as files. No link is followed, nothing blocks, and only files with a record's name are
- * ever opened or removed.
+/* Stores records as files in a folder. No link is followed, nothing blocks, and only files with a
+ * record's name are ever opened or removed.
  *
- * Liveness is a POSIX record lock, the kind that a forked child does not inherit. Its price is that
- * closing any descriptor of a file drops the lock, so a process never opens its own records. */
+ * A record is live while its writer holds an fcntl lock on the file, the kind of lock that a forked
+ * child does not inherit. Closing any descriptor of the file drops such a lock, so a process never
+ * opens its own records a second time. */
 #pragma once
 
 #include "shim/neighbours/record.h"
@@ -14,7 +15,7 @@
 enum { FOLDER_ENTRIES_MAX = 65536 };
 
 struct folder {
-  char path[PATH_MAX]; /* absolute, unless there is a refusal */
+  char path[PATH_MAX]; /* absolute, unless `refusal` is set */
   const char *refusal; /* why the pattern gives no path, or null */
 };
 
@@ -31,8 +32,8 @@ struct record_file {
   struct stat created;
 };
 
-/* Seals and writes the record, first creating the file if it is not, or is no longer, there. The
- * folder must exist. Returns null or the cause. */
+/* Checksums and writes the record, first creating the file if it is missing. The folder must exist.
+ * Returns null, or the cause of the failure. */
 const char *folder_write(const struct folder *folder, const struct record_key *key,
                          struct record_file *file, struct record *record);
 
@@ -42,31 +43,33 @@ bool folder_still_has(const struct record_file *file);
 void folder_remove(const struct folder *folder, const struct record_key *key);
 void folder_close(struct record_file *file);
 
-/* A record's bell is a futex on the file's first word, which never changes. Only the kernel reads
- * the mapping, so a file that is cut short raises no signal. All zero is no bell. */
+/* A bell lets another process wake a record's writer. It is a futex on the mapped file's first
+ * word, which never changes. Only the kernel reads the mapping, so a truncated file raises no
+ * SIGBUS. All zero is no bell. */
 struct bell {
   void *word;
   struct stat file;
 };
 
-/* Makes the bell that of this file, if it is open. */
+/* Moves the bell to this file. Does nothing if the file is not open. */
 void bell_attach(struct bell *bell, const struct record_file *file);
-/* Sleeps for this long. True if a scan has rung before that. Needs no lock. */
+/* Sleeps for up to `ns`. True if another process's scan rang the bell first. Needs no lock. */
 bool bell_wait(const struct bell *bell, uint64_t ns);
 
 struct scan {
   const uint8_t *uuid; /* only this card; null for all */
   unsigned kinds;      /* only these RECORD_BITs; 0 for all */
-  uint64_t process;    /* only this one's; 0 for all */
-  bool rings;          /* the bell of each live record */
+  uint64_t process;    /* only this process's records; 0 for all */
+  bool rings;          /* ring the bell of each live record */
   bool keep_dead;      /* visit the records of dead processes, instead of removing them */
-  bool remove_damaged; /* those that no process holds */
-  uint64_t self;       /* the process whose records are left alone */
+  bool remove_damaged; /* remove damaged records that no process has locked */
+  uint64_t self;       /* the caller's identity; its own records are never opened */
   void (*visit)(void *context, const struct record_key *key, const struct record *record);
   void *context;
-  size_t damaged; /* counted by the scan */
+  size_t damaged; /* a result: how many damaged records the scan met */
 };
 
-/* Returns null, or why the folder cannot be read. A missing folder is an empty one. Records of
- * another version are passed over, like processes without gpushim. */
+/* Calls `scan->visit`, if set, for each good record that matches. Returns null, or why the folder
+ * cannot be read; a missing folder counts as empty. Records of a version that record_parse cannot
+ * read are skipped, as if their writers ran without gpushim. */
 const char *folder_scan(const struct folder *folder, struct scan *scan);

@@ -1,4 +1,4 @@
-/* The records of the folder, joined into one entry for each process and card. */
+/* neighbours_list: merges the shared folder's records into one entry for each process and card. */
 #include "shim/base/clock.h"
 #include "shim/neighbours/neighbours.h"
 #include "shim/neighbours/self.h"

@@ -1,5 +1,5 @@
-/* This process's counters: one record for each card in the shared folder, which goes at exit, and
- * a copy in the summary's folder, which stays. */
+/* Publishes this process's counters. Each card gets a record in the shared folder, which is removed
+ * at exit, and a copy in the summary's folder, which stays for `gpushim run` to read. */
 #include "shim/base/clock.h"
 #include "shim/neighbours/asks.h"
 #include "shim/neighbours/self.h"

@@ -35,8 +35,7 @@ struct snapshot {
 static struct slot slots[WAITERS_MAX];
 static bool has_warned;
 
-/* For each ordinal: the time of the last answer of neighbours_waiting, with it in the lowest bit.
- */
+/* For each ordinal: when neighbours_waiting last answered, with the answer in the lowest bit. */
 static _Atomic uint64_t answers[DEVICES_MAX];
 
 static struct promise {
@@ -48,8 +47,8 @@ static uint64_t capped(uint64_t bytes) {
   return bytes < RECORD_BYTES_MAX ? bytes : RECORD_BYTES_MAX;
 }
 
-/* A time in the future is from a process with another clock, whose place in the order is unknown.
- */
+/* A time in the future counts as silence: it is from a process with another clock, whose place in
+ * the order is unknown. */
 static bool is_polling(const struct record *record) {
   return clock_now() - record->polled_at < SILENCE_NS;
 }
@@ -187,7 +186,7 @@ static enum verdict judge(struct slot *slot, const struct waiter *waiter, uint64
   snapshot.count = 0;
   snapshot.is_cut = false;
   gather(&snapshot, &slot->key, &slot->record);
-  if (!snapshot.count) return VERDICT_HOLD; /* stopped since the announcement */
+  if (!snapshot.count) return VERDICT_HOLD; /* this process was stopped since `announce` */
   const struct queue_entry *own = snapshot.entries;
   if (!order_is_possible(slot->record.total, own)) return VERDICT_YIELD;
 

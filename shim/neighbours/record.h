@@ -19,34 +19,34 @@ enum { RECORD_VERSION = 4 };
 enum record_kind {
   RECORD_USE,   /* a process's counters for a card */
   RECORD_WAIT,  /* a waiting thread */
-  RECORD_HOST,  /* the host memory that a process has taken; of no card */
+  RECORD_HOST,  /* the host memory that a process has taken; its uuid is all zero */
   RECORD_SEEN,  /* a process has used CUDA; only in the summary's folder */
   RECORD_ASK,   /* one process asks another to make way */
-  RECORD_CLAIM, /* the room that is being made for a process which is not in the queue */
+  RECORD_CLAIM, /* room that others must leave to a process which is not in the queue */
   RECORD_KINDS
 };
 
 #define RECORD_BIT(kind) (1u << (kind))
 #define RECORD_MAGIC "gpushim"
 
-/* Unchanged counters are written this often. That brings back a record which was lost, and shows
- * that the process is not stopped. */
+/* Unchanged counters are rewritten this often. That restores a record whose file was removed, and
+ * shows that the process is not stopped. */
 #define RECORD_REFRESH CLOCK_SECOND
 
 struct ask_terms {
-  uint64_t addressee; /* a process */
+  uint64_t addressee; /* the identity of the process that is asked */
   uint64_t is_patient;
 };
 
 struct host_share {
   uint64_t pages, buffers;       /* bytes of each enum host_kind */
-  uint64_t cgroups[CGROUPS_MAX]; /* the ids of the process's, then zeros */
+  uint64_t cgroups[CGROUPS_MAX]; /* the ids of the process's cgroups, then zeros */
 };
 
 struct record_key {
   uint8_t uuid[16];
   uint64_t process;
-  uint64_t serial; /* within the process */
+  uint64_t serial; /* tells one process's records apart */
   enum record_kind kind;
 };
 
@@ -66,16 +66,17 @@ struct record {
   uint64_t limit;
   struct counters counters;
   uint64_t finished;  /* not 0: these are the counters at exit */
-  uint64_t wanted;    /* of a waiter, a claim or an ask, as is the next */
-  uint64_t joined_at; /* clock_now */
-  uint64_t polled_at; /* when it was written */
+  uint64_t wanted;    /* bytes; only in a RECORD_WAIT, RECORD_CLAIM or RECORD_ASK */
+  uint64_t joined_at; /* clock_now when the wait, claim or ask began */
+  uint64_t polled_at; /* clock_now when a RECORD_USE, RECORD_WAIT or RECORD_CLAIM was written */
   union {
     struct presence presence; /* in a RECORD_USE */
     struct ask_terms ask;
   };
 };
 
-/* Of a RECORD_USE. A time in the future is from another clock. */
+/* Whether a RECORD_USE was written recently, so that its process is not stopped. A time in the
+ * future comes from a process with another clock, and counts as stale. */
 static inline bool record_is_fresh(const struct record *record) {
   return clock_now() - record->polled_at < 5 * RECORD_REFRESH / 2;
 }

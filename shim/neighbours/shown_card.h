@@ -1,9 +1,11 @@
-/* GPUSHIM_CARD: a card that looks larger than it is, by as much as the host can back. */
+/* GPUSHIM_CARD makes a card look larger than it is, as far as host memory can back the
+ * difference. */
 #pragma once
 
 #include <stdint.h>
 
-/* The size to show for a card that has so many bytes for the job: GPUSHIM_CARD, or the card's own
- * if that is no smaller. 0 if the host cannot back the rest, with a line that gives the most that
- * it can. Reads the kernel's files. */
+/* The size in bytes to report for a card of `total` bytes, of which the job may use `for_the_job`:
+ * the greater of GPUSHIM_CARD and `for_the_job`. If the host or GPUSHIM_SPILL cannot cover the
+ * difference, it logs the largest size that would work and returns 0. Reads /proc and the
+ * cgroups. */
 uint64_t shown_card_size(int ordinal, uint64_t total, uint64_t for_the_job);

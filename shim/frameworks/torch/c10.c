@@ -20,7 +20,8 @@ struct mempool_id {
 
 typedef void emptier(void *allocator, struct mempool_id only);
 
-/* It is not exported, and its slot differs between releases. Its name vouches for its type. */
+/* emptyCache is not exported, and its slot in the vtable differs between releases. So it is found
+ * by its mangled name, which also proves its signature. */
 static emptier *find_emptier(const void *allocator) {
   const void *const *slots = *(const void *const *const *)allocator;
   emptier *function = NULL;

@@ -1,10 +1,10 @@
-/* PyTorch's allocator without Python, for when the GIL cannot be had. */
+/* Calls PyTorch's allocator without Python, for when the GIL cannot be had. */
 #pragma once
 
 #include <stdbool.h>
 
-/* For a helper, once PyTorch has made a tensor. Empties its cache on all devices. False if that
- * threw, or if the library has no symbol table or not this function. */
+/* Call on a helper, once PyTorch has made a tensor. Empties PyTorch's cache on all devices. False
+ * if that threw, or if emptyCache is not found in libc10_cuda's symbol table. */
 bool c10_empty_cache(void);
 
 /* An address in libc10_cuda, or null if that is not loaded. */

@@ -1,6 +1,8 @@
-/* PyTorch's allocator takes the descriptors of a shared tensor out of the exporter with
- * pidfd_getfd, which containers and Yama deny. Those that are tickets can be opened without it. */
+/* To import a shared tensor, PyTorch's allocator copies the exporter's descriptors with
+ * pidfd_getfd, which containers and Yama deny. A descriptor that holds a ticket can be opened
+ * through /proc instead. */
 #pragma once
 
-/* Before the allocator may import a segment. */
+/* Redirects libc10_cuda's calls of `syscall` to add that fallback. Call it before the allocator may
+ * import a segment. */
 void torch_prepare_import(void);

@@ -1,5 +1,6 @@
-/* c10::reportMemoryUsageToProfiler, which PyTorch calls for every tensor under its allocator's
- * lock. The real one feeds its profiler, and is called whatever state the library is in. */
+/* Interposes c10::reportMemoryUsageToProfiler, which PyTorch calls under its allocator's lock for
+ * every tensor that it allocates or frees. The real function feeds PyTorch's profiler, so it is
+ * always called, whatever state gpushim is in. */
 #include "shim/frameworks/exports.h"
 #include "shim/frameworks/torch/tensors.h"
 

@@ -1,9 +1,11 @@
-/* An expandable segment is 9/8 as long as the card that the CUDA runtime reports, and PyTorch
- * crashes if it gets the pages for a longer tensor. Bare, the card runs out first. So those pages
- * are refused, and for the retry, which makes a new segment, PyTorch is told of a larger card.
+/* PyTorch's expandable segment is an address range 9/8 as long as the card that the CUDA runtime
+ * reports. PyTorch crashes if it gets the pages for a longer tensor; bare, the card runs out first.
+ * So gpushim refuses those pages. PyTorch's retry then makes a new segment, and for that one
+ * cudaGetDeviceProperties reports a larger card.
  *
- * Nothing else is told, and segments are not long from the start, since each stream and pool has
- * its own and the addresses would run out. These are the traits of the same names. */
+ * No other caller sees that size. Segments are not made long from the start, since each stream and
+ * each of PyTorch's pools has its own, and addresses would run out. framework.h describes these
+ * functions, as `segment_bound` and `lengthen_segment`. */
 #pragma once
 
 #include <stdint.h>

@@ -1,5 +1,5 @@
-/* PyTorch. Its allocator asks under its lock, empties its cache after a failure, and tries once
- * more without letting go of the lock in between. */
+/* PyTorch's traits. Its allocator calls the driver under its own lock, empties its cache after a
+ * failure, and tries once more without releasing the lock in between. */
 #include "shim/frameworks/torch/torch.h"
 
 #include "shim/frameworks/catches.h"
@@ -39,7 +39,7 @@ static void defragment(void) {
 static void empty_on_main_thread(void) { (void)python_call_native("torch._C", "_cuda_emptyCache"); }
 
 static enum view view_of_card(const struct requester *requester) {
-  /* The cudaMallocAsync backend asserts that under cudnn.benchmark. */
+  /* Under cudnn.benchmark, the cudaMallocAsync backend asserts that the figures add up. */
   if (requester->framework == FRAMEWORK_TORCH)
     return requester->retries ? VIEW_PLAIN : VIEW_ADDS_UP;
   if (strcmp(requester->library, PYTHON_MODULE) != 0) return VIEW_PLAIN;

@@ -6,8 +6,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* The old name wins, even when it is empty. It is the only one that 2.9 and earlier read, and that
- * vLLM and torch_memory_saver look at. */
+/* If both variables are set, PyTorch uses OLD_NAME, even when it is empty. OLD_NAME is also the
+ * only one that PyTorch 2.9 and earlier, vLLM and torch_memory_saver read. */
 #define OLD_NAME "PYTORCH_CUDA_ALLOC_CONF"
 #define NEW_NAME "PYTORCH_ALLOC_CONF"
 

@@ -1,5 +1,5 @@
 /* The environment variables that gpushim sets for PyTorch in fit mode. framework.h describes these
- * functions, as the traits of the same names. */
+ * functions, as `prepare_fit` and `review_fit`. */
 #pragma once
 
 void torch_prepare_fit(void);
