@@ -134,8 +134,8 @@ struct advice advise_fit(const char *framework) {
                          is_in_the_way ? "env -u XLA_PYTHON_CLIENT_ALLOCATOR " : NULL};
 }
 
-/* By more than page tables and rounding explain, or than a call of unknown size is likely to need.
- */
+/* Whether the free bytes exceed the request by more than page tables and rounding could explain.
+ * For a call of unknown size, whether they exceed what it is likely to need. */
 static bool card_has_room(const struct failure *failure) {
   return !failure->over_limit &&
          minus(failure->free, failure->asked) >= failure->card.total / (failure->asked ? 16 : 8);

@@ -11,7 +11,8 @@
 #define SET_NEWLINE "nl=$(printf '\\n.'); "
 #define NEWLINE "\"${nl%.}\""
 
-/* Its bytes, or 0 for a control character, a mark that reorders text, and what is not UTF-8. */
+/* The length in bytes of the character at `at`; or 0 for a control character, a mark that reorders
+ * text, or invalid UTF-8. */
 static size_t printable_length(const unsigned char *at) {
   if (*at < 0x80) return *at >= ' ' && *at != 0x7f;
   if (*at < 0xc2 || *at > 0xf4) return 0;
@@ -85,8 +86,8 @@ static void add_flag(char text[COMMAND_MAX], const char *name, const char *value
   add_quoted(text, value, has_newline);
 }
 
-/* Null for an option that needs no flag. A bad value was ignored, and the command would refuse it.
- */
+/* The value for this option's flag, or null if it needs no flag. A bad value is left out: the
+ * library ignored it, and `gpushim run` would refuse it. */
 static const char *value_for(const struct option_row *row, const struct advice *advice) {
   size_t length = strlen(row->name);
   if (!strncmp(advice->setting, row->name, length) && advice->setting[length] == '=')

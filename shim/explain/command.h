@@ -4,7 +4,7 @@
 
 #include "shim/explain/advice.h"
 
-/* What fits a line of the log after its label. */
+/* The bytes that fit in a line of the log after the "cure:" label. */
 enum { COMMAND_MAX = 990 };
 
 struct command {
@@ -12,13 +12,14 @@ struct command {
 };
 
 struct job {
-  char words[COMMAND_MAX]; /* quoted, each after a blank */
-  bool has_newline;        /* the words need the variable that stands for one */
+  char words[COMMAND_MAX]; /* the command's arguments, quoted, each preceded by a blank */
+  bool has_newline;        /* `words` uses the shell variable $nl for a newline */
   const char *note;        /* what the user must know to run it, or null */
 };
 
-/* This process's command, or that of its launcher if it is a worker or a notebook's kernel. */
+/* Finds this process's command line, or its parent's if this is a worker of torchrun or
+ * multiprocessing, or a notebook's kernel. */
 void job_find(struct job *job);
 
-/* False if the job's words do not fit, and the word COMMAND replaces them. */
+/* False if the job's words are unknown or too long; the placeholder COMMAND then replaces them. */
 bool command_compose(struct command *command, const struct job *job, const struct advice *advice);

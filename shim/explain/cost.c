@@ -12,9 +12,11 @@
 /* The later steps get a percentage of their own if it is this far from that of the run. */
 enum { POINTS_TO_DIFFER = 5 };
 enum { SUGGESTIONS_MAX = 2 };
-/* A kind of data is worth a suggestion from this part of the traffic, or of the excess. */
+/* A kind of data is worth a suggestion if it makes up one part in this many of the traffic, or of
+ * the need beyond the card. */
 enum { WORTHWHILE_SHARE = 5 };
-/* A job that is to fit must leave this part of the card for gaps between its tensors. */
+/* A job that is to fit must leave one part in this many of the card for gaps between its
+ * tensors. */
 enum { MARGIN_SHARE = 32 };
 
 static uint64_t percent(uint64_t part, uint64_t whole) {

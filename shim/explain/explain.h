@@ -10,19 +10,19 @@
 
 enum { EXPLAIN_LINES_MAX = 20 };
 
-/* False if it was only counted. Waits up to 3 s for NVML's list of processes, and then goes without
- * it: hold no lock. */
+/* False if the failure was only counted as a repeat, or if neither the log nor the trace is on.
+ * Waits up to 3 s for NVML's list of processes, and then goes without it: hold no lock. */
 bool explain_failure(const struct failure *failure);
 
-/* The program has ended on an error of a framework's own, which never reached the driver.
- * `asked` is 0 if the error names no size. */
+/* Explains an out-of-memory error that ended the program, and that a framework raised by itself
+ * with no failure in the driver. `asked` is in bytes, or 0 if the error names no size. */
 void explain_refusal(int device, enum framework framework, uint64_t asked);
 
-/* Logs those of a failure, and traces all. */
+/* Puts the list in the trace. If it is `at_failure`, also logs it. */
 void explain_holders(const struct holder_list *list);
 
-/* When the job has failed: explains the last failure if it was only counted and of another size,
- * since it may have ended the job. */
+/* Call at exit if the job has failed. The last failure may be what ended the job, so this explains
+ * it, if it was only counted and asked for another size than the last one that was explained. */
 void explain_finish(void);
 
 void explain_after_fork(void);

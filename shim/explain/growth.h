@@ -1,6 +1,6 @@
-/* Whether a job's memory keeps growing. Time is cut into windows that double in length, and each
- * keeps its least sample, so that what a step takes and gives back does not count. The caller
- * serialises calls. */
+/* Detects whether a job's memory keeps growing. Time is cut into equal windows, which are merged in
+ * pairs when the array is full. Each keeps its least sample, so that memory which a step takes and
+ * gives back does not count. The caller serialises calls. */
 #pragma once
 
 #include <stdint.h>
@@ -11,11 +11,13 @@ enum { GROWTH_WINDOWS = 16 };
 struct growth {
   uint64_t floors[GROWTH_WINDOWS];
   unsigned count;
-  uint64_t opened, length; /* of the last window, in ns */
+  uint64_t opened, length; /* in ns: when the last window opened, and how long a window is */
 };
 
 struct rise {
-  uint64_t bytes, ns; /* both 0 unless it has grown all through the job's recent past */
+  /* Growth by `bytes` within `ns`. Both are 0 unless the least sample rose all through the last
+   * GROWTH_WINDOWS / 2 closed windows. */
+  uint64_t bytes, ns;
 };
 
 void growth_sample(struct growth *growth, uint64_t bytes, uint64_t now);

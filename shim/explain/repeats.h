@@ -25,10 +25,11 @@ struct repeats {
   struct repeat {
     struct failure_kind kind;
     uint64_t explained_at;
-    uint64_t silence; /* 0 for an unused entry */
+    uint64_t silence; /* ns until this kind is explained again; 0 for an unused entry */
     bool mentioned;
   } seen[REPEATS_KINDS];
 };
 
-/* A new kind is explained at once; a known one after a silence that doubles from 30 s to 32 min. */
+/* A new kind is explained at once, unless REPEATS_KINDS others were in the last 30 s. A known kind
+ * is explained again after a silence that doubles from 30 s to 32 min. */
 enum response repeats_judge(struct repeats *repeats, const struct failure_kind *kind, uint64_t now);

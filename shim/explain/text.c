@@ -186,7 +186,7 @@ static void say_others(const struct holders *holders, const struct nvml_processe
   say(line);
 }
 
-/* One that holds less than was lacking, or a hundredth of the card, is not to blame. */
+/* An idle neighbour is not named if it holds less than both the shortfall and 1% of the card. */
 static void say_idle_holder(const struct failure *failure) {
   const struct idle_holder *idle = &failure->idle_holder;
   if (failure->over_limit || !idle->held ||

@@ -43,7 +43,8 @@ static uint64_t unused_in_cache(struct rescue *rescue) {
   return function ? MIB * framework_ask(requester, function, request) : 0;
 }
 
-/* The data fits the card exactly if this is no more than lies unused. */
+/* The bytes that would be on the host after this request. The data fits the card exactly if they
+ * are no more than the unused bytes in the framework's cache. */
 static uint64_t needed_on_host(const struct call *call, uint64_t room) {
   return plus(pool_totals(call->device->pool).spilled, minus(call->bytes, room));
 }

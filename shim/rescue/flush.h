@@ -10,31 +10,35 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-/* True if a cache or a callback was asked, so that the call is worth trying again. With no
- * framework loaded and no callback, or on a helper, it returns at once. Keeps errno.
+/* True if a cache or a callback was asked, so that the failed call is worth trying again. With no
+ * framework loaded and no callback, or on a helper, it returns false at once. Keeps errno.
  *
- * Each helper first calls `enter(argument)`, if not null, to make a context of `device` current.
- * A helper may outlive this call, so `argument` is a plain handle.
+ * Each helper first calls `enter(argument)`, if `enter` is not null, to make a context of `device`
+ * current. A helper may outlive this call, so `argument` must be a plain handle.
  *
- * `bytes` is the size of an allocation, and must be 0 for every other call: the CUDA runtime holds
- * locks around those (modules, contexts), so the requester's GIL is not released there.
+ * `bytes` is the size of the failed allocation. It must be 0 for any other call, such as loading a
+ * module or creating a context: the CUDA runtime holds locks around those, so the requester's GIL
+ * is not released.
  *
- * Where the GIL is not released, PyTorch is emptied without Python if `needs_no_gil`, which
- * may be null, says that it will not want the GIL under its lock.
+ * If the requester keeps the GIL, only PyTorch's cache can be emptied, without Python. That needs
+ * `needs_no_gil` to be non-null and to return true, meaning that PyTorch will not want the GIL
+ * under its lock.
  *
  * It waits for 2 s, counted anew from each flush_progress, and a minute at most. A helper that
- * missed its deadline is not waited for again, and its successors get 0.1 s until one is on time
- * or 30 s pass without a miss.
+ * missed its deadline is not waited for again. Later helpers for that cache get 0.1 s, until one is
+ * on time or 30 s pass without a miss.
  *
  * Call it with no lock held. Do not call it during a stream capture, which a framework's cudaFree
  * would invalidate, nor for a device on which the process has no context. */
 bool flush_caches(const struct requester *requester, int device, uint64_t bytes,
                   bool (*needs_no_gil)(void), void (*enter)(void *), void *argument);
 
-/* The same for the frameworks alone, from a thread that is no requester. */
+/* As flush_caches, but leaves out the reclaim callbacks. For the background thread, which has no
+ * failed call. */
 bool flush_frameworks(int device, void (*enter)(void *), void *argument);
 
-/* For every hook that frees. It does nothing outside a helper. */
+/* Every hook that frees calls this. On a helper it restarts the timeout; elsewhere it does
+ * nothing. */
 void flush_progress(void);
 
 /* In the child: forgets the parent's helpers and keeps the callbacks. */

@@ -1,5 +1,6 @@
-/* Out-of-memory errors that the program has a handler for. The job usually goes on, so only the
- * first gets a line in the log, and the last is explained in full only if the job then fails. */
+/* Out-of-memory errors that the program or its framework has a handler for. The job usually goes
+ * on, so only the first that reaches the program's handler gets a warning. The last one is
+ * explained in full only if the job then exits with an error, having allocated nothing more. */
 #pragma once
 
 #include "shim/explain/failure.h"
@@ -9,8 +10,8 @@ static inline bool is_handled(const struct failed_call *failed) {
   return failed->readiness == READINESS_READY || failed->readiness == READINESS_INTERNAL;
 }
 
-/* `failure` describes it, and is copied. */
+/* Logs a handled error, and keeps a copy of `failure` for the explanation at exit. */
 void handled_note(const struct failed_call *failed, const struct failure *failure);
 
-/* A later error has reached the program, and is the one to explain. */
+/* Drops that copy. Call when a later error has no handler, and so is the one to explain. */
 void handled_forget(void);

@@ -1,12 +1,15 @@
-/* When the background thread empties the frameworks' caches. */
+/* The background thread empties the frameworks' caches for a waiting neighbour, and to end a
+ * cover. */
 #pragma once
 
 #include "shim/cuda/device.h"
 
-/* For the background thread. While host pages cover for a cache, it empties that cache, ever
- * more rarely, so that its old segments go and the pages with them. It also runs garbage_tick. */
+/* Call at each tick. While host pages cover for a framework's cache (cover.h), this empties the
+ * cache at growing intervals, so that its old segments are freed and the host pages with them. It
+ * also runs garbage_tick. */
 void idle_drain_cache(struct device *device);
 
-/* For the background thread, on each of its looks at a waiting neighbour. Only a process that does
- * nothing is asked. */
+/* Call whenever a neighbour is found waiting for the card. Empties the caches only if this process
+ * has allocated nothing for 150 ms and has no work queued, and then at most every 5 s while it
+ * stays so. */
 void idle_flush(struct device *device);

@@ -151,7 +151,8 @@ static void describe_neighbours(struct failure *failure) {
   free(list);
 }
 
-/* What the frameworks hold that did not ask. Some of it may be cache. */
+/* The live bytes of the frameworks with a caching allocator, except the one that made the call.
+ * Some of those bytes may be cache. */
 static uint64_t flushable(const struct failure *failure) {
   uint64_t bytes = 0;
   for (int id = 1; id < LIBRARIES_MAX; id++) {

@@ -17,7 +17,7 @@ static atomic_uint engaged_count;
 
 bool rescue_is_under_way(void) { return engaged_count; }
 
-/* What is left of it is not zero, which would mean that waiting is off. */
+/* What is left of GPUSHIM_WAIT. At least 1 ns, since zero would mean that waiting is off. */
 static uint64_t wait_after(uint64_t waited) {
   return options.wait ? greater(minus(options.wait, waited), 1) : 0;
 }
@@ -78,7 +78,7 @@ static bool flush(void *self) {
   const struct requester *requester = rescue_requester(rescue);
   bool freed = flush_caches(requester, ordinal, rescue->call.bytes, cache_has_only_own_segments,
                             rescue_make_current, context->handle);
-  /* The rest is only for a call that would otherwise be the program's error. */
+  /* The stacks shrink only on a last try, whose error would otherwise reach the program. */
   return (!will_retry(rescue) && stacks_shrink(context)) || freed;
 }
 
@@ -93,8 +93,9 @@ static uint64_t stranded(void *self, uint64_t room) {
   return rescue->stranded = is_from_cache(rescue) ? cover_bytes(rescue, room) : 0;
 }
 
-/* Caches go only to a process that was told to wait or to fit: their owner works bare, and may not
- * once they are gone. A call that cannot use the host takes all that it lacks or nothing. */
+/* A neighbour's caches are taken only under GPUSHIM_WAIT or --fit: their owner works bare, and may
+ * not once they are gone. A call that cannot spill asks only if the offers cover all that it
+ * lacks. */
 static bool ask(void *self, uint64_t wanted, uint64_t room) {
   struct rescue *rescue = self;
   struct device *device = rescue->call.device;

@@ -4,7 +4,7 @@
  *   do result = attempt(rescue.effort);
  *   while (rescue_again(&rescue, result));
  *
- * A call that succeeds at once pays for two tests. */
+ * If the first attempt succeeds, only the inline tests below run. */
 #pragma once
 
 #include "shim/cuda/device.h"
@@ -15,70 +15,76 @@
 
 #include <string.h>
 
-/* With this much more free than a call wants, it is not for lack of room that it fails. */
+/* The driver may refuse the last bytes that it counts as free. A call that fails with this much
+ * more free than it wants did not fail for lack of room. */
 #define DRIVERS_MARGIN (32 * MIB)
 
 struct call {
   const char *function;  /* the driver's symbol */
-  struct device *device; /* if null, that of `stream` or else of the current context */
+  struct device *device; /* if null, the device of `stream`, or else of the current context */
   CUstream stream;
-  uint64_t bytes; /* 0 if only the driver knows; otherwise the limit counts them */
+  /* 0 if only the driver knows the size; otherwise it counts against GPUSHIM_LIMIT */
+  uint64_t bytes;
   uint8_t library;
   bool ordered;      /* the arena serves it */
   bool from_mempool; /* the driver serves it in stream order */
   bool spillable;
   bool for_host; /* it asks for host memory, so the card is to blame only if it is nearly full */
-  bool cached_by_frameworks; /* their allocators get their memory by this call */
+  bool cached_by_frameworks; /* frameworks' caching allocators get their memory by this call */
 };
 
 static inline bool call_takes_pages(const struct call *call) {
   return !strcmp(call->function, "cuMemCreate");
 }
 
-/* A call that has run out of memory, as things stood then. It may be explained much later. */
+/* A snapshot of a call that has run out of memory. It may be explained much later. */
 struct failed_call {
   struct call call;
   enum framework framework;
   struct ladder_report report;
-  uint64_t whole; /* the bytes of all calls of its try */
+  uint64_t whole; /* the bytes of all calls in the framework's current try: `series.asked` */
   uint64_t free, live;
   enum readiness readiness;
-  uint64_t stranded; /* in the framework's cache, if its data would have fitted without that */
+  /* unused in the framework's cache; set only if the data would fit without that waste */
+  uint64_t stranded;
 };
 
 struct rescue {
   struct call call;
   enum effort effort;
-  bool engaged; /* nothing below is valid until it is */
+  bool engaged; /* the call has failed or has queued; the fields below are valid only then */
   bool climbing, has_requester, has_waiter, deferred;
   bool knows_retry, will_retry;
-  uint64_t stranded;  /* what host pages may cover */
-  uint64_t garbage;   /* of that, tensors that are yet to be collected */
+  uint64_t stranded;  /* bytes that host pages may cover: see cover.h */
+  uint64_t garbage;   /* the part of `stranded` that is garbage yet to be collected */
   uint64_t wait_left; /* ns */
   struct requester requester;
-  struct waiter waiter; /* a claim, unless it `has_waiter` */
+  struct waiter waiter; /* a place in the queue if `has_waiter`, and otherwise at most a claim */
   struct appeal appeal;
   struct ladder ladder;
 };
 
-/* With GPUSHIM_WAIT, a large request does not jump the queue of processes that are waiting. */
+/* For rescue_begin. With GPUSHIM_WAIT, a large request waits behind the processes that are already
+ * queued for the card, before its first attempt. */
 void rescue_queue_up(struct rescue *rescue);
+/* The slow path of rescue_again. */
 bool rescue_climb(struct rescue *rescue, CUresult result);
 
-/* After rescue_begin, for a call with a device that must run out of memory whatever the ladder
- * would find. Returns that code. */
+/* Use after rescue_begin, instead of the loop, to fail a call without climbing the ladder.
+ * `call.device` must be set. Returns CUDA_ERROR_OUT_OF_MEMORY. */
 CUresult rescue_refuse(struct rescue *rescue);
 
 /* Who made the call. Slow the first time. */
 const struct requester *rescue_requester(struct rescue *rescue);
 
-/* For a framework's request. Slow the first time in a series. */
+/* Whether the program is ready for the error, for a call from a framework's allocator. Slow the
+ * first time in a series. */
 enum readiness rescue_readiness(struct rescue *rescue);
 
 /* Whether any thread is on the ladder or in the queue. */
 bool rescue_is_under_way(void);
 
-/* For a helper: `handle` is a context's. */
+/* Makes the CUcontext `handle` current. It is the `enter` function for flush.h's helpers. */
 void rescue_make_current(void *handle);
 
 void rescue_end_series(void);
@@ -94,11 +100,13 @@ static inline void rescue_begin(struct rescue *rescue, struct call call) {
   if (call.bytes >= 32 * MIB && options.wait) rescue_queue_up(rescue);
 }
 
+/* True if the caller should make another attempt, with `rescue->effort`. */
 static inline bool rescue_again(struct rescue *rescue, CUresult result) {
   return (result == CUDA_ERROR_OUT_OF_MEMORY || rescue->engaged) && rescue_climb(rescue, result);
 }
 
-/* This thread has got memory from a call that frameworks cache, so its next failure is no retry. */
+/* Call when this thread has got memory from a call that is `cached_by_frameworks`. That ends its
+ * series, so its next failure does not count as a retry. */
 static inline void rescue_note_success(void) {
   series.asked = 0;
   if (series.eventful) rescue_end_series();

@@ -12,12 +12,14 @@ struct failed_call;
 
 struct series {
   uint64_t asked; /* bytes, in all calls of the current try */
-  bool eventful;  /* or else all below is zero */
+  bool eventful;  /* if false, all the fields below are zero */
   unsigned failures;
-  uint64_t waited;      /* ns */
-  uint64_t least, most; /* the bytes of the sequel that is awaited, or 0 */
-  uint64_t stranded;    /* what host pages have covered, on `device` and for `framework` */
-  uint64_t garbage;     /* of that, tensors that are yet to be collected */
+  uint64_t waited; /* ns */
+  /* After a failed call: the range of sizes, in bytes, that counts as its sequel, which is the
+   * framework's retry or smaller request. Both are 0 if no sequel is awaited. */
+  uint64_t least, most;
+  uint64_t stranded; /* bytes that host pages have covered, on `device` and for `framework` */
+  uint64_t garbage;  /* the part of `stranded` that is garbage yet to be collected */
   struct device *device;
   enum framework framework;
   bool knows_readiness;
@@ -26,13 +28,16 @@ struct series {
 
 extern _Thread_local struct series series __attribute__((tls_model("initial-exec")));
 
-/* Before a call for so many bytes, while a sequel is awaited. */
+/* Call before an allocation of `bytes` while a sequel is awaited. If this is the sequel, the quiet
+ * failure is dropped. Otherwise that failure is reported, and the series ends. */
 void series_resume(uint64_t bytes);
 
-/* The call has failed, and the framework should ask again. */
+/* The call has failed, and the framework is expected to ask again. Stores the call as a quiet
+ * failure: one that is reported only if no sequel comes. */
 void series_await_sequel(const struct failed_call *failed);
 
 void series_end(void);
 
-/* Explains the quiet failures whose sequel is overdue, or all of them. Hold no lock. */
+/* Reports every thread's quiet failures whose sequel is overdue; or with `all`, every one of them.
+ * Hold no lock. */
 void series_explain_overdue(bool all);

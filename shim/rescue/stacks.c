@@ -31,7 +31,8 @@ void stacks_note_limit(const struct context *context, size_t bytes) {
   limit->id = context->id;
 }
 
-/* With `shrink`, it is true only if that worked. */
+/* Whether the stacks are larger than the program set them. With `shrink` it also shrinks them, and
+ * is true only if that worked. */
 static bool has_excess(struct context *context, bool shrink) {
   const struct limit *limit = limit_of(context);
   struct context_scope scope;

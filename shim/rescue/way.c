@@ -19,7 +19,7 @@
 #define SPENT_FOR (5 * CLOCK_SECOND)
 #define PUBLISH_INTERVAL (10 * MILLISECOND)
 
-/* Since the process was last busy. */
+/* State that is reset whenever the process is busy. */
 struct rest {
   bool has_no_work;
   bool knows_caches, has_slept;

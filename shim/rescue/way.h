@@ -4,10 +4,12 @@
 
 #include "shim/cuda/device.h"
 
-/* At each tick, before the counters are published. */
+/* Updates the process's presence, and starts the sleep that GPUSHIM_SLEEP_AFTER asks for. Call at
+ * each tick, before the counters are published. */
 void way_tick(struct device *device);
 
-/* After a tick or a ring, and then every WAY_INTERVAL for as long as it returns true. */
+/* Works on the current ask, or takes the next one; false if there is none. Call after a tick or
+ * after neighbours_listen was rung, and then every WAY_INTERVAL for as long as it returns true. */
 bool way_serve(struct device *device);
 
 #define WAY_INTERVAL (MILLISECOND / 2)
