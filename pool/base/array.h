@@ -5,8 +5,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* Makes room for one more element in the array that `pointer` points to the pointer of. False if
- * the host has no memory. */
+/* Makes room for one more element of `each` bytes in an array that has `count`. `pointer` is the
+ * address of the array's pointer, which may change. False if the host has no memory. */
 static inline bool array_reserve(void *pointer, size_t count, size_t *capacity, size_t each) {
   if (count < *capacity) return true;
   void *array = NULL;

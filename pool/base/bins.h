@@ -14,9 +14,9 @@ struct bin_entry {
 };
 
 struct bins {
-  uint64_t rows;
-  uint8_t columns[BIN_ROWS];
-  struct link *first[BIN_ROWS * BINS_PER_ROW]; /* each is a ring without a head */
+  uint64_t rows;             /* a bit for each power of two that has an entry */
+  uint8_t columns[BIN_ROWS]; /* in each row, a bit for each bin that has an entry */
+  struct link *first[BIN_ROWS * BINS_PER_ROW]; /* each bin is a circular list with no head link */
 };
 
 enum bin_end { BIN_FRONT, BIN_BACK };
@@ -24,9 +24,9 @@ enum bin_end { BIN_FRONT, BIN_BACK };
 void bins_add(struct bins *bins, struct bin_entry *entry, enum bin_end end);
 void bins_remove(struct bins *bins, struct bin_entry *entry);
 
-/* An entry of at least `bytes`, from the lowest bin that has one and near its front. In the bin of
- * `bytes` itself, where some entries are too short, it looks at the first few only. */
+/* An entry of at least `bytes` from the lowest bin that has one, or null. The bin of `bytes` itself
+ * may hold shorter entries too, and only its first 8 are tried, so a fit can be missed. */
 struct bin_entry *bins_fit(const struct bins *bins, uint64_t bytes);
 
-/* Walks from the highest bin down: null gives the first entry, and the last one gives null. */
+/* The entry after `entry`, going from the highest bin down. Pass null to start. Null at the end. */
 struct bin_entry *bins_next(const struct bins *bins, const struct bin_entry *entry);

@@ -1,4 +1,4 @@
-/* A binary heap whose entries sit inside their members. All zero is an empty one. Not locked. */
+/* An intrusive binary min-heap: each item embeds a heap_entry. All zero is empty. Not locked. */
 #pragma once
 
 #include <stdbool.h>
@@ -7,7 +7,7 @@
 
 struct heap_entry {
   uint64_t key; /* constant while in a heap */
-  size_t place;
+  size_t place; /* its index in `entries` */
 };
 
 struct heap {

@@ -1,4 +1,4 @@
-/* Circular, doubly linked lists whose links sit inside their members. */
+/* Intrusive, circular, doubly linked lists: each item embeds a link, and OWNER leads back to it. */
 #pragma once
 
 #include <stdbool.h>

@@ -1,4 +1,5 @@
-/* The pool's locks. Both spin briefly before they sleep, since most holders stay for under 1 us. */
+/* The pool's mutexes and spin locks. Both spin briefly before they sleep, since a lock is mostly
+ * held for under 1 us. */
 #pragma once
 
 #include <pthread.h>
@@ -14,8 +15,9 @@ static inline void lock_init(pthread_mutex_t *mutex) {
 static inline void lock(pthread_mutex_t *mutex) { (void)pthread_mutex_lock(mutex); }
 static inline void unlock(pthread_mutex_t *mutex) { (void)pthread_mutex_unlock(mutex); }
 
-/* For a few instructions that one thread runs nearly always. It costs half as much as a mutex. The
- * waiter sleeps in the end, so that a holder of lower priority gets to run. */
+/* For a short critical section that nearly always runs on the same thread. It costs half as much as
+ * a mutex. After 200 tries a waiter sleeps between tries, so that a holder of lower priority can
+ * run. */
 static inline void spin_lock(atomic_bool *is_locked) {
   for (unsigned tries = 0; atomic_exchange_explicit(is_locked, true, memory_order_acquire);)
     if (++tries > 200) (void)syscall(SYS_nanosleep, &(struct timespec){0, 1000}, NULL);

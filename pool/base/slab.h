@@ -1,7 +1,7 @@
 /* A slab allocator: records of one size, taken from the host in chunks. Not locked.
  *
- * A record that was given back stays readable and keeps all but its first word, so a stale pointer
- * can still be checked against a key. */
+ * After slab_give, a record stays readable and only its first word is overwritten. So a thread with
+ * a stale pointer can still compare a key in the record. */
 #pragma once
 
 #include <stdbool.h>
@@ -20,7 +20,7 @@ void slab_destroy(struct slab *slab);
 
 bool slab_grow(struct slab *slab, size_t count);
 
-/* Makes the next `count` takes succeed. False if the host has no memory. */
+/* Makes the next `count` calls of slab_take succeed. False if the host has no memory. */
 static inline bool slab_reserve(struct slab *slab, size_t count) {
   return slab->spare_count >= count || slab_grow(slab, count);
 }

@@ -3,7 +3,8 @@
 
 /* Each pending block keeps an event. */
 enum { QUEUED_MAX = 4096 };
-/* Pages that may be pinned in a row, which ends after this many frees without one. */
+/* A new block *pins* a page that had only idle blocks. All idle blocks go back after PINNED_MAX
+ * pinnings, and the count starts again after more than FREES_LATELY frees without one. */
 enum { PINNED_MAX = 8, FREES_LATELY = 16 };
 
 #define BASE_SLACK (16 * MIB)
@@ -17,7 +18,8 @@ static uint64_t slack_left(const struct cache *cache, const struct request *requ
   return minus(lesser(BASE_SLACK + cache->live / 21, room / 128), cache->slack);
 }
 
-/* The most that a block for the request may measure. It may outlive all others. */
+/* The longest block that the request may get. The block may outlive all others, so its slack is
+ * bounded by its own length too. */
 static uint64_t longest_length(const struct cache *cache, const struct request *request) {
   uint64_t natural = plain_block_bytes(request->bytes);
   uint64_t slack = slack_left(cache, request);
@@ -55,7 +57,8 @@ static struct cached *reuse(struct cache *cache, const struct request *request, 
   cache_collect_context(cache, local);
   block = find_idle(local, natural, most);
   /* The whole context is ordered behind each fence, so on the device a pending block is as good as
-   * an idle one. The host is not, which is why this comes last. */
+   * an idle one. The host is not ordered behind it, so such a block is reused only if they pile
+   * up. */
   bool piles_up = local->queued >= QUEUED_MAX ||
                   gauge_read(&cache->pending) > cache->budget->settings.total / 50 ||
                   overflow(cache, request->bytes) > gauge_read(&cache->idle);
@@ -71,7 +74,7 @@ static bool note_pinning(struct cache *cache, const struct driver_page *page) {
   return ++cache->pinned % PINNED_MAX == 0;
 }
 
-/* The next three are called without the lock. */
+/* take_back, admit and create are called without the cache's lock. */
 
 /* Undoes an allocation that has opened a page beyond the limit. */
 static bool take_back(struct cache *cache, struct context_cache *local, uint64_t address) {

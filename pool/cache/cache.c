@@ -78,7 +78,7 @@ SPECIALISED void unlist(struct cache *cache, struct cached *block, enum cached_s
   local->queued--;
 }
 
-/* What a change of state does to the room that could be made. */
+/* Updates the sums behind cache_idle_room for a block's change of state. */
 SPECIALISED void count_room(struct cache *cache, const struct cached *block, enum cached_state from,
                             enum cached_state to) {
   uint64_t bytes = block->entry.bytes;
@@ -161,8 +161,9 @@ void cached_reattach(struct cache *cache, struct cached *block, enum cached_stat
     attach(cache, block, state);
 }
 
-/* The driver hands out the addresses of a destroyed context before its cache is closed, so such an
- * entry means nothing until the outcome is known. Drops the lock while it waits for that. */
+/* Looks a block up. The driver reuses a destroyed context's addresses before cache_close_context
+ * runs, so if the block's context may be being destroyed, this drops the lock and waits for the
+ * outcome. */
 static inline struct cached *listed_block(struct cache *cache, uint64_t address) {
   struct cached *block = hash_table_get(&cache->blocks, address);
   if (!block || !block->local->teardowns) return block;
@@ -205,7 +206,7 @@ static void describe(const struct cached *block, struct block_info *info) {
   info->marked = false;
 }
 
-/* The next two are called with the lock, and drop it while they are in the driver. */
+/* keep and surrender are called with the cache's lock, and drop it while they are in the driver. */
 static int keep(struct cache *cache, struct cached *block, const struct free_options *how) {
   struct context_cache *local = block->local;
   move(cache, block, CACHED_LIVE, CACHED_LEAVING);

@@ -1,4 +1,4 @@
-/* A context comes to the block cache, and leaves it with all of its blocks. */
+/* Adding a context to the block cache, and dropping its blocks when the context is destroyed. */
 #include "pool/cache/private.h"
 
 #include <stdlib.h>

@@ -1,35 +1,37 @@
-/* What the block cache's files share. Called with the cache's lock, unless they take it. */
+/* What the block cache's files share. All but cache_lock_returns need the cache's `lock`. */
 #pragma once
 
 #include "pool/cache/cache.h"
 
 /* cache.c */
 
-/* Enters a block that is new from the driver, as live. */
+/* Adds a block that is new from the driver to the hash table, as live. */
 void cached_enter(struct cache *cache, struct cached *block);
 void cached_move(struct cache *cache, struct cached *block, enum cached_state state);
 /* Makes an idle or pending block live. */
 void cached_reuse(struct cache *cache, struct cached *block);
 void cache_collect_context(struct cache *cache, struct context_cache *local);
 
-/* A block that is out of the hash table counts as pending until the driver has it. It has to be out
- * by then, because the driver may give its address to another thread at once. */
+/* Takes a block out of the hash table, and counts it as pending. Call this before the driver frees
+ * the block, because the driver may give its address to another thread at once. */
 void cached_detach(struct cache *cache, struct cached *block);
-/* Takes back a block that the driver would not take. If that was because its context is gone, the
- * address may be a new block's by now. */
+/* Undoes cached_detach after the driver has refused the free. If the block's context is gone, a new
+ * block may have the address by now, and the old one is then discarded. */
 void cached_reattach(struct cache *cache, struct cached *block, enum cached_state state);
-/* Forgets a block that is out of the hash table. Its charge is the result of the first call, and
- * goes back to the budget in the second. */
+/* Both drop the record of a block that is out of the hash table. cached_forget returns the bytes
+ * that the budget is owed: a large block's length, or a small one's page if it was the last block
+ * there. cached_discard returns those bytes to the budget itself. */
 uint64_t cached_forget(struct cache *cache, struct cached *block);
 void cached_discard(struct cache *cache, struct cached *block);
 
 /* release.c */
 
-/* `return_lock` and `lock` together, which the others need. */
+/* Take and drop both `return_lock` and `lock`. The three functions after these need both. */
 void cache_lock_returns(struct cache *cache);
 void cache_unlock_returns(struct cache *cache);
-/* A block with this charge is on its way back from the context; and the card has got all such. */
+/* Counts `bytes` as unsettled: the driver has a block of this context, but the card may not yet. */
 void cache_note_return(struct cache *cache, struct context_cache *local, uint64_t bytes);
+/* The card has got all of the context's unsettled bytes: returns them to the budget. */
 void cache_settle(struct cache *cache, struct context_cache *local);
-/* Asks the driver first, and drops `lock` meanwhile. */
+/* Calls cache_settle and returns true if blocks_settle agrees. Drops `lock` while it asks. */
 bool cache_try_settling(struct cache *cache, struct context_cache *local);

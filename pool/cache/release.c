@@ -1,5 +1,4 @@
-/* The block cache: from idle back to the card, in batches between which other threads get a turn.
- */
+/* Giving idle blocks back to the driver, in batches between which other threads get a turn. */
 #include "pool/cache/private.h"
 
 enum { BATCH_BLOCKS = 64 };
@@ -47,7 +46,8 @@ struct release {
   uint64_t page; /* the address of the last small block, or 0 */
 };
 
-/* A page of idle blocks is finished once it is begun, since only that makes room. */
+/* Once one block of a wholly idle page has gone back, the others follow, since only an empty page
+ * makes room. */
 static struct cached *next_block(struct cache *cache, const struct release *release) {
   const struct driver_page *page = driver_page_at(&cache->pages, release->page);
   if (!release->age && page && page->idle == page->bytes)
@@ -57,7 +57,8 @@ static struct cached *next_block(struct cache *cache, const struct release *rele
   return cache->budget->time - block->freed_at >= release->age ? block : NULL;
 }
 
-/* The rest are called with both locks, and drop the inner one while they are in the driver. */
+/* give_back, give_back_batch and settle_all are called with `return_lock` and `lock`, and drop
+ * `lock` while they are in the driver. */
 static bool give_back(struct cache *cache, struct cached *block, struct release *release) {
   struct context_cache *local = block->local;
   cached_detach(cache, block);

@@ -84,7 +84,8 @@ static void unlist_run(struct run *run) {
     run->size_class->levels &= ~(1U << run->level);
 }
 
-/* A page also fills and empties through its other runs, which shows only here. */
+/* A run's `level` goes stale when other runs change its page. If the page has become emptier, the
+ * run is listed anew here. */
 struct link *size_class_first(const struct size_classes *classes, uint64_t length) {
   if (!classes->by_length) return NULL;
   struct size_class *size_class = classes->by_length[length / BLOCK_ALIGNMENT];

@@ -8,13 +8,15 @@
 #include "pool/base/slab.h"
 #include "pool/units.h"
 
-/* Level 0 is for a page with no live block, and the rest go by eighths. */
+/* How full a page is: level 0 has no live block, and levels 1 to 8 count live bytes in eighths. */
 enum { FILL_LEVELS = 9 };
 
 struct driver_page {
   uint64_t address;
   struct link runs;
-  uint32_t bytes, live, idle; /* lengths of its blocks; those of the ledger are live */
+  /* The summed lengths of all its blocks, the live ones and the idle ones. The ledger's are
+   * live. */
+  uint32_t bytes, live, idle;
 };
 
 /* The runs of one length and context that have an idle block, by how full their pages are. */
@@ -25,7 +27,7 @@ struct size_class {
 
 /* A context's size classes. All zero is empty. */
 struct size_classes {
-  struct size_class **by_length; /* in units of the alignment; made with the first class */
+  struct size_class **by_length; /* indexed by length / BLOCK_ALIGNMENT; null until first used */
 };
 
 /* The cached blocks of one size class on one page. */
@@ -34,16 +36,16 @@ struct run {
   struct size_class *size_class;
   struct link idle;   /* oldest first */
   struct link listed; /* in the size class, while it has an idle block */
-  struct link member; /* of the page */
+  struct link member; /* in the page's `runs` */
   uint32_t blocks;
-  uint8_t level; /* of the page when the run was listed */
+  uint8_t level; /* the page's fill level when the run was listed */
 };
 
 struct driver_pages {
   struct hash_table by_address;
   struct slab records, run_records;
   gauge idle;           /* bytes of the pages that hold only idle blocks */
-  uint64_t reclaimable; /* of those with no live block, and of the freed blocks on the others */
+  uint64_t reclaimable; /* bytes of the pages with no live block, plus the freed blocks on others */
 };
 
 static inline bool is_small(uint64_t length) { return length <= SLOT_BYTES; }
@@ -67,13 +69,13 @@ static inline struct driver_page *driver_page_at(const struct driver_pages *page
   return hash_table_get(&pages->by_address, round_down(address, SLOT_BYTES));
 }
 
-/* A block comes and goes as neither live nor idle. Removing returns the bytes that the card gets:
- * the page's, if that was its last block. */
+/* Both change only the page's `bytes`: use driver_page_count for `live` and `idle`. Removing
+ * returns the bytes that the card gets: 2 MiB for a page's last block, or else 0. */
 struct driver_page *driver_page_add(struct driver_pages *pages, uint64_t address, uint64_t length);
 uint64_t driver_page_remove(struct driver_pages *pages, struct driver_page *page, uint64_t length);
 
-/* `sign` is 1, or -1 modulo 2^64 to take the page off the sums. No branch here would be
- * predictable. */
+/* Adds a page's share to the `idle` and `reclaimable` of `pages` if `sign` is 1, and subtracts it
+ * if `sign` is -1 modulo 2^64. It multiplies because branches here would be unpredictable. */
 static inline void driver_page_sum(struct driver_pages *pages, const struct driver_page *page,
                                    uint64_t sign) {
   gauge_add(&pages->idle, sign * SLOT_BYTES * (page->idle == page->bytes));
@@ -81,7 +83,7 @@ static inline void driver_page_sum(struct driver_pages *pages, const struct driv
       sign * (page->bytes - page->live + (SLOT_BYTES - page->bytes) * !page->live);
 }
 
-/* Adds to its live and idle bytes, modulo 2^32, and the difference that makes to the sums. */
+/* Adds to the page's `live` and `idle`, modulo 2^32, and updates the sums in `pages` to match. */
 static inline void driver_page_count(struct driver_pages *pages, struct driver_page *page,
                                      uint32_t live, uint32_t idle) {
   struct driver_page was = *page;
@@ -93,7 +95,7 @@ static inline void driver_page_count(struct driver_pages *pages, struct driver_p
   pages->reclaimable += none_live * (SLOT_BYTES - was.bytes) + was.live - page->live;
 }
 
-/* Finds or makes one. Null if the host has no memory. */
+/* Finds or makes the size class of a length. Null if the host has no memory. */
 struct size_class *size_class_get(struct size_classes *classes, uint64_t length);
 void size_classes_destroy(struct size_classes *classes);
 /* The idle block to reuse next, or null. */
@@ -102,6 +104,6 @@ struct link *size_class_first(const struct size_classes *classes, uint64_t lengt
 struct run *run_join(struct driver_pages *pages, struct driver_page *page,
                      struct size_class *size_class);
 void run_leave(struct driver_pages *pages, struct run *run);
-/* Call after the page has been counted. */
+/* Call driver_page_count first, since the run is listed by its page's fill level. */
 void run_add_idle(struct run *run, struct link *block);
 void run_remove_idle(struct run *run, struct link *block);

@@ -1,9 +1,9 @@
 /* How many idle bytes a process may keep on a card. Thread-safe.
  *
- * It starts at 5% of the card. It grows by what the program takes again soon after it was given
- * back, and shrinks to what was really used in each period of the idle time. On a nearly full card
- * it is one page.
- */
+ * The allowance starts at 5% of the card. It grows by the bytes that were given back and that the
+ * program took again within `settings.idle`. After each period of that length, the growth is cut to
+ * the period's peak of idle bytes, or to 0 if the peak was within the 5%. On a nearly full card the
+ * allowance is at most 2 MiB. */
 #pragma once
 
 #include "pool/base/lock.h"
@@ -11,13 +11,13 @@
 
 struct allowance {
   struct budget *budget;
-  uint64_t base;
-  gauge earned;
-  gauge given;     /* given back lately, and not yet taken again */
-  gauge peak_idle; /* in this period */
+  uint64_t base;   /* 5% of the card, or 0 if `settings.idle` is 0 */
+  gauge earned;    /* the growth beyond `base` */
+  gauge given;     /* bytes given back lately, and not yet taken again */
+  gauge peak_idle; /* the most idle bytes since `period_start` */
   pthread_mutex_t lock;
-  uint64_t taken_before; /* the budget's figure when `given` last changed */
-  uint64_t given_at, period_start;
+  uint64_t taken_before;           /* the budget's `taken` when it was last compared with `given` */
+  uint64_t given_at, period_start; /* ns */
 };
 
 void allowance_init(struct allowance *allowance, struct budget *budget);

@@ -1,6 +1,7 @@
 #include "pool/core/budget.h"
 
-/* Asking costs 6 us, which is little beside taking this much, or a small part of the room. */
+/* A sample of the card's room costs 6 us. One is due after this much was taken, or 1/256 of the
+ * room if that is more. */
 #define SAMPLE_BYTES (64 * MIB)
 /* Enough for the workspaces that libraries such as cuBLAS take at their start. */
 #define LIBRARY_BYTES (256 * MIB)
@@ -27,15 +28,16 @@ uint64_t budget_card_room(struct budget *budget) {
   return room;
 }
 
-/* The part of a card's headroom that a limit leaves too. Under `fits` it needs none, since pages
- * make way for all that it counts. */
+/* The part of `headroom` that is left free under the limit too. None under `fits`, where pages
+ * leave to make room for every allocation that the limit counts. */
 static uint64_t under_limit(const struct budget *budget, uint64_t headroom) {
   uint64_t limit = budget->settings.limit;
   uint64_t most = greater(limit / 32, lesser(LIBRARY_BYTES, limit / 8));
   return budget->settings.fits ? 0 : lesser(headroom, most);
 }
 
-/* Only calls that it counts can meet the limit, so a job that spills nothing may have all of it. */
+/* The most that `held` may reach. Launches and other uncounted calls cannot fail at the limit, so
+ * no headroom is left under it until something has spilled. */
 static uint64_t ceiling(const struct budget *budget, uint64_t headroom) {
   uint64_t kept = gauge_read(&budget->spilled) ? under_limit(budget, headroom) : 0;
   return minus(budget->settings.limit, gauge_read(&budget->forwarded) + kept);

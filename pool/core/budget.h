@@ -1,8 +1,9 @@
 /* What this process holds of one card and of the host, against its limits. Thread-safe.
  *
- * Memory is charged before it is asked for, so that two threads cannot both pass the limit. The
- * charge is then confirmed, or refunded if the driver refused. The cache, the arena and the ledger
- * all charge this one budget, which knows sums and no blocks. */
+ * Memory is charged before the driver is asked for it, so that two threads cannot both pass the
+ * limit. The charge is then confirmed, or refunded if the driver refused. Only the page of a small
+ * block is charged afterwards. The cache, the arena and the ledger all charge this one budget,
+ * which keeps only sums of bytes. */
 #pragma once
 
 #include "pool/pool.h"
@@ -12,17 +13,18 @@ struct budget {
   void *device;
   struct pool_settings settings;
 
-  _Atomic bool unmaps; /* the setting, until pages must stay mapped */
+  _Atomic bool unmaps; /* `settings.unmaps` under `fits`; cleared once pages must stay mapped */
   gauge held, peak_held;
-  gauge forwarded;             /* freed through the driver in stream order, and still on the card */
+  gauge forwarded; /* freed by the driver in stream order, behind fences that have not retired */
   gauge spilled, peak_spilled; /* bytes of the pages whose contents are on the host */
-  gauge off_card;              /* and of all that have no frame on the card, empty ones too */
-  gauge host_held, peak_host;  /* frames and buffers, in use or not */
-  gauge spill_ceiling;   /* the setting, or what the last call to reach that step was allowed */
-  gauge taken, returned; /* since the start */
-  gauge room;            /* the card's free bytes when last asked, less what was taken since */
-  gauge unsampled;       /* bytes taken since then */
-  gauge serials;         /* the last one that a block got */
+  gauge off_card;              /* bytes of all pages with no frame on the card, empty ones too */
+  gauge host_held, peak_host;  /* the host's frames and buffers, in use or not */
+  /* The most that may spill: `settings.spill` or, if that is 0, the size of the latest cover. */
+  gauge spill_ceiling;
+  gauge taken, returned; /* bytes got from the card and given back to it, since the start */
+  gauge room; /* the card's free bytes at the last sample, adjusted for what we took and returned */
+  gauge unsampled;       /* bytes taken since that sample */
+  gauge serials;         /* the last serial that was given to a block or a stand-in */
   _Atomic uint32_t time; /* ms, moved on by each tick: a clock that costs nothing to read */
 };
 
@@ -42,51 +44,55 @@ static inline uint64_t budget_capacity(const struct budget *budget) {
   return lesser(budget->settings.total, budget->settings.limit);
 }
 
-/* A block draws its serial at the first query, so allocating pays nothing. */
+/* A block gets its serial when it is first described, which keeps this off the allocation path. */
 static inline uint64_t budget_new_serial(struct budget *budget) {
   return atomic_fetch_add(&budget->serials, 1) + 1;
 }
 
-/* What a request that could spill must leave free on the card. Less will do where pages make way.
- */
+/* The headroom: bytes that a request must leave free on the card while spilling is allowed. It is
+ * smaller under `fits`, where pages can leave to make room, and 0 for the last attempt. */
 static inline uint64_t budget_headroom(const struct budget *budget, enum effort effort) {
   return budget->settings.spill && effort != EFFORT_LAST
              ? lesser(budget->settings.fits ? 32 * MIB : 128 * MIB, budget->settings.total / 64)
              : 0;
 }
 
-/* What one that does spill leaves to calls that cannot, such as launches and a library's start. */
+/* Bytes that a request which spills leaves free on the card, for calls that cannot spill, such as
+ * launches and a library's start. */
 static inline uint64_t budget_spill_headroom(const struct budget *budget) {
   return budget->settings.fits ? budget_headroom(budget, EFFORT_PLAIN)
                                : lesser(512 * MIB, budget->settings.total / 32);
 }
 
-/* Asks the driver for the card's free bytes. */
+/* Samples the card's free bytes from the driver. If that fails, estimates them from `held`. */
 uint64_t budget_card_room(struct budget *budget);
-/* What the card and the limit allow now, with `headroom` bytes of the card left free. Once
- * anything has spilled, the limit leaves headroom too. */
+/* Takes a sample, and returns the bytes that the card and the limit allow with `headroom` bytes of
+ * the card left free. Once anything has spilled, some headroom is left under the limit too, except
+ * under `fits`. */
 uint64_t budget_room(struct budget *budget, uint64_t headroom);
-/* The same for new pages, by the last sample. */
+/* As budget_room, but from the last sample, and with the headroom that the pager's new frames must
+ * leave. */
 uint64_t budget_sampled_room(const struct budget *budget);
-/* What they allow a request that is about to spill the rest. */
+/* How many bytes a request that spills may still put on the card. */
 uint64_t budget_room_when_spilling(struct budget *budget);
 /* How many more bytes of pages may have no room on the card, by the spill budget and the host. */
 uint64_t budget_spill_room(struct budget *budget);
 
-/* As budget_room, but from the last sample. */
+/* The card's free bytes at the last sample, capped by the limit less `held`. Leaves no headroom. */
 static inline uint64_t budget_last_room(const struct budget *budget) {
   return lesser(gauge_read(&budget->room),
                 minus(budget->settings.limit, gauge_read(&budget->held)));
 }
 
-/* Whether the card was nearly full when last seen. Makes no driver call. */
+/* Whether under 2% of the card is free, by the last sample. Makes no driver call. */
 static inline bool budget_is_crowded(const struct budget *budget) {
   return gauge_read(&budget->room) < budget->settings.total / 50;
 }
 
-/* False if the bytes would pass the limit, or leave less than a non-zero `headroom`. */
+/* Adds to `held`. False if that would pass the limit, or leave less than a non-zero `headroom` free
+ * on the card. */
 bool budget_charge(struct budget *budget, uint64_t bytes, uint64_t headroom);
-/* For a page that the driver has given beyond the limit, and has not taken back yet. */
+/* Charges past the limit, for a page that the driver has already given and not yet taken back. */
 static inline void budget_overdraw(struct budget *budget, uint64_t bytes) {
   atomic_fetch_add(&budget->held, bytes);
 }
@@ -100,7 +106,8 @@ void budget_refund(struct budget *budget, uint64_t bytes);
 bool budget_charge_host(struct budget *budget, uint64_t bytes);
 void budget_refund_host(struct budget *budget, uint64_t bytes);
 
-/* Notes that refunded bytes had been held for good, and are new room for whoever waits. */
+/* Call after a refund of bytes that had been confirmed: the card has got them back, so they count
+ * in `returned` and `room`. */
 void budget_note_return(struct budget *budget, uint64_t bytes);
 
 static inline void budget_return(struct budget *budget, uint64_t bytes) {
@@ -108,6 +115,7 @@ static inline void budget_return(struct budget *budget, uint64_t bytes) {
   budget_note_return(budget, bytes);
 }
 
+/* Tells the backend of a block that has ended other than by pool_free. */
 static inline void budget_note_end(const struct budget *budget, uint64_t address, uint64_t bytes,
                                    uint8_t tag) {
   budget->backend->block_ended(

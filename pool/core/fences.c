@@ -16,7 +16,7 @@ void fences_init(struct fences *fences, const struct backend *backend) {
   lock_init(&fences->lock);
 }
 
-/* `bytes` is negated, modulo 2^64, to take them off. */
+/* To subtract, pass `bytes` negated modulo 2^64. */
 static void count_forwarded(struct fences *fences, uint64_t bytes) {
   gauge_add(&fences->forwarded, bytes);
   if (bytes && fences->forwarded_sum) atomic_fetch_add(fences->forwarded_sum, bytes);
@@ -136,7 +136,7 @@ uint64_t fences_open(struct fences *fences, uint64_t forwarded) {
   return seqno;
 }
 
-/* Called with both mutexes, and drops the inner one while it is in the driver. */
+/* Called with `record_lock` and `lock`, and drops `lock` while it records the event. */
 static int record(struct fences *fences, uint64_t forwarded) {
   int status = prepare(fences);
   if (status != STATUS_OK) return status;
@@ -161,8 +161,8 @@ static int record(struct fences *fences, uint64_t forwarded) {
   return STATUS_OK;
 }
 
-/* A thread that enters a call on the stream after the test for one still sees the flag, and waits
- * for `record_lock`. So it cannot get ahead of another thread's record, and block that. */
+/* A thread that enters a call on the stream after the is_in_call test still sees the flag set, and
+ * so waits for `record_lock`. Its call therefore cannot overtake this record and block it. */
 int fences_seal(struct fences *fences, enum sealer sealer) {
   lock(&fences->record_lock);
   lock(&fences->lock);

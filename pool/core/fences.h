@@ -1,11 +1,12 @@
 /* The fences of one queue, with sequence numbers (seqnos) that retire in order.
  *
- * A free takes the open seqno, which costs nothing. Sealing records one event for every free that
- * holds it. A late seal is safe, since it only covers more work, but whoever queues work that may
- * never end must seal first.
+ * A free only notes the *open* seqno, the one that has no event yet. Sealing records one event for
+ * all the frees with that seqno. A late seal is safe, since it only covers more work, but whoever
+ * queues work that may never end must seal first.
  *
- * Thread-safe. The driver can make a record or a wait on a stream block, so call those that make
- * one with no lock held. The others never wait for such a call. */
+ * Thread-safe. fences_seal, fences_record and fences_await can block in the driver behind other
+ * calls on the stream, so call them with no lock held. Of the other functions, only fences_detach
+ * waits for those three. */
 #pragma once
 
 #include "pool/backend.h"
@@ -17,21 +18,21 @@
 struct fence {
   void *event; /* kept for reuse after the fence has retired */
   uint64_t seqno;
-  uint64_t forwarded; /* bytes of the driver's own frees that it covers */
+  uint64_t forwarded; /* bytes of the forwarded frees that the fence covers */
 };
 
 struct fences {
-  _Atomic uint64_t open;        /* the open seqno, or 0 */
-  gauge sealed, retired;        /* each holds for every seqno up to this one */
-  gauge forwarded;              /* over all fences that have not retired */
-  gauge *forwarded_sum;         /* if not null, it follows `forwarded` too, and other queues' */
+  _Atomic uint64_t open; /* the open seqno, or 0 */
+  gauge sealed, retired; /* every seqno up to this one is sealed, or has retired */
+  gauge forwarded;       /* bytes of forwarded frees, under all seqnos that have not retired */
+  gauge *forwarded_sum;  /* the sum of `forwarded` over several queues, or null */
   pthread_mutex_t record_lock;  /* held through a seal; the outermost of the three */
   pthread_rwlock_t events_lock; /* read-locked while a stream is being ordered behind an event */
-  pthread_mutex_t lock;         /* for the rest */
+  pthread_mutex_t lock;         /* guards the other fields */
   const struct backend *backend;
   struct queue queue;
-  uint64_t last; /* the newest seqno */
-  uint64_t open_forwarded;
+  uint64_t last;           /* the newest seqno */
+  uint64_t open_forwarded; /* the part of `forwarded` that no event covers yet */
   struct fence *ring;
   size_t oldest, end, capacity; /* fence i is at i % capacity */
   /* Null if only the stream's own thread can seal. Otherwise `flag` is set in `*flags` from the
@@ -42,13 +43,15 @@ struct fences {
 
 void fences_init(struct fences *fences, const struct backend *backend);
 
-/* Starts on a queue, with one event ready. Seqnos go on counting, so older ones stay retired. */
+/* Binds the fences to a queue, and makes one event in advance. Seqnos go on from where they were,
+ * so those of an earlier queue stay retired. */
 int fences_attach(struct fences *fences, struct queue queue, _Atomic uint64_t *flags,
                   uint64_t flag);
 /* Retires every seqno and drops the events. The queue must have no work left. */
 void fences_detach(struct fences *fences);
 
-/* Opens a seqno if need be, and adds a free that was forwarded to the driver to it. */
+/* Returns the open seqno, opening one if need be. Counts `forwarded` bytes, which the driver is to
+ * free in the queue's order, under that seqno. */
 uint64_t fences_open(struct fences *fences, uint64_t forwarded);
 
 /* A seqno that covers all work queued so far. */
@@ -71,20 +74,24 @@ int fences_poll(struct fences *fences);
  * detach, and is recorded again only after it has retired. */
 void *fences_newest_event(struct fences *fences);
 
-/* The rest can block. */
+/* Sealing and waiting */
 
+/* What the thread that calls fences_seal is doing. */
 enum sealer {
-  SEALER_OWNER,    /* the thread is in a call of the program's on this very stream */
-  SEALER_NAMESAKE, /* or on one with its token, which only counts if any thread can seal */
-  SEALER_OTHER,    /* it leaves the seqno open rather than wait behind another thread's call */
+  SEALER_OWNER,    /* it is in a call of the program's on this very stream */
+  SEALER_NAMESAKE, /* in a call on a stream with the same handle; seals only if `flags` is set */
+  SEALER_OTHER,    /* anything else; needs `flags`, and no other thread in a call on the stream */
 };
 
-/* Seals the open seqno, if there is one. After a failure it is still open. */
+/* Seals the open seqno, if there is one. STATUS_BUSY if this sealer may not. After any failure the
+ * seqno is still open. */
 int fences_seal(struct fences *fences, enum sealer sealer);
-/* No work was queued since the open seqno's frees, so if the stream is idle it retires at once,
- * with no event. */
+/* No work was queued since the open seqno's frees, so this retires it with no event if the stream
+ * is idle. Does nothing without `flags`, while forwarded frees are pending, or while another thread
+ * seals or is in a call on the stream. */
 void fences_retire_if_idle(struct fences *fences);
-/* Opens a seqno and seals it at once. After a failure there is no such seqno. */
+/* As fences_open followed at once by the owner's seal. After a failure `forwarded` is not counted,
+ * and `*seqno` must not be used. */
 int fences_record(struct fences *fences, uint64_t forwarded, uint64_t *seqno);
 
 /* Orders the waiter's later work behind a sealed seqno. */
