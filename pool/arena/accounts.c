@@ -18,7 +18,7 @@ struct account *arena_add_account(struct arena *arena, void *owner) {
 void account_set_threshold(struct account *account, uint64_t bytes) { account->threshold = bytes; }
 void account_allow_waits(struct account *account, bool allowed) { account->may_wait = allowed; }
 
-/* Busy threads could flush each other's quick lists for ever. This often in one tick is enough. */
+/* Busy threads could flush each other's quick lists for ever, so a tick allows only this many. */
 enum { FLUSHES_MAX = 1024 };
 
 static bool may_flush_another(struct arena *arena) {
@@ -28,9 +28,10 @@ static bool may_flush_another(struct arena *arena) {
   return arena->flushes++ < FLUSHES_MAX;
 }
 
-/* `used` includes the quick lists and never passes a mark, so a block from one cannot raise a mark.
- * Before a mark is raised, they are flushed to keep it exact; but not those of threads
- * that contend for the lock, whose resizing can even make the sum negative for a moment. */
+/* `used` includes the blocks on quick lists and never passes a high-water mark, so reusing such a
+ * block cannot raise a mark. Before a mark is raised, the lists are flushed to keep it exact. Lanes
+ * with `quick_bins` are left out, and their unsettled `resized` can make `used` negative for a
+ * moment. */
 void account_add(const struct request *request) {
   struct account *account = request->account;
   struct arena *arena = account->arena;

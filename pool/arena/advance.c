@@ -1,6 +1,6 @@
 /* An advance: a block out of pending memory. The host does not wait: the block's stream is ordered
- * behind the fences of what it takes. While the card has room, it takes only what it is behind
- * anyway.
+ * behind the fences of what it takes. While the card has room, a request takes only memory that its
+ * stream is ordered behind anyway.
  *
  * A run of free ranges that is long enough is taken where it lies. Otherwise whole pages are
  * stitched together: mapped side by side at a fresh address, while their old addresses stay mapped
@@ -13,10 +13,9 @@
 /* Other threads may take the memory while the lock is dropped. */
 enum { PLANS_MAX = 4 };
 
-/* The donors, in order: lanes that the program's events have put ahead, and then those that have
- * moved within a time, in ns. The longer a stream has stood still, the likelier it waits for this
- * very thread.
- */
+/* Ever wider circles of donors: first the lanes that the program's events have ordered the stream
+ * behind, then those whose `moved_at` is within so many ns, and last those that wait for the host.
+ * The longer a stream has stood still, the likelier it waits for this very thread. */
 #define BY_EVENTS UINT64_C(0)
 #define EVEN_STALLED UINT64_MAX
 static const uint64_t circles[] = {BY_EVENTS,         2 * MILLISECOND,    20 * MILLISECOND,
@@ -54,7 +53,7 @@ static void offer(struct range_search *search, uint64_t circle) {
   }
 }
 
-/* Before the lock is dropped. */
+/* Undoes `offer`. Call it before the arena's lock is dropped. */
 static void withdraw(struct range_search *search) {
   LIST_EACH (link, &search->donors) OWNER(link, struct lane, donor)->offers_until = 0;
   list_init(&search->donors);
@@ -189,11 +188,12 @@ int reuse_run(struct arena *arena, const struct request *request, unsigned zones
   return zones ? carry_out(plan, BY_EVENTS, take_run, range) : STATUS_FULL;
 }
 
-/* Moving a page takes about 80 us. So stitching to save memory may take 25 ms at once, and a
- * hundredth of the time after that. */
+/* Stitching takes about 80 us a page, and the rate limit books 100 times that. So stitch_to_save
+ * may take about 25 ms in a burst, and 1% of the time after that. */
 #define SAVING_PAGE_COST (8 * MILLISECOND)
 #define SAVING_BURST (300 * SAVING_PAGE_COST)
-/* A stitched block has no neighbour to share its last page with, which shorter ones would feel. */
+/* A stitched block has no neighbour to share its last page with, which wastes too much for a
+ * shorter block. */
 #define SAVING_BLOCK_MIN (32 * MIB)
 /* Growing by less than this part of the live bytes is not worth avoiding. */
 enum { SAVING_SHARE = 24 };

@@ -23,7 +23,7 @@ static bool is_on(const struct range *range, struct span span) {
   return range && range->address < span.address + span.bytes;
 }
 
-/* Of the blocks on a span, for the time in which their pages change. */
+/* Calls pages_vacate or pages_occupy on each block of a span, around a change of its pages. */
 static void count_blocks(struct arena *arena, struct range *first, struct span span,
                          void (*count)(struct pages *, uint64_t, uint64_t)) {
   for (const struct range *range = first; is_on(range, span); range = range->after)
@@ -66,7 +66,8 @@ static int replace(struct arena *arena, struct mapping *mapping, const struct sp
   return STATUS_OK;
 }
 
-/* A card with no room at all gets it by way of the host. */
+/* Gives back the idle slots of the page at `address`. If the card has no room for the shorter
+ * pages, the blocks go to the host first, and come back once the old page is released. */
 static int split(struct arena *arena, uint64_t address) {
   struct mapping *mapping = pages_at(&arena->pages, address);
   if (!mapping || !page_can_be_replaced(mapping->page)) return STATUS_OK;

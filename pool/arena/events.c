@@ -1,8 +1,9 @@
-/* Which frees the program's own events have ordered a stream behind, through any chain of them.
+/* Which frees the program's own events have ordered a stream behind, through any chain of events.
  *
  * This is only a hint, since graphs and other processes can record an event unseen. A stream that
  * takes such memory is made to wait for the fence all the same, which costs nothing if the hint was
- * right. `events_lock` is inside the arena's, so an event does not wait for an allocation. */
+ * right. Recording or awaiting an event takes only `events_lock`, so it does not wait for the
+ * arena's lock. */
 #include "pool/arena/private.h"
 
 static void add_all(struct points *to, const struct points *from, const struct backlog *except) {

@@ -1,5 +1,6 @@
-/* New pages. The driver's cost goes by their number, so they are long: a long block gets pages of
- * its own, and short ones share a page that is mapped ahead of them. */
+/* Growing the arena by new pages. The driver's cost is for each page, whatever its length, so pages
+ * are long: a long block gets pages of its own, and short ones share a page that is mapped ahead of
+ * need. */
 #include "pool/arena/private.h"
 
 /* From this size up, a block shares no new page with others. */
@@ -18,7 +19,7 @@ struct growth {
   uint64_t bytes; /* of the new pages */
 };
 
-/* As much as the driver's own mempools take at a time, until the zone is long beside that. */
+/* 32 MiB, as the driver's own mempools take at a time, until the zone has 512 MiB mapped. */
 static uint64_t longest_shared_page(const struct arena *arena, int zone) {
   return arena->ranges.zones[zone].mapped < 8 * PAGE_BYTES_MAX ? 32 * MIB : PAGE_BYTES_MAX;
 }
@@ -81,8 +82,9 @@ static int grow(struct arena *arena, struct growth growth, uint64_t on_host, str
   return STATUS_OK;
 }
 
-/* Before a zone grows, other zones give up their idle pages if they have many. A zone that has just
- * given some and now grows again shows that both are needed, and takes none back. */
+/* Before a zone grows, the zones of smaller blocks give back their idle pages if there are many. A
+ * zone that gave pages within `settings.idle` and now grows again needs them too, and takes none
+ * from others. */
 static void release_other_zones(struct arena *arena, int growing, uint64_t bytes) {
   struct budget *budget = arena->budget;
   if (gauge_read(&arena->pages.spare[PLACE_CARD]) < budget->settings.total / 200) return;

@@ -4,7 +4,7 @@
 /* A lane gets bins once it has made this many requests. Until then its queue is searched, so that a
  * short-lived stream costs little. */
 enum { REQUESTS_FOR_BINS = 4 };
-/* Lanes to poll for a request that could be served without. */
+/* How many lanes to poll for a better fit, when a request already has a range that would do. */
 enum { LOOKS_FOR_BETTER = 2 };
 /* A zone takes free memory from those of larger blocks once it has this part of the arena. */
 enum { OWN_SHARE = 20 };
@@ -40,8 +40,8 @@ static struct range *fit(struct arena *arena, const struct lane *lane, int kind,
   return own && (!idle || range_bytes(own) <= range_bytes(idle)) ? own : idle;
 }
 
-/* In the zone of long blocks, a short one takes what they cannot use, or else packs with others at
- * the start of a long range. */
+/* In ZONE_LARGE, a shorter block takes a range that is too short for that zone's own blocks, or
+ * else packs with others at the start of a range of at least LONG_RANGE. */
 static struct range *fit_in(struct arena *arena, const struct lane *lane, unsigned zones,
                             uint64_t bytes) {
   struct range *range = NULL;
@@ -109,8 +109,9 @@ static int place_plain(struct arena *arena, const struct request *request, uint6
                : grow_for(arena, request, bytes, range);
 }
 
-/* Before a block cuts a range up, it looks at what events have put behind its stream. One of about
- * a slot looks at what is pending before it takes pages that were mapped ahead. */
+/* Whether to search runs before cutting `range` up: if the program's events have ordered the stream
+ * behind other lanes' frees, or if a medium block would take pages that were mapped ahead while
+ * enough is pending. */
 static bool may_do_better(struct arena *arena, const struct lane *lane, const struct range *range,
                           uint64_t bytes) {
   bool is_fresh = range->zone == ZONE_MEDIUM && range->state == RANGE_IDLE &&

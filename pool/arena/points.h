@@ -1,5 +1,5 @@
-/* A set of fences of several lanes, with the latest of each: a vector clock. All zero is empty, and
- * `list` is the owner's to free. Not locked. */
+/* A vector clock: for each of several lanes, the latest seqno that a stream or an event is ordered
+ * behind. All zero is empty, and the owner frees `list`. Not locked. */
 #pragma once
 
 #include "pool/arena/ranges.h"
@@ -28,7 +28,7 @@ static inline void points_drop_retired(struct points *points) {
       points->list[i] = points->list[--points->count];
 }
 
-/* False if the host has no memory. */
+/* Adds a point, or raises the seqno of its lane. False if the host has no memory. */
 static inline bool points_add(struct points *points, struct point point) {
   for (size_t i = 0; i < points->count; i++) {
     struct point *old = &points->list[i];

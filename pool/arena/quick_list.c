@@ -5,10 +5,12 @@
 
 #define BINNED_BLOCK_MAX (4 * MIB)
 
-/* The tick takes the arena's lock too, which is no reason to make bins. */
+/* A lane gets `quick_bins` after this many waits for the arena's lock. A few mean nothing, since
+ * the tick takes that lock too. */
 enum { CONTENTIONS_ENOUGH = 256 };
-/* Where sizes do not recur, the list only costs time. It is then tried for a few frees in many.
- * But among more blocks than the processor's cache holds, its delay lets a free prefetch. */
+/* Where sizes do not recur, the list only costs time, so it is tried for just TRIAL_INSERTS frees
+ * in each TRIAL_PERIOD. From CACHED_BLOCKS blocks on it stays in use: their records then miss the
+ * processor's cache, and the list's delay lets a free prefetch them. */
 enum { TRIAL_INSERTS = 32, TRIAL_PERIOD = 1024, CACHED_BLOCKS = 8192 };
 
 static struct range *take_at(struct lane *lane, unsigned place) {
@@ -91,7 +93,7 @@ bool quick_list_add(struct lane *lane, struct range *range) {
   return added;
 }
 
-/* The rest holds the arena's lock, and then the lane's. */
+/* The functions below are called with the arena's lock, and take the lane's lock after it. */
 
 static void settle_bins(struct lane *lane) {
   struct quick_bins *quick = lane->quick_bins;

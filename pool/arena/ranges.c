@@ -7,7 +7,7 @@
 
 _Static_assert(sizeof(struct range) == 2 * (size_t)CACHE_LINE, "no other record shares its lines");
 
-/* Null for a range that is in none. */
+/* The bins for a range in its state. Null for an alias, or if its backlog has no bins. */
 static struct bins *bins_of(struct ranges *ranges, const struct range *range) {
   if (range->state == RANGE_ALIAS) return NULL;
   if (range->state == RANGE_PENDING)
@@ -20,7 +20,7 @@ static bool is_queued(const struct range *range) {
   return range->state == RANGE_PENDING || range->state == RANGE_ALIAS;
 }
 
-/* `bytes` is negated, modulo 2^64, to take them off. */
+/* To subtract, pass `bytes` negated modulo 2^64. */
 static void count(struct ranges *ranges, const struct range *range, uint64_t bytes) {
   enum place place = range->on_host ? PLACE_HOST : PLACE_CARD;
   // NOLINTNEXTLINE(clang-analyzer-core.NullDereference): it takes null bins for null `ranges`

@@ -18,54 +18,56 @@ enum range_state {
   RANGE_UNMAPPED, /* starts and ends on a slot */
   RANGE_IDLE,
   RANGE_PENDING,
-  RANGE_ALIAS, /* whole pages that nobody may get here, to be unmapped once the fence retires */
+  RANGE_ALIAS, /* old addresses of stitched pages, to be unmapped once the fence retires */
   RANGE_TAKEN, /* a live block, or one on a quick list; never listed */
 };
 
 /* The pending ranges and aliases of one stream. */
 struct backlog {
   struct fences fences;
-  struct link queue; /* by seqno */
-  uint64_t bytes;    /* pending ones only */
-  struct bins *bins; /* BIN_KINDS of them, or null */
+  struct link queue; /* its ranges, by rising seqno */
+  uint64_t bytes;    /* of the pending ranges, without the aliases */
+  struct bins *bins; /* BIN_KINDS of them for the pending ranges, or null until ranges_add_bins */
 };
 
 /* Two cache lines, which no other record shares. */
 struct range {
   struct range *before, *after;
   uint64_t address;
-  /* The address while the block is live, or else 0. Whoever clears it has freed the block, which
-   * takes no lock and is safe even through a stale pointer. */
+  /* `address` while the block is live, or else 0. A free clears it by compare-and-swap, which takes
+   * no lock and is safe even through a stale pointer. The thread that succeeds owns the block. */
   _Atomic uint64_t key;
-  /* The fence of a pending range or an alias. In a block, the fence that its first user is ordered
-   * behind. Null for none. */
+  /* With `seqno`, the fence of a pending range or an alias. In a block that was cut from pending
+   * memory, a fence of its own stream that covers the earlier work there. Null for none. */
   struct backlog *backlog;
   uint64_t seqno;
   uint8_t state, zone;
-  bool on_host; /* all of a free range, or any part of a taken one */
-  /* These two and `serial` may be looked at while a lane takes the block back or hands it out. */
+  bool on_host; /* the pages' `place`: true of all of a free range, or of any part of a taken one */
+  /* `tag`, `marked` and `serial` are atomic because the quick list resets them without the arena's
+   * lock. */
   _Atomic uint8_t tag;
   _Atomic bool marked;
-  uint16_t mark;          /* of the last walk that passed it */
-  struct bin_entry entry; /* its length */
-  struct link queued;     /* in the backlog's queue, or among the aliases */
+  uint16_t mark;          /* the arena's `walks` when runs_visit last passed this range */
+  struct bin_entry entry; /* `entry.bytes` is the range's length */
+  struct link queued;     /* in a backlog's `queue`, in `aliases`, or in the quick bins' `ages` */
   gauge requested;
   gauge serial;
   struct account *account; /* of a stream-ordered block */
-  void *context;           /* of a plain one */
+  void *context;           /* of a plain block */
 };
 
 struct zone {
   struct range *first;
   struct bins unmapped;
-  uint64_t mapped;  /* bytes */
-  uint64_t gave_at; /* ns: when its idle pages were last moved to another zone, or 0 */
+  uint64_t mapped; /* bytes */
+  /* ns: when it last gave back idle pages for another zone's growth, or 0 */
+  uint64_t gave_at;
 };
 
 struct ranges {
   struct zone zones[ZONES];
   struct bins idle_bins[BIN_KINDS];
-  struct link aliases; /* that wait for no fence */
+  struct link aliases; /* aliases that wait for no fence, and only need to be unmapped */
   struct slab records;
   gauge pending[PLACES], idle[PLACES]; /* bytes */
 };
@@ -95,31 +97,36 @@ static inline void range_renew(struct range *range, uint8_t tag) {
   atomic_store_explicit(&range->tag, tag, memory_order_relaxed);
 }
 
-/* It must be all zero beforehand. */
+/* `*ranges` must be all zero beforehand. */
 void ranges_init(struct ranges *ranges);
 /* Lays the zones end to end, all unmapped. False if the host has no memory. */
 bool ranges_cover(struct ranges *ranges, uint64_t base, const uint64_t lengths[ZONES]);
 
-/* Bins its pending ranges from now on, if the host has memory for that. */
+/* Keeps the backlog's pending ranges in bins from now on, if the host has memory for that. */
 void ranges_add_bins(struct backlog *backlog);
 
-/* Whether the page at the start of a free range should stay for the block before it, which a kernel
- * may read a little too far. Bare, the block may be at the edge too if it fills whole chunks. */
+/* Whether the page at the start of a free range should stay as a guard for the block before it,
+ * which a kernel may read a little past. A block that is a multiple of 32 MiB may have no guard
+ * bare either, so it keeps one only if the page is 2 MiB long or the zone has no more mapped
+ * ranges. */
 bool range_guards(const struct pages *pages, const struct range *range);
 
-/* Each split needs one record, and each cut two. Nothing else needs any. */
+/* ranges_split needs one reserved record, and ranges_cut up to two. See arena_reserve. */
 
-/* Of a range that is out of its bin. The second part follows it in its queue, and is returned. */
+/* Splits a range that is in no bin at `address`, and returns the second part. If the range is in a
+ * queue, the second part follows it there. */
 struct range *ranges_split(struct ranges *ranges, struct range *range, uint64_t address);
 
 /* Cuts [address, address + bytes) out of a run of listed ranges, and returns it as one taken range.
- * `from` is in that run, at or before `address`. If any part was pending, `heir` is ordered behind
- * it, and the result gets a fence of the heir's that covers them all. */
+ * `from` is in that run, at or before `address`. If any part is pending, the stream of `heir` must
+ * already be ordered behind it, and the result gets a fence of `heir` that covers all such
+ * parts. */
 struct range *ranges_cut(struct ranges *ranges, struct range *from, uint64_t address,
                          uint64_t bytes, struct backlog *heir);
 
-/* Lists a taken range, and joins it with like neighbours. A pending range or an alias must have its
- * backlog and seqno set. Returns the joined range. */
+/* Lists a taken range in this state, and joins it with neighbours of the same state, place and
+ * fence. Aliases never join. A pending range or an alias must have its `backlog` and `seqno` set.
+ * Returns the joined range. */
 struct range *ranges_put(struct ranges *ranges, struct range *range, enum range_state state);
 
 /* Makes a listed range a taken one. */

@@ -1,4 +1,4 @@
-/* The arena: from pending to idle, and from idle back to the card. */
+/* Making the arena's pending ranges idle, and giving idle pages back to the card. */
 #include "pool/arena/private.h"
 
 /* Other threads get the lock again after this much, which takes about a millisecond. */

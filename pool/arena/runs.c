@@ -1,5 +1,5 @@
-/* Free ranges under different seqnos stay apart, so the bins do not show what they could serve
- * together. A search for such runs starts from the lanes' queues. */
+/* Searching for runs of neighbouring free ranges. Ranges under different seqnos are not joined, so
+ * the bins do not show what they could serve together. The search starts from the lanes' queues. */
 #include "pool/arena/private.h"
 
 /* Once it has a run that fits, a search looks at this many more ranges for a shorter one. */

@@ -1,11 +1,13 @@
-/* The sizes that the other stages of a pipeline are about to ask for again.
+/* The sizes that the other stages of a pipeline, each on its own stream, are about to ask for
+ * again.
  *
- * A stage is ordered behind its input's free long before the stage that made the input is. If it
- * cut that block up for an output of another size, the maker would find no range of its own size
- * and grow, item after item. So while a request is placed, pending ranges are kept whole if they
- * have a size that another lane has asked for since this lane last asked.
+ * Say stage A makes a block, and stage B reads and frees it. B can reuse the block long before A is
+ * ordered behind that free. If B cut it up for an output of another size, A would find no range of
+ * its own size, and the arena would grow with each item. So a request leaves a pending range whole
+ * if another lane has asked for that size since the request's lane last asked.
  *
- * Used under the arena's lock. It only steers placement, so a request may drop the lock. */
+ * Used under the arena's lock. This only steers placement, so a request may drop the lock between
+ * stages_begin and stages_end. */
 #pragma once
 
 #include <stdbool.h>
@@ -22,7 +24,8 @@ struct stages {
     uint64_t bytes;
   } recent[STAGES_MAX]; /* a ring of the latest requests */
   unsigned latest;
-  unsigned kept; /* how many before the latest are kept from it, while it is being placed */
+  /* While the latest request is placed: how many requests before it have their sizes protected. */
+  unsigned kept;
 };
 
 static inline const struct stage *stages_back(const struct stages *stages, unsigned age) {

@@ -23,7 +23,8 @@ enum action {
 
 const char rescued_by_reuse[] = "with memory whose frees are still queued";
 
-/* Charges the time and the gain from now on to this step, or to none for STEPS. */
+/* From now on, time and recovered bytes count towards this step's report, or towards none for
+ * STEPS. */
 static void enter(struct ladder *ladder, enum step step);
 
 static uint64_t now(const struct ladder *ladder) { return budget_now(&ladder->pool->budget); }
@@ -51,7 +52,7 @@ static uint64_t room(struct ladder *ladder) {
                      ladder->demand.spillable ? budget_headroom(budget, ladder->effort) : 0);
 }
 
-/* What it could get if nothing else were on the card. */
+/* What the call could get if nothing else were on the card. */
 static uint64_t capacity(const struct ladder *ladder) {
   const struct pool_settings *settings = pool_settings(ladder->pool);
   return ladder->demand.bytes ? budget_capacity(&ladder->pool->budget) : settings->total;
@@ -98,7 +99,8 @@ static enum action reuse(struct ladder *ladder) {
   return TRY_AND_GO_ON;
 }
 
-/* As much idle memory as is needed; then all, and the driver's; then other streams' memory. */
+/* One attempt after each of these: giving back as much idle memory as is needed; giving back all of
+ * it and trimming the driver's pools; and allowing an advance. */
 static enum action release(struct ladder *ladder) {
   struct pool *pool = ladder->pool;
   if (ladder->tries == 2) {
@@ -255,7 +257,7 @@ static enum action wait_for_neighbours(struct ladder *ladder) {
   return GO_ON;
 }
 
-/* For a call that cannot use host pages, others make way. */
+/* For a call that cannot use host pages, other pages are sent to the host. */
 static enum action evict(struct ladder *ladder) {
   if (!pool_settings(ladder->pool)->fits || ladder->tries == EVICTIONS_ENOUGH)
     return pass_over(ladder, STEP_SKIPPED);

@@ -1,4 +1,5 @@
-/* The blocks and arrays that the driver allocated for the program. Thread-safe. */
+/* The ledger: the forwarded blocks and arrays, which the driver allocated for the program.
+ * Thread-safe. */
 #pragma once
 
 #include "pool/base/hash_table.h"
@@ -8,8 +9,8 @@
 
 struct ledger {
   pthread_mutex_t lock;
-  struct cache *cache; /* counts the pages of small blocks, under a lock inside this one */
-  struct hash_table entries[FORWARDED_PAGE]; /* for each other kind, by key */
+  struct cache *cache; /* counts the pages of small blocks; its lock is taken after `lock` */
+  struct hash_table entries[FORWARDED_PAGE]; /* by key: one table of blocks, one of arrays */
   struct slab records;
   uint64_t live, allocations, frees;
 };
@@ -17,7 +18,8 @@ struct ledger {
 void ledger_init(struct ledger *ledger, struct cache *cache);
 void ledger_destroy(struct ledger *ledger);
 
-/* Takes over the charge. False, and the charge is refunded, if the host has no memory. */
+/* Records an allocation, whose charge is refunded when it ends. If the host has no memory, refunds
+ * the charge at once and returns false. */
 bool ledger_add(struct ledger *ledger, const struct forwarded *allocation);
 
 /* As pool_take_forwarded and pool_end_forwarded. */
@@ -26,6 +28,6 @@ void ledger_end(struct ledger *ledger, struct forwarded *entry, bool freed);
 
 void ledger_close_context(struct ledger *ledger, const void *context);
 
-/* Both add to what is there. */
+/* Both add the ledger's figures to those that the caller passes in. */
 void ledger_count(struct ledger *ledger, struct totals *totals);
 void ledger_count_tags(struct ledger *ledger, uint64_t live[BLOCK_TAGS]);

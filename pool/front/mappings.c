@@ -1,7 +1,8 @@
 /* The pool's interface to the memory that the program creates and maps itself. */
 #include "pool/front/private.h"
 
-/* Looking needs only the first of the locks. */
+/* look and seen take and drop the arena's lock, which is enough for a lookup. enter and leave add
+ * `map_lock`, for a change. */
 static struct pages *look(struct pool *pool) {
   lock(&pool->arena.lock);
   return &pool->arena.pages;

@@ -1,4 +1,4 @@
-/* The pool's interface to the pager, and to the tensors that it keeps. */
+/* The pool's interface to the pager, and to the pager's records of tensors. */
 #include "pool/front/private.h"
 
 static void add_block(struct span span, void *context, void *pager) {
@@ -63,7 +63,8 @@ bool pool_evict(struct pool *pool, uint64_t room) {
   return has_gained;
 }
 
-/* Pages that stay mapped are born on the host only while the ladder keeps ending there. */
+/* Under `fits`, a first attempt may spill once some page has no frame on the card. If pages must
+ * stay mapped, that holds only for 1 s after a ladder last spilled. */
 enum effort pool_first_effort(const struct pool *pool) {
   const struct budget *budget = &pool->budget;
   bool is_spilling =

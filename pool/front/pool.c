@@ -1,4 +1,5 @@
-/* The pool's interface, on the part that has the answer. */
+/* Most functions of pool.h. Each hands its call to the cache, the arena, the ledger or the
+ * pager. */
 #include "pool/front/private.h"
 
 #include <stdlib.h>
@@ -89,8 +90,9 @@ static int free_block(struct pool *pool, const struct free_request *request, uin
                                       : pool_free_cached(pool, request, address, info);
 }
 
-/* A block of the driver's must leave the search before it is freed. One of the arena keeps its
- * contents if the free fails, and another thread may have its address as soon as that succeeds. */
+/* The pager must stop searching a block of the driver's for pointers before that is freed. A block
+ * of the arena must keep its contents if the free fails, and another thread may have its address as
+ * soon as the free succeeds. So the pager is told both before and after. */
 int pool_free(struct pool *pool, const struct free_request *request, uint64_t address,
               struct block_info *info) {
   if (!pager_follows(pool, address)) return free_block(pool, request, address, info);

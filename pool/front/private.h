@@ -17,8 +17,8 @@ struct pool {
   struct pager pager;
   struct link loans; /* under the arena's lock */
   gauge loan_count;
-  gauge spilled_at;      /* ns: when a ladder last came to its spill */
-  gauge retired_at_tick; /* the cache's figure */
+  gauge spilled_at;      /* ns: when a ladder last let a request spill */
+  gauge retired_at_tick; /* the cache's `retired` at the last tick */
   _Atomic bool stopping, has_plain_in_arena;
 };
 
@@ -33,8 +33,10 @@ int pool_free_cached(struct pool *pool, const struct free_request *request, uint
 
 /* paging.c */
 
-/* Pages may be on the host from now on. If the host has no memory for that, they never move. */
+/* Starts the pager, unless it runs, so that pages can move. If the host has no memory for the
+ * pager, pages stay where they are made. */
 void pool_start_paging(struct pool *pool);
 
-/* sharing.c: puts off the free of a block that is lent, or declines. */
+/* sharing.c: puts off the free of a lent block until its last loan ends. Declines a block that is
+ * not lent, and gives STATUS_INVALID for a second free. */
 int pool_keep_if_lent(struct pool *pool, uint64_t address, struct block_info *info);

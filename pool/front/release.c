@@ -84,7 +84,8 @@ static void enforce_allowance(struct pool *pool, uint64_t allowed) {
   uint64_t pages = is_paging(pool) ? 0 : unasked_pages(pool);
   uint64_t excess = minus(blocks + pages, allowed);
   if (!excess) return;
-  /* The allowance on a crowded card is only for the small blocks of a busy loop. */
+  /* On a nearly full card the allowance is meant only for a busy loop's small blocks, so once it is
+   * passed, everything goes. */
   if (budget_is_crowded(&pool->budget)) excess = blocks + pages;
   /* The store that has more gives first. */
   uint64_t released = pages > blocks ? release_pages(pool, lesser(excess, pages), 0) : 0;
@@ -97,7 +98,8 @@ int pool_free_cached(struct pool *pool, const struct free_request *request, uint
                      struct block_info *info) {
   uint64_t allowed = allowance_bytes(&pool->allowance);
   struct free_options how = {request->stream, request->postpone, allowed, 0};
-  /* So little may stay that making way for each block would cost more than reuse could save. */
+  /* On a nearly full card, a block is cached only if it fits beside the idle ones: giving those
+   * back for it would cost more than reuse could save. */
   if (budget_is_crowded(&pool->budget)) how.keep = minus(allowed, gauge_read(&pool->cache.idle));
   int status = cache_free(&pool->cache, address, &how, info);
   if (status != STATUS_OK) return status;

@@ -1,4 +1,5 @@
-/* Pins, exports and loans. */
+/* The functions of pool/sharing.h: pinning, exporting and lending pages that could otherwise
+ * move. */
 #include "pool/front/private.h"
 
 #include <stdlib.h>
@@ -25,7 +26,7 @@ static bool waits_to_retry(const struct pool *pool, uint64_t deadline) {
   return true;
 }
 
-/* The next four need the pages' lock. */
+/* add_page, pin, pin_span and unit_around need the pages' `lock`. */
 
 /* A page with no record never moves. */
 static bool add_page(struct pager *pager, struct reach *reach, const struct page *page) {
@@ -271,7 +272,8 @@ int pool_export_stand_in(struct pool *pool, uint64_t handle, uint64_t *own) {
 
 /* Loans */
 
-/* With the arena's lock: a loan of this block whose free has been put off, or any; or null. */
+/* With the arena's lock: a loan of this memory, or null. With `is_freed`, only a loan that has put
+ * off the block's free. */
 static struct loan *find_loan(struct pool *pool, struct memory_name name, bool is_freed) {
   LIST_EACH (link, &pool->loans) {
     struct loan *loan = OWNER(link, struct loan, member);

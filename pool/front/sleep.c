@@ -1,4 +1,4 @@
-/* The pool's interface to sleep. */
+/* The functions of pool/sleep.h, by which an idle process gives up its room on the card. */
 #include "pool/front/private.h"
 
 bool pool_is_at_rest(struct pool *pool) {

@@ -1,4 +1,4 @@
-/* Which frame a page's addresses lead to. */
+/* A page's mappings: their records, and the driver's calls that map, grant and unmap them. */
 #include "pool/pages/pages.h"
 
 bool pages_reserve_mapping(struct pages *pages, uint64_t address, uint64_t bytes) {

@@ -5,7 +5,8 @@
 /* Four levels of nodes lead from a leaf down to BLOCK_ALIGNMENT. */
 enum { DIGIT_BITS = 6, FAN_OUT = 1 << DIGIT_BITS, LEVELS = 4 };
 
-/* A block hangs as high as it can: there is a node only where two blocks have shared an entry. */
+/* A block sits as near the root as it can: a node is made only when two blocks need the same
+ * entry. */
 struct node {
   uint64_t present; /* a bit for each child that is not null */
   tree_entry children[FAN_OUT];

@@ -1,8 +1,9 @@
 /* The page table: from any address to its mapping and its block, in constant time.
  *
- * It has one slot for each 2 MiB, in leaves that are made on demand. Each leaf also has a radix
- * tree of the blocks that start in it. A block is known by a pointer to its address. Used under its
- * owner's lock, except where it says otherwise. */
+ * It has one *slot* for each 2 MiB of addresses, in leaves of 8 GiB that are made on demand. Each
+ * leaf also has a radix tree of the blocks that start in it. The tree holds a pointer to the field
+ * of a block's record that has the block's address. Used under its owner's lock, except for
+ * page_table_leaf, page_table_mapping and page_table_guess_block. */
 #pragma once
 
 #include "pool/base/slab.h"
@@ -25,8 +26,9 @@ struct leaf {
   tree_entry blocks;
   struct leaf *next;
   struct mapping *_Atomic slots[LEAF_SLOTS];
-  uint16_t users[LEAF_SLOTS];    /* blocks that start or end in the slot */
-  uint32_t freed_at[LEAF_SLOTS]; /* the budget's time when a block last left the slot */
+  uint16_t users[LEAF_SLOTS]; /* blocks that start or end in the slot */
+  /* By budget_time: when the slot was mapped, or when a block or its guard last left the slot. */
+  uint32_t freed_at[LEAF_SLOTS];
 };
 
 struct page_table {
@@ -57,20 +59,20 @@ static inline struct mapping *page_table_mapping(const struct page_table *table,
               : NULL;
 }
 
-/* These two take covered addresses, and every slot that those touch. */
+/* Set the mapping, or `freed_at`, of every slot in a span. Both need page_table_cover first. */
 void page_table_fill(struct page_table *table, uint64_t address, uint64_t bytes,
                      struct mapping *mapping);
 void page_table_stamp(struct page_table *table, uint64_t address, uint64_t bytes, uint32_t time);
 
 /* Makes the next page_table_add_block succeed. False if the host has no memory. */
 bool page_table_reserve(struct page_table *table);
-/* The address is covered, and stays as it is until the block is removed. */
+/* `*address` must have a leaf, and must not change until the block is removed. */
 void page_table_add_block(struct page_table *table, uint64_t *address);
 void page_table_remove_block(struct page_table *table, uint64_t address);
 
 /* The last block that starts at or before a mapped address, or null. */
 uint64_t *page_table_block_before(const struct page_table *table, uint64_t address);
 
-/* Needs no lock. The block that starts at the address if there is one; otherwise null, or any
- * record that is or was a block. */
+/* Needs no lock. Finds the block that starts at the address, if there is one. Otherwise the result
+ * is null or some other record, perhaps a freed one, so the caller must check it. */
 uint64_t *page_table_guess_block(const struct page_table *table, uint64_t address);

@@ -1,6 +1,7 @@
 #include "pool/pages/pages.h"
 
-/* Host pages cost by their length, and go back only when they are all free. */
+/* Pages on the host are short: creating one takes time by its length, and one goes back only when
+ * all of it is free. */
 #define HOST_PAGE (16 * MIB)
 
 bool pages_init(struct pages *pages, struct budget *budget) {

@@ -1,10 +1,11 @@
-/* Pages and their addresses: the arena's, and those that the program creates itself.
+/* Pages and their addresses: the arena's pages, and those that the program creates itself.
  *
- * A page fills one or more slots, and may have a second address while its first one waits for a
- * fence. It ends with its last one. A page that is away keeps its addresses here, though the driver
- * has nothing mapped there.
+ * A page fills one or more slots of 2 MiB, and has a *mapping* for each address at which it lies. A
+ * stitched page has several until its aliases are unmapped. A page of the arena is released with
+ * its last mapping. A page that is away keeps its mappings here, though the driver has nothing
+ * mapped there.
  *
- * Pages and addresses come and go under the arena's lock, `map_lock` and `lock` together, taken in
+ * Pages and mappings come and go under the arena's lock, `map_lock` and `lock` together, taken in
  * that order, so any one of the three is enough to look them up. `map_lock` is held through the
  * driver's calls, and guards the frames and what is mapped. `lock` is held only briefly. */
 #pragma once
@@ -17,10 +18,10 @@
 #include "pool/pages/page_table.h"
 
 #define PAGE_BYTES_MAX (64 * MIB)
-/* Of memory that is cut up so that it can move. */
+/* The length of the pages into which memory is divided so that it can move. */
 #define MOVING_PAGE (32 * MIB)
-/* Pages cannot trade places without host memory to spare, so they may pass the spill budget by
- * this. */
+/* Pages cannot trade places without host memory to spare, so moves may pass the spill budget by
+ * this many bytes. */
 #define TRANSIT (2 * PAGE_BYTES_MAX)
 
 /* A kernel that reads this little past its block finds a mapped page there, as it does bare. */
@@ -30,30 +31,32 @@ struct mapping {
   struct mapping *next; /* of the same page */
   struct page *page;
   uint64_t address;
-  struct access access; /* of a stand-in's */
-  bool is_mapped;       /* in the driver */
-  bool is_granted;      /* since it was entered; a stand-in's has `access` instead */
-  bool has_had_tensor;
+  struct access access; /* what the program has granted, if the page is a stand-in's */
+  bool is_mapped;       /* the driver has a frame mapped here */
+  bool is_granted;      /* for the arena's pages: access has been granted since pages_link */
+  bool has_had_tensor;  /* a framework has reported a tensor here */
 };
 
 struct page {
   struct mapping first; /* a record for one of the mappings, in use if its `page` is set */
   uint64_t bytes;
-  uint32_t users;   /* blocks that start or end on it; or the program's references to the handle */
-  enum place place; /* where it was made, and where the arena counts it even if it has moved */
+  uint32_t users; /* blocks that start or end on it; or, with `handle`, the program's references */
+  /* Where the arena counts the page: where it was made, even if it has moved since. A page that was
+   * made away counts as on the card. */
+  enum place place;
   struct mapping *mappings;
   struct frame *frames[PLACES]; /* changed under both of the pages' locks */
-  struct frame *shown;          /* the one that is mapped at all its addresses, or null */
+  struct frame *shown;          /* the frame that is mapped at all of its addresses, or null */
   struct movable *movable;      /* the watcher's record, or null */
-  uint64_t handle;              /* the driver's own, if the program has that */
-  struct link listed;           /* among all but those with the driver's own handles */
-  struct link member;           /* among the program's pages */
-  struct stand_in *stand_in;    /* that it is a part of, or null */
+  uint64_t handle;           /* the driver's handle, if the program holds that and not a stand-in */
+  struct link listed;        /* in `all`, unless the page has a `handle` */
+  struct link member;        /* in `programs`, if `is_programs` */
+  struct stand_in *stand_in; /* the stand-in that the page is a part of, or null */
   uint32_t traits;
-  _Atomic uint32_t loans; /* to other processes; changed under `lock` */
+  _Atomic uint32_t loans; /* open loans to other processes; changed under `lock` */
   bool is_programs;
-  _Atomic bool is_pinned; /* something outside the driver's mappings refers to it */
-  uint8_t tag;            /* of the program's */
+  _Atomic bool is_pinned; /* it must never move, as after an export or for RDMA */
+  uint8_t tag;            /* as a block's tag, if `is_programs` */
 };
 
 static inline bool page_stays(const struct page *page) { return page->is_pinned || page->loans; }
@@ -68,7 +71,8 @@ struct stand_in {
 
 struct pages;
 
-/* Whoever moves the pages. Each is called with `map_lock`, and the last two with `lock` too. */
+/* The pager's callbacks. All are called with `map_lock`, and `linked` and `unlinking` with `lock`
+ * too. */
 struct page_watcher {
   bool (*created)(struct pages *pages, struct page *page); /* false if the host has no memory */
   void (*ending)(struct pages *pages, struct page *page);
@@ -82,24 +86,24 @@ struct pages {
   pthread_mutex_t map_lock, lock;
   struct frames frames;
   const struct page_watcher *watcher; /* or null */
-  void *watching;                     /* its own */
-  uint64_t longest[PLACES];           /* the length of a new page of the arena */
+  void *watching;                     /* the watcher's own data */
+  uint64_t longest[PLACES];           /* the most bytes that a new page of the arena may have */
   struct slab records, mapping_records;
   struct link all;
   struct stamp {
     uint64_t address, bytes;
     uint32_t time;
-  } last_stamp;
-  size_t on_host;      /* how many pages */
+  } last_stamp;        /* the last call of page_table_stamp, so that a repeat can be skipped */
+  size_t on_host;      /* the number of pages whose `place` is the host */
   gauge spare[PLACES]; /* bytes in the arena's pages that have no block on them */
-  gauge spare_slots;   /* the same, of their slots on the card */
-  uint64_t split_off;  /* bytes that pages_replace has left out, so far */
-  uint64_t staging;    /* PAGE_BYTES_MAX of addresses at which pages are filled, or 0 */
+  gauge spare_slots;   /* bytes in the arena's slots on the card that have no block on them */
+  uint64_t split_off;  /* bytes of old pages that pages_replace did not keep, since the start */
+  uint64_t staging; /* PAGE_BYTES_MAX of addresses at which pages_replace fills new pages, or 0 */
 
   struct link programs;
-  struct hash_table handles; /* the program's pages, while it has a reference */
+  struct hash_table handles; /* pages by the driver's handle, while the program has a reference */
   struct hash_table stand_ins;
-  uint64_t live, allocations, frees;
+  uint64_t live, allocations, frees; /* of the program's pages and stand-ins; `live` in bytes */
 
   struct page_table table;
 };
@@ -112,7 +116,7 @@ static inline uint64_t mapping_end(const struct mapping *mapping) {
   return mapping->address + mapping->page->bytes;
 }
 
-/* Null if nothing is mapped there. */
+/* Null if no page lies there. A page that is away is found too. */
 static inline struct mapping *pages_at(const struct pages *pages, uint64_t address) {
   return page_table_mapping(&pages->table, address);
 }
@@ -133,66 +137,75 @@ static inline struct mapping *pages_next(const struct pages *pages, uint64_t add
        name; name = pages_next(pages, mapping_end(name), (span).address + (span).bytes))
 // NOLINTEND(bugprone-macro-parentheses)
 
-/* Addresses: mapping.c. All but pages_grant need `map_lock`. */
+/* Mappings: mapping.c. pages_grant takes `map_lock` itself, and the others need it held. */
 
-/* Enters and removes an address, with no call to the driver. Entering needs the reserve. */
+/* pages_link adds a mapping and pages_unlink removes one, with no call to the driver. pages_link
+ * needs a successful pages_reserve_mapping first. pages_unlink returns the mapping's page. */
 bool pages_reserve_mapping(struct pages *pages, uint64_t address, uint64_t bytes);
 void pages_link(struct pages *pages, struct page *page, uint64_t address);
 struct page *pages_unlink(struct pages *pages, struct mapping *mapping);
-/* Enters an address, and maps the page there unless it is away. It still needs to be granted. */
+/* Adds a mapping, and has the driver map the page there unless it is away. Access still needs to be
+ * granted. */
 int pages_map(struct pages *pages, struct page *page, uint64_t address);
 
-/* These three take whole pages, and pass over those that are away. A null access is the arena's.
- * Unmapping leaves the addresses entered. */
+/* These three take a span of whole pages, and skip those that are away. pages_grant, and
+ * pages_grant_as with a null `access`, give the arena's usual access. pages_unmap keeps the records
+ * of the mappings. */
 int pages_grant(struct pages *pages, struct span span);
 int pages_grant_as(struct pages *pages, struct span span, const struct access *access);
 int pages_unmap(struct pages *pages, struct span span);
 
-/* Maps a frame at all of a page's addresses, or unmaps them. After a failure of either, some may be
- * mapped, and only showing the same frame makes the page whole again. */
+/* page_show maps a frame at all of a page's addresses and grants access, and page_hide unmaps them.
+ * After a failure of either, only some may be mapped, and only page_show with the same frame
+ * repairs that. */
 int page_show(const struct pages *pages, struct page *page, struct frame *frame);
 int page_hide(const struct pages *pages, struct page *page);
 
 /* The arena's pages: pages.c */
 
-/* The edge of a page at or before, and at or after, an address inside or just past mapped pages. */
+/* Round an address down, or up, to the edge of its page. An address with no page is unchanged. */
 uint64_t pages_floor(const struct pages *pages, uint64_t address);
 uint64_t pages_ceiling(const struct pages *pages, uint64_t address);
-/* Where the mapped pages from `address` on change their place, or `end` if that comes first. */
+/* The next *seam*: the first address after `address` whose page has another `place`, or `end` if
+ * that comes first. There must be pages all the way. */
 uint64_t pages_seam(const struct pages *pages, uint64_t address, uint64_t end);
 
 uint64_t pages_host_bytes(const struct pages *pages, uint64_t address, uint64_t end);
 
-/* These three need `map_lock`. A new page has no address. Releasing one returns the bytes that the
- * card got back. */
+/* These three need `map_lock`. A new page has no mapping. While pages can go away, one that is
+ * asked for on the host is made away, with no frame. page_release returns the bytes that the card
+ * got back. */
 int page_create(struct pages *pages, uint64_t bytes, enum place place, uint32_t traits,
                 struct page **page);
 uint64_t page_release(struct pages *pages, struct page *page);
-/* Gives a page a frame in that place, or with null takes it away, and returns the one before. It
- * needs `lock` too once others can find the page. */
+/* Gives a page a frame in that place, or none for null, and returns the old one. It needs `lock`
+ * too once other threads can find the page. */
 struct frame *page_set_frame(struct pages *pages, struct page *page, enum place place,
                              struct frame *frame);
 
-/* These two map pages at `*end` and move it past them, also as far as they came before a failure.
- * The pages still need to be granted. */
+/* Both map pages at `*end`: new ones, or those that lie at `source`. They advance `*end` past what
+ * they have mapped, after a failure too. Access still needs to be granted. */
 int pages_add(struct pages *pages, uint64_t *end, uint64_t bytes, enum place place);
 int pages_alias(struct pages *pages, uint64_t *end, uint64_t source, uint64_t bytes);
 
-/* Unmaps whole pages, and adds the bytes that the card got back to `*released`. */
+/* Unmaps whole pages, and releases those with no other mapping. Adds the bytes that the card got
+ * back to `*released`. */
 int pages_remove(struct pages *pages, uint64_t address, uint64_t bytes, uint64_t *released);
-/* Returns the bytes that the card got back. */
+/* As frames_release_orphans, but takes `map_lock`, and does nothing if another thread has it. */
 uint64_t pages_release_orphans(struct pages *pages);
 
-/* A block has come to, or left, its pages. Without host pages, counting takes constant time. */
+/* Update `spare` and `spare_slots` for a block that was allocated, or freed. They take constant
+ * time unless some page's `place` is the host. */
 void pages_occupy(struct pages *pages, uint64_t address, uint64_t bytes);
 void pages_vacate(struct pages *pages, uint64_t address, uint64_t bytes);
 
-/* The slots without a block, on pages of the card that have one. */
+/* What compacting could gain: the bytes of unused slots, on pages of the card that have a block. */
 static inline uint64_t pages_stranded(const struct pages *pages) {
   return minus(gauge_read(&pages->spare_slots), gauge_read(&pages->spare[PLACE_CARD]));
 }
 
-/* The time in ms since a block last left the page that starts at `address`. */
+/* The time in ms since the page at `address` was mapped or a block last left it. `address` is the
+ * page's start. */
 uint32_t pages_age(const struct pages *pages, uint64_t address);
 
 /* Compacting and joining: replace.c */
@@ -201,20 +214,22 @@ static inline bool page_can_be_replaced(const struct page *page) {
   return !page_stays(page) && !page->mappings->next && page->shown == page->frames[page->place];
 }
 
-/* Puts a new page under each of these parts of a mapping, with its contents, and leaves the rest
- * unmapped. The device is paused, and no block is counted on the page. A failure changes nothing.
- */
+/* Replaces the page of a mapping with a new page for each of `parts`, at the same addresses and
+ * with the same contents. The rest of the mapping is left unmapped. The device must be paused, and
+ * the page's blocks taken out of the sums with pages_vacate. A failure changes nothing. */
 int pages_replace(struct pages *pages, struct mapping *mapping, const struct span *parts,
                   size_t count, enum place place);
 
-/* With `map_lock`: gives a new page the contents and the addresses of these, which lie side by side
- * at each of theirs. The device is paused. A failure changes nothing. */
+/* Gives the new page `whole` the contents and the addresses of the `old` pages, which must lie side
+ * by side wherever they are mapped. Needs `map_lock`, and a paused device. A failure changes
+ * nothing. */
 int pages_join(struct pages *pages, struct page *const *old, size_t count, struct page *whole);
 
-/* The program's pages: program.c. pool/mappings.h describes the calls of like names, and those
- * that change anything need `map_lock`. */
+/* The program's pages with the driver's own handles: program.c. pool/mappings.h describes the pool_
+ * functions of like names. All need the arena's lock, and all but pages_adopt and pages_count_tags
+ * need `map_lock` too. */
 
-/* Takes over the charge. */
+/* Records a page that the driver has made for the program. Its charge is refunded when it ends. */
 void pages_adopt(struct pages *pages, const struct forwarded *allocation);
 void pages_note_map(struct pages *pages, uint64_t address, uint64_t handle);
 void pages_note_unmap(struct pages *pages, uint64_t address, uint64_t bytes);
@@ -222,7 +237,8 @@ void pages_note_retain(struct pages *pages, uint64_t address);
 int pages_release(struct pages *pages, uint64_t handle);
 void pages_count_tags(const struct pages *pages, uint64_t live[BLOCK_TAGS]);
 
-/* Those behind stand-ins: stand_ins.c. The same holds for them. */
+/* The pages behind stand-ins: stand_ins.c. See pool/mappings.h for these too. They need the arena's
+ * lock, and `map_lock` as well to create, map, unmap, grant, join, release or end a stand-in. */
 
 int stand_in_create(struct pages *pages, const struct page_request *request, uint64_t *handle);
 int stand_in_describe(const struct pages *pages, uint64_t handle, struct stand_in_info *info);
@@ -233,9 +249,10 @@ bool stand_in_around(const struct pages *pages, uint64_t address, struct span *w
 struct span stand_ins_find(const struct pages *pages, struct span span);
 int stand_ins_unmap(struct pages *pages, struct span span);
 int stand_ins_grant(struct pages *pages, struct span span, uint64_t devices, struct access access);
-/* Null unless the program has a reference to it. */
+/* The stand-in with this handle. Null if there is none, or the program has no reference to it. */
 struct stand_in *stand_in_of(const struct pages *pages, uint64_t handle);
-/* As pages_join. On success, `whole` is its only page. */
+/* As pages_join, for all of a stand-in's pages. On success they are released, and `whole` is the
+ * only one. */
 int stand_in_join(struct pages *pages, struct stand_in *stand_in, struct page *whole);
 void stand_in_end_if_unused(struct pages *pages, struct stand_in *stand_in);
 void stand_ins_destroy(struct pages *pages);

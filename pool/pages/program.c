@@ -1,4 +1,4 @@
-/* The pages that the program creates and maps itself. */
+/* The pages that the program creates and maps itself, with the driver's own handles. */
 #include "pool/pages/pages.h"
 
 static void end_if_unused(struct pages *pages, struct page *page) {

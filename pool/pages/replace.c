@@ -1,8 +1,9 @@
-/* Shorter pages take the place of one that is in use, or one long page that of many, with the
- * contents. The device is paused. */
+/* Replacing pages that are in use, with their contents: one page by shorter ones, for compacting,
+ * or many by one long page, for an export or a loan. The device is paused. */
 #include "pool/pages/pages.h"
 
-/* A live block must not be left without its page, so putting that back is tried for long. */
+/* A live block must not be left without its page, so a failed map or unmap is tried again this
+ * often, 1 ms apart. */
 enum { RESTORE_TRIES = 10000 };
 
 static bool tries_again(const struct budget *budget, int *tries) {
@@ -53,8 +54,7 @@ static int copy_parts(const struct budget *budget, const struct span *parts, siz
   return status == STATUS_OK ? ended : status;
 }
 
-/* The new pages are filled at a spare address, so the old one is unmapped only for their mapping.
- */
+/* The new pages are filled at `staging`, so the old page stays mapped until they are ready. */
 static int exchange(struct pages *pages, const struct mapping *old, struct page *const *new,
                     const struct span *parts, size_t count) {
   const struct budget *budget = pages->budget;

@@ -64,7 +64,7 @@ static int add_pages(struct pages *pages, struct stand_in *stand_in,
   return STATUS_OK;
 }
 
-/* False if the card and the host together have too little. */
+/* Decides how many of the request's bytes go `on_host`. False if there is too little room. */
 static bool divide(struct budget *budget, const struct page_request *request, uint64_t *on_host) {
   uint64_t headroom = budget_headroom(budget, request->effort);
   uint64_t bytes = request->bytes;
