@@ -3,6 +3,6 @@
 
 #include <stdbool.h>
 
-/* False, once that has been said, if the host cannot back GPUSHIM_CARD for a visible card. Whatever
- * is wrong with the driver is left for the job to find. */
+/* False, after printing why, if the host's memory or GPUSHIM_SPILL is too small to back
+ * GPUSHIM_CARD on some visible card. True if the driver fails: the job will report that itself. */
 bool card_is_backed(void);

@@ -20,7 +20,7 @@ struct inheritance {
   struct sigaction on_child; /* if SIGCHLD stayed ignored here, the status would be lost */
 };
 
-/* Waits for the word to start. If the command cannot be run, answers with the errno. */
+/* Waits for a byte on the socket, and executes the command. If that fails, sends the errno back. */
 static _Noreturn void become(char **command, const struct inheritance *inheritance, int socket) {
   /* SIGKILL is the one deadly signal that cannot be passed on. */
   prctl(PR_SET_PDEATHSIG, SIGKILL);

@@ -4,9 +4,9 @@
 
 #include <stdbool.h>
 
-/* Waits for the command, and gives its wait status. If it cannot be started, says why, gives the
- * status that a shell would and returns false. Leaves every signal blocked. */
+/* Runs the command, waits for it, and stores its wait status. If it cannot be started, prints why,
+ * stores the status that a shell would give and returns false. Leaves every signal blocked. */
 bool child_run(char **command, int *status);
 
-/* Ends this process in the same way: with that exit status, or by that signal. */
+/* Ends this process as the command ended: with the same exit status, or by the same signal. */
 _Noreturn void child_end_alike(int status);

@@ -10,5 +10,5 @@ int command_status(char **arguments);
 int command_sleep(char **arguments);
 int command_report(char **arguments);
 
-/* The flags of `run`, from the option table. */
+/* Prints the help for the flags of `run`, from the option table. */
 void print_run_flags(void);

@@ -52,7 +52,7 @@ static void check_cupy(const char *flag) {
   advice("CuPy refuses before gpushim is asked. Unset it, and use --limit instead.");
 }
 
-/* As with a card that it cannot help, fit that does nothing is a problem. */
+/* Settings that rule out host memory. With one of them --fit does nothing, so that is a problem. */
 static void check_host_memory(const char *flag) {
   enum finding kind = options.mode == MODE_FIT ? FINDING_PROBLEM : FINDING_NOTE;
   if (options.mode == MODE_RESCUE) {

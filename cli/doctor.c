@@ -1,4 +1,4 @@
-/* gpushim doctor: the order of the checks, and those that need no driver. */
+/* gpushim doctor: runs the checks in order, and has those that need no driver. */
 #include "cli/commands.h"
 #include "cli/conflicts.h"
 #include "cli/findings.h"

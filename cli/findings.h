@@ -6,8 +6,8 @@ enum finding { FINDING_OK, FINDING_NOTE, FINDING_PROBLEM };
 __attribute__((format(printf, 3, 4))) void finding(enum finding kind, const char *subject,
                                                    const char *pattern, ...);
 
-/* What to do about the finding before it. */
+/* Prints what to do about the last finding. */
 void advice(const char *text);
 
-/* So far, with those of the probes' processes. */
+/* The problems found so far, including those that the probes' child processes found. */
 extern int problem_count;

@@ -1,5 +1,5 @@
-/* The parts that were installed with this command, found from the command's own place: after
- * `meson install`, in a Python environment or in the build folder, and after a move of any. */
+/* Finds the library and the Python package from the path of this command. That works after `meson
+ * install`, in a Python environment and in the build folder, even if the whole tree was moved. */
 #pragma once
 
 #include <limits.h>

@@ -1,7 +1,9 @@
-/* Tells a signal sent to this process from one sent to its whole group, as Ctrl-C and schedulers
- * do. The command has the second kind already, and many programs take a repeat as "quit now".
+/* Tells a signal sent to this process alone from one sent to its whole group, as Ctrl-C and
+ * schedulers do. The command gets a group's signal directly, so that must not be passed on: many
+ * programs take a repeat as "quit now".
  *
- * The kernel does not say which it was, so a second process in the group is asked if it got one. */
+ * The kernel does not say which kind a signal was. So the *monitor*, a second process in the group,
+ * is asked whether it got the signal too. */
 #pragma once
 
 #include <stdbool.h>
@@ -12,10 +14,11 @@ struct monitor {
   int socket;
 };
 
-/* Call with every signal blocked. `arguments` is the tail of main's own array. */
+/* Call with every signal blocked. `arguments` must point into main's argv: the monitor blanks the
+ * words before it in its own command line. */
 struct monitor monitor_start(char **arguments);
 
-/* Each signal is seen once. */
+/* Whether the monitor has got this signal, or gets it within 20 ms. Asking consumes the signal. */
 bool monitor_saw(const struct monitor *monitor, int number);
 
 void monitor_stop(const struct monitor *monitor);

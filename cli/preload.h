@@ -10,6 +10,7 @@ bool preload_can_name(const char *path);
 /* Whether an entry is some copy of the library. */
 bool preload_is_ours(const char *entry);
 
-/* Puts the library after the entries that are there, in place of any other copy of it. A path that
- * cannot be named gets a link in `scratch`, which may be null. If that fails, says why. */
+/* Appends the library to LD_PRELOAD, and removes any other copy of it. If the path has a blank or a
+ * colon, a symbolic link in the folder `scratch` is named instead. False, after printing why, if
+ * that link cannot be made or `scratch` is null. */
 bool preload_add(const char *library, const char *scratch);

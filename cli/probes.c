@@ -103,7 +103,7 @@ static bool driver_is_before(int wanted) {
   return driver.cuDriverGetVersion(&version) == CUDA_SUCCESS && version < wanted;
 }
 
-/* That is a problem only for a user who has asked for it. */
+/* A card that --fit cannot help is a problem only if the user has asked for that mode. */
 static void check_fit(CUdevice device, int ordinal, bool has_host_pages) {
   const char *cause = NULL;
   if (supports(device, CU_DEVICE_ATTRIBUTE_INTEGRATED))
@@ -123,7 +123,7 @@ static void check_fit(CUdevice device, int ordinal, bool has_host_pages) {
   if (is_wanted) advice("Unset GPUSHIM_MODE and make the job smaller, or use another card.");
 }
 
-/* By making one, since the driver offers them even where it cannot. */
+/* Tries to create a host page, since the driver offers them even where it cannot make one. */
 static bool check_host_pages(CUdevice device, int ordinal) {
   if (!host_pages_are_offered(device)) {
     finding(FINDING_NOTE, "devices", "%d has no host pages: no spilling", ordinal);

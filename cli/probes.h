@@ -2,9 +2,9 @@
  * is meant for a process of its own. */
 #pragma once
 
-/* The driver and its devices. */
+/* Checks the driver and its devices, and prints the findings. */
 void probe_driver(void);
 
-/* For a process that has `library` preloaded: whether each way to reach the allocator leads there.
- */
+/* Checks that a linked call, dlsym and cuGetProcAddress all find the cuMemAlloc of `library`, which
+ * this process must have preloaded. */
 void probe_hooks(const char *library);

@@ -1,4 +1,5 @@
-/* gpushim report: becomes the Python module that draws the page, which reads its own arguments. */
+/* gpushim report: executes the Python module that draws the page, and leaves the arguments to
+ * it. */
 #include "cli/commands.h"
 #include "cli/installation.h"
 #include "cli/text.h"

@@ -1,4 +1,5 @@
-/* gpushim run: flags become variables, and the command runs with the library preloaded. */
+/* gpushim run: turns flags into GPUSHIM_ variables, and runs the command with the library
+ * preloaded. */
 #include "cli/card.h"
 #include "cli/child.h"
 #include "cli/commands.h"

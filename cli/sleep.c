@@ -51,7 +51,7 @@ struct outcome {
   bool has_failed;
 };
 
-/* A process that was not named may well be busy. */
+/* A busy process is a failure only if the user has named it. */
 static void put_to_sleep(struct neighbour process, bool is_named, struct outcome *outcome) {
   enum ask_state state = ASK_UNHEARD;
   struct ask ask;

@@ -1,4 +1,4 @@
-/* gpushim status: the shared records, as a table or as JSON. */
+/* gpushim status: prints the records that running processes share, as a table or as JSON. */
 #include "cli/commands.h"
 #include "cli/text.h"
 #include "shim/base/clock.h"
@@ -37,8 +37,8 @@ static void ask_nvml(void *data) {
   room->is_known = nvml_memory(room->uuid, &room->free, &room->others);
 }
 
-/* Of the card that `list` starts with. By subtraction, since in a container NVML's process ids are
- * not ours. */
+/* The room on the card of `list[0]`. `others` is what NVML reports in use less what the records
+ * hold, since in a container NVML's process ids differ from ours. */
 static struct room room_of(const struct neighbour *list, size_t count) {
   static struct task_slot slot;
   struct room room = {0};

@@ -3,5 +3,5 @@
 
 void summary_print(const char *folder);
 
-/* Gives the records to an enclosing `gpushim run`. */
+/* Moves the records to the folder of an enclosing `gpushim run`, for its summary. */
 void summary_hand_over(const char *folder, const char *enclosing);

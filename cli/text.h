@@ -1,4 +1,4 @@
-/* Text for the terminal. Unlike the library, the command ends when it runs out of memory. */
+/* Text for the terminal. Unlike the library, the command exits when it runs out of host memory. */
 #pragma once
 
 #include "shim/base/log.h"
@@ -9,7 +9,7 @@
 /* One line on stderr, prefixed and escaped as the library's are. GPUSHIM_LOG does not apply. */
 #define say(...) log_line(LOG_LEVEL_ERROR, __VA_ARGS__)
 
-/* The caller frees the result. */
+/* As asprintf, but returns the string, which the caller frees. */
 __attribute__((format(printf, 1, 2), returns_nonnull)) char *format(const char *pattern, ...);
 
 /* Replaces control characters with '?', in place. */
