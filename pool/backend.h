@@ -1,8 +1,9 @@
 /* All that the pool needs from the outside: blocks, pages, fences and time.
  *
- * `device`, `context` and `stream` are the caller's own tokens, which the pool only passes back. A
- * call that fails changes nothing. Only context_wait and block_free wait for the device, but
- * event_record and event_await can block behind other calls on their stream. */
+ * `device`, `context` and `stream` are the caller's own tokens, which the pool only passes back. An
+ * int result is an enum status, and a call that fails changes nothing. Times are in ns, and
+ * deadlines are on the clock of `now`. context_wait and block_free wait for the device, as do those
+ * that say so. event_record and event_await can block behind other calls on their stream. */
 #pragma once
 
 #include "pool/block.h"
@@ -26,8 +27,8 @@ struct queue {
   void *stream;
 };
 
-/* A bit for each device that may only read a mapping, for each that may write too, and for each
- * whose access has been taken away. */
+/* Masks with a bit for each device: those that may only read a mapping, those that may write too,
+ * and those whose access is taken away. */
 struct access {
   uint64_t readers, writers, barred;
 };
@@ -41,13 +42,15 @@ struct digest {
   uint64_t low, high;
 };
 
-/* One round of the two kernels, in host memory that the card can read and write.
+/* The arguments and results of one round of the search and hash kernels, in host memory that the
+ * card can read and write.
  *
- * The search looks at each aligned 8 bytes of the pieces. A word that lies in one of the ranges
- * sets `holds` for its piece, and `is_named` for each target that it lies in too. Neither is ever
- * cleared. The hash leaves HASH_PARTS digests for each hashed span, which are to be added up, half
- * by half. It is keyed anew in each process. All spans start and end on multiples of 8, and hashed
- * ones on multiples of 2 MiB. Either list may be empty. */
+ * The search looks at each aligned 8 bytes of `pieces`. A value that lies in one of `ranges` sets
+ * `holds` for its piece, and `is_named` for each of `targets` that it lies in too. The kernel never
+ * clears either. The hash leaves HASH_PARTS digests in `parts` for each span of `hashed`; the
+ * caller sums their `low` and `high` separately. It is keyed anew in each process. All spans start
+ * and end on multiples of 8, and hashed ones on multiples of 2 MiB. `pieces` or `hashed` may be
+ * empty. */
 struct inspection {
   uint32_t piece_count, range_count, target_count, hashed_count;
   struct span pieces[PIECES_MAX], ranges[RANGES_MAX], targets[TARGETS_MAX], hashed[HASHED_MAX];
@@ -59,14 +62,16 @@ struct backend {
   int (*block_create)(void *context, uint64_t bytes, uint64_t *address);
   /* The program's own free, in stream order if the queue names a stream. */
   int (*block_free)(struct queue queue, uint64_t address);
-  /* Gives an idle block back. The card has it once blocks_settle has said so. */
+  /* Frees an idle block without waiting. The card has the memory back once blocks_settle is
+   * true. */
   int (*block_return)(void *context, uint64_t address);
   bool (*blocks_settle)(void *context);
   /* The start of the driver's allocation around an address, or 0. */
   uint64_t (*block_start)(void *device, uint64_t address);
-  /* A block has ended, and no call of pool_free describes it. Called under the pool's locks. */
+  /* Reports the end of an allocation that no pool_free reports: a forwarded one, a stand-in, or a
+   * block that ends with its context. Called under the pool's locks. */
   void (*block_ended)(void *device, const struct block_info *info);
-  /* Waits for all queued work, or declines if that is not safe now. */
+  /* Waits for all queued work, or declines if that is not safe now, as during a capture. */
   int (*context_wait)(void *context);
 
   int (*reserve)(void *device, uint64_t bytes, uint64_t *base);
@@ -74,13 +79,14 @@ struct backend {
   int (*page_create)(void *device, uint64_t bytes, bool on_host, uint32_t traits, uint64_t *page);
   int (*page_release)(void *device, uint64_t page);
   int (*map)(void *device, uint64_t address, uint64_t bytes, uint64_t page);
-  /* These two take any run of whole, mapped pages. */
+  /* grant gives this device and its peers full access. It, unmap and grant_as take any run of
+   * whole, mapped pages. */
   int (*grant)(void *device, uint64_t address, uint64_t bytes);
   int (*unmap)(void *device, uint64_t address, uint64_t bytes);
   int (*grant_as)(void *device, uint64_t address, uint64_t bytes, struct access access);
 
-  /* Waits until no work is queued, and holds all other work back until `resume`. STATUS_BUSY at
-   * the deadline, or declines. */
+  /* Waits until no work is queued, and holds new work back until `resume`. STATUS_BUSY at the
+   * deadline, and STATUS_DECLINED if no pause is possible now. */
   int (*pause)(void *device, uint64_t deadline);
   void (*resume)(void *device);
 
@@ -88,29 +94,30 @@ struct backend {
   int (*mover_start)(void *device);
   /* The queue lasts until its context is closed. */
   int (*channel_open)(void *device, enum channel channel, struct queue *queue);
-  /* Queues a copy between any two of pages and buffers. */
+  /* Queues a copy. Each address is that of a mapped page or of a buffer. */
   int (*copy)(struct queue channel, uint64_t to, uint64_t from, uint64_t bytes);
-  /* Waits for all that is queued on it. */
+  /* Waits for all that is queued on the stream. */
   int (*channel_wait)(struct queue channel);
-  /* Ordinary host memory that copies reach at the bus's speed, and whose contents outlast every
-   * context. It takes a multiple of 2 MiB. Releasing it may wait for the device. */
+  /* A buffer is ordinary host memory that copies reach at the bus's speed, and whose contents
+   * outlast every context. `bytes` is a multiple of 2 MiB. buffer_release may wait for the
+   * device. */
   int (*buffer_create)(void *device, uint64_t bytes, uint64_t *address);
   void (*buffer_release)(void *device, uint64_t address, uint64_t bytes);
-  /* The record for that channel's rounds, which lasts as long as it does; or null if there can be
-   * none. `inspect` queues a round, and the record is the card's until that has retired. */
+  /* `inspection` returns the channel's one record, which lasts as long as the channel; or null if
+   * there can be none. `inspect` queues a round. Leave the record alone until that has retired. */
   struct inspection *(*inspection)(struct queue channel);
   int (*inspect)(struct queue channel);
 
-  /* The device's time between two points of a stream, which the calling thread is in a call on.
-   * Unless reading gives STATUS_BUSY, it ends the timer, as a failure to stop and closing the
-   * context do. */
+  /* A timer measures the device's time between two points of a stream. The calling thread must be
+   * in a call on that stream to start or stop it. The timer is freed by a timer_read that does not
+   * return STATUS_BUSY, by a timer_stop that fails, or when its context is closed. */
   int (*timer_start)(struct queue queue, void **timer);
   int (*timer_stop)(struct queue queue, void *timer);
   int (*timer_read)(struct queue queue, void *timer, uint64_t *ns);
 
-  /* For whoever listens, with no lock held: the device was paused, and this many bytes
-   * moved meanwhile; pages can move from now on; and a page could not be put at
-   * its address, because the backend failed to do `what`. */
+  /* Notifications, made with no lock held. moved: the device was paused from `start` to `end`, and
+   * `bytes` were copied meanwhile. paging_began: pages can move from now on. paging_failed: a page
+   * could not be mapped at its address, and `what` completes the sentence "could not ...". */
   void (*moved)(void *device, uint64_t start, uint64_t end, uint64_t bytes);
   void (*paging_began)(void *device);
   void (*paging_failed)(void *device, const char *what, int status);
@@ -133,12 +140,14 @@ struct backend {
   bool (*room)(void *device, uint64_t *bytes);
   /* Bytes that host pages may still take. */
   uint64_t (*host_room)(void *device);
-  /* Other processes. All three may be null, and one thread at a time calls the first two.
+  /* Room from other processes. All three may be null. Only one thread at a time is in seek_room or
+   * wait_for_room.
    *
-   * The first asks idle ones to make way until the card has these bytes free for this one, and
-   * gives the room that is on its way. It does not wait: repeat it while that is not 0, and then
-   * end with no bytes. The second waits for busy ones, if the user wants that, and the first must
-   * follow. The third gives the room that those who were waiting first are to get. */
+   * seek_room asks idle processes to make way until the card has `bytes` free for this one, and
+   * returns the bytes that are on their way. It does not wait: repeat it until it returns 0, and
+   * then call it with 0 bytes to finish. wait_for_room waits for busy processes, if the user wants
+   * that, and seek_room must follow it. promised_room returns the bytes that earlier waiters are to
+   * get. */
   uint64_t (*seek_room)(void *device, uint64_t bytes);
   void (*wait_for_room)(void *device, uint64_t bytes);
   uint64_t (*promised_room)(void *device);
@@ -147,7 +156,8 @@ struct backend {
 
   uint64_t (*now)(void *device); /* ns */
   void (*sleep)(void *device, uint64_t ns);
-  /* False if `*word` is still `value` at the deadline. `wake` follows each change. */
+  /* Sleeps while `*word` is `value`; false if it still is at the deadline. Whoever changes the word
+   * calls `wake`. */
   bool (*wait_while)(const atomic_uint *word, unsigned value, uint64_t deadline);
   void (*wake)(const atomic_uint *word);
 };

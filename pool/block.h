@@ -10,7 +10,7 @@ struct span {
 
 static inline uint64_t span_end(struct span span) { return span.address + span.bytes; }
 
-/* The shortest span around two, of which one may be empty. */
+/* The shortest span that covers both. An empty span is ignored. */
 static inline struct span span_hull(struct span a, struct span b) {
   if (!a.bytes || !b.bytes) return a.bytes ? a : b;
   uint64_t start = a.address < b.address ? a.address : b.address;
@@ -23,9 +23,9 @@ enum { BLOCK_TAGS = 64 };
 struct block_info {
   uint64_t address;
   uint64_t bytes;  /* as requested */
-  uint64_t serial; /* of this one allocation; valid from pool_describe */
-  void *owner;     /* of a stream-ordered block's account, or null */
+  uint64_t serial; /* unique to this allocation; valid only from pool_describe */
+  void *owner;     /* as given to pool_add_account, for a stream-ordered block; or null */
   void *context;   /* of a plain block, or null */
   uint8_t tag;
-  bool marked;
+  bool marked; /* see pool_mark */
 };

@@ -13,8 +13,8 @@
 /* Eight bytes that a call was given, which may be an address. */
 struct word {
   uint64_t address;
-  uint64_t bytes;  /* how many the call uses from there; 0 for all of the tensor or block */
-  uint32_t offset; /* among the arguments, which tells a kernel's operands apart */
+  uint64_t bytes;  /* how many the call uses from `address` on; 0 for all of the tensor or block */
+  uint32_t offset; /* of the word in the call's arguments; tells a kernel's operands apart */
   uint16_t passes; /* how often the call may read the operand: 1, TILED_PASSES, or a graph's sum */
   bool is_stored;  /* the call leaves the word where later kernels can load it */
 };
@@ -24,33 +24,35 @@ enum { TILED_PASSES = 8 };
 
 enum work_kind {
   WORK_KERNEL,
-  WORK_COPY,    /* or any other queued work that is no kernel and no graph */
-  WORK_GRAPH,   /* a launch, with the words of all its nodes */
-  WORK_QUERY,   /* queues nothing, but the driver must find the words' addresses mapped */
-  WORK_CAPTURE, /* becomes a graph's node. Nothing is mapped for it, but its operands' pages keep
-                   their contents from now on, and belong to the reach of the graph's words */
+  WORK_COPY,  /* or any other queued work that is no kernel and no graph */
+  WORK_GRAPH, /* a launch, with the words of all its nodes */
+  WORK_QUERY, /* queues nothing, but the driver must find the words' addresses mapped */
+  /* A call that becomes a graph's node. Nothing is mapped for it, but its operands' pages never
+   * count as empty again, and a launch of the graph reaches those operands. */
+  WORK_CAPTURE,
 };
 
 /* The stream that work is queued on. */
 struct work_stream {
   uint64_t id; /* not 0, and no other stream ever has it */
   struct queue queue;
-  bool is_eager; /* only the calling thread can record on it, or it can end unseen */
+  bool is_eager; /* seal after each call: no other thread can, or the stream can end unseen */
 };
 
 struct work {
   enum work_kind kind;
   const struct word *words;
   size_t count;
-  uint64_t code;             /* tells the kernel, graph or copying function from others */
+  uint64_t code;             /* identifies the kernel, the graph or the copying function */
   uint64_t threads;          /* of a kernel */
   struct work_stream stream; /* unless it is a query or a capture */
-  /* Where the stored words go. If no search covers that memory, or it is empty, what they point to
-   * has escaped for as long as it lives. */
+  /* Where the call writes the words that have `is_stored`. If this span is empty, or no search
+   * covers it, what those words point to has escaped for as long as it lives. */
   struct span store;
 };
 
-/* Private to the pool; it is here so that it can lie on the caller's stack. */
+/* The regions and pages that one call can reach. Private to the pool; it is here so that it can lie
+ * on the caller's stack. */
 struct reach {
   struct operand *operands;
   struct hold *holds;
@@ -61,16 +63,18 @@ struct reach {
   bool is_in_pause;
 };
 
-/* Whether the pool needs to hear of work. Once true, it stays so. Takes no lock. */
+/* Whether calls must be reported with pool_begin_work. Once true, it stays so. Takes no lock. */
 bool pool_follows_work(const struct pool *pool);
-/* Whether a word points to one of its pages. Takes no lock, and a few ns. */
+/* Whether the address lies in one of the pool's pages, mapped or away. Takes no lock, and a few
+ * ns. */
 bool pool_has_page_at(const struct pool *pool, uint64_t address);
-/* The same, but also true for a block of the driver's, and for any host memory near one. */
+/* As pool_has_page_at, but also true in a block of the driver's that the pager follows, and for any
+ * address near a block, host memory included. */
 bool pool_may_page(const struct pool *pool, uint64_t address);
 
-/* Can wait, and outside the gate can pause. Report every call that queues work, even one with no
- * word. After a failure there is nothing to end, the call must not be made, and the backend has
- * been told of the cause. */
+/* Report every call that queues work, even one with no word. Can wait, and can pause the device
+ * unless the thread is inside the gate. After a failure, make neither the driver's call nor
+ * pool_end_work; the backend's paging_failed has been told of the cause. */
 int pool_begin_work(struct pool *pool, const struct work *work, struct reach *reach);
 /* On the same thread, whether or not the driver took the call. */
 void pool_end_work(struct pool *pool, struct reach *reach);
@@ -79,32 +83,34 @@ void pool_end_work(struct pool *pool, struct reach *reach);
  * followed work from its start declines. */
 int pool_await_work(struct pool *pool, uint64_t deadline);
 
-/* Before the calling thread destroys the stream, captures it, or makes it wait for the outside:
- * records the fence behind its work. A stream that `ends` is not named again. */
+/* Records the fence behind the stream's work. Call it before the stream is destroyed, is captured,
+ * or waits for something outside it. With `ends`, the id is never used again. */
 void pool_seal_work(struct pool *pool, uint64_t stream_id, bool ends);
 
-/* Work may use pages unseen. Every page is mapped when this returns, and none goes away again.
+/* For a blind spot, where work may use pages unseen: maps every page, and lets none go away again.
  * Can wait. */
 int pool_keep_mapped(struct pool *pool);
-/* Whether a page is unmapped that the program has been given. Takes no lock. */
+/* Whether any page that the program has been given is unmapped. Takes no lock. */
 bool pool_has_pages_away(const struct pool *pool);
 
-/* Sends pages to the host until the card has this much room. False if it gained none. Can wait, and
- * outside the gate can pause. */
+/* Sends pages to the host until the card has `room` free bytes. False if the card gained nothing.
+ * Can wait, and can pause the device unless the thread is inside the gate. */
 bool pool_evict(struct pool *pool, uint64_t room);
 
-/* The effort for a request's first attempt: a spill, while some pages have no room on the card. */
+/* The effort for a request's first attempt: EFFORT_SPILL under `fits` while some pages have no room
+ * on the card, and otherwise EFFORT_PLAIN. Where pages stay mapped, the ladder must also have
+ * spilled within the last second. */
 enum effort pool_first_effort(const struct pool *pool);
 
-/* The mover's thread repeats the first call, and then the second with its result. */
+/* The mover's thread loops on pool_rest_mover(pool, pool_move(pool)). */
 
-/* Does what can be done without waiting. Returns the ns until it is worth another look, which may
- * be 0, or UINT64_MAX if only other threads can give it work. */
+/* Does what can be done without waiting. Returns the ns until the next call is due, or UINT64_MAX
+ * if only other threads can give the mover work. */
 uint64_t pool_move(struct pool *pool);
-/* Returns early if there is new work. */
+/* Sleeps for `ns`, or until the mover has new work. */
 void pool_rest_mover(struct pool *pool, uint64_t ns);
 
-/* Around a call that may destroy a context. The first waits for the mover's copies and kernels, and
- * until the second it queues no more. */
+/* Around a call that may destroy a context. Suspending waits for the mover's copies and kernels,
+ * and the mover queues no more until it is resumed. */
 void pool_suspend_mover(struct pool *pool);
 void pool_resume_mover(struct pool *pool);

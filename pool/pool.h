@@ -18,16 +18,16 @@ struct lane;          /* one stream's part of the arena */
 struct account;       /* what one of the program's mempools uses of the arena */
 
 struct pool_settings {
-  uint64_t total;         /* the card */
-  uint64_t limit;         /* or UINT64_MAX */
-  uint64_t spill;         /* host bytes */
-  uint64_t idle;          /* ns, or UINT64_MAX for never */
+  uint64_t total;         /* the card's bytes */
+  uint64_t limit;         /* the most bytes that the pool may hold of the card, or UINT64_MAX */
+  uint64_t spill;         /* the most bytes that may be spilled to the host */
+  uint64_t idle;          /* ns after which unused memory goes back, or UINT64_MAX for never */
   uint64_t drain_timeout; /* ns */
   uint64_t serial_base;   /* the serials of blocks start above it */
   uint64_t own_access;    /* this device's bit in a struct access */
   uint64_t card_rate;     /* bytes that a kernel can read in a ms */
   bool unmaps;            /* with `fits`: a page that is not needed may go away */
-  bool fits;              /* all long blocks come from pages, which can move from the start */
+  bool fits;      /* --fit: long plain blocks come from pages too, and paging starts at once */
   bool may_cover; /* without `spill`, host pages may cover a stranded cache: see outer_steps */
 };
 
@@ -38,22 +38,24 @@ struct pool *pool_create(const struct backend *backend, void *device,
 void pool_destroy(struct pool *pool);
 const struct pool_settings *pool_settings(const struct pool *pool);
 
-/* Whether host memory is allowed, or has ever been. */
+/* Whether pages may be on the host: `spill` is set, or a stranded cache has been covered. */
 bool pool_may_use_host(const struct pool *pool);
 
 /* Blocks */
 
 struct request {
   uint64_t bytes;
-  struct lane *lane;           /* with `account`, for a stream-ordered block */
-  struct account *account;     /* or else null, and the block is plain */
+  struct lane *lane;           /* set for a stream-ordered block, and null for a plain one */
+  struct account *account;     /* likewise */
   struct context_cache *cache; /* for a plain block */
   const void *thread;          /* tells the caller from other running threads */
   enum effort effort;
   uint8_t tag;
   bool may_move;    /* a plain block that may come from pages, if the pool `fits` */
   bool uncacheable; /* a plain block that the driver gets back as soon as it is freed */
-  bool rescued; /* set if several queued frees made up the block, and the card had no room for it */
+  /* Set by the pool if the block is pending memory, is longer than any block freed so far, and
+   * would not have fitted the card's room. */
+  bool rescued;
 };
 
 /* One attempt. STATUS_FULL calls for the ladder, and STATUS_DECLINED for the driver. */
@@ -61,29 +63,30 @@ int pool_allocate(struct pool *pool, struct request *request, uint64_t *address)
 
 struct free_request {
   const void *thread;
-  /* For an address in the arena: the stream in whose order it is freed. With none, the program
-   * vouches that the block's work is done. */
+  /* For an address in the arena: the lane of the stream in whose order it is freed. With null, the
+   * program vouches that the block's work is done. */
   struct lane *lane;
-  void *stream;  /* for any other: if not null, the driver frees it in this stream's order */
-  bool postpone; /* or else, whether to fence it instead of waiting for its context */
+  void *stream;  /* outside the arena: if not null, the driver frees it in this stream's order */
+  bool postpone; /* with no `stream`: record a fence instead of waiting for the context */
 };
 
 /* Declines an address that is not the pool's; STATUS_INVALID if no live block starts there. */
 int pool_free(struct pool *pool, const struct free_request *request, uint64_t address,
               struct block_info *info);
 
-/* Of the live block that includes the address, in constant time. Fails as pool_free does. */
+/* Describes the live block that includes the address, in constant time. Declines an address that is
+ * not the pool's; STATUS_INVALID if no live block includes it. */
 int pool_describe(struct pool *pool, uint64_t address, struct block_info *info);
 
 bool pool_in_arena(const struct pool *pool, uint64_t address);
-/* Whether a plain block has ever been put there. */
+/* Whether the arena has ever been asked for a plain block. */
 bool pool_has_plain_in_arena(const struct pool *pool);
-/* Sets `marked` in the description of a block in the arena. */
+/* Sets a flag of the caller's on a block of the arena, which block_info reports as `marked`. */
 void pool_mark(struct pool *pool, uint64_t address, bool marked);
-/* Someone outside may keep a reference to the block that starts here. It is really freed or, in
- * the arena, its pages never move. */
+/* Something outside the pool may keep a reference to the block that starts here. Its free then goes
+ * to the driver or, for a block of the arena, its pages never move again. */
 void pool_note_export(struct pool *pool, uint64_t address);
-/* Grants every mapped page again, after the backend has gained a peer. */
+/* Grants access to the arena's mapped pages again, after the backend has gained a peer device. */
 int pool_regrant(struct pool *pool);
 
 /* What the driver allocates for the program, which the limit counts too */
@@ -100,15 +103,17 @@ struct forwarded {
   enum forwarded_kind kind;
   uint64_t key; /* a block's address, or else the handle */
   uint64_t bytes;
-  uint64_t charged;
-  void *context; /* that takes it along when it is destroyed, or null */
+  uint64_t charged; /* the bytes that count towards the limit */
+  void *context;    /* whose destruction frees the allocation, or null */
   uint8_t tag;
   struct context_cache *cache; /* of that context, for a plain block */
-  uint32_t on_page; /* set by the pool: what it takes of a page that is charged in its stead */
+  /* Set by the pool for a small block: its bytes on a page of the driver's. That page is charged
+   * instead, and `charged` becomes 0. */
+  uint32_t on_page;
   struct ending ending;
 };
 
-/* Has the driver allocate. On success it sets the key, and may correct `bytes`. */
+/* Makes the driver's call. On success it sets `key`, and may correct `bytes`. */
 typedef int driver_allocator(const void *arguments, struct forwarded *allocation);
 
 /* One attempt. STATUS_FULL also if the limit forbids it. If the host has no memory for a
@@ -116,8 +121,8 @@ typedef int driver_allocator(const void *arguments, struct forwarded *allocation
 int pool_forward(struct pool *pool, struct forwarded *allocation, driver_allocator *allocate,
                  const void *arguments);
 
-/* Around the driver's free of a block or an array, whose key it may reuse at once. Null if the pool
- * has no such record. */
+/* Take the record before the driver's free of a block or an array, since the driver may reuse the
+ * key at once; null if the pool has none. End it afterwards, which puts it back unless `freed`. */
 struct forwarded *pool_take_forwarded(struct pool *pool, enum forwarded_kind kind, uint64_t key);
 void pool_end_forwarded(struct pool *pool, struct forwarded *allocation, bool freed);
 
@@ -129,14 +134,14 @@ void pool_end_tensor(struct pool *pool, uint64_t address);
 uint64_t pool_tensor_bytes(const struct pool *pool);
 /* `visit` runs under a lock. */
 void pool_visit_tensors(struct pool *pool, void (*visit)(struct span, void *), void *argument);
-/* The framework's word is not to be trusted after all. Add no more. */
+/* Drops all tensors, when the framework's reports have proved wrong. Add none afterwards. */
 void pool_forget_tensors(struct pool *pool);
 
 /* Contexts */
 
 /* Null if the host has no memory. The result is never freed, and outlasts pool_close_context. */
 struct context_cache *pool_add_context_cache(struct pool *pool, void *context);
-/* Other contexts may use its blocks from now on, so each one is really freed. */
+/* Other contexts may use the cache's blocks from now on, so each free goes to the driver. */
 void context_cache_share(struct context_cache *cache);
 /* The event behind every postponed free, or null if all have retired. */
 void *context_cache_newest_event(struct context_cache *cache);
@@ -144,7 +149,8 @@ void *context_cache_newest_event(struct context_cache *cache);
 /* Around a call that may destroy the context. Takes no lock. */
 void context_cache_begin_teardown(struct context_cache *cache);
 void context_cache_end_teardown(struct context_cache *cache);
-/* In between, on every pool: the context is gone, and its work and its plain blocks with it. */
+/* Call between those two, on every pool, if the context was destroyed. Its work and its plain
+ * blocks have ended with it. */
 void pool_close_context(struct pool *pool, const void *context);
 
 /* Streams */
@@ -157,30 +163,35 @@ struct lane_traits {
 /* Finds the lane of a stream, or makes one. `id` is not 0, and no other stream ever has it. */
 int pool_open_lane(struct pool *pool, uint64_t id, struct queue queue, struct lane_traits traits,
                    const void *thread, struct lane **lane);
-/* The open lane with this id or, for 0, one with this stream; or null. */
+/* The open lane with this id or, if `id` is 0, one with this stream; or null. */
 struct lane *pool_find_lane(struct pool *pool, uint64_t id, const void *stream);
-/* 0 while it is closed. A lane is never freed, and may serve another stream later. */
+/* The id of the lane's stream, or 0 while the lane is closed. A lane is never freed, and may serve
+ * another stream later. */
 uint64_t lane_id(const struct lane *lane);
-/* Before the stream is destroyed. After a failure, wait for it and say that it has `drained`. */
+/* Call before the stream is destroyed. If that fails, synchronise the stream and call again with
+ * `drained`. */
 int lane_close(struct lane *lane, bool drained);
-/* The thread is ending, and with it the streams that have this token in every thread. */
+/* Closes the lanes that an ending thread has opened for `stream`, the token that stands for each
+ * thread's own stream. */
 void pool_close_thread(struct pool *pool, const void *thread, const void *stream);
 
 bool pool_has_unsealed(const struct pool *pool);
-/* Records the fences that later work on `stream` could hold up; all of them if it is null. */
+/* Seals the lanes whose fences later work on `stream` could hold up; all lanes if it is null. */
 void pool_seal(struct pool *pool, const void *stream);
-/* The same for one lane, from a call on its stream. */
+/* Seals one lane, from a call on its stream. */
 int lane_seal(struct lane *lane);
 /* The lane's stream is about to wait for the host. Other streams take its memory last. */
 void lane_note_stall(struct lane *lane);
 /* The program has recorded an event on the lane's stream, or made the stream wait for one. This
- * lets it reuse memory that it is ordered behind. There is no need before the arena is in use. */
+ * lets the lane reuse memory that its stream is ordered behind. Needed only once
+ * pool_uses_arena. */
 void lane_note_record(struct lane *lane, const void *event);
 void lane_note_wait(struct lane *lane, const void *event);
 /* The event is about to be destroyed, and another may get its handle. */
 void pool_forget_event(struct pool *pool, const void *event);
 bool pool_uses_arena(const struct pool *pool);
-/* The driver has been told to free bytes of its own in the lane's order. */
+/* A forwarded block of this length has been freed through the driver, in the order of the lane's
+ * stream. */
 void lane_note_forwarded(struct lane *lane, uint64_t bytes);
 
 /* Mempools. They share all of the arena, and each has only its own figures and settings. */
@@ -190,10 +201,10 @@ enum mark { MARK_USED, MARK_RESERVED, MARKS };
 
 /* Null if the host has no memory. The result is never freed. */
 struct account *pool_add_account(struct pool *pool, void *owner);
-/* Requested bytes. `high` may be null. */
+/* The account's live bytes, as requested. Fills in the high-water marks unless `high` is null. */
 uint64_t account_used(struct account *account, uint64_t high[MARKS]);
 void account_reset_mark(struct account *account, enum mark mark);
-/* The arena keeps this much for it, used or not. */
+/* The mempool's release threshold: the arena keeps this many bytes for the account, used or not. */
 void account_set_threshold(struct account *account, uint64_t bytes);
 /* Whether a stream may be made to wait for another one's free. */
 void account_allow_waits(struct account *account, bool allowed);
@@ -203,22 +214,22 @@ void account_allow_waits(struct account *account, bool allowed);
 struct totals {
   uint64_t live, pending, idle;
   uint64_t reclaimable;    /* the most room on the card that pending and idle bytes can make */
-  uint64_t padding;        /* of that, the gaps in the driver's pages of small blocks */
+  uint64_t padding;        /* of `reclaimable`, the gaps in the driver's pages of small blocks */
   uint64_t forwarded;      /* freed through the driver, and not known to have retired */
-  uint64_t live_forwarded; /* of live, what the driver allocated */
+  uint64_t live_forwarded; /* of `live`, the ledger's allocations and the program's own pages */
   uint64_t held, peak_held, spilled, peak_spilled;
-  uint64_t empty; /* pages that are neither on the card nor on the host */
+  uint64_t empty; /* bytes of the pages that are neither on the card nor on the host */
   uint64_t allocations, frees;
-  uint64_t moved, paused_ns;
+  uint64_t moved, paused_ns; /* bytes that paging has copied, and its time in pauses */
 };
 
 struct totals pool_totals(struct pool *pool);
 /* Adds each tag's live bytes to what is there. */
 void pool_count_tags(struct pool *pool, uint64_t live[BLOCK_TAGS]);
-/* What a program can get now beside the card's free bytes, and what its limit leaves with that. */
+/* The bytes that a program can get now, beside those that are free on the card. */
 struct obtainable {
-  uint64_t idle; /* the whole blocks and pages that wait for no fence */
-  uint64_t under_limit;
+  uint64_t idle;        /* the whole blocks and pages that wait for no fence */
+  uint64_t under_limit; /* what the limit leaves, if `idle` counts as free */
 };
 
 /* As of the last pool_collect. Gives nothing back. */
@@ -241,12 +252,15 @@ static inline uint64_t plain_block_bytes(uint64_t bytes) {
 void pool_collect(struct pool *pool);
 /* Gives back at least `bytes` of what is idle, if there is that much. Returns how much it was. */
 uint64_t pool_release(struct pool *pool, uint64_t bytes);
-/* Unpins the host pages that are kept for later moves. */
+/* Gives back the host memory that is kept for later moves: spare frames, unused buffers, and the
+ * copies of pages that are on the card. */
 void pool_release_host_pages(struct pool *pool);
-/* Pauses the device, and gives back the idle parts of pages until there is this much room.
- * STATUS_BUSY if the device was still at work at the deadline. */
+/* Pauses the device, and gives back the idle parts of pages until the card has `room` free bytes.
+ * STATUS_BUSY if the device was still at work at the deadline. Declines if there are no such parts,
+ * or if pages can go away. */
 int pool_compact(struct pool *pool, uint64_t room, uint64_t deadline);
-/* Gives back the arena's idle pages beyond `keep` bytes, or beyond the accounts' thresholds. */
+/* These two give back the arena's idle pages beyond `keep` bytes, or beyond the accounts'
+ * thresholds. pool_trim_arena returns the bytes given back. */
 uint64_t pool_trim_arena(struct pool *pool, uint64_t keep);
 void pool_trim_to_thresholds(struct pool *pool);
 
@@ -256,9 +270,10 @@ bool pool_has_surplus(struct pool *pool);
 /* Collects, and gives back what is over the allowance. For when the program has waited. */
 void pool_shed(struct pool *pool);
 
-/* How often pool_tick should run, in ns. */
+/* How often pool_tick should run, in ns, for the setting `idle`. */
 uint64_t pool_tick_interval(uint64_t idle);
-/* Gives back what has been idle for too long, and all of it if the card is nearly full. */
+/* Gives back what has been idle for too long, and on a nearly full card what is over the allowance.
+ * It also seals and polls the fences. */
 void pool_tick(struct pool *pool);
 /* The process is exiting: from now on, only pool_release gives pages back. Takes no lock. */
 void pool_stop(struct pool *pool);

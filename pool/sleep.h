@@ -10,27 +10,28 @@
 
 #include "pool/pool.h"
 
-/* Whether all the work that it follows has retired, and no call waits for a page. */
+/* Whether all reported work has retired, no call waits for a page, and the pool is not waking. */
 bool pool_is_at_rest(struct pool *pool);
-/* Whether it has begun to sleep, and had no call since. Takes no lock. */
+/* Whether the pool has begun to sleep, and has had no call since. Takes no lock. */
 bool pool_is_asleep(const struct pool *pool);
 
-/* All that it has taken of the host, spare memory and copies too. */
+/* All the host memory that the pool holds, with spare frames and the copies of pages on the
+ * card. */
 uint64_t pool_host_bytes(const struct pool *pool);
 
-/* What sleep would give back of its pages, as far as the host can take them. Those that must stay
- * mapped count only if it `may_pause`. */
+/* The bytes of the card that sleep would give back, as far as the host can take their contents.
+ * Pages that must stay mapped count only with `may_pause`. */
 uint64_t pool_can_give(struct pool *pool, bool may_pause);
 
 enum sleep_result {
   SLEEP_GOES_ON,
-  SLEEP_DONE,      /* it holds no more than the goal, or only what is not in pages */
+  SLEEP_DONE,      /* the pool holds no more than the goal, or has no page left on the card */
   SLEEP_WOKEN,     /* by a call */
   SLEEP_HOST_FULL, /* the rest stays on the card */
   SLEEP_STUCK,     /* the rest of its pages cannot move */
 };
 
-/* `goal` is what it is to hold of the card at most. */
+/* `goal` is the most bytes that the pool is to keep of the card. */
 void pool_begin_sleep(struct pool *pool, uint64_t goal);
 /* Takes up to about 100 ms. */
 enum sleep_result pool_continue_sleep(struct pool *pool, bool may_pause);

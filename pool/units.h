@@ -31,8 +31,9 @@ static inline uint64_t round_up(uint64_t value, uint64_t unit) {
   return round_down(plus(value, unit - 1), unit);
 }
 
-/* A figure that is read without a lock. gauge_add and gauge_sub are not atomic: they need the lock
- * of its writers. One that has no such lock is changed with atomic_fetch_add and the like. */
+/* A figure that is read without a lock. gauge_add and gauge_sub are not atomic, so their callers
+ * must hold a common lock. A gauge with no such lock is changed with atomic_fetch_add and the
+ * like. */
 typedef _Atomic uint64_t gauge;
 
 static inline uint64_t gauge_read(const gauge *g) {
@@ -44,7 +45,7 @@ static inline void gauge_set(gauge *g, uint64_t value) {
 static inline void gauge_add(gauge *g, uint64_t value) { gauge_set(g, gauge_read(g) + value); }
 static inline void gauge_sub(gauge *g, uint64_t value) { gauge_set(g, gauge_read(g) - value); }
 
-/* Needs no lock. */
+/* Sets the gauge to `value` if that is higher. Needs no lock. */
 static inline void gauge_raise(gauge *g, uint64_t value) {
   uint64_t seen = gauge_read(g);
   while (seen < value && !atomic_compare_exchange_weak(g, &seen, value)) continue;
