@@ -4,8 +4,9 @@
 /* A call that should take this long to read its pages in place is worth two events. */
 #define READING_TIMED (200 * MICROSECOND)
 
-/* For data that is not young. A page in place is never compared with a copy. Once it has lasted, it
- * is taken to change if the job trains, or else to do as most of the lasting traffic did. */
+/* The kind of data that is not young. A page in place is never compared with a copy. Once its data
+ * is two periods old, it counts as changing if the job trains, and otherwise as the lasting kind
+ * with more traffic so far. */
 static enum data_kind lasting_kind(const struct pager *pager, const struct movable *page) {
   const struct log *log = &pager->log;
   const uint64_t *by_kind = pager->accounts.by_kind;

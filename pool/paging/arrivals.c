@@ -2,11 +2,13 @@
  * addresses. Pages that calls wait for come first, and then the one that is needed next. */
 #include "pool/paging/mover.h"
 
-/* Enough to keep the bus busy between two of the mover's looks, and little enough that a page which
- * a call waits for is not far back in the queue. */
+/* The most bytes in flight for prefetches: enough to keep the bus busy between two of the mover's
+ * rounds, and little enough that a page which a call waits for is not far back in the queue. */
 #define LOADS_AHEAD (128 * MIB)
+/* The same while a call waits, or the pool wakes. */
 #define LOADS_WANTED (512 * MIB)
-/* The card's figure for its free bytes has been wrong, and is not believed for so long. */
+/* After the driver has refused a frame that should have fitted, the card counts as full this
+ * long. */
 #define FULL_FOR (100 * MILLISECOND)
 enum { LOADS_IN_A_ROUND = 8, EMPTIES_LOOKED_AT = 16, MAP_TRIES = 3 };
 
@@ -109,8 +111,7 @@ static void end_load(struct pager *pager, struct movable *page, int status) {
   movable_set_state(pager, page, PAGE_ARRIVED);
 }
 
-/* The page has the frame that it is to be in. `to` is that frame's window, if it has one already.
- */
+/* Starts to copy the page's contents into its frame in `place`, which it must have already. */
 static void fill(struct pager *pager, struct movable *page, enum place place) {
   struct frame *to = page->page->frames[place];
   struct frame *from = place == PLACE_CARD ? page->page->frames[PLACE_HOST] : NULL;

@@ -1,5 +1,6 @@
 /* Host buffers for the contents of pages that are away, cut from long chunks. Under the pages'
- * `lock`. Growing and releasing drop it for the driver, and releasing needs `map_lock` too. */
+ * `lock`. buffers_grow and buffers_release drop it for the driver, and buffers_release needs
+ * `map_lock` too. */
 #pragma once
 
 #include "pool/base/list.h"
@@ -13,7 +14,7 @@ struct buffers {
   uint64_t bytes;     /* of all the chunks */
 };
 
-/* From the chunks that there are; or 0. */
+/* The address of a free buffer in an existing chunk, or 0. */
 uint64_t buffers_take(struct buffers *buffers, uint64_t bytes);
 /* Adds a chunk that is at least this long. It takes some 20 ms. */
 int buffers_grow(struct buffers *buffers, uint64_t bytes);

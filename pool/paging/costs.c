@@ -2,12 +2,12 @@
 
 #include <stdlib.h>
 
-/* A pass over less is too short to be told from a launch. */
+/* A pass over fewer bytes is too short to be told from the cost of a launch. */
 #define TIMED_MIN (64 * MIB)
 #define LAUNCH_MAX (10 * MICROSECOND)
 /* A call is timed with those after it, since it may only prepare their pointers. */
 enum { CALLS_IN_A_SAMPLE = 3 };
-/* The calls between two samples double so often. */
+/* The calls between two samples start at FIRST_INTERVAL, and double up to DOUBLINGS times. */
 enum { FIRST_INTERVAL = 32, DOUBLINGS = 7 };
 
 bool costs_meet(struct costs *costs, uint64_t code) {
@@ -98,7 +98,7 @@ struct timing *costs_apply(struct pager *pager, const struct work *work, struct 
   uint64_t key = work->code ^ magnitude(work->threads) << 50 ^ magnitude(bytes) << 56;
   cost = cost_of(&pager->costs, key);
   if (cost->key != key) *cost = (struct cost){.key = key, .shares = {PASS, PASS}};
-  /* A sample can only come out too long. */
+  /* Noise can only lengthen a sample, so the smaller share counts. */
   limit_passes(pager, reach, lesser(cost->shares[0], cost->shares[1]), longest.bytes);
   /* A sample's times come only once the device has got there, or never if a timer has failed. */
   uint64_t interval = (uint64_t)FIRST_INTERVAL << (cost->calls_left ? DOUBLINGS : cost->samples);

@@ -9,14 +9,15 @@
 
 enum { COSTS_KEPT = 1 << 11 };
 
-/* For one kernel, with about one shape. */
+/* For one kernel, with its thread count and longest operand each within a power of two. A sample
+ * times a call of that kernel together with the next few calls on its stream. */
 struct cost {
   uint64_t key;
-  uint64_t pass_ns, took_ns; /* of the sample under way */
-  uint64_t timed_at;         /* a call */
-  uint8_t calls_left;        /* of that sample */
-  uint8_t samples;
-  uint8_t shares[2]; /* the last two, in PASS */
+  uint64_t pass_ns, took_ns; /* this sample's estimate for one pass, and its time so far */
+  uint64_t timed_at;         /* the call at which the last sample began */
+  uint8_t calls_left;        /* timings that the sample still waits for */
+  uint8_t samples;           /* so far; each doubles the interval to the next */
+  uint8_t shares[2];         /* how much of the operand the last two samples read; PASS is all */
 };
 
 enum timed { TIMED_CALL, TIMED_STALL, TIMED_COPY, TIMED_READING };
@@ -26,31 +27,32 @@ struct timing {
   struct queue queue;
   void *timer;
   enum timed kind;
-  uint64_t key;        /* of a call's cost */
+  uint64_t key;        /* of the cost that a TIMED_CALL belongs to */
   uint64_t bytes;      /* of a copy */
   uint64_t started;    /* ns, on the host's clock */
-  uint64_t reading_ns; /* that a call should need for its pages in place */
+  uint64_t reading_ns; /* the estimate for the call's reads of pages in place */
   enum data_kind reading_kind;
 };
 
 struct costs {
   struct cost table[COSTS_KEPT];
   uint64_t codes[COSTS_KEPT];  /* kernels that have run, by their hash */
-  pthread_mutex_t reader_lock; /* held while one is being read; outside the pool's other locks */
+  pthread_mutex_t reader_lock; /* held while a timing is read; outside the pool's other locks */
   struct link timings;         /* stopped, and not read yet */
-  uint64_t least_ns;           /* that a call has taken, which is what timing it adds; or 0 */
+  uint64_t least_ns;           /* the shortest timed call, taken as a timer's overhead; or 0 */
   uint64_t bus_rate;           /* bytes in a ms */
 };
 
 struct pager;
 
-/* Whether the kernel runs for the first time, as far as is known. */
+/* Notes a run of the kernel, and returns whether it is the first, as far as is known. */
 bool costs_meet(struct costs *costs, uint64_t code);
-/* Scales the holds' passes by what is known of the call, and returns a timing if it is to be timed.
- */
+/* Caps the holds' passes at the share that this kernel was measured to read. Returns a timing if
+ * the call is to be timed, or null. */
 struct timing *costs_apply(struct pager *pager, const struct work *work, struct reach *reach);
 
-/* These need no lock. A timing that cannot be made or started is null, which all of them take. */
+/* Call these without the pages' lock, except timing_new, which works either way. A timing that
+ * cannot be made or started is null, which timing_start and timing_stop accept. */
 struct timing *timing_new(enum timed kind);
 struct timing *timing_start(struct pager *pager, struct timing *timing, struct queue queue);
 void timing_stop(struct pager *pager, struct timing *timing);

@@ -11,11 +11,12 @@
 #define SEARCH_INTERVAL (300 * MICROSECOND)
 /* After the host has refused a page, no other is sent for so long. */
 #define SAVE_RETRY (100 * MILLISECOND)
-/* Copies of pages that are back on the card are kept while the host's memory comes to less than the
- * most that had no room, a quarter of that, and this. */
+/* Copies of pages that are back on the card are kept while the pool's host memory is under 1.25
+ * times the most bytes that had no room, plus this. */
 #define COPIES_KEPT (256 * MIB)
 
-/* Whether its frame would serve a page that is needed sooner. */
+/* Whether the page should still leave: it must, or its frame would serve a page that is needed
+ * sooner. */
 static bool is_worth_sending(const struct pager *pager, const struct movable *page) {
   const struct movable *next = heap_page(&pager->coming, 0);
   return page->is_forced || page->insists || page->next == NEVER || !movable_is_on_card(page) ||
@@ -160,7 +161,8 @@ bool mover_turn_back(struct pager *pager) {
   return worked;
 }
 
-/* The copy that has gone unused for longest. */
+/* Drops the host copy of the page that has been back on the card for longest. False if there is
+ * none. */
 static bool drop_a_copy(struct pager *pager) {
   LIST_EACH (link, &pager->copied) {
     struct movable *page = OWNER(link, struct movable, copied);

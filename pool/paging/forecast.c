@@ -1,4 +1,4 @@
-/* Which earlier stretch of the log the calls are repeating. */
+/* Finds the period: which earlier stretch of the log the calls are repeating. */
 #include "pool/paging/log.h"
 
 /* A shorter operand is the anchor only of a call that has no long one. */
@@ -46,8 +46,9 @@ static uint64_t family_of(uint64_t code, const struct reach *reach) {
   return reach->kind == WORK_KERNEL && tiled == bytes ? TILED_KERNELS : code;
 }
 
-/* Another anchor will do if each step makes it anew, as it does an activation. It is then about as
- * old as the one before was at its call. */
+/* Whether call `number` matches the one a period earlier. Their anchors may differ if each step
+ * makes the anchor anew, as it does an activation; the two must then have had about the same
+ * age. */
 static bool matches(const struct log *log, uint64_t number, uint64_t period) {
   const struct logged_call *call = log_call(log, number);
   const struct logged_call *then = log_call(log, number - period);

@@ -25,8 +25,9 @@ static struct logged_operand *logged(const struct log *log, uint64_t number) {
   return &log->rings->operands[number % OPERANDS_KEPT];
 }
 
-/* The same region, or else the one at the same offset in the same kernel, or else the one that has
- * the same place in the order. Most calls find it at the first look. */
+/* The operand's match in the call one period earlier: the same region, or else the one at the same
+ * offset in the same kernel, or else the one at the same index. Most calls find it at the first
+ * look. */
 static const struct logged_operand *counterpart(const struct log *log,
                                                 const struct operand *operand, size_t place) {
   if (!log->period || log->now - log->period < log->oldest) return NULL;
@@ -57,7 +58,8 @@ static const struct touch *touch_then(const struct log *log, const struct logged
   return touch->page ? touch : NULL;
 }
 
-/* Returns whether the page is to go after the call. */
+/* Copies the forecast and the plan's decisions from `then`, the touch one period earlier. Returns
+ * whether the page is to go after the call. */
 static bool inherit(struct log *log, struct movable *page, struct touch *touch,
                     const struct touch *then, bool is_shared) {
   uint64_t earlier = page->next;

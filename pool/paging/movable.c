@@ -1,5 +1,5 @@
-/* A page's record, from its creation to its end, and the lists, heaps and sums that follow from it.
- */
+/* A page's record from its creation to its end, and the lists, heaps and sums that it is filed
+ * in. */
 #include "pool/paging/pager.h"
 
 /* A page that a search has kept on the card is tried again after this many calls, or periods. */

@@ -3,7 +3,7 @@
 
 #include <stdlib.h>
 
-/* It polls, and ever more rarely while nothing happens. */
+/* The mover polls at 1/LOOK_SHARE of the time since it last had work, within these bounds. */
 #define LOOK_MIN (15 * MICROSECOND)
 #define LOOK_MAX (20 * MILLISECOND)
 enum { LOOK_SHARE = 16, COPIES_BETWEEN_TIMINGS = 256 };
@@ -87,7 +87,8 @@ void pager_call_mover(struct pager *pager) {
 void pager_rest(struct pager *pager, uint64_t ns) {
   const struct budget *budget = pager->budget;
   if (!ns) return;
-  /* Waking it would cost a launch more than so short a rest does. */
+  /* A short rest is not interrupted: waking the mover would cost a launch more than the delay
+   * does. */
   pager->mover_sleeps = ns > 4 * LOOK_MIN;
   (void)budget->backend->wait_while(&pager->mover_calls, pager->seen_calls,
                                     plus(budget_now(budget), ns));

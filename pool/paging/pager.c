@@ -1,4 +1,5 @@
-/* The pager's life, and what the rest of the pool tells it. */
+/* The pager's start and end, and the calls from the rest of the pool: blocks, contexts and
+ * ticks. */
 #include "pool/paging/pager.h"
 
 #include <stdlib.h>

@@ -1,9 +1,10 @@
 /* The plan: which pages are off the card when, if the next period goes as the last one did.
  *
- * At each call the card lacks the same room, for all pages less its capacity. Every gap between two
- * uses of a page offers to cover that for a stretch of calls, and putting a page in place offers to
- * cover it throughout. The plan takes the offers in the order of their merit while they still
- * cover something, and then drops those that have become needless, the worst first. */
+ * Each call starts with the same shortfall: the bytes of all pages, less the card's capacity. A gap
+ * between two uses of a page is an offer to cover that page's bytes for a stretch of calls, and
+ * putting the page in place is an offer to cover them for the whole period. The plan takes the
+ * offers in the order of their merit while they still cover something, and then drops those that
+ * have become needless, the worst first. */
 #include "pool/base/array.h"
 #include "pool/paging/pager.h"
 #include "pool/paging/shortfall.h"
@@ -36,7 +37,7 @@ enum { COST_EMPTY = 1, COST_UNCHANGED = 10, COST_CHANGED = 30, COST_OF_A_PAGE = 
 struct offer {
   uint64_t order; /* the kind, the merit's class, and a rank that spreads equals evenly */
   struct movable *page;
-  bool *decision; /* the log's, for a gap */
+  bool *decision; /* for a gap, the touch's `goes` or `is_offered`; otherwise null */
   struct calls calls;
   size_t earlier; /* the page's offer that was taken before this one, plus 1; or 0 */
   bool is_taken;
@@ -109,8 +110,8 @@ static void offer_gap(struct plan *plan, struct touch *touch, uint64_t call, uin
                   : touch->full_for || pager_expects_change(plan->pager, page) ? COST_CHANGED
                                                                                : COST_UNCHANGED;
   uint64_t bytes = movable_bytes(page);
-  /* Calls of the period that it waits out, for each copy; short pages cost more than their bytes.
-   */
+  /* The copy's cost for each call that the gap covers, so lower is better. Short pages cost more
+   * than their bytes. */
   uint64_t dearness = (plan->period * cost << 16) / COST_UNCHANGED / (length + 1) *
                       (bytes < 4 * (uint64_t)COST_OF_A_PAGE ? 2 : 1);
   add_offer(
@@ -154,12 +155,14 @@ static void offer_whole_period(struct plan *plan, struct movable *page) {
               offer);
     return;
   }
-  /* It pays for a pause at each use, and then pushes out the page that is needed last. */
+  /* A page that one call reads this often would come back in a pause at each use, and push out the
+   * page that is needed last. */
   if (!may_go && page->most_passes >= PRICE_OF_A_MOVE) return;
   /* A host page is dear to make, so one that is there already counts as a little colder. */
   bool is_sparse = page->most_passes < (page->prefers_host ? PASS : PASS / 2) && page->has_data;
   uint64_t class = is_sparse ? 0 : class_of(page->heat);
-  /* A matrix product that reads it after all costs more than any gap. */
+  /* A page wrongly taken for sparse costs more than any gap, if a matrix product reads it in
+   * place. */
   bool is_sure = is_sparse && !page->is_guessed && pager_unmaps(plan->pager);
   add_offer(plan, is_sure ? OFFER_SPARSE : OFFER_DENSE,
             4 * class + (is_in_place ? 0 : 5 + (uint64_t)is_on_card), rank_of(page), offer);

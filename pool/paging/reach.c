@@ -2,10 +2,12 @@
 #include "pool/base/array.h"
 #include "pool/paging/pager.h"
 
-/* An event costs the card about a microsecond. With room, fences only let ended regions go. */
+/* An event costs the card about a microsecond. While all pages fit, fences serve only to discard
+ * ended regions, and can be rare. */
 enum { CALLS_IN_A_FENCE = 8, CALLS_IN_A_FENCE_WITH_ROOM = 512 };
 
-/* Bare, a long block that fills whole slots can lie at the edge of the mapped memory too. */
+/* A region this long that fills whole slots gets no GUARD_BYTES: bare, too, it can lie at the edge
+ * of the mapped memory. */
 #define UNGUARDED_MIN (16 * MIB)
 
 void reach_begin(struct pager *pager, struct reach *reach, enum work_kind kind) {

@@ -104,7 +104,7 @@ struct region *region_add(struct pager *pager, enum region_kind kind, struct spa
   return region;
 }
 
-/* A kernel may have reached it through a pointer in memory, on any stream and up to now. */
+/* A kernel may have reached the region through a pointer in memory, on any stream and up to now. */
 static void use_until_now(struct pager *pager, struct region *region) {
   uses_add_since(&region->uses, &pager->tracks, region->born_at_work);
   PAGES_EACH (mapping, pager->pages, region->span)

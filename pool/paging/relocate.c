@@ -1,14 +1,16 @@
 /* Moves between the card and in place.
  *
- * A page in place pays for each pass over it, and comes to the card once it has paid as much as the
- * move costs. One that may go away does so on the way. Any other moves during a pause. */
+ * Each pass over a page in place adds to its `paid`, and the page comes to the card once that
+ * reaches PRICE_OF_A_MOVE. A page that may go away gets there by leaving and coming back, while
+ * kernels run. Any other moves during a pause. */
 #include "pool/base/array.h"
 #include "pool/paging/pager.h"
 
 /* Each attempt that was in vain doubles the price of a move. */
 enum { REFUSALS_MAX = 10 };
 
-/* A pause that was waited for in vain is followed by this many times as long without one. */
+/* The first wait for a pause lasts up to PAUSE_PATIENCE. After a wait in vain, no pause is tried
+ * for PAUSE_INTERVAL plus BACKOFF times that wait. */
 #define PAUSE_PATIENCE (1000 * MILLISECOND)
 #define PAUSE_INTERVAL (10 * MILLISECOND)
 enum { BACKOFF = 4 };
@@ -136,7 +138,7 @@ void pager_lower(struct pager *pager, uint64_t bytes) {
   pager_lock(pager);
 }
 
-/* One pause serves the pages that have paid, and those that are on their way to it. */
+/* One pause serves the pages whose `paid` has reached the price, and then any with some `paid`. */
 static void lift_in_a_pause(struct pager *pager, uint64_t unused_since) {
   uint64_t wanted = 0;
   PAGER_EACH (page, pager)

@@ -3,8 +3,8 @@
 
 #include <stdlib.h>
 
-/* A stream that has stood still for the first is not counted on for frames. One that has for the
- * second may be waiting for this very thread, and the call gets its pages in place. */
+/* A stream that has stood still for STALLED_AFTER is not counted on for frames. One that has for
+ * PATIENCE may be waiting for this very thread, and the call gets its pages in place. */
 #define STALLED_AFTER (250 * MILLISECOND)
 #define PATIENCE (5000 * MILLISECOND)
 /* For the mover's own copies and kernels, however short the program has set its waits. */

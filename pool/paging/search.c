@@ -54,9 +54,9 @@ static void refuse(struct pager *pager, struct movable *page) {
   pager_tell_waiters(pager);
 }
 
-/* A pointer to any part of a region reaches all of it. Also says whether the page must stay
- * whatever the search finds about that: it has escaped, or holds pointers that later searches must
- * see. */
+/* The span in which a pointer reaches this mapping: the hull of the regions on it. Sets `*stays` if
+ * the page must stay whatever the search finds: it has escaped, or holds pointers that later
+ * searches must see. */
 static struct span target_of(const struct pager *pager, const struct mapping *mapping,
                              bool *stays) {
   const struct movable *page = mapping->page->movable;

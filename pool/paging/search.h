@@ -17,20 +17,23 @@ struct search {
 
   uint64_t number; /* of the last search; pages that it reads carry it */
   bool is_under_way;
-  bool is_repeated;     /* it has found pointers that call for a wider one */
+  bool is_repeated;     /* its result is in doubt, so its candidates need another search */
   uint64_t sweep_until; /* the searches up to this number read every region */
+  /* A region that this search reads. */
   struct reading {
     struct region *region;
     uint64_t serial, mark; /* the region's, when the search began */
     bool had_retired, is_whole;
-    struct span found;
+    struct span found; /* covers its pieces that hold pointers */
   } * readings;
   size_t reading_count, reading_capacity;
+  /* A part of a reading, short enough for the kernel. */
   struct piece {
     struct span span;
     size_t reading;
   } * pieces;
   size_t piece_count, piece_capacity, pieces_done;
+  /* A page that is to leave, and its stretch of the round's `targets`. */
   struct candidate {
     struct movable *page;
     uint64_t serial;
@@ -38,8 +41,8 @@ struct search {
   } candidates[SEARCHED_MAX];
   size_t candidate_count;
 
-  struct inspection *round; /* that is queued, or null */
-  uint64_t seqno;           /* behind it */
+  struct inspection *round; /* the round that is queued, or null */
+  uint64_t seqno;           /* the fence behind that round */
   struct movable *hashed[HASHED_MAX];
   uint32_t hashed_count;
   uint64_t began_at; /* ns */
@@ -47,12 +50,11 @@ struct search {
 
 struct pager;
 
-/* Needs only `lock`. */
+/* Widens `ranges` to include the span. Needs only `lock`. */
 void search_cover(struct search *search, struct span span);
 void search_destroy(struct search *search);
 
-/* Whether a kernel of ours may be reading the page, which must then keep its frame and addresses.
- */
+/* Whether a kernel of ours may be reading the page, which must then keep its frame and mappings. */
 static inline bool search_reads(const struct search *search, const struct movable *page) {
   return page->search == search->number && (search->is_under_way || search->round);
 }
@@ -60,7 +62,8 @@ static inline bool search_reads(const struct search *search, const struct movabl
 /* Whether a page may join the next search, which it does by `search_add`. */
 bool search_has_room(const struct search *search);
 void search_add(struct pager *pager, struct movable *page);
-/* Ends the round if it is over, and begins the next. Each returns whether it did anything. */
+/* search_collect ends the round if it is over, and search_continue begins the next. Each returns
+ * whether it did anything. */
 bool search_collect(struct pager *pager);
 bool search_continue(struct pager *pager);
 /* With `map_lock` alone: waits until no kernel of ours reads anything. */

@@ -8,8 +8,8 @@
 
 struct shortfall {
   struct shortfall_node {
-    int64_t most;  /* over the node's calls, but without what its ancestors have added */
-    int64_t added; /* to all of them */
+    int64_t most;  /* the maximum over the node's calls, without its ancestors' `added` */
+    int64_t added; /* bytes added to all of the node's calls */
   } * nodes;
   uint32_t calls, leaves;
 };

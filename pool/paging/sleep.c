@@ -3,9 +3,9 @@
 #include "pool/base/array.h"
 #include "pool/paging/pager.h"
 
-/* So much is on its way at a time. A call that comes meanwhile has to wait for no more. */
+/* The most bytes that leave at a time, which bounds the wait of a call that comes meanwhile. */
 #define LEAVING_MAX GIB
-/* Of the pages that can only move in a pause, which holds the program's calls back. */
+/* The most bytes put in place in one pause, since a pause holds the program's calls back. */
 #define LOWERED_MAX (256 * MIB)
 #define STUCK_AFTER (2000 * MILLISECOND)
 

@@ -1,12 +1,13 @@
 /* What a step needs: whether that grows, and how much of it a smaller batch would shrink. */
 #include "pool/paging/pager.h"
 
-/* One token's keys and values are more than this, and a loss that is kept for a log is less. */
+/* The least growth in a step that counts. One token's keys and values are more than this, and a
+ * loss that is kept for a log is less. */
 #define RISE_MIN (8 * KIB)
 enum { RISES_TO_GROW = 3 };
 /* A need within this part of the highest so far counts as the peak of a step. */
 enum { PEAK_SHARE = 64 };
-/* A census reads each region, so one call pays for at most this many of them. */
+/* A census reads each region, so the next one waits at least a call for each this many regions. */
 enum { REGIONS_FOR_A_CALL = 4 };
 /* A job trains if a census of its last few steps found tensors like gradients for this part of its
  * need. */
@@ -55,7 +56,7 @@ static uint64_t batch_bytes(const struct census *census) {
   return bytes;
 }
 
-/* One is taken at each step's peak. Others fall on ever different calls of the step. */
+/* A census is taken at each step's peak. Others fall on ever different calls of the step. */
 static void take_census(struct pager *pager, struct step_need *found, uint64_t need) {
   struct steps *steps = &pager->accounts.steps;
   const struct log *log = &pager->log;
@@ -67,7 +68,7 @@ static void take_census(struct pager *pager, struct step_need *found, uint64_t n
   count_regions(log, &pager->regions.live, &census);
   count_regions(log, &pager->regions.freed, &census);
   uint64_t batch = batch_bytes(&census);
-  /* Under a period that is too short, young data seems to last. One such census would stay. */
+  /* Under a period that is too short, young data seems to last, and `other` never falls again. */
   if (log->now - log->jumped_at >= log->period)
     found->other = greater(found->other, minus(need, batch));
   if (is_peak) found->batch = batch;

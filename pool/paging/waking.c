@@ -2,7 +2,8 @@
  * processes make that room. A pool that is merely short of room does the same once one is idle. */
 #include "pool/paging/pager.h"
 
-/* Between two looks at the card while it wakes, and between two for an idle process. */
+/* The intervals between two calls of seek_room: while the pool wakes, and while it is only short of
+ * room. */
 #define LOOK_WHILE_WAKING (500 * MICROSECOND)
 #define LOOK_FOR_THE_IDLE (20 * MILLISECOND)
 
@@ -86,7 +87,7 @@ static void end_sleep(struct pager *pager, bool may_wait) {
   begin_waking(pager);
 }
 
-/* The thread that came first has a deadline. */
+/* The loop needs no deadline, since the thread that is seeking room has one. */
 void pager_wake(struct pager *pager) {
   struct sleep *sleep = &pager->sleep;
   const struct budget *budget = pager->budget;
