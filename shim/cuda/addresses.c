@@ -3,7 +3,8 @@
 #include "pool/pool.h"
 #include "shim/options/options.h"
 
-/* Linux puts programs below these, and libraries and other mappings above them. */
+/* The range that gpushim asks for. Linux puts programs below it, and libraries and other mappings
+ * above it. */
 #define FIRST (UINT64_C(0x68) << 40)
 #define LENGTH (UINT64_C(0x08) << 40)
 

@@ -22,7 +22,8 @@ _Static_assert((int)STATUS_INVALID == (int)CUDA_ERROR_INVALID_VALUE &&
 /* An idle stream or context answers well within this. */
 #define PROMPTLY (2 * MILLISECOND)
 
-/* Blocks. The first three run in the program's own call, in its own capture mode. */
+/* Blocks. block_create, block_free and context_wait run inside the program's own call, and leave
+ * the thread's capture mode as it is. */
 
 static int block_create(void *context, uint64_t bytes, uint64_t *address) {
   (void)context; /* it is the current one */
@@ -58,8 +59,8 @@ static int block_return(void *token, uint64_t address) {
   return (int)result;
 }
 
-/* Only a synchronise makes the driver give the blocks up, and the queries keep it from blocking:
- * the stream can be held up by a wait of the whole context. */
+/* The driver releases the blocks of block_return only at a synchronise. That could block, since a
+ * context-wide wait can hold the stream up, so the stream is first polled until it is idle. */
 static bool blocks_settle(void *token) {
   struct context *context = token;
   struct context_scope scope;
@@ -75,8 +76,8 @@ static bool blocks_settle(void *token) {
   return result == CUDA_SUCCESS;
 }
 
-/* The plural call has no error for a pointer that the driver does not know. Without an answer an
- * exported block would be cached, so a failure gets a second try. */
+/* Unlike cuPointerGetAttribute, this call has no error for a pointer that the driver does not know.
+ * Without an answer an exported block would be cached, so a failure gets a second try. */
 static uint64_t block_start(void *device, uint64_t address) {
   (void)device;
   CUpointer_attribute attribute = CU_POINTER_ATTRIBUTE_RANGE_START_ADDR;
@@ -209,7 +210,8 @@ static int on_stream(struct queue queue, CUevent event) {
   CUresult result = context_enter(queue.context, flags, &scope);
   if (result != CUDA_SUCCESS) return (int)result;
   CUstream stream = stream_of_queue(queue);
-  /* A seqno is open during its stream's capture only if the seal before the capture failed. */
+  /* An event on a capturing stream would land in the graph. Such a stream has unsealed frees only
+   * if the seal before the capture failed. */
   if (capture_is_running() && !stream_identify(stream))
     result = CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
   else

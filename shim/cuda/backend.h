@@ -1,5 +1,5 @@
-/* The pool's backend on the real driver. Its tokens are struct device, struct context and CUstream,
- * and its error codes are the driver's. */
+/* Implements pool/backend.h on the real driver. The `device`, `context` and `stream` tokens are a
+ * struct device, a struct context and a CUstream, and a positive status is a CUresult. */
 #pragma once
 
 #include "pool/pool.h"
@@ -8,10 +8,12 @@ struct context;
 
 extern const struct backend cuda_backend;
 
-/* Polls until the work that is queued now has retired. STATUS_BUSY at the deadline. */
+/* Polls until the work that is now queued in the context has ended. STATUS_BUSY at the deadline,
+ * and STATUS_DECLINED during a capture or if the driver lacks cuCtxRecordEvent. */
 int backend_context_await(struct context *context, uint64_t deadline);
-/* Whether the context has no work queued. False if that cannot be told at once. */
+/* Whether the context's queued work, if any, ends within 50 us. False if that cannot be told. */
 bool backend_context_is_idle(struct context *context);
 
-/* Sets each byte of a block that is not stream-ordered, and waits for that alone. */
+/* Sets each byte of a plain block to `value` on the context's private stream, and waits only for
+ * that stream. */
 int backend_fill(struct context *context, uint64_t address, uint64_t bytes, uint8_t value);

@@ -1,7 +1,7 @@
 /* Stream captures in progress.
  *
- * A context-wide wait or event invalidates any capture in the context, so the two exclude each
- * other: ours are not made while a capture runs anywhere, and a capture starts after them. */
+ * A context-wide wait or event invalidates any capture in the context. So gpushim makes no such
+ * call while any capture runs, and a capture begins only after those under way have ended. */
 #pragma once
 
 #include "shim/base/wait.h"
@@ -17,7 +17,8 @@ static inline void capture_end_exclusion(struct context *context) {
   if (capture_is_running()) wake_all(&context->waiters);
 }
 
-/* Brackets a context-wide call. False if it must not be made; there is then nothing to end. */
+/* Call before a context-wide wait or event, and capture_end_exclusion after it. False if a capture
+ * is running: then make neither the call nor capture_end_exclusion. */
 static inline bool capture_begin_exclusion(struct context *context) {
   atomic_fetch_add(&context->waiters, 1);
   if (!capture_is_running()) return true;
@@ -29,8 +30,9 @@ static inline bool capture_begin_exclusion(struct context *context) {
 CUstreamCaptureMode capture_relax(void);
 void capture_restore(CUstreamCaptureMode mode);
 
-/* A capture that is not relaxed binds its own thread, and a global one binds the others too. A
- * thread's own mode can exempt it from either. */
+/* Whether a running capture restricts this thread's calls. A capture that is not relaxed restricts
+ * the thread that began it, and a global one restricts the others too. The thread's own capture
+ * mode can exempt it from either. */
 bool capture_binds_this_thread(void);
 
 /* Whether the driver might refuse this thread an allocation or a free because of a capture. */
@@ -39,8 +41,9 @@ static inline bool capture_may_forbid(void) {
          capture_binds_this_thread();
 }
 
-/* Whether it does, only the driver knows, so it is asked with a block of its own. Like the
- * program's call, a refused one invalidates the capture. A null stream means cuMemFree. */
+/* These find out whether the driver really refuses, by allocating and freeing one byte. A refusal
+ * invalidates the capture, as it would bare. For capture_result_of_free, a null stream means
+ * cuMemFree. */
 bool capture_allows_allocation(CUstream stream);
 CUresult capture_result_of_free(struct device *device, CUstream stream);
 
@@ -48,6 +51,6 @@ CUresult capture_result_of_free(struct device *device, CUstream stream);
 struct capture *capture_before_begin(CUstream stream, CUstreamCaptureMode mode);
 void capture_after_begin(struct capture *capture, bool begun);
 
-/* The stream's capture, if it began one, is over. */
+/* Count the capture that was begun on the stream, or every capture in the context, as ended. */
 void capture_forget_stream(CUstream stream);
 void capture_forget_context(const struct context *context);

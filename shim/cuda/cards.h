@@ -1,4 +1,5 @@
-/* The devices by ordinal, for modules that know no CUDA type. Both calls take the pool's locks. */
+/* Access to the devices by ordinal, for modules that know no CUDA type. Every function here takes
+ * the pool's locks. */
 #pragma once
 
 #include "shim/base/counters.h"
@@ -7,7 +8,8 @@
 bool device_describe(int ordinal, struct card *card, struct counters *counters);
 
 /* Gives the device's idle memory back to the driver and returns how many bytes that was. `ordinal`
- * is below DEVICES_MAX, or -1 for all. The process may not have used the device. */
+ * is below DEVICES_MAX, or -1 for all. A device that the process has not used gives 0. */
 uint64_t device_trim(int ordinal);
-/* The same, and the idle parts of long pages too, if the device falls quiet within 20 ms. */
+/* As device_trim, and also gives back the idle parts of long pages, if the device falls quiet
+ * within 20 ms. Then releases the host pages that were kept for later moves. */
 uint64_t device_compact(int ordinal);

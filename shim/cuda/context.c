@@ -81,7 +81,8 @@ static struct context *create(CUcontext handle, uint64_t id, struct device *devi
   return context;
 }
 
-/* Someone else, such as a green context, holds a reference, so ours is not the last. */
+/* The record of a primary context that is active. Someone else, such as a green context, holds a
+ * reference to it, so the release here is not the last. */
 static struct context *active_primary(CUdevice ordinal) {
   struct context *context = context_primary(ordinal);
   if (context) return context;
@@ -91,9 +92,9 @@ static struct context *active_primary(CUdevice ordinal) {
   return context_get(handle, NULL);
 }
 
-/* About the current context. Naming the per-thread stream would create it, and its destructor
- * crashes in a forked child. The legacy one must not be asked about while that could disturb a
- * capture. */
+/* Sets `*as_green` if the current context is a green one, which only a stream can tell. Naming the
+ * per-thread stream would create it, and its destructor crashes in a forked child. While asking the
+ * legacy stream could disturb a capture, a temporary stream is asked. */
 static CUresult ask_if_green(void **as_green) {
   CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
   CUresult result = driver_table.cuStreamIsCapturing(CU_STREAM_LEGACY, &status);

@@ -1,6 +1,6 @@
-/* The contexts that the process has used. Records are reused and never freed.
+/* A record for each context that the process has used. Records are reused and never freed.
  *
- * A green context has none of its own: its blocks and events are those of the primary context. */
+ * A green context has no record: its blocks and events belong to its device's primary context. */
 #pragma once
 
 #include "shim/cuda/events.h"
@@ -11,52 +11,55 @@
 #include <pthread.h>
 
 struct context {
-  _Atomic uint64_t id; /* the driver's plus one, or 0 if the context is gone */
+  _Atomic uint64_t id; /* cuCtxGetId's id plus one, or 0 if the context is gone */
   _Atomic CUcontext handle;
   struct device *device;
   struct context *next;
-  CUstream stream; /* ours, and idle but for a moment: blocks go back and are filled on it */
+  CUstream stream; /* private, and idle but for a moment: it returns and fills blocks */
   _Atomic bool primary;
   bool vacant;
   atomic_uint waiters; /* threads in a context-wide call of ours; see capture.h */
   /* Read-locked by our own calls in the context, and write-locked while it may be destroyed. */
   pthread_rwlock_t teardown_lock;
-  struct device *suspended; /* under that write lock: what movers_suspend gave */
+  struct device *suspended; /* movers_suspend's result; under teardown_lock's write lock */
   struct context_cache *cache;
   struct spare_events events;
   struct channels channels;
   struct timers timers;
 };
 
-/* The first of a list that can be walked without a lock. It includes those that are gone. */
+/* The head of the list of records, which can be walked without a lock. The list includes contexts
+ * that are gone, whose `id` is 0. */
 struct context *contexts(void);
 
-/* Null if the driver has no usable context by this handle. `*green` may be null. */
+/* Finds or makes the record. Null if the driver has no usable context by this handle. For a green
+ * context it returns the primary one's record and sets `*green`. `green` may be null. */
 struct context *context_get(CUcontext handle, bool *green);
-/* Null too after a kernel's fault, so that the call goes to the driver and gets that error. */
+/* context_get for the current context. Also null after a kernel's fault, so that the caller
+ * forwards its call and the driver reports the fault. */
 struct context *context_current(bool *green);
-/* A context counts as its device's primary one unless it was seen being created. */
+/* Call after cuCtxCreate. A context that was not noted here counts as a primary one. */
 void context_note_created(CUcontext handle);
-/* Makes no driver call, and no record. */
+/* The context's record, or null if it has none yet. Makes no driver call. */
 struct context *context_find(CUcontext handle);
 /* The same, for a device's primary context. */
 struct context *context_primary(CUdevice ordinal);
-/* Takes the lock on the references to that context, and returns it. Null if there can be no such
- * device. */
+/* Takes and returns the lock that is held across each retain, release and reset of the device's
+ * primary context. Null if `ordinal` is negative or not below DEVICES_MAX. */
 pthread_mutex_t *context_lock_primary(CUdevice ordinal);
-/* Before the library is active, and in a forked child. */
+/* Call before the library is active, and in a forked child. */
 void contexts_reset_primary_locks(void);
 /* Makes a record of each primary context that is active. False if that failed. */
 bool contexts_find_primaries(void);
-/* Some context on the device, the current one if it will do; or null. */
+/* A context on the device, preferably the current one; null if there is none. */
 struct context *context_on(const struct device *device);
 
-/* Makes the context current unless it is. Pop it if it was `*pushed`. */
+/* Makes the context current unless it already is. If `*pushed` is set, call context_pop later. */
 CUresult context_push(const struct context *context, bool *pushed);
 void context_pop(void);
 
-/* One of our own calls in a context, from any thread. It is made in relaxed capture mode, where it
- * cannot invalidate a capture. */
+/* Brackets gpushim's own driver calls in a context, on any thread. Inside the scope the context
+ * cannot be destroyed, and the thread is in relaxed capture mode, so it invalidates no capture. */
 struct context_scope {
   struct context *context;
   CUstreamCaptureMode mode;
@@ -68,13 +71,15 @@ enum scope_flags {
   SCOPE_NO_WAIT = 2, /* give CUDA_ERROR_NOT_READY rather than wait for a teardown */
 };
 
-/* After a failure, there is nothing to leave. */
+/* Call context_leave only if context_enter has succeeded. */
 CUresult context_enter(struct context *context, unsigned flags, struct context_scope *scope);
 void context_leave(struct context_scope *scope);
 
-/* Around a call that may destroy the context. Our own calls in it stand still meanwhile. */
+/* Around a call that may destroy the context. In between, the movers are suspended and no thread
+ * can enter a scope of the context. `gone` says whether the call did destroy it. */
 void context_begin_teardown(struct context *context);
 void context_end_teardown(struct context *context, bool gone);
 
-/* Finishes the waits that GPUSHIM_FREE=async has put off, before memory is taken away. */
+/* Makes the waits that cuMemFree has put off under GPUSHIM_FREE=async. Call it before memory is
+ * really freed or unmapped, since the program may rely on those waits. */
 void contexts_finish_postponed(void);

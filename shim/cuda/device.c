@@ -63,7 +63,7 @@ bool device_refuses_host_pages(struct device *device) {
   return device->host_probe == PROBE_REFUSED;
 }
 
-/* Null if the card can spill. A process that has not asked for host memory makes no real page. */
+/* Why the card cannot spill, or null if it can. Creates a test page only if `is_wanted`. */
 static const char *obstacle_to_spilling(struct device *device, bool is_wanted) {
   CUdevice ordinal = device->card.ordinal;
   bool is_integrated = false;
@@ -91,7 +91,8 @@ static bool describe_card(CUdevice ordinal, struct card *card) {
   return true;
 }
 
-/* Bytes in a ms. The memory's clock is in kHz, and each tick carries two words. */
+/* The bandwidth of the card's memory, in bytes per ms. Its clock is in kHz, and each cycle makes
+ * two transfers. */
 static uint64_t card_rate(CUdevice ordinal) {
   int clock = 0;
   int bits = 0;

@@ -5,7 +5,7 @@
 
 #include <stdlib.h>
 
-/* A busy stream takes 16. */
+/* Fewer than FEW spare events are refilled to ENOUGH. A busy stream takes 16. */
 enum { FEW = 48, ENOUGH = 64 };
 
 static size_t count_of(struct spare_events *spare) {

@@ -12,12 +12,13 @@ struct spare_events {
   size_t count, capacity;
 };
 
-/* These are called inside a scope of the context, which the first two need to be current. */
+/* Call refill, take and give between context_enter and context_leave. For refill and take, which
+ * can create events, the context must be current. */
 
-/* Makes more if there are few, unless another thread is inside the gate. */
+/* Creates more events if few are left, unless another thread is inside the gate. */
 void spare_events_refill(struct spare_events *spare);
 CUresult spare_events_take(struct spare_events *spare, CUevent *event);
 void spare_events_give(struct spare_events *spare, CUevent event);
 
-/* The context has taken them with it. */
+/* Empties the list without destroying the events, which have ended with their context. */
 void spare_events_forget(struct spare_events *spare);

@@ -19,7 +19,7 @@ _Thread_local struct gate_user gate_self __attribute__((tls_model("initial-exec"
 static struct passage *_Atomic passages;
 static atomic_bool has_asked_kernel;
 static _Alignas(CACHE_LINE) atomic_uint unlisted; /* threads inside that could get no record */
-static atomic_uint departures;                    /* while it is closed */
+static atomic_uint departures;                    /* counts threads that left the closed gate */
 
 static pthread_key_t thread_end;
 static bool has_thread_end;
@@ -36,7 +36,7 @@ static void step_out(void) {
   wake_all(&departures);
 }
 
-/* The thread may have been cancelled inside. */
+/* Gives up the record of a thread that ends, which may have been cancelled inside the gate. */
 static void vacate(void *passage) {
   if (gate_self.passage != passage) return;
   step_out();
@@ -117,9 +117,10 @@ void gate_lighten(void) {
     gate_state.is_light = membarrier(MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED);
 }
 
-/* Makes the barrier that other threads have left out. After it, each of them is either seen inside,
- * or will see what this thread has seen and written. Taking a record is a barrier of its own. If a
- * sandbox has forbidden the call meanwhile, the threads go back to making theirs. */
+/* Makes the barrier that other threads leave out in step_in. After it, each of them is either seen
+ * inside, or will see what this thread has seen and written. take_passage is a barrier of its own.
+ * False if a sandbox has forbidden membarrier meanwhile; the threads then go back to making their
+ * own barriers. */
 static bool order_entries(void) {
   const struct passage *other = gate_state.is_light ? passages : NULL;
   while (other && (other == gate_self.passage || !other->taken)) other = other->next;

@@ -16,39 +16,40 @@
 enum gate_kind {
   GATE_RESOLVES,   /* queues nothing; the stream is ignored */
   GATE_QUEUES,     /* work on the stream, which is never null */
-  GATE_STALLS,     /* the same, and the work waits for the host or the outside */
+  GATE_STALLS,     /* likewise, but the work waits for the host or something external */
   GATE_QUEUES_ALL, /* work that may hold up any stream; the stream is ignored */
 };
 
 void gate_enter(enum gate_kind kind, CUstream stream);
 void gate_leave(void);
 
-/* The same for GATE_QUEUES, at a launch's pace. If the first is false, call gate_enter instead. It
- * is false unless the library is active. */
+/* An inline fast path for GATE_QUEUES. If gate_enter_lightly returns false, the thread has not
+ * entered and must use gate_enter. It is always false while the library is not active. */
 static inline bool gate_enter_lightly(CUstream stream);
 static inline void gate_leave_lightly(void);
 
-/* Whether another thread is inside the gate, in a call on this stream. If not, one that enters now
- * finds the frees that the caller has seen unsealed. For any stream if it is null, and then a
- * thread that is just entering may be missed. */
+/* Whether another thread is inside the gate, in a call on `stream`. If not, a thread that enters
+ * from now on will see every unsealed free that the caller has seen. A null `stream` matches any
+ * call, but may miss a thread that is just entering. */
 bool gate_has_call_on(CUstream stream);
 
-/* Moves on with each call that queues work, on any thread. */
+/* A count, over all threads, that grows with each call that queues work. */
 uint64_t gate_calls(void);
 
 /* Holds back other threads' calls until gate_open, and waits for those under way. False, with the
- * gate as it was, if that is not done by the deadline on clock_now. */
+ * gate as it was, at the deadline (on clock_now), if the caller is itself inside the gate, or if
+ * membarrier fails. */
 bool gate_close(uint64_t deadline);
 void gate_open(void);
 
-/* Lets threads queue work without a memory barrier, which would wait for the driver's writes to the
- * card; whoever looks for them has the kernel make it instead. The first call takes milliseconds,
- * so this is for the background thread. */
+/* Lets threads enter without a memory barrier, which would wait for the driver's writes to the
+ * card. A thread that closes the gate or calls gate_has_call_on then uses membarrier instead. The
+ * first call takes milliseconds, so this is for the background thread. */
 void gate_lighten(void);
 
 void gate_after_fork(void);
 
-/* The rest is private to the gate, and is here so that a launch makes no call for it. */
+/* The rest is private to the gate. It is in the header so that the fast path can be inlined. */
 
 /* One for each thread that has entered. Records are reused and never freed. */
 struct passage {
@@ -85,7 +86,7 @@ static inline bool gate_enter_lightly(CUstream stream) {
   return is_clear;
 }
 
-/* A closer gets no wake-up from this, and looks again by itself. */
+/* Does not wake a thread in gate_close, which polls for that reason. */
 static inline void gate_leave_lightly(void) {
   gate_self.depth = 0;
   atomic_store_explicit(&gate_self.passage->stream, NULL, memory_order_release);

@@ -1,11 +1,13 @@
-/* The driver's host pages, counted from their creation to their release. Thread-safe. */
+/* Pages that cuMemCreate makes in host memory. Each counts in host_room.h from its creation to its
+ * release. Thread-safe. */
 #pragma once
 
 #include "shim/driver/driver.h"
 
 #include <stdint.h>
 
-/* As near to the card as there is room. Does not ask host_room_now: the caller has. */
+/* Creates a page on the NUMA node nearest to the card, or else on another with room. The caller
+ * must have checked host_room_now. */
 bool host_page_create(CUdevice device, uint64_t bytes, uint64_t *handle);
 
 /* STATUS_DECLINED for a handle that host_page_create did not give. */

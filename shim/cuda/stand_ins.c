@@ -6,7 +6,7 @@
 
 #include <unistd.h>
 
-/* A page's traits are the handle types that were asked for, and this. */
+/* A page's traits are the handle types that were asked for, and the flag FOR_RDMA. */
 enum { HANDLE_TYPES = 0xff, FOR_RDMA = 0x100 };
 enum { HANDLE_TYPE_FABRIC = 8 };
 
@@ -49,8 +49,9 @@ static bool has_peer_memory(void) {
   return answer > 0;
 }
 
-/* Under fit, a network card must not be given a page, since that may move. Frames that differ in
- * nothing then serve any page. */
+/* Under --fit, a network card must not be given a page, since the page may move. So `frame_traits`
+ * leave out FOR_RDMA, and the handle type that every frame has, and any frame can serve any
+ * page. */
 struct page_request stand_in_request(const struct device *device, size_t bytes,
                                      const CUmemAllocationProp *properties) {
   bool for_rdma = properties->allocFlags.gpuDirectRDMACapable;

@@ -30,7 +30,7 @@ CUresult stream_describe(CUstream stream, struct queue *queue, bool *is_eager) {
   struct context *context = context_get(handle, &green);
   if (!context) return CUDA_ERROR_OUT_OF_MEMORY;
   *queue = (struct queue){context, green && stream == CU_STREAM_LEGACY ? STREAM_OF_CALLER : stream};
-  /* A green context takes its streams along without a call that names them. */
+  /* A green context's streams end with it, without a cuStreamDestroy that a hook could see. */
   *is_eager = green || stream == CU_STREAM_PER_THREAD;
   return CUDA_SUCCESS;
 }

@@ -12,7 +12,7 @@
 #define UNREADABLE "the driver does not describe a kernel's parameters"
 enum { BUCKET_BITS = 10 };
 
-/* One that is long enough for a pointer. */
+/* A kernel's parameter that is long enough to hold a pointer. */
 struct parameter {
   uint32_t index, offset, bytes;
 };
@@ -25,7 +25,7 @@ struct kernel {
   struct parameter parameters[];
 };
 
-/* Each thread has its own, so that a launch takes no lock. */
+/* A hash table of kernels. Each thread has its own, so that a launch takes no lock. */
 struct kernels {
   uint64_t generation;
   struct kernel *buckets[1 << BUCKET_BITS];
@@ -83,8 +83,9 @@ static uint32_t static_shared_bytes(CUfunction function, bool is_kernel) {
   return (uint32_t)bytes;
 }
 
-/* The driver calls the index after the last an invalid value, and any other error leaves the
- * parameters unknown. Null if the host, or the card that loads the code, has no memory. */
+/* The driver gives CUDA_ERROR_INVALID_VALUE for the index after the last parameter; any other error
+ * leaves the parameters unknown. Null if the host, or the card that loads the code, has no
+ * memory. */
 static struct kernel *describe(CUfunction function) {
   struct parameter parameter;
   CUresult as_kernel = ask(function, true, 0, &parameter);

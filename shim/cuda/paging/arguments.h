@@ -3,6 +3,7 @@
 
 #include "shim/cuda/paging/usage.h"
 
-/* Takes either kind of handle, and the arguments as a launch does. */
+/* Adds a launch's words to `usage`. `function` may be a CUfunction or a CUkernel, and the other
+ * arguments are those of cuLaunchKernel. */
 void arguments_read(struct usage *usage, CUfunction function, unsigned shared_bytes,
                     void **parameters, void **extra);

@@ -14,7 +14,8 @@ static const char *_Atomic first_cause, *_Atomic unseen_cause;
 static _Atomic uint64_t kept_devices; /* a bit for each whose pages are all mapped */
 
 static _Atomic uint64_t loads = 1;
-/* The thread that loads a library looks only after it has arrived, which another may not. */
+/* The value of `loads` at this thread's last look. It is per thread, since another thread may look
+ * before the library has arrived, but the one that loads it looks only afterwards. */
 static _Thread_local uint64_t loads_seen __attribute__((tls_model("initial-exec")));
 static _Atomic uint64_t cufile_start, cufile_end;
 
@@ -136,8 +137,8 @@ CUresult blind_check(void) {
   return first_cause ? map_everything() : CUDA_SUCCESS;
 }
 
-/* Programs ask for these libraries only to see whether they exist, too. That costs nothing while
- * there is no pool, since the first looks at what has arrived. */
+/* Programs also load these libraries only to see whether they exist. So the name alone counts only
+ * once there is a pool: before that, work_needs_mapped_pages will see what was really loaded. */
 void blind_note_library(const char *name) {
   loads++;
   const char *cause = name && devices() ? cause_in_name(name) : NULL;

@@ -10,7 +10,7 @@
 #include <sys/mman.h>
 
 #define HUGE_PAGE (2 * MIB)
-/* Clearing this much takes a thread some ms, which pays for its start. */
+/* The least to start a thread for. Clearing it takes some ms, far longer than the start. */
 #define LEAST_SHARE (16 * MIB)
 enum { TOUCHERS_MAX = 8, SMALL_PAGE = 4096 };
 enum { ADVICE_POPULATE_WRITE = 23 }; /* from Linux 5.14 */
@@ -95,7 +95,7 @@ static void add(struct buffer *buffer) {
   buffers = buffer;
 }
 
-/* One scope for both, so that the next home finds the buffer. */
+/* Both happen in one scope, so that if the context ends, buffers_adopt finds the buffer listed. */
 static CUresult register_and_add(struct buffer *buffer) {
   struct context *context = channels_home(buffer->device);
   struct context_scope scope;
@@ -129,7 +129,7 @@ int buffer_create(void *device, uint64_t bytes, uint64_t *address) {
   return STATUS_OK;
 }
 
-/* With the lock. The list's end if there is none. */
+/* The link to the buffer around `address`, or the list's null end. Hold the lock. */
 static struct buffer **link_to(uint64_t address) {
   struct buffer **link = &buffers;
   while (*link && address - (uintptr_t)(*link)->start >= (*link)->bytes) link = &(*link)->next;

@@ -1,5 +1,6 @@
-/* Host buffers: ordinary memory, registered in their device's home context. A registration ends
- * with that context, and the contents stay. pool/backend.h describes the backend's calls. */
+/* Host buffers, which hold the contents of pages that are away. Each is mmapped memory, pinned with
+ * cuMemHostRegister in its device's home context (see channels.h). If that context ends, the
+ * pinning ends but the contents stay. pool/backend.h describes buffer_create and buffer_release. */
 #pragma once
 
 #include <stdint.h>
@@ -9,9 +10,10 @@ struct context;
 int buffer_create(void *device, uint64_t bytes, uint64_t *address);
 void buffer_release(void *device, uint64_t address, uint64_t bytes);
 
-/* Null unless the address lies in a buffer. */
+/* The address as a host pointer if it lies in a buffer, or else null. */
 void *buffer_pointer(uint64_t address);
 
-/* Inside a scope of the context, which is current: registers those of its device's buffers that no
- * context has. One that it cannot register still works, with slower copies that block. */
+/* Pins in `context` each buffer of its device that is no longer pinned. Call it in a scope with
+ * SCOPE_CURRENT. A buffer that cannot be pinned still works, but its copies are slower and
+ * block. */
 void buffers_adopt(struct context *context);

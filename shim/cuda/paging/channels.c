@@ -12,7 +12,8 @@ static struct home {
   uint64_t id;
 } homes[DEVICES_MAX];
 
-/* The priority lets an inspection on any channel pass the job's queued blocks. */
+/* The highest priority lets an inspection on any channel run ahead of the job's queued thread
+ * blocks. */
 static CUresult create_stream(struct channels *channels, enum channel channel) {
   if (channels->streams[channel]) return CUDA_SUCCESS;
   int least = 0;
@@ -83,7 +84,8 @@ static CUresult enter(struct queue queue, struct context_scope *scope) {
   return CUDA_ERROR_CONTEXT_IS_DESTROYED;
 }
 
-/* A host page has no address on the host, so it is named as the card's memory. */
+/* Only a buffer is a host pointer. A host page has just a device address, and is copied as device
+ * memory. */
 int channel_copy(struct queue channel, uint64_t to, uint64_t from, uint64_t bytes) {
   struct context_scope scope;
   CUresult result = enter(channel, &scope);

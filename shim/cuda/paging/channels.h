@@ -1,5 +1,5 @@
-/* The mover's streams. Any context can have them, but a device uses those of one context, its home,
- * until that ends. pool/backend.h describes the backend's calls. */
+/* Channels: the mover's streams. Any context can have them, but a device uses those of one context,
+ * its home, until that context ends. pool/backend.h describes the channel_ functions. */
 #pragma once
 
 #include "shim/cuda/paging/inspector.h"
@@ -12,10 +12,12 @@ struct channels {
   struct inspector inspector;
 };
 
-/* For a new context, which is current and which no other thread can find yet. */
+/* Creates the streams and loads the kernels, if the device `fits`. For a new context, which is
+ * current and which no other thread can find yet. */
 void channels_prepare(struct context *context);
 
-/* Null if the device has no context. */
+/* The device's home context. When there is none, the primary context is chosen, or else any. Null
+ * if the device has no context. */
 struct context *channels_home(const struct device *device);
 
 int channel_open(void *device, enum channel channel, struct queue *queue);

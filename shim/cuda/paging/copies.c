@@ -66,8 +66,8 @@ static struct span span_of_box(const struct box_copy *copy, const struct box_ope
                  (struct box){0}, (struct box){copy->width * element, copy->height, copy->depth});
 }
 
-/* With an array at one end, lengths are in its elements. The span then allows for the longest, but
- * only what is surely there is searched. */
+/* With an array at one end, lengths are in its elements, whose size is unknown here. So the span
+ * that is mapped assumes LONGEST_ELEMENT, and the span that is searched assumes one byte. */
 void copies_read_boxes(struct usage *usage, const struct box_copy *copies, size_t count) {
   for (size_t i = 0; copies && i < count; i++) {
     const struct box_copy *copy = &copies[i];

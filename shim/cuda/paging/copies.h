@@ -1,5 +1,5 @@
-/* The bytes that copies, memsets and stream memory operations use. Any pointer may be null, which
- * the driver will refuse. */
+/* Each function adds to `usage` the bytes that a copy, a memset or a stream memory operation uses.
+ * Any pointer but `usage` may be null, and then adds nothing: the driver will refuse that call. */
 #pragma once
 
 #include "shim/cuda/paging/usage.h"

@@ -10,10 +10,11 @@
 
 #define UNREADABLE "a graph has a node that gpushim cannot read"
 
-/* Each of these starts with its key in a tree. */
+/* The first field of each of these three structs is its key in a tsearch tree. A part is what one
+ * node uses. */
 struct part {
   CUgraphNode node;
-  CUgraphNode outermost; /* the node of the graph itself that this one is in, or is */
+  CUgraphNode outermost; /* the top-level node that contains `node`, or `node` itself */
   struct usage usage;
   struct part *next;
 };
@@ -155,7 +156,7 @@ static CUresult ask_for_bodies(CUgraphNode node, struct node_parameters *paramet
   return CUDA_SUCCESS;
 }
 
-/* The call that describes any node is recent, so it is left for the recent kinds. */
+/* Only recent drivers have cuGraphNodeGetParams, so it is used only for recent types of node. */
 static CUresult describe(CUgraphNode node, struct node_parameters *parameters) {
   CUgraphNodeType type = CU_GRAPH_NODE_TYPE_EMPTY;
   CUresult result = driver_table.cuGraphNodeGetType(node, &type);
@@ -266,8 +267,8 @@ void graphs_commit(CUgraphExec executable, struct graph_record *record) {
   if (!executable || !tsearch(record, &records, order)) discard(record);
 }
 
-/* After an update from another graph, the program still names the nodes of the first. Those are
- * then new parts, beside the ones that they stand for. */
+/* After an update from another graph, the program still names the nodes of the original graph.
+ * Those then become new parts, beside the parts of the other graph's matching nodes. */
 void graphs_change(CUgraphExec executable, CUgraphNode node, struct usage *usage, bool is_graph) {
   SCOPED_LOCK(&lock);
   struct graph_record *record = find(&records, executable);

@@ -1,4 +1,5 @@
-/* A context's kernels for the search and the hash, and a record for each channel's rounds. */
+/* A context's copy of the two kernels in kernels.ptx, which search for pointers and hash pages, and
+ * a struct inspection for each channel, in host memory that the card can reach. */
 #pragma once
 
 #include "pool/backend.h"
@@ -7,10 +8,11 @@
 struct inspector {
   bool is_ready;
   CUfunction search, hash;
-  struct inspection *records; /* never freed: the next context in this place takes them over */
+  struct inspection *records; /* never freed: a context that reuses this struct takes them over */
   CUdeviceptr records_on_card;
 };
 
-/* Both need the context current. Loading can wait for running kernels, and is not repeated. */
+/* Both need the context current. Loading can wait for running kernels, so it is tried only once for
+ * each context. inspector_launch queues the round that `records[channel]` describes. */
 CUresult inspector_load(struct inspector *inspector);
 CUresult inspector_launch(const struct inspector *inspector, enum channel channel, CUstream stream);

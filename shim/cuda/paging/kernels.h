@@ -9,19 +9,19 @@
 #define SEARCH_KERNEL "gpushim_search"
 #define HASH_KERNEL "gpushim_hash"
 
-/* The search has a block for each piece, and the hash a row of blocks for each span. */
+/* The search has one thread block for each piece, and the hash HASH_BLOCKS for each span. */
 enum { SEARCH_THREADS = 256, HASH_THREADS = 512, HASH_BLOCKS = 128 };
 
 struct search_parameters {
-  uint64_t pieces, holds, is_named; /* the card's addresses of those arrays of an inspection */
-  struct span hull;                 /* around all ranges */
+  uint64_t pieces, holds, is_named; /* device addresses of these arrays of struct inspection */
+  struct span hull;                 /* the least span that covers all `ranges` */
   uint32_t range_count, target_count;
   struct span ranges[64], targets[128];
 };
 
 struct hash_parameters {
   uint64_t parts;
-  uint64_t key[5]; /* one for each round, and an odd factor for the offset */
+  uint64_t key[5]; /* one for each of four Feistel rounds, and an odd factor for the offset */
   struct span spans[32];
 };
 

@@ -1,8 +1,8 @@
-/* What a call uses, told from the types of its parameters in shim/driver/entry_points.h:
+/* Finds the memory that a call uses, from its parameters' types in shim/driver/entry_points.h:
  *
  *   operands_read(&usage, OPERANDS((CUdeviceptr, size_t)))
  *
- * The list that a row is in says which of these functions reads it. */
+ * hooks/generated.c says which operands_read function serves each list of hooks. */
 #pragma once
 
 #include "shim/cuda/paging/usage.h"
@@ -84,27 +84,29 @@ struct typed_operand {
   (uint64_t)_Generic(name, CUmemLocation: 0, default: name)}
 // clang-format on
 
+/* A hook's arguments as an array that ends with OPERAND_END. They must have the names that NAMED
+ * gives them. */
 #define OPERANDS(parameters)                                                                       \
   ((const struct typed_operand[]){EACH_PARAMETER(AS_OPERAND, parameters), {OPERAND_END, 0}})
 // NOLINTEND(bugprone-macro-parentheses)
 
 bool operands_have(const struct typed_operand *operands, enum operand_type type);
-/* The first of this type, as a pointer; or null. */
+/* The value of the first operand of this type, as a pointer; null if there is none. */
 void *operands_find(const struct typed_operand *operands, enum operand_type type);
 
-/* Each address with its first byte, and whatever the structures describe. */
+/* Adds the first byte at each address, and the memory that any structure or graph describes. */
 void operands_read(struct usage *usage, const struct typed_operand *operands);
-/* The same for a call that queues nothing: only the spans, and an address with the size after it.
- */
+/* For a call that queues nothing: adds only the spans that operands_read finds. If the operands
+ * begin with an address and a size, it adds all of those bytes. */
 void operands_read_query(struct usage *usage, const struct typed_operand *operands);
-/* A destination, a source and, as the last size, the bytes. */
+/* For a linear copy, whose operands are a destination, a source and, last, a size in bytes. */
 void operands_read_copy(struct usage *usage, const struct typed_operand *operands);
-/* An address, a value, and either a count or a pitch, a width and a height. */
+/* For a memset: (address, value, count) or (address, pitch, value, width, height). */
 void operands_read_fill(struct usage *usage, const struct typed_operand *operands);
-/* An address and the 64 bits to write there. */
+/* For cuStreamWriteValue64, whose operands include an address and the 64 bits to write there. */
 void operands_read_store(struct usage *usage, const struct typed_operand *operands);
-/* Memory that a texture will read. */
+/* For a call that binds a texture: adds the memory behind it, which has then escaped for good. */
 void operands_read_texture(struct usage *usage, const struct typed_operand *operands);
 
-/* The attribute of a launch, a stream or a node. */
+/* For an attribute of a launch, a stream or a node: adds the base of an access policy window. */
 void operands_read_attribute(struct usage *usage, uint64_t id, const CUlaunchAttributeValue *value);

@@ -5,10 +5,11 @@
 #include "shim/cuda/gate.h"
 #include "shim/cuda/paging/work.h"
 
-/* What was queued while the earlier work ran is given this long; other threads stand still. */
+/* With the gate closed, other threads stand still. So the wait for what was queued meanwhile takes
+ * at most this long, or as long as the pause has been waited for already. */
 #define CLOSED_WAIT (50 * MILLISECOND)
 #define LEAST_WAIT MILLISECOND
-/* A wait in vain is followed by this many times as long in which waits are short. */
+/* After a wait has timed out, waits last only LEAST_WAIT for BACKOFF times as long as it took. */
 enum { BACKOFF = 4 };
 
 static _Atomic uint64_t impatient_until;
@@ -23,7 +24,8 @@ static int await_streams(uint64_t deadline) {
   return status;
 }
 
-/* Its kernels on the other cards may be waiting for the one that this thread is about to launch. */
+/* A collective's kernels on other cards may be waiting for the one that this thread is about to
+ * launch. */
 static bool would_wait_for_itself(void) {
   return devices() && devices()->next && pause_is_amid_collective();
 }

@@ -3,7 +3,8 @@
 #include <search.h>
 #include <stdlib.h>
 
-/* A filter has a flag for each granule, and starts over after this many. No flag is cleared. */
+/* The filter of pinned_may_include: a flag for each 2 MiB of addresses, modulo GRANULES. No flag is
+ * ever cleared. */
 enum { GRANULE_BITS = 21, GRANULES = 1 << 16 };
 
 static atomic_bool granules[GRANULES];
@@ -27,7 +28,7 @@ static void discard(struct pinned *pinned) {
   free(pinned);
 }
 
-/* What it overlaps has gone with its context. */
+/* A record that overlaps the new one is stale: its memory was freed with its context. */
 static bool insert(struct pinned model) {
   for (struct pinned *stale; (stale = find(model.span));) discard(stale);
   struct pinned *pinned = malloc(sizeof *pinned);

@@ -24,7 +24,7 @@ struct recorded_timer {
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct recorded_timer *running, **last = &running; /* stopped, and not read yet */
 static uint64_t work_count, last_line_end;
-static _Atomic uint64_t own_ns; /* spent on the recording since then */
+static _Atomic uint64_t own_ns; /* spent on the recording since last_line_end */
 
 bool record_is_on(void) { return options.mode == MODE_FIT && log_enabled(LOG_LEVEL_DEBUG); }
 

@@ -16,10 +16,12 @@ struct recorded_timer;
 
 bool record_is_on(void);
 
-/* Around the driver's call, and only if the recording is on. A null result needs no end. */
+/* Around the driver's call, and only if record_is_on. They write the `work` line, and time the work
+ * for its `took` line. Skip record_work_end if record_work returns null. */
 struct recorded_timer *record_work(const struct work *work);
 void record_work_end(struct recorded_timer *timer);
 
-/* These two do nothing unless it is on. The second takes no lock. */
+/* These write a `wait` line and a `what ADDRESS BYTES` line, if the recording is on. record_span
+ * takes no lock. */
 void record_wait(void);
 void record_span(const char *what, struct span span);

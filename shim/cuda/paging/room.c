@@ -8,7 +8,7 @@
 
 #define WAIT_INTERVAL (5 * MILLISECOND)
 
-/* The pool lets one thread at a time in. */
+/* No lock is needed: the pool calls room_seek and room_wait from one thread at a time. */
 static struct seeker {
   struct appeal appeal;
   struct waiter place;
@@ -42,7 +42,7 @@ static uint64_t obtainable(struct device *device) {
   return plus(offer, pool_card_room(device->pool));
 }
 
-/* It keeps its place in the queue until its pages are back. */
+/* The process keeps its place in the queue of waiters until room_seek is called with 0 bytes. */
 void room_wait(void *token, uint64_t bytes) {
   static atomic_flag said = ATOMIC_FLAG_INIT;
   struct device *device = token;

@@ -1,5 +1,5 @@
-/* Asks other processes to make room for a pool's pages, waits for it, and says how much is promised
- * to those that were waiting first. pool/backend.h describes the calls. */
+/* seek_room, wait_for_room and promised_room of pool/backend.h: they ask other processes to make
+ * room on the card, wait for that room, and give the bytes that are promised to earlier waiters. */
 #pragma once
 
 #include <stdint.h>

@@ -22,8 +22,9 @@ struct search {
   char buffer[HEAD_BYTES];
 };
 
-/* The kernel reports a bad address, where a load would end the program. If a sandbox forbids that,
- * the bytes are loaded as the driver is about to load them. */
+/* Reads with process_vm_readv, which reports a bad address where a load would crash, and sets
+ * `*bytes` to what it got. If a sandbox forbids that call, the memory is read directly, as the
+ * driver is about to do. */
 static const void *fetch(struct search *search, uint64_t address, uint64_t *bytes) {
   struct iovec ours = {search->buffer, *bytes}, theirs = {(void *)(uintptr_t)address, *bytes};
   ssize_t got = process_vm_readv(getpid(), &ours, 1, &theirs, 1, 0);
@@ -67,8 +68,8 @@ static bool was_searched(const struct search *search, uint64_t address) {
   return false;
 }
 
-/* A long allocation is searched from the place on, since it may be an allocator's. What is reached
- * through a stored pointer can change unseen, so no search of the card will end its escape. */
+/* A long allocation is searched only from the address on, since it may be an allocator's pool. What
+ * is reached through a stored pointer can change unseen, so it escapes for good. */
 static void search_place(struct search *search, struct source source) {
   uint64_t address = source.from.address;
   const struct pinned *pinned = was_searched(search, address) ? NULL : pinned_enter(address);

@@ -1,5 +1,6 @@
-/* A context's timers. Like its spare events they are made ahead of need, and never destroyed.
- * pool/backend.h describes the backend's calls. */
+/* A context's timers: pairs of events that measure work on the device. Like the spare events of
+ * cuda/events.h, they are made ahead of need and never destroyed. pool/backend.h describes the
+ * timer_ functions. */
 #pragma once
 
 #include "pool/backend.h"
@@ -11,7 +12,8 @@ struct timers {
   struct timer *all, *spare;
 };
 
-/* For a new context, which is current: drops those of the last one, and makes some if `wanted`. */
+/* For a new context, which is current: drops the timers of the context that last had this struct,
+ * and makes new ones if `wanted`. */
 void timers_prepare(struct timers *timers, bool wanted);
 
 int timer_start(struct queue queue, void **timer);

@@ -56,7 +56,6 @@ void usage_add_span(struct usage *usage, struct span span) {
   (void)add_span_at(usage, span, (uint32_t)(usage->count * sizeof(uint64_t)));
 }
 
-/* One call has one store, so with several the words escape for good. */
 void usage_note_store(struct usage *usage, struct span store) {
   bool differs = store.address != usage->store.address || store.bytes != usage->store.bytes;
   usage->store = !store.address || (usage->has_stored && differs) ? (struct span){0} : store;

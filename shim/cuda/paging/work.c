@@ -136,8 +136,9 @@ static CUresult begin_capture(struct work_call *call) {
   return spans.failure != CUDA_SUCCESS ? spans.failure : begin_in_pools(call);
 }
 
-/* A call on a stream that the driver will not describe is about to fail. Should it succeed after
- * all, its pages are still held as a query's when work_end sees that. */
+/* A call on a stream that the driver will not describe is about to fail, and is reported as a
+ * query. Should it succeed after all, work_end makes it a blind spot while its pages are still
+ * held. */
 static CUresult begin(struct work_call *call) {
   struct usage *usage = &call->usage;
   CUresult result = blind_check();

@@ -13,13 +13,15 @@
 
 extern atomic_bool follows_work;
 
-/* Until this is true, no hook need call anything here. Then it stays so. */
+/* Whether the pools need to hear of calls: from the start under --fit, and otherwise once paging
+ * has begun. Until then no hook need call anything here. Once true, it stays true. */
 static inline bool work_is_followed(void) {
   return atomic_load_explicit(&follows_work, memory_order_relaxed);
 }
 void work_follow(void);
 
-/* Both before and after code is unloaded, since the driver reuses the handles of its kernels. */
+/* Empties every thread's cache of kernel parameters. Call it both before and after code is
+ * unloaded, since the driver reuses the handles of kernels. */
 void work_forget_kernels(void);
 
 enum { FIRST_WORDS = 48 };
@@ -40,25 +42,29 @@ struct work_call {
   } pools[DEVICES_MAX];
 };
 
-/* The stream is never null, but a query ignores it. */
+/* `code` is as in struct work. `stream` is never null, except for WORK_QUERY, which ignores it. */
 void work_open(struct work_call *call, enum work_kind kind, uint64_t code, CUstream stream);
-/* After a failure there is nothing to end, and the driver's call must not be made. */
+/* Waits until the pages that the call can reach are mapped, and holds them until work_end. After a
+ * failure, make neither the driver's call nor work_end. */
 CUresult work_begin(struct work_call *call);
-/* Returns the result. */
+/* Takes the result of the driver's call, and returns it unchanged. */
 CUresult work_end(struct work_call *call, CUresult result);
 
-/* Opens and begins a call that queues nothing, but needs these bytes mapped. Unlike the others,
- * this may be called before work is followed. */
+/* work_open and work_begin for a call that queues nothing, but needs `span` mapped. Unlike
+ * work_begin, it may be called before work is followed. */
 CUresult work_begin_query(struct work_call *call, struct span span);
 
-/* Before the stream waits for the outside or is captured, or before it `ends`. At any time. */
+/* Records the fence behind the stream's work. Call it before the stream is made to wait or is
+ * captured, and with `ends` before it is destroyed. It does nothing until work is followed. */
 void work_seal(CUstream stream, bool ends);
 
-/* Says once which option to try, if the result is a kernel's fault and pages have been away. */
+/* After CUDA_ERROR_ILLEGAL_ADDRESS: if pages have been away, logs once that GPUSHIM_PAGING=mapped
+ * may help. */
 void work_explain_fault(void);
 static inline CUresult work_note_result(CUresult result) {
   if (result == CUDA_ERROR_ILLEGAL_ADDRESS) work_explain_fault();
   return result;
 }
-/* The same, for a fault that the program has seen in a call that does not do that. */
+/* For the exit handler: asks each context for a kernel's fault and explains it, in case the program
+ * saw the fault in a call that skips work_note_result. */
 void work_look_for_fault(void);
