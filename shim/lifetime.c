@@ -21,11 +21,11 @@
 #include <stdlib.h>
 
 #define PUBLISH_INTERVAL (80 * MILLISECOND)
-/* Of the trace's samples, while pages move. */
+/* The time between the trace's samples, while pages move. */
 #define SAMPLE_INTERVAL (4 * MILLISECOND)
 /* A tick is short, unless the driver keeps it waiting behind a call of the program's. */
 #define TICK_TIMEOUT (500 * MILLISECOND)
-/* For the thread to wake up and write the files. */
+/* How long an interrupted exit waits for the background thread to write the files. */
 #define HANDOVER_TIMEOUT CLOCK_SECOND
 
 static atomic_bool has_thread, has_exit_handler, exiting, has_failed;

@@ -1,4 +1,4 @@
-/* The start, and the new start in a forked child. */
+/* Starts the library, and resets it in a forked child. */
 #include "shim/start.h"
 
 #include "shim/base/symbols.h"

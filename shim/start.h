@@ -13,7 +13,8 @@ extern _Atomic enum shim_state shim_state;
 
 enum shim_state shim_try_start(void);
 
-/* SHIM_UNSTARTED if there is no driver yet. Keeps errno. */
+/* Starts the library if need be, and returns its state: SHIM_UNSTARTED while the process has not
+ * loaded the driver. Keeps errno. */
 static inline enum shim_state shim_start(void) {
   enum shim_state state = atomic_load_explicit(&shim_state, memory_order_acquire);
   return state == SHIM_UNSTARTED ? shim_try_start() : state;

@@ -19,19 +19,22 @@ struct driver_addresses {
   struct driver next; /* differs where another preload hooks the function after us */
 };
 
-/* What to call: the next preload's version of a hooked function, or the driver's. Both are constant
- * once the library has started. */
+/* Make calls through driver_table: it has the next preload's version of a hooked function, or else
+ * the driver's. driver_itself always has the driver's. Both are constant once the library has
+ * started. */
 extern struct driver driver_table;
 extern struct driver driver_itself;
 
-/* Every call fails, as before cuInit. */
+/* The table for a process with no driver: every call gives CUDA_ERROR_NOT_INITIALIZED. */
 extern const struct driver driver_absent;
 
-/* False if the process has not loaded the driver. Takes the loader's lock; may leave a dlerror. */
+/* Looks up every entry point. False if the process has not loaded the driver. Takes the loader's
+ * lock, and may leave a message for dlerror. */
 bool driver_find(struct driver_addresses *found);
+/* Sets driver_table and driver_itself. */
 void driver_adopt(const struct driver_addresses *found);
 
-/* What a function that the driver lacks points to. */
+/* Stands in the tables for each function that the driver lacks. Gives CUDA_ERROR_NOT_SUPPORTED. */
 CUresult driver_lacks_it(void);
 
 typedef void (*any_function)(void);

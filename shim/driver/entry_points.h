@@ -1,17 +1,20 @@
 /* Every driver function that the library hooks or calls, once, by its versioned symbol.
  *
  * Hooks are exported and swapped into lookups. The list that a row is in says what its hook does,
- * and hooks/generated.c makes the body for all but WRITTEN_HOOKS. The types of its parameters say
- * which memory it uses: see cuda/paging/operands.h. Newer types appear as those of layouts.h, as
- * pointers to void or as int, so that the library is the same whichever headers built it. A driver
- * may lack any row: see DRIVER_HAS. */
+ * and hooks/generated.c makes the body for all but WRITTEN_HOOKS. The GATE_ names below say how a
+ * hook passes the gate (cuda/gate.h), and "the ladder" that it retries after out-of-memory.
+ *
+ * The types of a row's parameters say which memory the call uses: see cuda/paging/operands.h. Newer
+ * types appear as those of layouts.h, as pointers to void or as int, so that the library is the
+ * same whichever headers built it. A driver may lack any row: see DRIVER_HAS. */
 #pragma once
 
 #include "shim/driver/layouts.h"
 
 #include <cuda.h>
 
-/* The table knows every function up to the second. */
+/* CUDA versions, as cuDriverGetVersion gives them. The library is passive on a driver before
+ * OLDEST_DRIVER, and the lists below were made for the functions up to NEWEST_DRIVER. */
 enum { OLDEST_DRIVER = 12000, NEWEST_DRIVER = 13050 };
 
 /* Values that the oldest headers lack. */
@@ -176,7 +179,7 @@ enum { LOCATION_LOCALITY_DOMAIN = 6 };
   ROW(cuLibraryGetManaged, (CUdeviceptr *, size_t *, CUlibrary, const char *)) \
   ROW(cuModuleGetGlobal_v2, (CUdeviceptr *, size_t *, CUmodule, const char *))
 
-/* The ladder, if the card is nearly full, and a record of the memory. */
+/* The ladder, if the card is nearly full, and a record of the pinned memory. */
 #define PINNING_HOOKS(ROW) \
   ROW(cuMemHostAlloc, (void **, size_t, unsigned)) \
   ROW(cuMemAllocHost_v2, (void **, size_t)) \
@@ -194,7 +197,7 @@ enum { LOCATION_LOCALITY_DOMAIN = 6 };
   ROW(cuGraphExecUpdate, (CUgraphExec, CUgraph, CUgraphNode *, void *)) \
   ROW(cuGraphExecUpdate_v2, (CUgraphExec, CUgraph, void *))
 
-/* The same for one node. */
+/* These change one node of an executable graph, and hooks/graphs.c makes their bodies. */
 #define GRAPH_EDIT_HOOKS(ROW) \
   ROW(cuGraphExecMemcpyNodeSetParams, (CUgraphExec, CUgraphNode, const CUDA_MEMCPY3D *, CUcontext)) \
   ROW(cuGraphExecMemsetNodeSetParams, (CUgraphExec, CUgraphNode, const CUDA_MEMSET_NODE_PARAMS *, CUcontext)) \
@@ -215,7 +218,7 @@ enum { LOCATION_LOCALITY_DOMAIN = 6 };
   TWINS(ROW, cuGraphLaunch, (CUgraphExec, CUstream)) \
   TWINS(ROW, cuGraphUpload, (CUgraphExec, CUstream))
 
-/* The same, for kernels whose arguments cannot be read. */
+/* GATE_QUEUES and the ladder, for launches whose arguments cannot be read: each is a blind spot. */
 #define OLD_LAUNCH_HOOKS(ROW) \
   ROW(cuLaunch, (CUfunction)) \
   ROW(cuLaunchGrid, (CUfunction, int, int)) \
@@ -257,7 +260,7 @@ enum { LOCATION_LOCALITY_DOMAIN = 6 };
   TWINS(ROW, cuMemsetD2D16Async, (CUdeviceptr, size_t, unsigned short, size_t, size_t, CUstream)) \
   TWINS(ROW, cuMemsetD2D32Async, (CUdeviceptr, size_t, unsigned, size_t, size_t, CUstream))
 
-/* GATE_QUEUES, for a value that may be a pointer. */
+/* GATE_QUEUES, for a call that writes a value which may be a pointer. */
 #define STORE_HOOKS(ROW) \
   TWINS(ROW, cuStreamWriteValue64, (CUstream, CUdeviceptr, cuuint64_t, unsigned)) \
   TWINS(ROW, cuStreamWriteValue64_v2, (CUstream, CUdeviceptr, cuuint64_t, unsigned))
@@ -290,7 +293,7 @@ enum { LOCATION_LOCALITY_DOMAIN = 6 };
   TWINS(ROW, cuSignalExternalSemaphoresAsync, (const void *, const void *, unsigned, CUstream)) \
   TWINS(ROW, cuGraphicsUnmapResources, (unsigned, void *, CUstream))
 
-/* GATE_STALLS. */
+/* GATE_STALLS, for work that can make a stream wait for the host or for something external. */
 #define STALL_HOOKS(ROW) \
   TWINS(ROW, cuLaunchHostFunc, (CUstream, CUhostFn, void *)) \
   TWINS(ROW, cuLaunchHostFunc_v2, (CUstream, CUhostFn, void *, unsigned)) \
@@ -304,7 +307,7 @@ enum { LOCATION_LOCALITY_DOMAIN = 6 };
   TWINS(ROW, cuWaitExternalSemaphoresAsync, (const void *, const void *, unsigned, CUstream)) \
   TWINS(ROW, cuGraphicsMapResources, (unsigned, void *, CUstream))
 
-/* GATE_QUEUES_ALL. */
+/* GATE_QUEUES_ALL, for calls on a whole context. */
 #define QUEUE_ALL_HOOKS(ROW) \
   ROW(cuCtxWaitEvent, (CUcontext, CUevent)) \
   ROW(cuGreenCtxWaitEvent, (void *, CUevent)) \

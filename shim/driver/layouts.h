@@ -1,5 +1,6 @@
-/* Structures of the driver's that the oldest headers lack, as far as the library reads them. Newer
- * headers hold each to its original. */
+/* Our own definitions of the driver's structures and values that the oldest cuda.h lacks, as far as
+ * the library reads them. With a newer cuda.h, the assertions below check them against the
+ * originals. */
 #pragma once
 
 #include <cuda.h>
@@ -23,14 +24,14 @@ struct kernel_node_v1 {
 
 struct kernel_node {
   struct kernel_node_v1 launch;
-  CUkernel kernel; /* counts if there is no function */
+  CUkernel kernel; /* used if launch.function is null */
   CUcontext context;
 };
 
 struct box_operand {
   unsigned type;
   CUdeviceptr address;
-  size_t row_length, layer_height; /* in elements; 0 for those of the box */
+  size_t row_length, layer_height; /* in elements; 0 means the copy's width or height */
   CUmemLocation hint;
 };
 

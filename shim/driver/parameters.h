@@ -12,7 +12,8 @@
 #define AS_DECLARATION(type, name) type name
 #define AS_NAME(type, name) name
 
-/* What a null stream means to the symbol. Only _ptsz and _ptds have an underscore there. */
+/* The default stream that a null stream means to the symbol: the per-thread one if the name ends in
+ * _ptsz or _ptds. No other name has an underscore as its fifth character from the end. */
 #define NULL_STREAM_OF(symbol)                                                                     \
   (#symbol[sizeof #symbol - sizeof "_ptsz"] == '_' ? CU_STREAM_PER_THREAD : CU_STREAM_LEGACY)
 

@@ -1,4 +1,4 @@
-/* Blocks are handed out here. A call that the driver would reject goes to the driver unchanged. */
+/* The hooks that allocate blocks. A call that the driver would reject goes to it unchanged. */
 #include "shim/cuda/backend.h"
 #include "shim/cuda/capture.h"
 #include "shim/cuda/stream.h"
@@ -12,7 +12,7 @@ enum { POISON = 0xff };
 
 static uint8_t fill_value(void) { return options.fill == FILL_POISON ? POISON : 0; }
 
-/* Its pages may be away. */
+/* The block's pages may be away, so they are mapped first. */
 static CUresult fill_plain(struct context *context, struct span block) {
   struct work_call call;
   CUresult result = work_begin_query(&call, block);
@@ -61,7 +61,8 @@ static CUresult note_unknown_block(CUresult result) {
   return work_note_result(result);
 }
 
-/* Such a block may also land on a page of idle ones, which would still count as free. */
+/* For a cuMemAlloc that no pool will know of. A small block may land on a page of idle blocks,
+ * which would then still count as free, so the idle ones are given back. */
 APART CUresult allocate_unseen(CUdeviceptr *address, size_t bytes) {
   CUresult result = driver()->cuMemAlloc_v2(address, bytes);
   if (result == CUDA_SUCCESS && bytes < SLOT_BYTES && shim_is_active()) (void)device_trim(-1);
@@ -161,8 +162,8 @@ CUresult hook_cuMemAllocPitch_v2(CUdeviceptr *address, size_t *pitch, size_t wid
                                 : result;
 }
 
-/* It may be far larger than the card, so the program's pages keep half of that. The limit does not
- * count it. */
+/* Makes room for managed memory under --fit. The request may be far larger than the card, so it
+ * gets at most half of the card. GPUSHIM_LIMIT does not count managed memory. */
 static void make_way_for_managed(uint64_t bytes) {
   const struct context *context = context_current(NULL);
   if (!context || !context->device->fits) return;

@@ -1,5 +1,5 @@
-/* The library's side of gpushim.h: the symbols that it looks up. They may be called before any CUDA
- * call, and with the hooks off. */
+/* The symbols that include/gpushim.h looks up in the library. They may be called before any CUDA
+ * call, and with GPUSHIM_MODE=off. */
 #pragma once
 
 #include "include/gpushim.h"

@@ -1,4 +1,5 @@
-/* Arrays. The driver does not say what one takes, so it is counted as its elements, unpadded. */
+/* The hooks for CUDA arrays. The driver does not say how much memory an array takes, so it is
+ * counted as the bytes of its elements, with no padding. */
 #include "shim/cuda/context.h"
 #include "shim/hooks/forward.h"
 #include "shim/hooks/hook.h"

@@ -1,7 +1,7 @@
-/* Binding a block to a multicast object or a logical endpoint, which exports it.
+/* The hooks that bind a block to a multicast object or a logical endpoint, which exports the block.
  *
- * The driver binds one allocation at a time, and a block of the arena may span many. It is bound
- * page by page, all or nothing. */
+ * The driver binds one allocation at a time, and a block of the arena may span many. So such a
+ * block is bound page by page, all or nothing. */
 #include "shim/cuda/device.h"
 #include "shim/hooks/hook.h"
 #include "shim/rescue/rescue.h"

@@ -1,4 +1,5 @@
-/* Created contexts come and go here. One takes hundreds of MiB, and takes its blocks along. */
+/* The hooks that create, configure and destroy contexts; primary.c has those for primary contexts.
+ * Creating a context takes hundreds of MiB of the card, and destroying one frees its blocks. */
 #include "shim/cuda/context.h"
 #include "shim/hooks/hook.h"
 #include "shim/rescue/rescue.h"

@@ -1,8 +1,9 @@
 /* The library's dlopen and dlmopen, which notice code that can reach the driver past the hooks.
  *
- * glibc searches for a bare name, and expands $ORIGIN, by the return address. So these jump to the
- * next ones, unless a library that binds past us has a plain path: that is loaded here, and then
- * read. */
+ * glibc uses the return address to search for a name with no slash, and to expand $ORIGIN. So these
+ * jump to the next dlopen or dlmopen, and do not call it. The exception is a library that would
+ * bypass the hooks (by RTLD_DEEPBIND or a new namespace) and has an explicit path: it is loaded
+ * here, and its file is then searched for the driver's name. */
 #include "shim/base/scope.h"
 #include "shim/base/symbols.h"
 #include "shim/cuda/paging/blind.h"
@@ -28,7 +29,8 @@ union loader {
 
 static void *_Atomic next_dlopen, *_Atomic next_dlmopen;
 
-/* Whether it links the driver or loads it, it has the name. A file that cannot be read may too. */
+/* A library that links the driver or loads it has the driver's name in its file. A file that cannot
+ * be read counts as having it. */
 static bool names_driver(const char *path) {
   static const char name[] = "libcuda.so";
   struct stat status;
@@ -84,7 +86,8 @@ static bool is_trusted(const char *name) {
   return strstr(name, "libnvidia-") == name || strstr(name, "libnvperf_") == name;
 }
 
-/* Whether to load it here. One that only its caller can find counts as reaching the driver. */
+/* Whether to load the library here and inspect it. One that would bypass the hooks, but that only
+ * its caller's search can find, is assumed to reach the driver. */
 static bool must_inspect(Lmid_t space, const char *name, int flags) {
   if (!name || flags & RTLD_NOLOAD || shim_state == SHIM_PASSIVE) return false;
   blind_note_library(name);

@@ -1,7 +1,7 @@
 /* The library's dlsym, which swaps the driver's functions for their hooks.
  *
- * glibc takes the scope of RTLD_NEXT and RTLD_DEFAULT from the return address, so every lookup that
- * is not ours jumps to the next dlsym. */
+ * glibc takes the scope of RTLD_NEXT and RTLD_DEFAULT from the return address. So for a lookup that
+ * needs no swap, this jumps to the next dlsym and does not call it. */
 #include "shim/base/symbols.h"
 #include "shim/frameworks/max.h"
 #include "shim/hooks/jump.h"

@@ -1,5 +1,6 @@
-/* Events that order one stream behind another, and so behind its frees. A wait is also how a stream
- * joins a capture, where a later fence would land in the graph. */
+/* The hooks for the program's events. An event orders one stream behind another, and so behind that
+ * stream's frees. A wait for an event is also how a stream joins a capture, after which a fence
+ * would land in the graph, so the stream is sealed before each wait. */
 #include "shim/cuda/stream.h"
 #include "shim/hooks/hook.h"
 
@@ -30,7 +31,7 @@ static CUresult leave(CUstream stream, CUevent event, void (*note)(struct lane *
   return work_note_result(result);
 }
 
-/* A wait for the handle's next event, before its first record, orders nothing. */
+/* The handle will be reused, and a wait for a new event before its first record orders nothing. */
 static void forget(CUevent event) {
   for (struct device *device = shim_is_active() ? devices() : NULL; device; device = device->next)
     if (pool_uses_arena(device->pool)) pool_forget_event(device->pool, event);

@@ -8,24 +8,27 @@
 /* The library that called the hook. Use it in the hook's own body. */
 #define CALLING_LIBRARY() library_of_caller(__builtin_return_address(0), __builtin_frame_address(0))
 
-/* One attempt: pool_forward. */
+/* One attempt, by pool_forward. Drops any stale record of the same key on other devices. */
 CUresult forward_once(struct device *device, struct forwarded *allocation,
                       driver_allocator *allocate, const void *arguments);
 
-/* As many as the ladder allows. The call's size and library are the allocation's. */
+/* Repeats forward_once for as long as the ladder allows. `call.bytes` and `call.library` are taken
+ * from `allocation`. */
 CUresult forward_with_rescue(struct call call, struct forwarded *allocation,
                              driver_allocator *allocate, const void *arguments);
 
-/* Around the driver's free of a block or an array that a pool may count. */
+/* Carries the ledger's record of a block or an array from forward_before_free, across the driver's
+ * free, to forward_after_free. */
 struct forwarded_free {
-  struct device *device; /* null if none does */
+  struct device *device; /* null if no pool counts the memory */
   struct forwarded *allocation;
   uint64_t bytes;
 };
 
 struct forwarded_free forward_before_free(enum forwarded_kind kind, uint64_t key);
-/* Returns `result`. */
+/* Takes and returns the result of the driver's free. After a failure the memory still counts. */
 CUresult forward_after_free(const struct forwarded_free *freeing, CUresult result);
 
-/* NCCL and its like share their buffers with peers and network cards, so those never move. */
+/* Whether `library` is NCCL or its like. Those share their buffers with peers and network cards, so
+ * the buffers must never move. */
 bool is_for_communication(uint8_t library);

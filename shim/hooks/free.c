@@ -1,4 +1,4 @@
-/* Blocks come back here. Either call takes a block of either store, or one of the driver's. */
+/* cuMemFree and cuMemFreeAsync. Either takes a block of the cache, the arena or the driver. */
 #include "shim/cuda/backend.h"
 #include "shim/cuda/capture.h"
 #include "shim/cuda/stream.h"
@@ -7,8 +7,8 @@
 #include "shim/hooks/ipc.h"
 #include "shim/rescue/flush.h"
 
-/* The driver does not know the arena's blocks. To learn which error it has for a call, apart from
- * the address, it is given one at which no block can start. */
+/* An address at which no block can start. The driver does not know the arena's blocks, so it is
+ * given this one, to learn which error it has for the rest of the call. */
 static CUdeviceptr unfreeable(CUdeviceptr address) { return address | 1; }
 
 static CUresult allocate_token(const struct context *context, CUdeviceptr *token) {

@@ -1,6 +1,6 @@
 /* The hooks that decide nothing, made from the lists of entry_points.h. Each tells the pools what
- * it uses and passes the gate, or climbs the ladder, or both: the ladder then runs outside the
- * rest. */
+ * its call uses and passes the gate, or climbs the ladder, or both. With both, the ladder is the
+ * outer loop, and each attempt tells the pools and passes the gate anew. */
 #include "shim/cuda/paging/operands.h"
 #include "shim/hooks/hook.h"
 #include "shim/hooks/peer_copies.h"
@@ -16,7 +16,7 @@ static inline CUstream first_stream(const CUstream *streams, size_t count) {
 #define AS_STREAM(type, name) _Generic(name, CUstream: name, default: NULL)
 // clang-format on
 
-/* The one among the arguments, or else the null stream. */
+/* The call's stream: the one among its arguments, or else the default stream that null means. */
 #define STREAMS(symbol, parameters)                                                                \
   ((CUstream[]){EACH_PARAMETER(AS_STREAM, parameters), NULL_STREAM_OF(symbol)})
 #define STREAM(symbol, parameters)                                                                 \
@@ -52,7 +52,7 @@ static void queued(struct work_call *call,
   call->blocks = !operands_have(operands, OPERAND_STREAM);
 }
 
-/* The same, for a list with copies between two addresses. */
+/* As QUEUED, for a list that has copies between two device addresses: see peer_copies.h. */
 #define COPIED(how, symbol, parameters)                                                            \
   FOLLOWED(GATE_QUEUES, WORK_COPY, CUresult copied = CUDA_SUCCESS;                                 \
            if (copy_as_peers(OPERANDS(parameters), call.stream, &copied)) return copied;           \

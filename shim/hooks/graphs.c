@@ -1,5 +1,6 @@
-/* The calls that make or change an executable graph, and so its record. The driver validates the
- * copies and memsets of the nodes that it is given. */
+/* The hooks that make or change an executable graph, and keep its record up to date. The driver
+ * validates the addresses of copy and memset nodes in these calls, so their pages must be
+ * mapped. */
 #include "shim/cuda/paging/graphs.h"
 
 #include "shim/cuda/paging/operands.h"

@@ -8,6 +8,7 @@
 #include "shim/start.h"
 
 // NOLINTBEGIN(bugprone-macro-parentheses): these arguments are names and parameter lists
+/* Declares hook_<symbol> for each hooked row, exported under the driver's name for the function. */
 #define AS_NOTHING(symbol, parameters)
 #define AS_EXPORT(symbol, parameters)                                                              \
   __attribute__((visibility("default"))) CUresult hook_##symbol parameters __asm__(#symbol);
@@ -15,12 +16,12 @@
 
 ENTRY_POINTS(AS_EXPORT, AS_NOTHING)
 
-/* Entering a function costs as much as a warm allocation does in it. So the parts of one are
- * inlined, and what is rare is kept out of them. */
+/* A function call costs as much as the work of a warm allocation. So the parts of the usual path
+ * are HOT, which inlines them, and rare paths are APART, which keeps them out of line. */
 #define HOT __attribute__((always_inline)) static inline
 #define APART __attribute__((noinline)) static
 
-/* Without a driver in the process, every call in the result fails. */
+/* The table to call the driver through. With no driver in the process, every call in it fails. */
 static inline const struct driver *driver(void) {
   return shim_start() == SHIM_UNSTARTED ? &driver_absent : &driver_table;
 }
@@ -28,8 +29,9 @@ static inline const struct driver *driver(void) {
 static inline bool shim_is_active(void) { return shim_start() == SHIM_ACTIVE; }
 
 // NOLINTBEGIN(bugprone-macro-parentheses): these arguments are names and parameter lists
-/* Defines a function that only passes the gate. All that is rare is a tail call, so that the usual
- * way saves no argument. */
+/* Defines `function`, which calls the driver's `symbol` inside the gate. `kind` and `queue` are
+ * gate_enter's arguments; `declared` and `passed` are the parameter and argument lists, in
+ * parentheses. The rare path is a tail call, so that the usual one need not save the arguments. */
 #define DEFINE_GATED(function, symbol, kind, queue, declared, passed)                              \
   APART CUresult function##_in_full declared {                                                     \
     if (!shim_is_active()) return driver()->symbol passed;                                         \
@@ -45,8 +47,8 @@ static inline bool shim_is_active(void) { return shim_start() == SHIM_ACTIVE; }
     return result;                                                                                 \
   }
 
-/* Defines one that also tells the pools of its work, before the gate. The statement `before` adds
- * to `call.usage`, and `after` can read `result`. They run only once work is followed. */
+/* As DEFINE_GATED, but also tells the pools of the work, before the gate. The statement `before`
+ * adds to `call.usage`, and `after` can read `result`. Both run only once work is followed. */
 #define DEFINE_FOLLOWED(function, symbol, kind, work_kind, queue, declared, passed, before, after) \
   static inline CUresult gated_##symbol declared;                                                  \
   DEFINE_GATED(gated_##symbol, symbol, kind, queue, declared, passed)                              \
@@ -64,7 +66,8 @@ static inline bool shim_is_active(void) { return shim_start() == SHIM_ACTIVE; }
     return work_is_followed() ? followed_##symbol passed : gated_##symbol passed;                  \
   }
 
-/* Defines the hook of one that also climbs the ladder. Each attempt is all of the above. */
+/* Defines hook_<symbol> as DEFINE_FOLLOWED does, and climbs the ladder on out-of-memory. Each
+ * attempt runs `before`, the gate and `after` again. */
 #define DEFINE_FOLLOWED_AND_RESCUED(symbol, kind, work_kind, queue, declared, passed, before,      \
                                     after)                                                         \
   static inline CUresult attempt_##symbol declared;                                                \
@@ -80,18 +83,19 @@ static inline bool shim_is_active(void) { return shim_start() == SHIM_ACTIVE; }
   }
 // NOLINTEND(bugprone-macro-parentheses)
 
-/* The whole body of a hook that only adds the ladder. `where` has fields of struct call. */
+/* The whole body of a hook that only adds the ladder. `where` sets a field of struct call, and is
+ * one of ON_STREAM, ON_DEVICE, IN_CONTEXT and FOR_HOST. */
 #define RETURN_WITH_RESCUE(symbol, where, ...)                                                     \
   RETURN_ATTEMPT_WITH_RESCUE(symbol, where, driver()->symbol(__VA_ARGS__))
 
-/* The same, where an attempt is more than the driver's call. */
+/* The same, but each attempt evaluates the expression `attempt` in place of the driver's call. */
 #define RETURN_ATTEMPT_WITH_RESCUE(symbol, where, attempt)                                         \
   do {                                                                                             \
     CUresult result = (attempt);                                                                   \
     RETURN_RESCUED(symbol, where, attempt);                                                        \
   } while (false)
 
-/* Once `result` is that of the first attempt. */
+/* The ladder's loop alone. The caller's variable `result` holds the result of the first attempt. */
 #define RETURN_RESCUED(symbol, where, attempt)                                                     \
   if (result != CUDA_ERROR_OUT_OF_MEMORY || !shim_is_active()) return result;                      \
   struct rescue rescue;                                                                            \

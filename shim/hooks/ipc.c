@@ -1,5 +1,5 @@
-/* Legacy IPC handles. The driver has none for a block that is made of pages, so that gets a ticket.
- */
+/* The hooks for cuIpc memory handles. The driver has no such handle for a block that is made of
+ * pages, so the program gets a ticket (cuda/sharing/ticket.h) in its place. */
 #include "shim/hooks/ipc.h"
 #include "shim/base/log.h"
 #include "shim/cuda/sharing/borrower.h"

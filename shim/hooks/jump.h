@@ -2,8 +2,8 @@
  * calling. A compiler cannot be made to do that, so they are written in assembly. */
 #pragma once
 
-/* `route` is called with the export's first three arguments, and returns where to jump with them.
- */
+/* Defines the exported function `name`. It calls `route` with its first three arguments, and then
+ * jumps, with the same arguments, to the address that `route` returns. */
 #define DEFINE_JUMP(name, route)                                                                   \
   __asm__(".pushsection .text\n .globl " #name "\n .type " #name                                   \
           ", %function\n .p2align 4\n" #name                                                       \

@@ -1,4 +1,5 @@
-/* Kernel launches, which pass the gate and can run out of memory for their stacks or their code. */
+/* The hooks for kernel launches. They pass the gate, and climb the ladder, since a launch can run
+ * out of memory for the kernel's stacks or its code. */
 #include "shim/cuda/paging/arguments.h"
 #include "shim/cuda/paging/operands.h"
 #include "shim/cuda/stream.h"

@@ -1,5 +1,6 @@
-/* The driver's own resolver. Its answer is swapped by address, which gets every version and twin
- * right, and leaves a version that we do not know alone. */
+/* The hooks for cuGetProcAddress. The driver answers first, and the address in its answer is
+ * swapped for a hook. Going by address gets every version and _ptsz twin right, and leaves an
+ * unknown version alone. */
 #include "shim/hooks/lookup.h"
 
 #include "shim/base/scope.h"

@@ -1,5 +1,6 @@
-/* Memory that the program creates and maps by hand. It counts until both released and unmapped.
- * These calls pass the gate, so that no page moves between the driver's answer and our record. */
+/* The hooks for cuMemCreate, cuMemMap and the rest of virtual memory management. Such memory counts
+ * as held until it is both released and unmapped. The calls that change a mapping pass the gate, so
+ * that no page moves between the driver's answer and our record of it. */
 #include "shim/cuda/addresses.h"
 #include "shim/cuda/context.h"
 #include "shim/cuda/paging/record.h"
@@ -13,7 +14,7 @@
 #include "shim/rescue/flush.h"
 #include "shim/rescue/rescue.h"
 
-/* What this thread has created since it last mapped or released anything. */
+/* The bytes that this thread has got from cuMemCreate since it last mapped or released anything. */
 static _Thread_local uint64_t unmapped_bytes __attribute__((tls_model("initial-exec")));
 
 CUresult hook_cuMemAddressReserve(CUdeviceptr *address, size_t bytes, size_t alignment,
@@ -151,8 +152,8 @@ CUresult hook_cuMemMap(CUdeviceptr address, size_t bytes, size_t offset,
   RETURN_ATTEMPT_WITH_RESCUE(cuMemMap, IN_CONTEXT, map(address, bytes, offset, handle, flags));
 }
 
-/* The first stretch of a span: stand-ins of the device that it sets, or else the driver's memory.
- */
+/* The longest start of `span` that is all stand-ins of one device, or has no stand-in. Sets
+ * `*owner` to that device, or to null. */
 static struct span first_stretch(struct span span, struct device **owner) {
   struct span stretch = span;
   *owner = NULL;

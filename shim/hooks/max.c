@@ -1,5 +1,6 @@
-/* Only the last attempt at a buffer climbs the ladder. So nothing waits for neighbours, spills or
- * counts as a failure while MAX itself has the memory. */
+/* When MAX runs out of memory for a buffer, the hook has it collect its queued frees and tries
+ * again. Only the last attempt climbs the ladder, so nothing waits for neighbours, spills or counts
+ * as a failure while MAX itself could free the memory. */
 #include "shim/hooks/max.h"
 
 #include "shim/base/clock.h"

@@ -1,4 +1,5 @@
-/* The program's mempools. The driver answers first, and the arena's share is added. */
+/* The hooks for the program's mempools. The driver answers each call first. The arena then follows
+ * the new setting, or adds its own bytes to the driver's figure. */
 #include "shim/cuda/mempool.h"
 #include "shim/hooks/hook.h"
 

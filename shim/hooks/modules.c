@@ -1,4 +1,5 @@
-/* What matters to paging about loaded code: its managed variables, and the end of its kernels. */
+/* The hooks for modules and libraries that paging needs: a managed variable is a blind spot, and an
+ * unload makes the cached parameters of kernels stale. */
 #include "shim/hooks/hook.h"
 #include "shim/rescue/rescue.h"
 

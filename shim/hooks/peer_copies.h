@@ -4,6 +4,7 @@
 
 #include "shim/cuda/paging/operands.h"
 
-/* Makes such a call instead, if these are the operands of an ordinary copy that needs it. False if
- * it made none. The stream is never null. */
+/* If the operands are those of an ordinary copy that needs such staging, makes the matching
+ * cuMemcpyPeer or cuMemcpy3DPeer call instead, sets `*result` and returns true. `stream` is never
+ * null. */
 bool copy_as_peers(const struct typed_operand *operands, CUstream stream, CUresult *result);

@@ -1,5 +1,6 @@
-/* Pinned host memory. It needs page tables on the card, so it gets the ladder if that is nearly
- * full. And it can hold pointers, so there is a record of it while pages may be unmapped. */
+/* The hooks for pinned host memory. Pinning needs page tables on the card, so it climbs the ladder
+ * if the card is nearly full. The memory can hold pointers, so it is recorded while pages may be
+ * unmapped. */
 #include "shim/cuda/paging/pinned.h"
 #include "shim/hooks/hook.h"
 #include "shim/rescue/rescue.h"
@@ -35,7 +36,8 @@ static CUresult pin(void *start, size_t bytes, unsigned flags) {
   RETURN_WITH_RESCUE(cuMemHostRegister_v2, FOR_HOST, start, bytes, flags);
 }
 
-/* Reading another device's registers can change them. */
+/* I/O memory gets no record, so it is not searched: reading a device's registers can change
+ * them. */
 CUresult hook_cuMemHostRegister_v2(void *start, size_t bytes, unsigned flags) {
   CUresult result = pin(start, bytes, flags);
   if (result == CUDA_SUCCESS && !(flags & CU_MEMHOSTREGISTER_IOMEMORY) && is_tracked())

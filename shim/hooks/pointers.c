@@ -1,4 +1,5 @@
-/* Queries about a pointer describe the program's block, not our pages or our rounding. */
+/* The hooks that query or export a pointer. Their answers describe the block as the program asked
+ * for it, not gpushim's pages or rounding. */
 #include "pool/mappings.h"
 #include "shim/base/log.h"
 #include "shim/cuda/mempool.h"
@@ -57,7 +58,7 @@ static void describe(struct pointee *pointee, CUdeviceptr address) {
   }
 }
 
-/* Has the bytes mapped and enters the gate, until `finish`. After a failure, nothing is left. */
+/* Maps `span`, enters the gate and fills in `pointee`. After a success, call `finish`. */
 static CUresult locate(struct pointee *pointee, struct span span, const void *caller) {
   pointee->kind = POINTS_ELSEWHERE;
   pointee->handle_types = 0;
@@ -190,7 +191,8 @@ CUresult hook_cuPointerGetAttributes(unsigned count, CUpointer_attribute *attrib
   return result;
 }
 
-/* The flag would stay on a cached block. Mapped pages refuse it, which mempool blocks do not. */
+/* The attribute would stay on a cached block, so the block counts as exported. The driver refuses
+ * it on mapped pages but not on a mempool's blocks, so for the arena the pool keeps it instead. */
 CUresult hook_cuPointerSetAttribute(const void *value, CUpointer_attribute attribute,
                                     CUdeviceptr address) {
   note_export((struct span){address, 1});

@@ -1,5 +1,6 @@
-/* References to a device's primary context come and go here; a green context is one too. Each
- * change is made under the device's lock, or it could hide from another that the context ended. */
+/* The hooks that take and drop references to a device's primary context; a green context holds one
+ * too. Each holds context_lock_primary, or one thread's retain could hide from another that its
+ * release has ended the context. */
 #include "shim/cuda/context.h"
 #include "shim/hooks/hook.h"
 #include "shim/rescue/rescue.h"

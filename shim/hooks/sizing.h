@@ -1,6 +1,6 @@
 /* The card's free and total bytes as the program is told them. Idle bytes count as free, and the
- * total is that of a limit or of GPUSHIM_CARD, so a program that sizes itself uses what it can get.
- */
+ * total follows GPUSHIM_LIMIT or GPUSHIM_CARD, so a program that sizes itself uses what it can
+ * get. */
 #pragma once
 
 #include <stdint.h>

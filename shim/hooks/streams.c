@@ -1,4 +1,4 @@
-/* The beginning and end of a stream, and of its captures. */
+/* The hooks that create and destroy streams, and that begin and end captures. */
 #include "shim/cuda/capture.h"
 #include "shim/cuda/stream.h"
 #include "shim/hooks/hook.h"

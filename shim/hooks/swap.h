@@ -6,8 +6,10 @@
 /* The number of the hook with this name, or -1. */
 int hook_find(const char *name);
 
-/* The address to give `caller` for one that a lookup has found: its hook, or else the same. */
+/* What to give `caller` in place of the `address` that a lookup has found: the hook for that
+ * function, or else `address` itself. A later preload that hooks the same function gets no hook. */
 void *hook_swap(void *address, const void *caller);
 
-/* Whether `address` is that hook, and stands for a function that is not there. */
+/* Whether `address` is our own export of hook number `hook`, while the driver is not loaded or
+ * lacks that function. The lookup must then fail, as it would bare. */
 bool hook_is_hollow(int hook, const void *address);

@@ -1,10 +1,11 @@
-/* The driver's mempools give memory back when the program waits, and so does the arena. */
+/* The hooks for synchronising. The driver's mempools give memory back when the program waits, so
+ * the pool gives back what is over its allowance then too. */
 #include "shim/cuda/device.h"
 #include "shim/cuda/paging/record.h"
 #include "shim/hooks/hook.h"
 
-/* A bit for each device that may have something to give. Its fences are queued ahead of the wait.
- */
+/* Returns a bit for each device that may have memory to give back. Seals its frees now, so that
+ * their fences are queued ahead of the wait. */
 static uint64_t before_wait(void) {
   uint64_t surplus = 0;
   for (struct device *device = devices(); device; device = device->next) {
