@@ -91,7 +91,7 @@ static char **take_flag(char **arguments, struct mode_flags *modes) {
     say("%s %s", flag_of(row).text, complaint.text);
     return NULL;
   }
-  if (strcmp(row->name, MODE_VARIABLE) == 0 && options.mode != MODE_FIT) modes->other = value;
+  if (strcmp(row->name, MODE_VARIABLE) == 0) modes->other = options.mode == MODE_FIT ? NULL : value;
   if (strcmp(row->name, OPTION_PREFIX "CARD") == 0 && options.card) modes->fit = "--card";
   setenv(row->name, value, 1);
   return arguments;

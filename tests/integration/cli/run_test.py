@@ -59,7 +59,12 @@ class Flags(CommandTest):
         )
 
     def test_fit_is_a_mode(self):
-        for flags in ["--fit"], ["--fit", "--mode", "FIT"], ["--mode=fit", "--fit", "--"]:
+        for flags in [
+            ["--fit"],
+            ["--fit", "--mode", "FIT"],
+            ["--mode=fit", "--fit", "--"],
+            ["--mode", "off", "--mode", "fit", "--fit"],
+        ]:
             out, err = self.gpushim("run", *flags, "env", env={"GPUSHIM_MODE": "off"})
             self.assertIn("GPUSHIM_MODE=fit", out.splitlines())
             self.assertNotIn("the mode is off", err)
