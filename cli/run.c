@@ -22,8 +22,8 @@
 
 /* Flags outrank variables, so only another flag can contradict --fit. */
 struct mode_flags {
-  const char *fit;   /* the flag that asks for it */
-  const char *other; /* the value of a --mode that is not fit */
+  bool has_fit, has_card;
+  const char *mode; /* the value of the last --mode, or null */
 };
 
 void print_run_flags(void) {
@@ -70,7 +70,7 @@ static char **take_flag(char **arguments, struct mode_flags *modes) {
       say(FIT_FLAG " takes no value; --spill caps the host memory that it uses");
       return NULL;
     }
-    modes->fit = FIT_FLAG;
+    modes->has_fit = true;
     return arguments;
   }
   const struct option_row *row = find_flag(argument, length);
@@ -91,17 +91,18 @@ static char **take_flag(char **arguments, struct mode_flags *modes) {
     say("%s %s", flag_of(row).text, complaint.text);
     return NULL;
   }
-  if (strcmp(row->name, MODE_VARIABLE) == 0) modes->other = options.mode == MODE_FIT ? NULL : value;
-  if (strcmp(row->name, OPTION_PREFIX "CARD") == 0 && options.card) modes->fit = "--card";
+  if (strcmp(row->name, MODE_VARIABLE) == 0) modes->mode = value;
+  if (strcmp(row->name, OPTION_PREFIX "CARD") == 0) modes->has_card = true;
   setenv(row->name, value, 1);
   return arguments;
 }
 
 /* False once it has said what is wrong. */
 static bool apply_fit(const struct mode_flags *modes) {
-  if (!modes->fit) return true;
-  if (modes->other) {
-    say("%s means --mode fit, so it cannot go with --mode \"%s\"", modes->fit, modes->other);
+  if (!modes->has_fit && !(modes->has_card && options.card)) return true;
+  if (modes->mode && options.mode != MODE_FIT) {
+    say("%s means --mode fit, so it cannot go with --mode \"%s\"",
+        modes->has_fit ? FIT_FLAG : "--card", modes->mode);
     return false;
   }
   options.mode = MODE_FIT;

@@ -69,6 +69,15 @@ class Flags(CommandTest):
             self.assertIn("GPUSHIM_MODE=fit", out.splitlines())
             self.assertNotIn("the mode is off", err)
 
+    def test_a_card_that_is_taken_back_implies_no_mode(self):
+        for more, modes in [
+            ([], []),
+            (["--mode", "pool"], ["GPUSHIM_MODE=pool"]),
+            (["--fit"], ["GPUSHIM_MODE=fit"]),
+        ]:
+            out, _ = self.gpushim("run", *more, "--card", "100G", "--card", "none", "env")
+            self.assertEqual([line for line in out.splitlines() if "GPUSHIM_MODE=" in line], modes)
+
     def test_stacks_needs_no_value(self):
         for flags, value in [
             (["--stacks"], "on"),
